@@ -1,0 +1,301 @@
+"""The primitives that every backend provides, and the words they are asked in.
+
+Unless a primitive says otherwise:
+
+- A *block* is a 3-D array (outer, rows, inner). Work runs down the rows, and each (outer, inner)
+  pair is an independent column. Blocks are aligned and in native byte order. Inputs may have any
+  strides, zero and negative ones too; outputs any that do not overlap. Any extent may be 0.
+- *Ids* (segment ids, indices, labels) are contiguous int32 or int64 vectors with any values at
+  all. A primitive stays in bounds on them and reports a `Fault`.
+- The *working* dtype is float64 for float64 data, and float32 for the narrower floats.
+- Every element of an output is written, and its bits depend on the arguments' values, shapes and
+  strides alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array; in a public signature, anything that fastseg takes as an array."""
+
+DType: TypeAlias = np.dtype[Any]
+
+Fault: TypeAlias = Any
+"""Whether ids were bad: a bool, or a device flag that has `|` (with bools too, on either side) and
+whose `bool()` waits for the GPU. A call joins its faults and asks once, at the end."""
+
+T = TypeVar("T")
+
+
+class Fold(IntEnum):
+    """How the members of a segment combine. Bool data arrives as uint8."""
+
+    SUM = 0  # integers and floats; complex data arrives as real data twice as wide
+    PROD = 1  # integers (wrapping in 64 bits), floats and complex
+    MIN = 2  # integers and floats; side: how many members equal it (floats only)
+    MAX = 3
+    ARGMIN = 4  # integers and floats; the position of the first tie, or of the first NaN
+    ARGMAX = 5
+    ANY = 6  # any dtype
+    ALL = 7
+    VARIANCE = 8  # floats; the sum of squared deviations, over count - ddof
+    LOGSUMEXP = 9  # floats; side: the sum of exp(x - largest), where equal infinities differ by 0
+
+
+class Finish(IntEnum):
+    """The last step, from a fold's wide total to the output."""
+
+    TOTAL = 0
+    MEAN = 1  # SUM over the count, or over sum(w); exact, and truncated for an integer output
+    SQRT_N = 2  # SUM over sqrt(count), or over sqrt(sum(w**2))
+    COUNT = 3  # SUM's count, without the total; never empty
+    ROOT = 4  # the square root of VARIANCE
+    PEAK = 5  # LOGSUMEXP's largest member, without the logarithm of the side
+
+
+class Recipe(NamedTuple):
+    """What `reduce` and `scatter` compute.
+
+    The output's dtype is `empty.dtype`. It is the data's, or: any float dtype for float data;
+    complex128 for complex64; the 64-bit integer of the data's signedness for an integer SUM or
+    PROD; float32 or float64 for an integer MEAN or SQRT_N; int64 for COUNT, ARGMIN and ARGMAX;
+    bool for ANY and ALL.
+
+    `empty` is a NumPy vector of one value, or of two that alternate along `inner` (a complex value
+    seen as reals). An element gets it when it has no members, when `skipna` leaves it none, when
+    the divisor of MEAN or SQRT_N is zero, or when VARIANCE has a count <= `ddof`.
+
+    `skipna` is only set for float data, and for complex PROD.
+    """
+
+    fold: Fold
+    finish: Finish
+    empty: np.ndarray[Any, Any]
+    skipna: bool = False
+    ddof: float = 0.0
+
+
+class Runs(NamedTuple):
+    """Members laid out in slots, segment by segment.
+
+    Segment s has the slots `offsets[s]:offsets[s + 1]`. The int64 offsets rise from 0 to at most
+    the number of slots; None is a single segment of all rows. Slot k holds member `members[k]`
+    (its position, for weights and results), whose data is row `rows[k]`. None stands for k itself.
+    Members rise within a segment.
+    """
+
+    offsets: Array | None = None
+    members: Array | None = None
+    rows: Array | None = None
+
+
+class Rule(IntEnum):
+    """What `spread` gives a member whose data is x."""
+
+    SCALE = 0  # scale * factor
+    MATCH = 1  # scale where x == center; NaN where center is NaN; else 0
+    DEVIATION = 2  # ((x - center) - shift) * scale
+    SOFTMAX = 3  # exp(x - center) * scale * (factor - shift)
+    RESIDUAL = 4  # factor - exp(x - center) * scale
+
+
+class Terms(NamedTuple):
+    """The operands of a `Rule`: blocks of any float dtype, converted to the working one.
+
+    The first three have a row a segment, and `factor` a row a member. An outer or inner extent of
+    1 broadcasts. A missing `center` or `shift` is 0, and a missing `scale` or `factor` is 1.
+    """
+
+    center: Array | None = None
+    shift: Array | None = None
+    scale: Array | None = None
+    factor: Array | None = None
+
+
+class Derivative(IntEnum):
+    """What a cross-entropy writes beside the loss, before it is scaled by the cotangent."""
+
+    BACKPROP = 0  # softmax - labels
+    LOGITS = 1  # softmax * sum(labels) - labels
+    LABELS = 2  # -log_softmax
+
+
+class Backend(Protocol):
+    """A module of primitives for one kind of array."""
+
+    @property
+    def xp(self) -> Any:
+        """The array module, for allocation, casts and arithmetic on per-segment values."""
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        """Return an array's values in NumPy. This waits for the GPU."""
+
+    def location(self) -> object:
+        """Name where work runs now: values that are kept between calls are kept for each."""
+
+    def share(self, value: T) -> Callable[[], T]:
+        """Return a getter that makes `value`'s arrays safe to use on whichever stream calls it."""
+
+    def id_range(self, ids: Sequence[Array]) -> tuple[int, int]:
+        """Return the least and greatest of all the ids, or (0, -1) for none, with one wait."""
+
+    def check_range(self, ids: Array, limit: int) -> Fault:
+        """Report any id outside [0, limit)."""
+
+    def find_runs(self, ids: Array, num_segments: int) -> tuple[Array, Fault]:
+        """Return the offsets of sorted ids. Disorder, or an id out of range, is a fault.
+
+        After a fault the offsets are wrong, but the other primitives stay in bounds on them.
+        """
+
+    def sort_members(self, ids: Array, num_segments: int) -> tuple[Array, Array, Fault]:
+        """Return offsets and the members in stable order of id, one slot an id.
+
+        Negative ids are dropped, and the slots past the last offset hold anything. An id of
+        `num_segments` or more is a fault.
+        """
+
+    def reduce(
+        self,
+        recipe: Recipe,
+        data: Array,
+        runs: Runs,
+        out: Array,
+        weights: Array | None = None,
+        side: Array | None = None,
+    ) -> Fault:
+        """Fold each run of `data` into a row of the block `out`. A row out of range is a fault.
+
+        `weights` (SUM of floats only) is a block (outer or 1, members, 1) of the working dtype.
+        `side`, a float32 or float64 block of `out`'s shape, receives the fold's second result: see
+        `Fold`; for SUM of floats it is the divisor of MEAN or SQRT_N. It is 0 for no members, and
+        unspecified beside a NaN minimum or maximum.
+        """
+
+    def prefers_scatter(self, recipe: Recipe, data: Array, members: int, segments: int) -> bool:
+        """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`."""
+
+    def scatter(
+        self,
+        recipe: Recipe,
+        data: Array,
+        ids: Array,
+        rows: Array | None,
+        out: Array,
+        weights: Array | None = None,
+        side: Array | None = None,
+    ) -> Fault:
+        """Do as `reduce` does, from ids in any order; only asked where `prefers_scatter` agreed.
+
+        Member j has the id `ids[j]` and the data of row `rows[j]`, or of row j. A member with a
+        negative id is dropped, whatever its row.
+        """
+
+    def take(self, table: Array, ids: Array, out: Array) -> None:
+        """Copy row `ids[j]` of the block `table` to row j of `out`, or zeros if it has none.
+
+        Both have the same dtype, which may be any.
+        """
+
+    def spread(
+        self,
+        rule: Rule,
+        terms: Terms,
+        data: Array | None,
+        ids: Array | None,
+        rows: Array | None,
+        out: Array,
+        skipna: bool = False,
+        dropped: float = 0.0,
+    ) -> None:
+        """Write `rule`'s value for member j to row j of the float block `out`.
+
+        The member's segment is `ids[j]` (None: 0), and its x is row `rows[j]` (None: j) of `data`,
+        which only SCALE without `skipna` may omit. The working dtype is that of `out`; `data` may
+        be any float. A member whose segment or row does not exist gets `dropped`, and with
+        `skipna` an element whose x is NaN gets 0.
+        """
+
+    def dot(
+        self,
+        terms: Terms,
+        data: Array,
+        ids: Array,
+        rows: Array | None,
+        out: Array,
+        skipna: bool = False,
+    ) -> None:
+        """Sum `(x - center * factor) * scale` along `inner`, into `out` of (outer, members, 1).
+
+        Members are as in `spread`; a dropped one gets 0, and `skipna` leaves out NaN x.
+        """
+
+    def cumsum(self, data: Array, runs: Runs, out: Array, reverse: bool = False) -> None:
+        """Write each member's running sum within its run to row `members[k]` of `out`.
+
+        Float data keeps its dtype, and integers go to the 64 bits of their signedness. Rows of
+        `out` that are in no run are left as they are.
+        """
+
+    def other_factors(
+        self, data: Array, runs: Runs, scale: Array, out: Array, skipna: bool = False
+    ) -> None:
+        """Give each member `scale[s]` times the conjugate of the product of the rest of its run.
+
+        Nothing is divided, and products are kept in float64 or complex128. `data`, `scale` (a row
+        a segment) and `out` (as in `cumsum`) share a float or complex dtype. With `skipna`, a NaN
+        counts as 1 and gets 0.
+        """
+
+    def partition(
+        self, data: Array, ids: Array, parts: int
+    ) -> tuple[Array, np.ndarray[Any, Any], bool]:
+        """Order the rows of a C-contiguous matrix of any dtype by id, stably, with one wait.
+
+        Return the new matrix, the parts + 1 offsets in NumPy, and whether an id was outside
+        [0, parts).
+        """
+
+    def stitch(self, ids: Sequence[Array], data: Sequence[Array], size: int) -> Array:
+        """Build a matrix of `size` rows in which row `ids[i][j]` is `data[i][j]`.
+
+        `data` holds one or more C-contiguous matrices of one width and dtype, which may be any.
+        The last write wins, gaps are zero, and an id outside [0, size) is passed over.
+        """
+
+    def cross_entropy(
+        self,
+        logits: Array,
+        labels: Array,
+        loss: Array,
+        gradient: Array | None = None,
+        derivative: Derivative = Derivative.BACKPROP,
+        cotangent: Array | None = None,
+    ) -> None:
+        """Write each row's loss and, if asked, its `derivative` times its cotangent.
+
+        All arrays share a float dtype. `logits` and `labels` are matrices with at least one
+        column, contiguous rows and any row stride; the others are C-contiguous. A zero label adds
+        nothing to the loss, even at a logit of -inf. A row with a NaN or +inf logit, or with -inf
+        alone, has a NaN loss and derivative.
+        """
+
+    def sparse_cross_entropy(
+        self,
+        logits: Array,
+        labels: Array,
+        ignore_index: int | None,
+        smoothing: float,
+        loss: Array,
+        gradient: Array | None = None,
+        cotangent: Array | None = None,
+    ) -> Fault:
+        """Do as `cross_entropy` does, for one id a row. A label out of range is a fault.
+
+        `ignore_index` fits in int64. A row that has it gets zeros, whatever its logits.
+        """
