@@ -1,0 +1,1 @@
+"""One test suite for every backend: choose with `pytest --backend=cpu|emulator|gpu`."""

@@ -1,0 +1,55 @@
+"""The `--backend` option, its fixtures and the markers that depend on it."""
+
+import importlib
+
+import pytest
+
+from tests.backends import Device, DeviceApi, Host
+
+BACKENDS_OF_MARKER = {
+    "cpu_only": {"cpu"},
+    "device_only": {"emulator", "gpu"},
+    "gpu_only": {"gpu"},
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["cpu", "emulator", "gpu"], default="cpu")
+
+
+def pytest_configure(config):
+    name = config.getoption("--backend")
+    if name == "emulator":
+        importlib.import_module("tests.emulator").install()
+    elif name == "gpu":
+        try:
+            importlib.import_module("cupy").zeros(1).get()
+        except Exception as error:
+            raise pytest.UsageError(f"--backend=gpu needs CuPy and a GPU: {error}") from error
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out other backends' tests, and slow ones unless `-m` mentions them."""
+    name = config.getoption("--backend")
+    unwanted = {marker for marker, names in BACKENDS_OF_MARKER.items() if name not in names}
+    if "slow" not in config.getoption("markexpr"):
+        unwanted.add("slow")
+    kept, left_out = [], []
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        (left_out if markers & unwanted else kept).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+
+
+@pytest.fixture(scope="session")
+def backend(pytestconfig):
+    name = pytestconfig.getoption("--backend")
+    return Host() if name == "cpu" else Device(name)
+
+
+@pytest.fixture(scope="session")
+def fs(backend):
+    """The fastseg API on the chosen backend, taking and returning NumPy arrays."""
+    fastseg = importlib.import_module("fastseg")
+    return fastseg if backend.name == "cpu" else DeviceApi(fastseg, backend)
