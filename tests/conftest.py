@@ -1,10 +1,14 @@
 """The `--backend` option, its fixtures and the markers that depend on it."""
 
 import importlib
+import zlib
 
+import numpy as np
 import pytest
 
 from tests.backends import Device, DeviceApi, Host
+
+pytest.register_assert_rewrite("tests.checks")
 
 BACKENDS_OF_MARKER = {
     "cpu_only": {"cpu"},
@@ -53,3 +57,23 @@ def fs(backend):
     """The fastseg API on the chosen backend, taking and returning NumPy arrays."""
     fastseg = importlib.import_module("fastseg")
     return fastseg if backend.name == "cpu" else DeviceApi(fastseg, backend)
+
+
+@pytest.fixture(scope="session")
+def check(fs):
+    """`check(name, *args)` calls fastseg, compares with the reference and returns the result."""
+    return importlib.import_module("tests.checks").Checker(fs)
+
+
+@pytest.fixture
+def rng(request):
+    """A generator seeded by the test's name."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def set_threads(fs):
+    """`set_num_threads`, undone after the test."""
+    before = fs.get_num_threads()
+    yield fs.set_num_threads
+    fs.set_num_threads(before)
