@@ -1,0 +1,134 @@
+"""Devices, streams and events."""
+
+import itertools
+
+from ... import timeline as _timeline
+from . import compiler, memory, runtime
+
+__all__ = [
+    "Device",
+    "Event",
+    "Stream",
+    "compiler",
+    "get_current_stream",
+    "get_device_id",
+    "memory",
+    "runtime",
+]
+
+_current = _timeline.current
+_stream_handles = itertools.count(0x1000, 0x10)
+
+
+class Device:
+    """One of the two emulated GPUs. It is small, so that small inputs fill it."""
+
+    def __init__(self, device=None):
+        self.id = _current.device_id if device is None else int(device)
+
+    def __int__(self):
+        return self.id
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    def __repr__(self):
+        return f"<CUDA Device {self.id}>"
+
+    def __enter__(self):
+        _current.entered_devices.append(_current.device_id)
+        return self.use()
+
+    def __exit__(self, *args):
+        runtime.setDevice(_current.entered_devices.pop())
+
+    @property
+    def attributes(self):
+        return {"MultiProcessorCount": 4, "MaxThreadsPerBlock": 1024, "WarpSize": 32}
+
+    @property
+    def compute_capability(self):
+        return "80"
+
+    def use(self):
+        runtime.setDevice(self.id)
+        return self
+
+    def synchronize(self):
+        _timeline.wait_for(*(queue.clock for queue in _timeline.queues_of(self.id)))
+
+
+class Event:
+    """A point in a stream's work."""
+
+    def __init__(self, block=False, disable_timing=False):
+        self._device_id = _current.device_id
+        self._clock = _timeline.Clock()
+
+    def record(self, stream=None):
+        queue = (stream or get_current_stream())._queue
+        if queue.device_id != self._device_id:
+            raise runtime.CUDARuntimeError("cudaErrorInvalidResourceHandle")
+        queue.catch_up()
+        self._clock = _timeline.Clock(queue.clock)
+
+    def synchronize(self):
+        _timeline.wait_for(self._clock)
+
+
+class Stream:
+    """A queue of work on one device; the null stream stands for each device's default one."""
+
+    def __init__(self, null=False, non_blocking=False):
+        self.ptr = 0 if null else next(_stream_handles)
+        self.device_id = -1 if null else _current.device_id
+        self._own_queue = None if null else _timeline.Queue(self.device_id, not non_blocking)
+
+    @property
+    def _queue(self):
+        return self._own_queue or _timeline.default_queues[_current.device_id]
+
+    def __eq__(self, other):
+        return isinstance(other, Stream) and self.ptr == other.ptr
+
+    def __hash__(self):
+        return self.ptr
+
+    def __enter__(self):
+        previous = _current.device_id, get_current_stream()
+        self.use()
+        _current.entered_streams.append(previous)
+        return self
+
+    def __exit__(self, *args):
+        device_id, stream = _current.entered_streams.pop()
+        _current.streams[device_id] = stream
+
+    def use(self):
+        if self.device_id not in (-1, _current.device_id):
+            raise RuntimeError("The stream's device does not match with the current device")
+        _current.streams[_current.device_id] = self
+        return self
+
+    def record(self, event=None):
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event):
+        self._queue.clock.absorb(event._clock)
+
+    def synchronize(self):
+        self._queue.catch_up()
+        _timeline.wait_for(self._queue.clock)
+
+
+Stream.null = Stream(null=True)
+
+
+def get_device_id():
+    return _current.device_id
+
+
+def get_current_stream(device_id=-1):
+    return _current.streams.get(_current.device_id if device_id == -1 else device_id, Stream.null)

@@ -1,0 +1,5 @@
+"""Compilation's error."""
+
+from ...errors import CompileException
+
+__all__ = ["CompileException"]

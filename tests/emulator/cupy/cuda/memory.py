@@ -1,0 +1,5 @@
+"""Allocation's error."""
+
+from ...errors import OutOfMemoryError
+
+__all__ = ["OutOfMemoryError"]
