@@ -1,0 +1,116 @@
+"""From arguments as users hold them to the arrays and integers that primitives take."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ._backend import CPU, backend_of, is_instance, is_on_gpu
+from ._dtypes import BOOL, INT32, INT64, UINT64
+from ._errors import InvalidArgumentError
+from ._primitives import Array, Backend, DType
+
+INT64_MAX = 2**63 - 1
+
+
+def as_array(value: Any) -> Array:
+    """A CuPy array, or else an aligned NumPy array in native byte order."""
+    if type(value) is not np.ndarray:
+        if is_on_gpu(value):
+            return value
+        if is_instance(value, "numpy.ma", "MaskedArray"):
+            raise TypeError("masked arrays are not supported: use .filled() to choose the values")
+        if is_instance(value, "dask.array", "Array"):
+            raise TypeError("this argument cannot be a Dask array: call .compute() on it first")
+        value = np.asarray(value)
+    if value.dtype.isnative and value.flags.aligned:
+        return value
+    return value.astype(value.dtype.newbyteorder("="))
+
+
+def to_host(array: Array) -> np.ndarray[Any, Any]:
+    return backend_of(array).to_host(array)
+
+
+def move(array: Array, backend: Backend) -> Array:
+    """The array where `backend` can read it."""
+    return to_host(array) if backend is CPU else backend.xp.asarray(array)
+
+
+def cast(array: Array, dtype: DType) -> Array:
+    """The array in another float or complex dtype; values past its range become infinite."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(dtype)
+
+
+def as_ids(value: Any, name: str, allow_bool: bool = False) -> Array:
+    """An array of integers with the values as given, for `kernel_ids` and for error messages."""
+    ids = as_array(value)
+    if ids.dtype.kind in "iu" or (allow_bool and ids.dtype == BOOL):
+        return ids
+    if ids.dtype == object or not hasattr(value, "dtype"):
+        # NumPy makes floats of [] and of [-1, 2**63], and objects of larger integers.
+        exact = np.array(value, dtype=object)
+        if all(
+            isinstance(each, int | np.integer) and type(each) is not bool for each in exact.flat
+        ):
+            return exact
+    raise TypeError(
+        f"{name} must be integers, not {ids.dtype}: cast them, as with .astype('int64')"
+    )
+
+
+def kernel_ids(ids: Array, backend: Backend) -> Array:
+    """A contiguous int32 or int64 vector. Ids past int64 saturate, so they stay out of range."""
+    dtype = ids.dtype
+    if dtype is not INT32 and dtype is not INT64:
+        ids = ids.ravel()
+        if dtype == object:
+            ids = np.clip(ids, -INT64_MAX - 1, INT64_MAX)
+        elif dtype == UINT64:
+            ids = backend_of(ids).xp.minimum(ids, np.uint64(INT64_MAX))
+        ids = ids.astype(INT32 if np.can_cast(dtype, INT32) else INT64, copy=False)
+    if backend is CPU and type(ids) is np.ndarray:
+        return ids.ravel()
+    return backend.xp.ascontiguousarray(move(ids, backend).reshape(-1))
+
+
+def as_integer(value: Any, name: str) -> int:
+    """A Python integer from one, a NumPy integer or a 0-d array."""
+    if type(value) is int:
+        return value
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(number, bool) or not hasattr(number, "__index__") or np.ndim(number):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return operator.index(number)
+
+
+def as_count(value: Any, name: str) -> int:
+    count = as_integer(value, name)
+    if count < 0:
+        raise InvalidArgumentError(f"Cannot specify a negative value for {name}: got {count}")
+    return count
+
+
+def as_axis(value: Any, rank: int) -> int:
+    """An axis in [0, rank), from one that may count from the end."""
+    axis = as_integer(value, "axis")
+    if not -rank <= axis < rank:
+        raise InvalidArgumentError(
+            f"Invalid reduction dimension {axis} for input with {rank} dimensions"
+        )
+    return axis % rank
+
+
+def require_rows(data: Array, name: str = "data") -> None:
+    if not data.ndim:
+        raise InvalidArgumentError(f"Shape must be at least rank 1, but {name} is a scalar")
+
+
+def require_vector(array: Array, name: str) -> None:
+    if array.ndim != 1:
+        raise InvalidArgumentError(f"{name} should be a vector, but has shape {array.shape}")

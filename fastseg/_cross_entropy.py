@@ -1,0 +1,287 @@
+"""Softmax cross-entropy, for dense and for integer labels."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ._arrays import (
+    INT64_MAX,
+    as_array,
+    as_axis,
+    as_ids,
+    as_integer,
+    cast,
+    kernel_ids,
+    move,
+    require_rows,
+    to_host,
+)
+from ._axis import AxisReduce
+from ._backend import CPU, backend_of
+from ._call import Call, operation
+from ._dtypes import require_kind
+from ._errors import InvalidArgumentError, check_size, explain_labels, ids_changed
+from ._primitives import Array, Backend, Derivative
+from ._reductions import SUM
+
+
+def _as_logits(value: Any) -> Array:
+    logits = as_array(value)
+    require_kind(logits.dtype, "f", "cross-entropy")
+    return logits
+
+
+def _as_rows(backend: Backend, array: Array) -> Array:
+    """A matrix of contiguous rows, from an array with the classes last."""
+    matrix = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+    if matrix.shape[1] == 1 or matrix.strides[1] == matrix.itemsize:
+        return matrix
+    return backend.xp.ascontiguousarray(matrix)
+
+
+def _as_loss(backend: Backend, loss: Array, shape: tuple[int, ...]) -> Array:
+    return loss[0] if backend is CPU and not shape else loss.reshape(shape)
+
+
+def _as_vector(backend: Backend, cotangent: Array) -> Array:
+    return backend.xp.ascontiguousarray(cotangent.reshape(-1))
+
+
+class Dense(Call[Any]):
+    def __init__(self, labels: Any, logits: Any, axis: Any = -1, fused: bool = False) -> None:
+        self.logits = logits = _as_logits(logits)
+        self.backend = backend_of(logits)
+        self.labels = labels = move(as_array(labels), self.backend)
+        require_kind(labels.dtype, "biuf", "labels")
+        self.shape = shape = _broadcast_shape(labels.shape, logits.shape)
+        if fused and len(shape) != 2:
+            raise InvalidArgumentError(
+                f"the shape of logits and labels must be rank 2, but is rank {len(shape)}"
+            )
+        if not shape:
+            require_rows(logits, "logits")
+        check_size(shape, logits.itemsize)
+        self.axis = as_axis(axis, len(shape))
+        self.fused = fused
+
+    def result(self) -> Any:
+        loss, backprop = self._run(Derivative.BACKPROP if self.fused else None, None)
+        return (loss, backprop) if self.fused else loss
+
+    def inputs(self) -> dict[str, Any]:
+        return {} if self.fused else {"logits": self.logits, "labels": self.labels}
+
+    def gradient(self, name: str, cotangent: Array) -> Array:
+        argument = self.inputs()[name]
+        derivative = Derivative.LOGITS if name == "logits" else Derivative.LABELS
+        gradient = self._run(derivative, _as_vector(self.backend, cotangent))[1]
+        if argument.shape != self.shape:
+            padded = (1,) * (len(self.shape) - argument.ndim) + argument.shape
+            repeated = [axis for axis, extent in enumerate(padded) if extent != self.shape[axis]]
+            gradient = AxisReduce(SUM, gradient, repeated, True).result().reshape(argument.shape)
+        return cast(gradient, argument.dtype)
+
+    def _run(self, derivative: Derivative | None, cotangent: Array | None) -> tuple[Array, Array]:
+        backend, xp = self.backend, self.backend.xp
+        dtype = self.logits.dtype
+        logits = _as_rows(backend, self._classes_last(self.logits))
+        labels = _as_rows(backend, self._classes_last(cast(self.labels, dtype)))
+        gradient = None if derivative is None else xp.empty(logits.shape, dtype)
+        if logits.size:
+            loss = xp.empty(len(logits), dtype)
+            wanted = derivative or Derivative.BACKPROP
+            backend.cross_entropy(logits, labels, loss, gradient, wanted, cotangent)
+        else:
+            loss = xp.zeros(len(logits), dtype)
+        batch = self.shape[: self.axis] + self.shape[self.axis + 1 :]
+        if gradient is not None:
+            gradient = gradient.reshape(*batch, logits.shape[1])
+            if self.axis != len(batch):
+                gradient = xp.moveaxis(gradient, -1, self.axis)
+        return _as_loss(backend, loss, batch), gradient
+
+    def _classes_last(self, array: Array) -> Array:
+        xp = self.backend.xp
+        if array.shape != self.shape:
+            array = xp.broadcast_to(array, self.shape)
+        return array if self.axis == array.ndim - 1 else xp.moveaxis(array, self.axis, -1)
+
+
+def _broadcast_shape(labels: tuple[int, ...], logits: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return logits if labels == logits else np.broadcast_shapes(labels, logits)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"logits and labels must be broadcastable, but have shapes {logits} and {labels}"
+        ) from None
+
+
+def sparse_options(ignore_index: Any, label_smoothing: Any) -> tuple[int | None, float]:
+    ignored = None if ignore_index is None else as_integer(ignore_index, "ignore_index")
+    if ignored is not None and not -INT64_MAX <= ignored < INT64_MAX:
+        raise InvalidArgumentError(f"ignore_index must lie within int64, but is {ignored}")
+    if not isinstance(label_smoothing, numbers.Real):
+        raise TypeError(f"label_smoothing must be a real number, not {label_smoothing!r}")
+    smoothing = float(label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise InvalidArgumentError(f"label_smoothing must be in [0, 1], but is {smoothing}")
+    return ignored, smoothing
+
+
+class Sparse(Call[Any]):
+    def __init__(
+        self, labels: Any, logits: Any, ignore_index: Any, label_smoothing: Any, fused: bool = False
+    ) -> None:
+        self.logits = logits = _as_logits(logits)
+        self.backend = backend_of(logits)
+        self.labels = labels = as_ids(labels, "labels")
+        require_rows(logits, "logits")
+        if labels.shape != logits.shape[:-1]:
+            raise InvalidArgumentError(
+                f"labels must have the shape of logits without its last axis, {logits.shape[:-1]}, "
+                f"but have shape {labels.shape}"
+            )
+        if not logits.shape[-1]:
+            raise InvalidArgumentError(
+                f"Must have at least one class, but logits has shape {logits.shape}"
+            )
+        self.ignore_index, self.smoothing = sparse_options(ignore_index, label_smoothing)
+        self.ids = kernel_ids(labels, self.backend)
+        self.fused = fused
+
+    def result(self) -> Any:
+        loss, backprop, fault = self._run(self.fused, None)
+        if fault:
+            explain_labels(to_host(self.labels), self.logits.shape[-1], self.ignore_index)
+            raise ids_changed()
+        loss = _as_loss(self.backend, loss, self.labels.shape)
+        return (loss, backprop) if self.fused else loss
+
+    def inputs(self) -> dict[str, Any]:
+        return {} if self.fused else {"logits": self.logits}
+
+    def gradient(self, name: str, cotangent: Array) -> Array:
+        return self._run(True, _as_vector(self.backend, cotangent))[1]
+
+    def _run(self, differentiate: bool, cotangent: Array | None) -> tuple[Array, Array, Any]:
+        xp = self.backend.xp
+        logits = _as_rows(self.backend, self.logits)
+        loss = xp.empty(len(logits), logits.dtype)
+        gradient = xp.empty(logits.shape, logits.dtype) if differentiate else None
+        fault = self.backend.sparse_cross_entropy(
+            logits, self.ids, self.ignore_index, self.smoothing, loss, gradient, cotangent
+        )
+        return loss, None if gradient is None else gradient.reshape(self.logits.shape), fault
+
+
+@operation
+def softmax_cross_entropy_with_logits(labels: Array, logits: Array, axis: int = -1) -> Call[Array]:
+    """Compute ``-sum(labels * log_softmax(logits))`` along the class axis.
+
+    Parameters
+    ----------
+    labels : array_like
+        Real numbers, which need not sum to 1. They are cast to the logits' dtype.
+    logits : array_like
+        Floats that broadcast against the labels. One of -inf under a zero label adds nothing.
+    axis : int
+        The class axis of the broadcast shape.
+
+    Returns
+    -------
+    array
+        The losses, without the class axis.
+
+    Examples
+    --------
+    >>> fastseg.softmax_cross_entropy_with_logits([[0, 1, 0]], [[2.0, 2.0, -np.inf]])
+    array([0.69314718])
+    """
+    return Dense(labels, logits, axis)
+
+
+@operation
+def softmax_cross_entropy_with_backprop(
+    *, labels: Array, logits: Array
+) -> Call[tuple[Array, Array]]:
+    """Compute the dense cross-entropy and ``softmax - labels`` in one kernel.
+
+    Parameters
+    ----------
+    labels, logits : array_like
+        As in `softmax_cross_entropy_with_logits`, broadcasting to ``(batch, classes)``.
+
+    Returns
+    -------
+    loss : array
+        One value a row.
+    backprop : array
+        ``softmax(logits) - labels``, which is the loss's gradient where the labels sum to 1.
+
+    Examples
+    --------
+    >>> fastseg.softmax_cross_entropy_with_backprop(labels=[[0, 1]], logits=[[2.0, 2.0]])
+    (array([0.69314718]), array([[ 0.5, -0.5]]))
+    """
+    return Dense(labels, logits, fused=True)
+
+
+@operation
+def sparse_softmax_cross_entropy_with_logits(
+    labels: Array, logits: Array, *, ignore_index: int | None = None, label_smoothing: float = 0.0
+) -> Call[Array]:
+    """Compute the cross-entropy of one true class a row.
+
+    Parameters
+    ----------
+    labels : array_like of int
+        Classes, of shape ``logits.shape[:-1]``.
+    logits : array_like
+        Floats, with the classes last.
+    ignore_index : int, optional
+        A label whose rows have loss 0, whatever their logits.
+    label_smoothing : float
+        s in [0, 1]: the target is ``(1 - s) * one_hot + s / classes``.
+
+    Returns
+    -------
+    array
+        The losses, in the labels' shape.
+
+    Examples
+    --------
+    >>> logits = [[2.0, 2.0], [0.0, 9.0]]
+    >>> fastseg.sparse_softmax_cross_entropy_with_logits([1, -1], logits, ignore_index=-1)
+    array([0.69314718, 0.        ])
+    """
+    return Sparse(labels, logits, ignore_index, label_smoothing)
+
+
+@operation
+def sparse_softmax_cross_entropy_with_backprop(
+    *, labels: Array, logits: Array, ignore_index: int | None = None, label_smoothing: float = 0.0
+) -> Call[tuple[Array, Array]]:
+    """Compute the sparse cross-entropy and its gradient in one kernel.
+
+    Parameters
+    ----------
+    labels, logits, ignore_index, label_smoothing
+        As in `sparse_softmax_cross_entropy_with_logits`.
+
+    Returns
+    -------
+    loss : array
+        The losses, in the labels' shape.
+    backprop : array
+        ``softmax(logits) - target``, and 0 in an ignored row.
+
+    Examples
+    --------
+    >>> fastseg.sparse_softmax_cross_entropy_with_backprop(labels=[1], logits=[[2.0, 2.0]])
+    (array([0.69314718]), array([[ 0.5, -0.5]]))
+    """
+    return Sparse(labels, logits, ignore_index, label_smoothing, fused=True)

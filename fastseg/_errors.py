@@ -1,0 +1,156 @@
+"""The error type, and the words for bad ids.
+
+A kernel only notices that some id is wrong. The slow functions here, which all backends share,
+find the first one in NumPy copies of the ids as the caller gave them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+HostIds: TypeAlias = np.ndarray[Any, Any]
+
+MAX_BYTES = 2**63 - 1
+
+
+class InvalidArgumentError(ValueError):
+    """An argument has a bad value or shape. The message names the first bad position.
+
+    Examples
+    --------
+    >>> fastseg.unsorted_segment_sum([1, 2], [0, 7], 2)
+    Traceback (most recent call last):
+    fastseg.InvalidArgumentError: segment_ids[1] = 7 is out of range [0, 2)
+    """
+
+    __module__ = "fastseg"
+
+
+def overflows(shape: tuple[int, ...], itemsize: int) -> bool:
+    """Whether no array can have this shape. As in NumPy, an extent of 0 does not excuse the rest."""
+    return math.prod(filter(None, shape)) * itemsize > MAX_BYTES
+
+
+def check_size(shape: tuple[int, ...], itemsize: int) -> None:
+    if overflows(shape, itemsize):
+        raise InvalidArgumentError(
+            f"Encountered overflow when multiplying the output's shape {shape} "
+            f"by its item size {itemsize}"
+        )
+
+
+def first_true(mask: HostIds) -> int | None:
+    """The flat position of the first true element."""
+    return int(mask.argmax()) if mask.any() else None
+
+
+def describe(name: str, ids: HostIds, flat_position: int) -> str:
+    """Spell one element as `name[1,0] = 7`."""
+    position = ",".join(map(str, np.unravel_index(flat_position, ids.shape)))
+    return f"{name}{f'[{position}]' if position else ''} = {int(ids.flat[flat_position])}"
+
+
+def segments_for_last_id(last_id: int, num_segments: int | None) -> int:
+    """The number of output rows for sorted ids that end in `last_id`."""
+    if num_segments is not None and last_id >= num_segments:
+        raise InvalidArgumentError(
+            f"segment ids must be < num_segments, but the last id is {last_id} "
+            f"and num_segments is {num_segments}"
+        )
+    rows = last_id + 1 if num_segments is None else num_segments
+    if rows <= 0:
+        raise InvalidArgumentError(f"segment ids must be >= 0, but the last id is {last_id}")
+    return rows
+
+
+def explain_sorted(
+    ids: HostIds, num_segments: int, indices: HostIds | None = None, rows: int = 0
+) -> None:
+    """Raise for the first bad run of equal ids, if there is one."""
+    if not ids.size:
+        return
+    segments_for_last_id(int(ids[-1]), num_segments)
+    falls = first_true(ids[1:] < ids[:-1])
+    # Up to the first fall the ids are sorted, so equal ids there are one run.
+    checked = len(ids) if falls is None else int(np.searchsorted(ids[: falls + 1], ids[falls]))
+    outside = first_true((ids[:checked] < 0) | (ids[:checked] >= num_segments))
+    if indices is not None:
+        explain_indices(indices[: checked if outside is None else outside], rows)
+    if outside is not None:
+        raise InvalidArgumentError(
+            f"Segment id {ids[outside]} out of range [0, {num_segments}), "
+            "possibly because 'segment_ids' input is not sorted."
+        )
+    if falls is not None:
+        raise InvalidArgumentError(
+            f"segment ids are not increasing: {describe('segment_ids', ids, falls + 1)} "
+            f"follows {ids[falls]}; unsorted_segment_sum and Segments take ids in any order"
+        )
+
+
+def explain_indices(indices: HostIds, rows: int, kept: HostIds | bool = True) -> None:
+    bad = first_true(((indices < 0) | (indices >= rows)) & kept)
+    if bad is not None:
+        raise InvalidArgumentError(f"indices[{bad}] == {indices[bad]} out of range [0, {rows})")
+
+
+def explain_unsorted(ids: HostIds, num_segments: int) -> None:
+    bad = first_true(np.asarray(ids >= num_segments))
+    if bad is not None:
+        raise InvalidArgumentError(
+            f"{describe('segment_ids', ids, bad)} is out of range [0, {num_segments})"
+        )
+
+
+def explain_sparse_gradient(ids: HostIds, segments: int, indices: HostIds, rows: int) -> None:
+    if ids.size and int(ids[-1]) >= segments:
+        raise InvalidArgumentError(
+            f"Invalid number of segments: the last id is {ids[-1]}, but grad has {segments} rows"
+        )
+    bad_indices = (indices < 0) | (indices >= rows)
+    bad = first_true(bad_indices | (ids < 0) | (ids >= segments))
+    if bad is None:
+        return
+    if bad_indices[bad]:
+        raise InvalidArgumentError(
+            f"Index {indices[bad]} out of range [0, {rows}), at indices[{bad}]"
+        )
+    raise InvalidArgumentError(
+        f"Segment id {ids[bad]} out of range [0, {segments}), at segment_ids[{bad}]"
+    )
+
+
+def explain_partitions(partitions: HostIds, parts: int) -> None:
+    bad = first_true(np.asarray((partitions < 0) | (partitions >= parts)))
+    if bad is not None:
+        raise InvalidArgumentError(
+            f"{describe('partitions', partitions, bad)} is not in [0, {parts})"
+        )
+
+
+def explain_stitch(indices: list[HostIds]) -> None:
+    for number, piece in enumerate(indices):
+        bad = first_true(np.asarray(piece < 0))
+        if bad is not None:
+            raise InvalidArgumentError(
+                f"{describe(f'indices[{number}]', piece, bad)} is out of range: "
+                "stitch indices cannot be negative"
+            )
+
+
+def explain_labels(labels: HostIds, classes: int, ignore_index: int | None) -> None:
+    outside = (labels < 0) | (labels >= classes)
+    bad = first_true(np.asarray(outside & (labels != ignore_index)))
+    if bad is not None:
+        raise InvalidArgumentError(
+            f"Received a label value of {labels.flat[bad]} which is outside the valid range "
+            f"of [0, {classes}): {describe('labels', labels, bad)}"
+        )
+
+
+def ids_changed() -> InvalidArgumentError:
+    """The error for a fault that a second look at the ids does not find."""
+    return InvalidArgumentError("the ids were changed by another thread during the call")

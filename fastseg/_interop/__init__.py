@@ -1,0 +1,59 @@
+"""Hands a call to the library whose arrays it holds. Each is imported only when they arrive.
+
+`dask` and `torch` here each have `run(function, args, kwargs)` and
+`vjp(function, args, kwargs, wrt)`. `function` is a public function or an unbound `Segments` method,
+and `function.__wrapped__(*args, **kwargs)` plans its `Call` on NumPy or CuPy arrays.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from types import ModuleType
+from typing import Any
+
+from .._backend import is_instance, is_on_gpu
+from .._errors import InvalidArgumentError
+
+
+def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    values = argument_values(args, kwargs)
+    adapter = adapter_for(values)
+    if adapter is not None:
+        return adapter.run(function, args, kwargs)
+    with device_scope(values):
+        return function.__wrapped__(*args, **kwargs).result()
+
+
+def argument_values(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments, with lists of arrays opened."""
+    values: list[Any] = []
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, list | tuple) and value and getattr(value[0], "ndim", 0):
+            values.extend(value)
+        elif isinstance(value, list | tuple):
+            # Most likely numbers, and there may be millions.
+            values.extend(value[:1])
+        else:
+            values.append(value)
+    return values
+
+
+def adapter_for(values: list[Any]) -> ModuleType | None:
+    for value in values:
+        if is_instance(value, "dask.array", "Array"):
+            return importlib.import_module("fastseg._interop.dask")
+    for value in values:
+        if is_instance(value, "torch", "Tensor"):
+            return importlib.import_module("fastseg._interop.torch")
+    return None
+
+
+def device_scope(values: list[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Make the arrays' GPU the current one, since that is where CuPy launches and allocates."""
+    devices = {value.device.id: value.device for value in values if is_on_gpu(value)}
+    if len(devices) > 1:
+        raise InvalidArgumentError(f"the arrays are on different GPUs: devices {sorted(devices)}")
+    scope: contextlib.AbstractContextManager[Any]
+    scope = next(iter(devices.values()), contextlib.nullcontext())
+    return scope

@@ -1,0 +1,209 @@
+"""What a `Segments` holds: its own checked copy of the ids, and the groupings made from that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._arrays import INT64_MAX, as_count, as_ids, kernel_ids, require_vector, to_host
+from ._backend import CPU
+from ._cpu_backend import copy_ids
+from ._dtypes import INT64
+from ._errors import (
+    HostIds,
+    InvalidArgumentError,
+    check_size,
+    describe,
+    explain_indices,
+    explain_unsorted,
+    first_true,
+    ids_changed,
+)
+from ._grouping import Grouping
+from ._primitives import Backend
+
+Keys: TypeAlias = tuple[np.ndarray[Any, Any], ...]
+
+STATE_VERSION = 1
+
+
+class Membership:
+    """A grouping on the host, and a copy of it on each GPU that has used it."""
+
+    def __init__(self, host: Grouping, table_rows: int = 0, keys: Keys | None = None) -> None:
+        self.host = host
+        self.table_rows = table_rows
+        """The fewest rows that a gathered table can have."""
+        self.keys = keys
+        self._on_gpu: dict[object, Callable[[], Grouping]] = {}
+
+    def on(self, backend: Backend) -> Grouping:
+        if backend is CPU:
+            return self.host
+        location = backend.location()
+        if location not in self._on_gpu:
+            self._on_gpu[location] = backend.share(self._upload(backend))
+        return self._on_gpu[location]()
+
+    def check_rows(self, rows: int, axis: int, by_segment: bool = False) -> None:
+        """Check the length of the axis that holds a row a member, or with `by_segment` a segment."""
+        host = self.host
+        if by_segment:
+            if rows != host.num_segments:
+                raise InvalidArgumentError(
+                    f"values has {rows} rows along axis {axis}, "
+                    f"but there are {host.num_segments} segments"
+                )
+        elif host.indices is not None:
+            if rows < self.table_rows:
+                explain_indices(host.indices, rows, kept=host.indices >= 0)
+        elif rows != host.size:
+            cause = f"there are {host.size} members"
+            if host.offsets is not None:
+                cause = _offsets_end(host.size, rows)
+            raise InvalidArgumentError(f"data has {rows} rows along axis {axis}, but {cause}")
+
+    def describe(self) -> str:
+        host = self.host
+        facts = [f"{host.num_segments} segments of {host.size} members"]
+        if host.ids is not None and (dropped := np.count_nonzero(host.ids < 0)):
+            facts.append(f"{dropped} dropped")
+        if host.indices is not None:
+            facts.append(f"gathered from at least {self.table_rows} rows")
+        if self.keys is not None:
+            facts.append(f"keys of {' and '.join(str(key.dtype) for key in self.keys)}")
+        return ", ".join(facts)
+
+    def state(self) -> dict[str, Any]:
+        """The pickled form, version 1: plain NumPy vectors, with one of ids and offsets None."""
+        host = self.host
+        return {
+            "version": STATE_VERSION,
+            "num_segments": host.num_segments,
+            "ids": host.ids,
+            "offsets": host.offsets,
+            "indices": host.indices,
+            "keys": self.keys,
+        }
+
+    def _upload(self, backend: Backend) -> Grouping:
+        host = self.host
+        ids, indices, offsets = (
+            None if array is None else backend.xp.asarray(array)
+            for array in (host.member_ids(), host.indices, host.offsets)
+        )
+        return Grouping(
+            backend, host.size, host.num_segments, ids, None, host.ordered, indices, offsets
+        )
+
+
+def frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A view that cannot be written, nor made writeable."""
+    array.flags.writeable = False
+    if isinstance(array.base, np.ndarray):
+        array.base.flags.writeable = False
+    return array.view()
+
+
+def from_ids(
+    segment_ids: Any, num_segments: Any, indices: Any, keys: Keys | None = None
+) -> Membership:
+    given = _host_vector(segment_ids, "segment_ids")
+    ids, least, greatest, rising = copy_ids(kernel_ids(given, CPU))
+    segments = max(greatest + 1, 0)
+    if num_segments is not None:
+        segments = as_count(num_segments, "num_segments")
+    check_size((segments + 1,), INT64.itemsize)
+    if greatest >= segments:
+        explain_unsorted(given, segments)
+        raise ids_changed()
+    host = Grouping(CPU, len(ids), segments, ids, ordered=rising and least >= 0)
+    if indices is None:
+        return Membership(host, keys=keys)
+    rows = _host_vector(indices, "indices")
+    if len(rows) != len(ids):
+        raise InvalidArgumentError(
+            "segment_ids and indices should have same size, "
+            f"but have {len(ids)} and {len(rows)} values"
+        )
+    return _with_indices(host, rows, ids >= 0 if least < 0 else None)
+
+
+def from_offsets(offsets: Any, indices: Any) -> Membership:
+    given = _host_vector(offsets, "offsets")
+    bounds = kernel_ids(given, CPU).astype(INT64)
+    if not len(bounds) or bounds[0]:
+        found = describe("offsets", given, 0) if len(bounds) else "there are none"
+        raise InvalidArgumentError(f"offsets must start at 0, but {found}")
+    falls = first_true(bounds[1:] < bounds[:-1])
+    if falls is not None:
+        raise InvalidArgumentError(
+            f"offsets must not decrease, but {describe('offsets', given, falls + 1)} "
+            f"follows {given[falls]}"
+        )
+    if bounds[-1] == INT64_MAX:
+        check_size((int(given[-1]),), INT64.itemsize)
+    host = Grouping(CPU, int(bounds[-1]), len(bounds) - 1, offsets=bounds)
+    if indices is None:
+        return Membership(host)
+    rows = _host_vector(indices, "indices")
+    if len(rows) != host.size:
+        raise InvalidArgumentError(
+            f"there are {len(rows)} indices, but {_offsets_end(host.size, len(rows))}"
+        )
+    return _with_indices(host, rows, None)
+
+
+def from_lengths(lengths: Any, indices: Any) -> Membership:
+    given = _host_vector(lengths, "lengths")
+    counts = kernel_ids(given, CPU)
+    negative = first_true(counts < 0)
+    if negative is not None:
+        raise InvalidArgumentError(
+            f"lengths cannot be negative, but {describe('lengths', given, negative)}"
+        )
+    offsets = np.zeros(len(counts) + 1, INT64)
+    np.cumsum(counts, dtype=INT64, out=offsets[1:])
+    if offsets.min() < 0:
+        check_size((sum(given.tolist()),), 1)
+    return from_offsets(offsets, indices)
+
+
+def from_state(state: dict[str, Any]) -> Membership:
+    if state["version"] != STATE_VERSION:
+        raise InvalidArgumentError(
+            f"this Segments was pickled with state version {state['version']}, and this fastseg "
+            f"reads version {STATE_VERSION}: upgrade fastseg"
+        )
+    if state["offsets"] is not None:
+        return from_offsets(state["offsets"], state["indices"])
+    return from_ids(state["ids"], state["num_segments"], state["indices"], state["keys"])
+
+
+def _host_vector(value: Any, name: str) -> HostIds:
+    vector = as_ids(value, name)
+    require_vector(vector, name)
+    return to_host(vector)
+
+
+def _offsets_end(members: int, expected: int) -> str:
+    verb = "stop short" if members < expected else "run past them"
+    return f"the offsets {verb}: they (or the lengths) cover {members} members"
+
+
+def _with_indices(host: Grouping, given: HostIds, kept: HostIds | None) -> Membership:
+    """Give `host` its own indices. A dropped member's is -1, so the transpose drops it too."""
+    indices = kernel_ids(given, CPU)
+    indices, least, greatest, _ = copy_ids(indices if kept is None else np.where(kept, indices, 0))
+    if least < 0:
+        bad = first_true(indices < 0)
+        raise InvalidArgumentError(
+            f"indices[{bad}] == {given[bad]} out of range: an index cannot be negative"
+        )
+    if kept is not None:
+        indices[~kept] = -1
+        greatest = greatest if kept.any() else -1
+    host.indices = indices
+    return Membership(host, greatest + 1)
