@@ -45,7 +45,9 @@ def _build(source, flags):
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             output = Path(scratch) / library.name
             command = ["g++", *COMMON_FLAGS, "-xc++", "-", "-xnone", *flags, "-o", output]
-            process = subprocess.run(command, input=source, capture_output=True, text=True)
+            process = subprocess.run(
+                command, input=source, capture_output=True, text=True, check=False
+            )
             if process.returncode:
                 raise CompileException(process.stderr)
             os.replace(output, library)

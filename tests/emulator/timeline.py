@@ -60,7 +60,6 @@ _queues = weakref.WeakSet()
 default_queues = [Queue(device_id) for device_id in range(DEVICE_COUNT)]
 host_clock = Clock()
 current = _Current()
-wait_count = 0
 
 
 def queues_of(device_id):
@@ -75,8 +74,6 @@ def current_queue(device_id):
 
 
 def wait_for(*clocks):
-    """Block the host, once, until the clocks' work has finished."""
-    global wait_count
-    wait_count += 1
+    """Block the host until the clocks' work has finished."""
     for clock in clocks:
         host_clock.absorb(clock)

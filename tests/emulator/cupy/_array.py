@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import memory, timeline
-from .cuda import Device
+from .cuda import Device, get_current_stream
 
 PYTHON_SCALARS = (bool, int, float, complex)
+REAL_ONLY = (np.logical_and, np.logical_or, np.logical_not)
 
 
 class Flags(NamedTuple):
@@ -72,10 +73,14 @@ def upload(values, order="K"):
     return array
 
 
+def _has_loop(function, dtype):
+    return function not in REAL_ONLY if dtype.kind == "c" else is_number(dtype)
+
+
 def compute(function, *operands, out=None, **keywords):
     """Do as a built-in kernel does, by a NumPy function. A GPU gives no floating-point warning."""
     for operand in operands:
-        if isinstance(operand, ndarray) and not is_number(operand.dtype):
+        if isinstance(operand, ndarray) and not _has_loop(function, operand.dtype):
             raise TypeError(f"Wrong type ({operand.dtype}) of arguments")
     values = run(operands, out)
     with np.errstate(all="ignore"):
@@ -146,9 +151,10 @@ class ndarray:
 
     def get(self):
         if self.size:
-            queue = timeline.current_queue(timeline.current.device_id)
-            memory.enqueue(queue, reads=[self._memory])
-            timeline.wait_for(queue.clock)
+            stream = get_current_stream()
+            with self.device:
+                memory.enqueue(stream._queue, reads=[self._memory])
+                stream.synchronize()
         return self._host.copy()
 
     def item(self):

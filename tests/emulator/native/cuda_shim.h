@@ -30,6 +30,7 @@ extern "C" void* memcpy(void*, const void*, size_t);
 extern "C" void* memset(void*, int, size_t);
 extern "C" int printf(const char*, ...);
 inline void __trap() { __builtin_trap(); }
+inline long long clock64() { return __builtin_ia32_rdtsc(); }
 
 #define EMULATOR_VECTORS(name, T)                                            \
     struct __align__(2 * sizeof(T)) name##2 { T x, y; };                     \

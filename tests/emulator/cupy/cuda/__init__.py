@@ -1,6 +1,6 @@
 """Devices, streams and events."""
 
-import itertools
+import itertools as _itertools
 
 from ... import timeline as _timeline
 from . import compiler, memory, runtime
@@ -17,7 +17,7 @@ __all__ = [
 ]
 
 _current = _timeline.current
-_stream_handles = itertools.count(0x1000, 0x10)
+_stream_handles = _itertools.count(0x1000, 0x10)
 
 
 class Device:

@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# Build, test, sanitize and time fastseg on a GPU, offline, in under 8 minutes on 16 cores.
+#
+#     scripts/check_gpu.sh [LOG_FOLDER]      (default: build/gpu-check)
+#
+# It needs a C++ compiler and compute-sanitizer, and a Python ($PYTHON) that has fastseg's build and
+# run-time dependencies, CuPy, pytest, pytest-xdist, hypothesis, pandas, matplotlib, torch and JAX.
+# A step that fails or runs out of time fails the script, but only a failed build stops it.
+set -u
+
+root=$(dirname "$(realpath "$0")")/..
+logs=$(realpath --canonicalize-missing "${1:-$root/build/gpu-check}")
+python=${PYTHON:-python}
+export PYTHONUNBUFFERED=1
+mkdir -p "$logs" && cd "$root" || exit
+: >"$logs/summary.txt"
+
+# step NAME SECONDS COMMAND...
+step() {
+    local name=$1 limit=$2 start=$SECONDS verdict
+    shift 2
+    timeout --kill-after=5 "$limit" "$@" >"$logs/$name.log" 2>&1
+    case $? in
+        0) verdict=passed ;;
+        124 | 137) verdict="FAILED: out of time" ;;
+        *) verdict=FAILED ;;
+    esac
+    [[ $verdict == passed ]] || tail -n 25 "$logs/$name.log"
+    echo "$name $verdict ($((SECONDS - start)) s)" | tee -a "$logs/summary.txt"
+    [[ $verdict == passed ]]
+}
+
+# CuPy's memory pool would hide an overrun inside one of its own blocks.
+unpooled_pytest='import sys, cupy, pytest; cupy.cuda.set_allocator(None); sys.exit(pytest.main())'
+
+# sanitize TOOL PYTEST_ARGUMENTS...
+sanitize() {
+    local tool=$1
+    shift
+    step "$tool" "$test_seconds" \
+        compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \
+        "$python" -c "$unpooled_pytest" --backend=gpu -q -p no:cacheprovider "$@"
+}
+
+build_seconds=110
+test_seconds=160
+race_seconds=190
+
+step build "$build_seconds" "$python" setup.py build_ext --inplace --parallel "$(nproc)" || exit
+
+# These three time nothing, so they share the GPU.
+step suite "$test_seconds" "$python" -m pytest --backend=gpu -q -n 10 &
+sanitize memcheck tests/test_{sorted,unsorted,sparse,partition,cross_entropy}.py &
+sanitize racecheck tests/test_gpu_contract.py -k "waits_of_a_call or never_wait" &
+wait
+
+step race "$race_seconds" "$python" -m asv_bench.race --gpu --minutes 2.5 --output "$logs/race" &&
+    tail -n 20 "$logs/race.log"
+
+echo "Logs and the race's table are in $logs"
+! grep --quiet FAILED "$logs/summary.txt"
