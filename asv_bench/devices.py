@@ -1,0 +1,127 @@
+"""How time and memory are measured on the CPU and on a GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Call: TypeAlias = Callable[[], Any]
+
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
+
+
+def _process_bytes(key: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(rf"{key}:\s+(\d+) kB", status)[0])
+
+
+class Cpu:
+    """Wall-clock time, and resident memory."""
+
+    xp = np
+    batch_seconds = 1e-4
+
+    def describe(self) -> str:
+        if not _HAS_GLIBC:
+            return f"{platform.processor()}, {os.cpu_count()} cores"
+        models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        return f"{(models or [platform.machine()])[0]}, {len(os.sched_getaffinity(0))} cores"
+
+    def time(self, call: Call, number: int) -> float:
+        start = time.perf_counter()
+        for _ in range(number):
+            call()
+        return (time.perf_counter() - start) / number
+
+    def peak_extra_bytes(self, call: Call) -> float:
+        """Return the rise in resident memory, which sees C's allocations too; NaN without glibc."""
+        if not _HAS_GLIBC:
+            return math.nan
+        self.release()
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+        before = _process_bytes("VmRSS")
+        call()
+        return max(0, _process_bytes("VmHWM") - before)
+
+    def release(self) -> None:
+        """Hand freed memory back, so that using it again counts."""
+        if _HAS_GLIBC:
+            ctypes.CDLL(None).malloc_trim(0)
+
+    def adopt(self, array: Any) -> Any:
+        return np.asarray(array)
+
+    def to_host(self, array: Any) -> Any:
+        return array
+
+    def synchronize(self) -> None:
+        """Return at once: a CPU call has finished when it returns."""
+
+
+class Gpu:
+    """Time between CUDA events on the default stream, and the growth of CuPy's memory pool."""
+
+    batch_seconds = 2e-3
+
+    def __init__(self, wait: Callable[[Any], Any] | None = None) -> None:
+        """`wait` awaits a result, for a library that works on streams of its own."""
+        import cupy
+
+        self.xp = cupy
+        self._wait = wait
+
+    def describe(self) -> str:
+        return self.xp.cuda.runtime.getDeviceProperties(self.xp.cuda.Device().id)["name"].decode()
+
+    def time(self, call: Call, number: int) -> float:
+        start = self.xp.cuda.Event()
+        end = self.xp.cuda.Event()
+        self.synchronize()
+        start.record()
+        for _ in range(number - 1):
+            call()
+        result = call()
+        if self._wait:
+            self._wait(result)
+        end.record()
+        end.synchronize()
+        return self.xp.cuda.get_elapsed_time(start, end) / 1000 / number
+
+    def peak_extra_bytes(self, call: Call) -> float:
+        pool = self.xp.get_default_memory_pool()
+        self.release()
+        before = pool.total_bytes()
+        call()
+        return pool.total_bytes() - before
+
+    def release(self) -> None:
+        self.synchronize()
+        self.xp.get_default_memory_pool().free_all_blocks()
+
+    def adopt(self, array: Any) -> Any:
+        return array if isinstance(array, self.xp.ndarray) else self.xp.from_dlpack(array)
+
+    def to_host(self, array: Any) -> Any:
+        return self.xp.asnumpy(array)
+
+    def synchronize(self) -> None:
+        self.xp.cuda.runtime.deviceSynchronize()
+
+
+def median_seconds(device: Cpu | Gpu, call: Call, budget: float) -> float:
+    """Time `call` for about `budget` seconds, and at least once; short calls go in batches."""
+    deadline = time.perf_counter() + budget
+    samples = [device.time(call, 1)]
+    while time.perf_counter() < deadline:
+        samples.append(device.time(call, math.ceil(device.batch_seconds / max(samples[-1], 1e-6))))
+    return statistics.median_low(samples)

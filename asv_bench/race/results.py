@@ -1,0 +1,67 @@
+"""A race's findings, the figures that follow from them, and their JSON form."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from ..contest import Entry, Outcome
+from ..traffic import Traffic, least_seconds
+from ..workloads import GOALS
+
+SHARE_GOAL = 0.8
+DETERMINISTIC_GOAL = 2.0
+SKEW_GOAL = 1.3
+_BEYOND_THE_CACHE = 60_000_000
+
+
+@dataclass
+class Results:
+    """Rates are in bytes a second; a copy's counts bytes read plus bytes written."""
+
+    gpu: bool
+    scale: float
+    machine: dict[str, str]
+    versions: dict[str, str]
+    rates: dict[str, float] = field(default_factory=dict)
+    rate_sources: dict[str, str] = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+    def share(self, outcome: Outcome) -> float | None:
+        """Return fastseg's speed as a share of the memory limit."""
+        ours = outcome.fastest("fastseg")
+        if not ours or len(self.rates) < 2:
+            return None
+        return least_seconds(outcome.traffic, self.rates["read"], self.rates["copy"]) / ours.seconds
+
+    def goal(self, family: str) -> float:
+        return 1.0 if self.gpu else GOALS[family]
+
+    def families(self) -> dict[str, list[Outcome]]:
+        found = {name: [each for each in self.outcomes if each.family == name] for name in GOALS}
+        return {name: outcomes for name, outcomes in found.items() if outcomes}
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Results:
+        results = cls(**json.loads(path.read_text()))
+        results.outcomes = [Outcome(**fields) for fields in results.outcomes]
+        for outcome in results.outcomes:
+            outcome.entries = [Entry(**fields) for fields in outcome.entries]
+            outcome.traffic = outcome.traffic and Traffic(*outcome.traffic)
+        return results
+
+
+def is_streamed(outcome: Outcome) -> bool:
+    """Say whether the goal for the share of the memory limit applies."""
+    return not outcome.is_gathered and outcome.traffic.read > _BEYOND_THE_CACHE
+
+
+def mean_ratio(outcomes: list[Outcome], library: str | None = None) -> float | None:
+    ratios = [ratio for each in outcomes if (ratio := each.ratio(library))]
+    return statistics.geometric_mean(ratios) if ratios else None
