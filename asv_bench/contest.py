@@ -85,8 +85,10 @@ class Contest:
         _warm_up(outcome, able, check)
         for _ in range(self.rounds):
             for entry in _still_in_the_running(outcome):
-                seconds = able[entry.library].ask("time", entry.idiom, self.turn_seconds)
-                entry.rounds.append(seconds)
+                with _noting(outcome, f"{entry.library} {entry.idiom}"):
+                    seconds = able[entry.library].ask("time", entry.idiom, self.turn_seconds)
+                    entry.rounds.append(seconds)
+            outcome.entries = [entry for entry in outcome.entries if entry.rounds]
         if ours := outcome.fastest("fastseg"):
             outcome.traffic, outcome.peak_bytes = able["fastseg"].ask("weigh", ours.idiom, workload)
         for worker in able.values():

@@ -71,7 +71,7 @@ class Cpu:
 class Gpu:
     """Time between CUDA events on the default stream, and the growth of CuPy's memory pool."""
 
-    batch_seconds = 2e-3
+    batch_seconds = 1e-3
 
     def __init__(self, wait: Callable[[Any], Any] | None = None) -> None:
         """`wait` awaits a result, for a library that works on streams of its own."""

@@ -56,8 +56,10 @@ def unsorted_segments(data: Array, ids: Array, segments: int, reduction: str) ->
 
 
 def partition(data: Array, ids: Array, segments: int, xp: Any = np) -> Idioms:
+    stable = "stable" if xp is np else None  # CuPy's only sort is stable
+
     def by_sorting() -> list[Array]:
-        order = xp.argsort(ids.astype(narrowest_id_dtype(segments)), kind="stable")
+        order = xp.argsort(ids.astype(narrowest_id_dtype(segments)), kind=stable)
         ends = xp.bincount(ids.astype(np.intp, copy=False), minlength=segments).cumsum()
         return xp.split(data.take(order, axis=0), ends[:-1].tolist())
 

@@ -54,8 +54,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
 def _choose_workloads(args: argparse.Namespace) -> list[Workload]:
     workloads = [each.scaled(args.scale) for each in TABLE]
     if args.gpu:
-        tenfold = [replace(each.scaled(10), name=f"{each.name} (x10)") for each in workloads]
-        workloads = [each for pair in zip(workloads, tenfold, strict=True) for each in pair]
+        workloads += [replace(each.scaled(10), name=f"{each.name} (x10)") for each in workloads]
     pattern = re.compile("|".join(args.filter))
     return [each for each in workloads if pattern.search(each.title)]
 
@@ -121,7 +120,7 @@ def main(argv: list[str] | None = None) -> int:
     if args.output:
         args.output.mkdir(parents=True, exist_ok=True)
     print(f"Starting {', '.join(['fastseg', *args.peers])}", flush=True)
-    turn_seconds = min(args.scale, 1) * (0.01 if args.gpu else 0.04)
+    turn_seconds = min(args.scale, 1) * (0.005 if args.gpu else 0.04)
     with start_workers(args.peers, args.gpu) as workers:
         contest = Contest(workers, args.rounds, turn_seconds, args.gpu)
         results = _race(contest, args, start + 60 * args.minutes)
