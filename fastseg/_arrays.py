@@ -15,19 +15,37 @@ from ._primitives import Array, Backend, DType
 INT64_MAX = 2**63 - 1
 
 
+class Outline(np.ndarray[Any, Any]):
+    """The shape and dtype of a lazy array, its `source`: enough to plan a call, not to run it."""
+
+    source: Any
+
+
 def as_array(value: Any) -> Array:
     """A CuPy array, or else an aligned NumPy array in native byte order."""
     if type(value) is not np.ndarray:
-        if is_on_gpu(value):
+        if is_on_gpu(value) or type(value) is Outline:
             return value
         if is_instance(value, "numpy.ma", "MaskedArray"):
             raise TypeError("masked arrays are not supported: use .filled() to choose the values")
-        if is_instance(value, "dask.array", "Array"):
-            raise TypeError("this argument cannot be a Dask array: call .compute() on it first")
+        refuse_lazy(value, "this argument")
         value = np.asarray(value)
     if value.dtype.isnative and value.flags.aligned:
         return value
     return value.astype(value.dtype.newbyteorder("="))
+
+
+def refuse_lazy(value: Any, name: str) -> None:
+    """Raise for a value that NumPy would compute without a word."""
+    if isinstance(value, list | tuple) and value:
+        if is_instance(value[0], "dask.array", "Array"):
+            raise TypeError(f"{name} cannot be a list of Dask arrays: join them with da.stack")
+    elif is_instance(value, "dask.array", "Array"):
+        raise TypeError(f"{name} cannot be a Dask array: call .compute() on it first")
+    elif any(is_instance(value, "dask.dataframe", kind) for kind in ("Series", "DataFrame")):
+        raise TypeError(
+            f"{name} cannot be a Dask frame: call .to_dask_array(lengths=True) or .compute() first"
+        )
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
@@ -52,7 +70,7 @@ def as_ids(value: Any, name: str, allow_bool: bool = False) -> Array:
     ids = as_array(value)
     if ids.dtype.kind in "iu" or (allow_bool and ids.dtype == BOOL):
         return ids
-    if ids.dtype == object or not hasattr(value, "dtype"):
+    if (ids.dtype == object and type(ids) is not Outline) or not hasattr(value, "dtype"):
         # NumPy makes floats of [] and of [-1, 2**63], and objects of larger integers.
         exact = np.array(value, dtype=object)
         if all(
@@ -66,6 +84,8 @@ def as_ids(value: Any, name: str, allow_bool: bool = False) -> Array:
 
 def kernel_ids(ids: Array, backend: Backend) -> Array:
     """A contiguous int32 or int64 vector. Ids past int64 saturate, so they stay out of range."""
+    if type(ids) is Outline:
+        return ids
     dtype = ids.dtype
     if dtype is not INT32 and dtype is not INT64:
         ids = ids.ravel()
@@ -83,6 +103,7 @@ def as_integer(value: Any, name: str) -> int:
     """A Python integer from one, a NumPy integer or a 0-d array."""
     if type(value) is int:
         return value
+    refuse_lazy(value, name)
     number = value.item() if getattr(value, "ndim", None) == 0 else value
     if isinstance(number, bool) or not hasattr(number, "__index__") or np.ndim(number):
         raise TypeError(f"{name} must be an integer, not {value!r}")

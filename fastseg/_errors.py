@@ -7,11 +7,15 @@ find the first one in NumPy copies of the ids as the caller gave them.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 HostIds: TypeAlias = np.ndarray[Any, Any]
+
+Places: TypeAlias = Sequence[tuple[int, ...]] | None
+"""For ids that are an excerpt of a chunked array, the position of each in that array."""
 
 MAX_BYTES = 2**63 - 1
 
@@ -47,9 +51,10 @@ def first_true(mask: HostIds) -> int | None:
     return int(mask.argmax()) if mask.any() else None
 
 
-def describe(name: str, ids: HostIds, flat_position: int) -> str:
+def describe(name: str, ids: HostIds, flat_position: int, places: Places = None) -> str:
     """Spell one element as `name[1,0] = 7`."""
-    position = ",".join(map(str, np.unravel_index(flat_position, ids.shape)))
+    place = places[flat_position] if places else np.unravel_index(flat_position, ids.shape)
+    position = ",".join(map(str, place))
     return f"{name}{f'[{position}]' if position else ''} = {int(ids.flat[flat_position])}"
 
 
@@ -67,7 +72,11 @@ def segments_for_last_id(last_id: int, num_segments: int | None) -> int:
 
 
 def explain_sorted(
-    ids: HostIds, num_segments: int, indices: HostIds | None = None, rows: int = 0
+    ids: HostIds,
+    num_segments: int,
+    indices: HostIds | None = None,
+    rows: int = 0,
+    places: Places = None,
 ) -> None:
     """Raise for the first bad run of equal ids, if there is one."""
     if not ids.size:
@@ -78,7 +87,7 @@ def explain_sorted(
     checked = len(ids) if falls is None else int(np.searchsorted(ids[: falls + 1], ids[falls]))
     outside = first_true((ids[:checked] < 0) | (ids[:checked] >= num_segments))
     if indices is not None:
-        explain_indices(indices[: checked if outside is None else outside], rows)
+        explain_indices(indices[: checked if outside is None else outside], rows, places=places)
     if outside is not None:
         raise InvalidArgumentError(
             f"Segment id {ids[outside]} out of range [0, {num_segments}), "
@@ -86,22 +95,25 @@ def explain_sorted(
         )
     if falls is not None:
         raise InvalidArgumentError(
-            f"segment ids are not increasing: {describe('segment_ids', ids, falls + 1)} "
+            f"segment ids are not increasing: {describe('segment_ids', ids, falls + 1, places)} "
             f"follows {ids[falls]}; unsorted_segment_sum and Segments take ids in any order"
         )
 
 
-def explain_indices(indices: HostIds, rows: int, kept: HostIds | bool = True) -> None:
+def explain_indices(
+    indices: HostIds, rows: int, kept: HostIds | bool = True, places: Places = None
+) -> None:
     bad = first_true(((indices < 0) | (indices >= rows)) & kept)
     if bad is not None:
-        raise InvalidArgumentError(f"indices[{bad}] == {indices[bad]} out of range [0, {rows})")
+        at = places[bad][0] if places else bad
+        raise InvalidArgumentError(f"indices[{at}] == {indices[bad]} out of range [0, {rows})")
 
 
-def explain_unsorted(ids: HostIds, num_segments: int) -> None:
+def explain_unsorted(ids: HostIds, num_segments: int, places: Places = None) -> None:
     bad = first_true(np.asarray(ids >= num_segments))
     if bad is not None:
         raise InvalidArgumentError(
-            f"{describe('segment_ids', ids, bad)} is out of range [0, {num_segments})"
+            f"{describe('segment_ids', ids, bad, places)} is out of range [0, {num_segments})"
         )
 
 
@@ -123,11 +135,11 @@ def explain_sparse_gradient(ids: HostIds, segments: int, indices: HostIds, rows:
     )
 
 
-def explain_partitions(partitions: HostIds, parts: int) -> None:
+def explain_partitions(partitions: HostIds, parts: int, places: Places = None) -> None:
     bad = first_true(np.asarray((partitions < 0) | (partitions >= parts)))
     if bad is not None:
         raise InvalidArgumentError(
-            f"{describe('partitions', partitions, bad)} is not in [0, {parts})"
+            f"{describe('partitions', partitions, bad, places)} is not in [0, {parts})"
         )
 
 
@@ -141,13 +153,15 @@ def explain_stitch(indices: list[HostIds]) -> None:
             )
 
 
-def explain_labels(labels: HostIds, classes: int, ignore_index: int | None) -> None:
+def explain_labels(
+    labels: HostIds, classes: int, ignore_index: int | None, places: Places = None
+) -> None:
     outside = (labels < 0) | (labels >= classes)
     bad = first_true(np.asarray(outside & (labels != ignore_index)))
     if bad is not None:
         raise InvalidArgumentError(
             f"Received a label value of {labels.flat[bad]} which is outside the valid range "
-            f"of [0, {classes}): {describe('labels', labels, bad)}"
+            f"of [0, {classes}): {describe('labels', labels, bad, places)}"
         )
 
 
