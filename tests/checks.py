@@ -45,7 +45,7 @@ def assert_values(result, expected, rtol=0.0):
 def leaves(value):
     if isinstance(value, list | tuple) and not isinstance(value, Expected):
         return [leaf for item in value for leaf in leaves(item)]
-    return [value] if isinstance(value, np.ndarray | Expected) else []
+    return [value] if isinstance(value, np.ndarray | np.generic | Expected) else []
 
 
 def litter(expected):
@@ -94,7 +94,12 @@ class Checker:
 
     def gradient(self, name, *args, cotangent=None, wrt=None, **options):
         """Check `vjp`'s result and its gradient, for a random cotangent unless one is given."""
-        expected = getattr(self.oracle, name)(*args, **options)
+        try:
+            expected = getattr(self.oracle, name)(*args, **options)
+        except InvalidError as error:
+            with invalid(str(error)):
+                self.fs.vjp(getattr(self.target, name), *args, wrt=wrt, **options)
+            return None
         if cotangent is None:
             rng = np.random.default_rng(0)
             drawn = [arrays.values(rng, np.shape(e.value), e.dtype) for e in leaves(expected)]

@@ -33,11 +33,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leave out other backends' tests, and slow ones unless `-m` mentions them."""
+    """Leave out the tests of other backends."""
     name = config.getoption("--backend")
     unwanted = {marker for marker, names in BACKENDS_OF_MARKER.items() if name not in names}
-    if "slow" not in config.getoption("markexpr"):
-        unwanted.add("slow")
     kept, left_out = [], []
     for item in items:
         markers = {marker.name for marker in item.iter_markers()}
@@ -63,6 +61,13 @@ def fs(backend):
 def check(fs):
     """`check(name, *args)` calls fastseg, compares with the reference and returns the result."""
     return importlib.import_module("tests.checks").Checker(fs)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_thread_order(request):
+    """Let an emulated failure repeat when its test runs alone."""
+    if request.config.getoption("--backend") == "emulator":
+        importlib.import_module("tests.emulator").reseed(zlib.crc32(request.node.nodeid.encode()))
 
 
 @pytest.fixture
