@@ -10,6 +10,7 @@ import numpy as np
 from ._backend import CPU, backend_of, is_instance, is_on_gpu
 from ._dtypes import BOOL, INT32, INT64, UINT64
 from ._errors import InvalidArgumentError
+from ._interop import torch_adapter
 from ._primitives import Array, Backend, DType
 
 INT64_MAX = 2**63 - 1
@@ -28,6 +29,8 @@ def as_array(value: Any) -> Array:
             return value
         if is_instance(value, "numpy.ma", "MaskedArray"):
             raise TypeError("masked arrays are not supported: use .filled() to choose the values")
+        if is_instance(value, "torch", "Tensor"):
+            return as_array(torch_adapter().as_constant(value))
         refuse_lazy(value, "this argument")
         value = np.asarray(value)
     if value.dtype.isnative and value.flags.aligned:

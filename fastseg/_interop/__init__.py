@@ -45,7 +45,22 @@ def adapter_for(values: list[Any]) -> ModuleType | None:
             return importlib.import_module("fastseg._interop.dask")
     for value in values:
         if is_instance(value, "torch", "Tensor"):
-            return importlib.import_module("fastseg._interop.torch")
+            return torch_adapter()
+    return None
+
+
+def torch_adapter() -> ModuleType:
+    # A statement, because torch.compile traces this function and cannot follow importlib.
+    import fastseg._interop.torch as adapter
+
+    return adapter
+
+
+def traced_segments(constructor: str, vector: Any, num_segments: Any, indices: Any) -> Any:
+    """The `Segments` that a constructor gives while torch is tracing its tensors. Else None."""
+    tensors = [each for each in (vector, indices) if is_instance(each, "torch", "Tensor")]
+    if tensors and torch_adapter().is_traced(tensors):
+        return torch_adapter().build_segments(constructor, vector, num_segments, indices)
     return None
 
 

@@ -1,0 +1,128 @@
+"""torch tensors: the same plans and gradient rules, on arrays over the tensors' memory.
+
+`request` takes a call apart and runs it. `autograd` sends it one of three ways: straight to the
+kernels, through a `Function` when gradients are wanted, or to `operators` when torch is tracing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _vjp
+from ..._arrays import as_array
+from ..._errors import InvalidArgumentError
+from ..._primitives import Array
+from .. import argument_values, device_scope
+from . import autograd
+from .arrays import numpy_dtype, stream_scope, to_array, to_tensor
+from .operators import build_segments
+from .request import Request, is_traced, split
+
+__all__ = ["as_constant", "build_segments", "is_traced", "run", "vjp"]
+
+
+def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    parts = split(function, args, kwargs)
+    if parts is None:
+        args, kwargs = _without_tensors(args, kwargs)
+        with device_scope(argument_values(args, kwargs)):
+            return function.__wrapped__(*args, **kwargs).result()
+    request, tensors = parts
+    out = request.arguments.pop("out", None)
+    if out is not None:
+        return _run_into(out, request, tensors)
+    return request.operation.pack(autograd.result(request, tensors))
+
+
+def vjp(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wrt: str | tuple[str, ...] | None
+) -> tuple[Any, Callable[[Any], Any]]:
+    parts = split(function, args, kwargs)
+    if parts is None:
+        args, kwargs = _without_tensors(args, kwargs)
+        return _vjp.vjp(function, *args, wrt=wrt, **kwargs)
+    request, tensors = parts
+    with stream_scope(tensors):
+        inputs = request.plan(tensors).inputs()
+    names = _vjp.differentiated_names(function.__name__, inputs, wrt)
+    are_lists = [isinstance(inputs[name], list) for name in names]
+    outputs = autograd.result(request, tensors)
+    layouts = [(tuple(each.shape), each.new_empty(0)) for each in outputs]
+    is_list = request.operation.pack is list
+
+    def pullback(cotangent: Any) -> Any:
+        given = list(cotangent) if is_list else [cotangent]
+        if len(given) != len(layouts):
+            raise InvalidArgumentError(
+                f"the cotangent must be a list of {len(layouts)} arrays, but has {len(given)}"
+            )
+        ready = [_conform(each, *layout) for each, layout in zip(given, layouts, strict=True)]
+        gradients = [
+            (list if is_pieces else _first)(autograd.gradient(request, name, tensors, ready))
+            for name, is_pieces in zip(names, are_lists, strict=True)
+        ]
+        return gradients[0] if wrt is None or isinstance(wrt, str) else tuple(gradients)
+
+    return request.operation.pack(outputs), pullback
+
+
+def as_constant(tensor: Tensor) -> Array:
+    """The array of a tensor in a call whose result will not be a tensor."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(
+            "a tensor requires grad, but the data is not a tensor, so the result can have no "
+            "gradient: make the data a tensor, or use .detach()"
+        )
+    return to_array(tensor)
+
+
+def _without_tensors(
+    args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def convert(value: Any) -> Any:
+        if isinstance(value, list | tuple) and any(
+            isinstance(each, Tensor) for each in argument_values((value,), {})
+        ):
+            return [convert(each) for each in value]
+        return as_constant(value) if isinstance(value, Tensor) else value
+
+    # `out` stays, so that it is refused for not being of the data's kind.
+    named = {name: value if name == "out" else convert(value) for name, value in kwargs.items()}
+    return tuple(map(convert, args)), named
+
+
+def _run_into(out: Any, request: Request, tensors: list[Tensor]) -> Tensor:
+    if not isinstance(out, Tensor):
+        raise TypeError(f"out must be a tensor, as the data is, not {type(out).__name__}")
+    if torch.is_grad_enabled() and any(each.requires_grad for each in (out, *tensors)):
+        raise TypeError("out= does not support autograd, but an argument requires grad")
+    operands = [out, *tensors]
+    if is_traced(operands) or autograd.is_recorded(operands) or out.is_conj() or out.is_neg():
+        (result,) = autograd.result(request, tensors)
+        if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
+            raise InvalidArgumentError(
+                f"out must have shape {tuple(result.shape)} and dtype {result.dtype} on "
+                f"{result.device}, but has shape {tuple(out.shape)} and dtype {out.dtype} on "
+                f"{out.device}"
+            )
+        return out.copy_(result)
+    with stream_scope(operands):
+        request.plan(tensors, out=to_array(out, writable=True)).result()
+    torch.autograd.graph.increment_version(out)
+    return out
+
+
+def _first(pieces: Sequence[Tensor]) -> Tensor:
+    return pieces[0]
+
+
+def _conform(value: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """A cotangent of any kind as a tensor like the result."""
+    if isinstance(value, Tensor):
+        _vjp._conform(to_array(value), shape, numpy_dtype(like))
+        return value.to(like)
+    return to_tensor(_vjp._conform(as_array(value), shape, numpy_dtype(like)).copy()).to(like)

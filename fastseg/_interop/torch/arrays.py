@@ -1,0 +1,116 @@
+"""Tensors as NumPy or CuPy arrays and back, over the same memory."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from ..._dtypes import KINDS
+from ..._errors import InvalidArgumentError
+from ..._primitives import Array, DType
+
+_FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {
+    dtype: getattr(torch, dtype.name)
+    for dtype in (*KINDS, *(np.dtype(getattr(ml_dtypes, name)) for name in _FLOAT8))
+}
+_NUMPY_DTYPES = {ours: dtype for dtype, ours in TORCH_DTYPES.items()}
+
+# NumPy neither imports nor exports the dtypes of ml_dtypes, so they travel as integers.
+_CARRIERS: dict[DType, DType] = {
+    dtype: np.dtype(f"int{8 * dtype.itemsize}") for dtype in TORCH_DTYPES if dtype.isbuiltin == 2
+}
+
+_HOST_SCOPE = contextlib.nullcontext()
+
+
+class _Exported:
+    """A CPU tensor for `numpy.from_dlpack`.
+
+    `Tensor.numpy` would forbid resizing the caller's tensor from then on, and `Tensor.__dlpack__`
+    takes longer than a small call.
+    """
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return to_dlpack(self.tensor)
+
+
+def numpy_dtype(tensor: Tensor) -> DType:
+    dtype = _NUMPY_DTYPES.get(tensor.dtype)
+    if dtype is None:
+        accepted = ", ".join(each.name for each in KINDS)
+        raise TypeError(f"fastseg does not take dtype {tensor.dtype}; it accepts {accepted}")
+    return dtype
+
+
+def to_array(tensor: Tensor, writable: bool = False) -> Array:
+    """The tensor's memory as an array, which autograd does not follow."""
+    dtype = numpy_dtype(tensor)
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("fastseg takes dense tensors, not sparse or nested ones: use .to_dense()")
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        # Such a tensor's values are not the ones in its memory.
+        tensor = tensor.detach().clone()
+    carrier = _CARRIERS.get(dtype)
+    if carrier is not None:
+        tensor = tensor.detach().view(TORCH_DTYPES[carrier])
+    if tensor.is_cpu:
+        array = tensor.detach().numpy() if writable else np.from_dlpack(_Exported(tensor))
+    elif tensor.is_cuda:
+        with torch.cuda.device(tensor.device), _cupy().cuda.Device(tensor.device.index):
+            array = _cupy().from_dlpack(tensor.detach())
+    else:
+        raise TypeError(f"fastseg takes CPU and CUDA tensors, not one on {tensor.device}")
+    return array if carrier is None else array.view(dtype)
+
+
+def to_tensor(array: Array) -> Tensor:
+    """A tensor that takes over a result's memory."""
+    if isinstance(array, np.generic):
+        array = np.array(array)
+    dtype = array.dtype
+    carrier = _CARRIERS.get(dtype)
+    if carrier is not None:
+        # Detached, so that autograd sees a tensor of its own and not a view.
+        return to_tensor(array.view(carrier)).view(TORCH_DTYPES[dtype]).detach()
+    return torch.from_numpy(array) if type(array) is np.ndarray else torch.from_dlpack(array)
+
+
+def stream_scope(tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[Any]:
+    """Make CuPy launch and allocate on the tensors' GPU, in torch's current stream there."""
+    for tensor in tensors:
+        if tensor.is_cuda:
+            return _cuda_scope({each.device.index for each in tensors if each.is_cuda})
+    return _HOST_SCOPE
+
+
+@contextlib.contextmanager
+def _cuda_scope(devices: set[int]) -> Iterator[None]:
+    if len(devices) > 1:
+        raise InvalidArgumentError(f"the arrays are on different GPUs: devices {sorted(devices)}")
+    (device,) = devices
+    cuda = _cupy().cuda
+    with cuda.Device(device), cuda.Stream.from_external(torch.cuda.current_stream(device)):
+        yield
+
+
+def _cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ModuleNotFoundError as error:
+        error.add_note("CUDA tensors need CuPy: install fastseg's cuda12 or cuda13 extra")
+        raise

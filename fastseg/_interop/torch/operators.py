@@ -1,0 +1,222 @@
+"""The `torch.library` operators that stand for fastseg calls in a traced graph.
+
+An operator's schema is fixed, so a request is spelled as a Python literal. Its tensors, the sizes
+that may change from run to run, and the handle of its `Segments` go beside that.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._membership import Membership
+from ..._segments import Segments
+from ..handles import membership_of
+from .arrays import to_array
+from .request import ARRAY_NAMES, OPERATIONS, Request, Slot
+from .shapes import empty_results
+
+_SIZE_NAMES = ("num_segments", "output_dim0")
+_ALIGNMENT = 16
+
+
+class TracedSegments(Segments):
+    """A `Segments` as a graph knows it: a handle, and those of its sizes that are known."""
+
+    def __init__(self, handle: Tensor, num_segments: Any, members: Any) -> None:
+        self.handle = handle
+        self.sizes = [num_segments, members]
+
+    @property
+    def _membership(self) -> Membership:  # type: ignore[override]
+        return membership_of(to_array(self.handle))
+
+    @property
+    def num_segments(self) -> int:
+        known: int | None = self.sizes[0]
+        return self._membership.host.num_segments if known is None else known
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (Segments,), self.__getstate__()
+
+
+def build_segments(constructor: str, vector: Any, num_segments: Any, indices: Any) -> Segments:
+    """Record one of the constructors that take ids, offsets or lengths."""
+    vector = _as_tensor(vector)
+    indices = None if indices is None else _as_tensor(indices)
+    if isinstance(num_segments, (Tensor, np.ndarray, np.generic)):
+        num_segments = num_segments.item()
+    handle = segments_operator(constructor, vector, num_segments, indices)
+    if constructor == "from_ids":
+        return TracedSegments(handle, num_segments, vector.numel())
+    count = vector.numel() - 1 if constructor == "from_offsets" else vector.numel()
+    return TracedSegments(handle, count, None if indices is None else indices.numel())
+
+
+def encode(
+    request: Request, tensors: Sequence[Tensor]
+) -> tuple[str, list[Tensor], list[Any], Tensor | None]:
+    """The leading arguments of the operators. Arrays of other kinds become tensors here."""
+    slots, tensors = list(request.slots), list(tensors)
+    sizes: list[Any] = []
+    handle = None
+    spelled = []
+    for name, value in request.arguments.items():
+        if name == "self":
+            if not isinstance(value, TracedSegments):
+                host = value._membership.host
+                value = TracedSegments(
+                    torch.from_numpy(value._handle), host.num_segments, host.size
+                )
+            handle, value = value.handle, value.sizes
+        elif request.operation.name == "dynamic_stitch":
+            for position, piece in enumerate(value):
+                # A bare [] among the data has no dtype to give a tensor.
+                if piece is not None and not (name == "data" and _is_bare(piece)):
+                    slots.append((name, position))
+                    tensors.append(_as_tensor(piece))
+            value = [[] if _is_bare(piece) else None for piece in value]
+        elif value is not None and name in ARRAY_NAMES:
+            slots.append((name, None))
+            tensors.append(_as_tensor(value))
+            value = None
+        is_size = name == "self" or name in _SIZE_NAMES
+        spelled.append(f"{name!r}: {_spell(value, sizes if is_size else None)}")
+    places = ", ".join([f"({name!r}, {position})" for name, position in slots])
+    return (
+        f"{request.operation.name!r}, [{places}], {{{', '.join(spelled)}}}",
+        tensors,
+        sizes,
+        handle,
+    )
+
+
+def decode(text: str, sizes: Sequence[Any], handle: Tensor | None) -> Request:
+    name, slots, spelled = _parse(text)
+    remaining = list(sizes)
+    arguments = {key: _read(value, remaining) for key, value in spelled.items()}
+    if handle is not None:
+        arguments["self"] = TracedSegments(handle, *arguments["self"])
+    return Request(OPERATIONS[name], arguments, slots)
+
+
+@functools.lru_cache(1024)
+def _parse(text: str) -> tuple[str, list[Slot], dict[str, Any]]:
+    parsed: tuple[str, list[Slot], dict[str, Any]] = ast.literal_eval(text)
+    return parsed
+
+
+def _spell(value: Any, sizes: list[Any] | None) -> str:
+    """Spell a size as `...`, and a float or complex number as a string, since NaN is no literal."""
+    # This imports SymPy, which an eager call should not wait for.
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if value is None:
+        return "None"
+    if isinstance(value, list | tuple | range):
+        return f"[{', '.join([_spell(each, sizes) for each in value])}]"
+    if sizes is not None and isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
+        sizes.append(value)
+        return "..."
+    number = value if isinstance(value, complex) else guard_scalar(value)
+    return f"{number}" if isinstance(number, int) else f"'{number}'"
+
+
+def _read(value: Any, sizes: list[Any]) -> Any:
+    if isinstance(value, list):
+        return [_read(each, sizes) for each in value]
+    if isinstance(value, str):
+        return complex(value) if "j" in value else float(value)
+    return sizes.pop(0) if value is ... else value
+
+
+def _is_bare(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) and not value
+
+
+def _as_tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if _is_bare(value):
+        return torch.zeros(0, dtype=torch.int64)
+    # By way of NumPy, so that Python floats keep their 64 bits.
+    return torch.as_tensor(np.asarray(list(value) if isinstance(value, range) else value))
+
+
+def _as_promised(tensor: Tensor) -> Tensor:
+    """Compiled code takes an output to be contiguous and aligned, as its fake is."""
+    if tensor.is_contiguous() and not tensor.data_ptr() % _ALIGNMENT:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+@torch.library.custom_op("fastseg::result", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def result_operator(
+    request: str, tensors: list[Tensor], sizes: list[int], handle: Tensor | None
+) -> list[Tensor]:
+    return [_as_promised(each) for each in decode(request, sizes, handle).result(tensors)]
+
+
+@result_operator.register_fake
+def _fake_result(
+    request: str, tensors: list[Tensor], sizes: list[int], handle: Tensor | None
+) -> list[Tensor]:
+    decoded = decode(request, sizes, handle)
+    return empty_results(decoded.operation, decoded.fill(tensors))
+
+
+@torch.library.custom_op("fastseg::gradient", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def gradient_operator(
+    request: str,
+    tensors: list[Tensor],
+    sizes: list[int],
+    handle: Tensor | None,
+    name: str,
+    cotangents: list[Tensor],
+) -> list[Tensor]:
+    gradients = decode(request, sizes, handle).gradient(name, tensors, cotangents)
+    return [_as_promised(each) for each in gradients]
+
+
+@gradient_operator.register_fake
+def _fake_gradient(
+    request: str,
+    tensors: list[Tensor],
+    sizes: list[int],
+    handle: Tensor | None,
+    name: str,
+    cotangents: list[Tensor],
+) -> list[Tensor]:
+    argument = decode(request, sizes, handle).fill(tensors)[name]
+    like = cotangents[0]
+    return [
+        like.new_empty(piece.shape, dtype=piece.dtype)
+        if isinstance(piece, Tensor)
+        else like.new_empty((0, *like.shape[1:]))
+        for piece in (argument if isinstance(argument, list) else [argument])
+    ]
+
+
+@torch.library.custom_op("fastseg::segments", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def segments_operator(
+    constructor: str, vector: Tensor, num_segments: int | None, indices: Tensor | None
+) -> Tensor:
+    count = () if num_segments is None else (num_segments,)
+    rows = None if indices is None else to_array(indices)
+    segments = getattr(Segments, constructor)(to_array(vector), *count, indices=rows)
+    return torch.from_numpy(segments._handle)
+
+
+@segments_operator.register_fake
+def _fake_segments(
+    constructor: str, vector: Tensor, num_segments: int | None, indices: Tensor | None
+) -> Tensor:
+    return torch.empty(2, dtype=torch.int64, device="cpu")

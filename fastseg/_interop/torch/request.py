@@ -1,0 +1,204 @@
+"""A call with its tensors taken out, so that it can be planned again on saved ones."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+import fastseg
+
+from ..._backend import is_on_gpu
+from ..._call import Call
+from ..._primitives import Array
+from ..._vjp import differentiated_names
+from .arrays import stream_scope, to_array, to_tensor
+
+Slot: TypeAlias = tuple[str, int | None]
+"""Where a tensor belongs: an argument's name and, if that is a list, the position in it."""
+
+ARRAY_NAMES = frozenset({"segment_ids", "indices", "partitions", "labels", "weights"})
+"""The arrays beside the data, which need not be tensors."""
+
+# The first of these that a function has is its data, which decides the kind of the result.
+_DATA_NAMES = ("data", "input_tensor", "values", "logits", "grad")
+_LINEAR_NAMES = ("sum", "mean", "sqrt_n", "broadcast", "partition", "stitch")
+
+
+class Operation(NamedTuple):
+    """What torch needs to know of a public function or a `Segments` method."""
+
+    name: str
+    plan: Callable[..., Call[Any]]
+    positional: tuple[str, ...]
+    data: str
+    is_linear: bool
+    """In its data, apart from empty values and `skipna`."""
+    has_fill_value: bool
+    pack: Callable[[Sequence[Tensor]], Any]
+    """From the outputs to what the function returns."""
+
+
+def _only(outputs: Sequence[Tensor]) -> Tensor:
+    return outputs[0]
+
+
+def _describe(function: Any) -> Operation:
+    name = function.__name__
+    parameters = inspect.signature(function).parameters
+    return Operation(
+        name,
+        function.__wrapped__,
+        tuple(key for key, each in parameters.items() if each.kind is not each.KEYWORD_ONLY),
+        next(key for key in _DATA_NAMES if key in parameters),
+        name.removesuffix("_with_num_segments").endswith(_LINEAR_NAMES),
+        "fill_value" in parameters,
+        list if name == "dynamic_partition" else tuple if name.endswith("_backprop") else _only,
+    )
+
+
+OPERATIONS = {
+    name: _describe(function)
+    for name, function in {**vars(fastseg), **vars(fastseg.Segments)}.items()
+    if inspect.isfunction(function) and hasattr(function, "__wrapped__")
+}
+
+
+class Planned:
+    """A forward call, with the order and statistics that its gradient would have to work out."""
+
+    __slots__ = ("__weakref__", "addresses", "call")
+
+    def __init__(self, call: Call[Any], tensors: Sequence[Tensor]) -> None:
+        self.call = call
+        self.addresses = _addresses(tensors)
+
+
+def _addresses(tensors: Sequence[Tensor]) -> list[int]:
+    return [tensor.data_ptr() for tensor in tensors]
+
+
+class Request:
+    """An operation and its arguments by name, of which those in `slots` are still to be given."""
+
+    __slots__ = ("arguments", "operation", "planned", "slots")
+
+    def __init__(self, operation: Operation, arguments: dict[str, Any], slots: list[Slot]) -> None:
+        self.operation = operation
+        self.arguments = arguments
+        self.slots = slots
+        self.planned: Planned | weakref.ref[Planned] | None = None
+
+    def is_linear_in(self, name: str) -> bool:
+        operation = self.operation
+        if not operation.is_linear or self.arguments.get("skipna"):
+            return False
+        if name == "weights":
+            return operation.name == "sum"
+        if operation.name == "dynamic_stitch":
+            # A piece that is not a tensor is a constant term.
+            return all(piece is None for piece in self.arguments["data"])
+        return name == operation.data
+
+    def fill(self, values: Iterable[Any]) -> dict[str, Any]:
+        """The arguments, with a value in each slot."""
+        arguments = self.arguments.copy()
+        for (name, position), value in zip(self.slots, values, strict=True):
+            if position is None:
+                arguments[name] = value
+                continue
+            if arguments[name] is self.arguments[name]:
+                arguments[name] = list(arguments[name])
+            arguments[name][position] = value
+        return arguments
+
+    def plan(self, tensors: Sequence[Tensor], **more: Array) -> Call[Any]:
+        return self.operation.plan(**self.fill(map(to_array, tensors)), **more)
+
+    def result(self, tensors: Sequence[Tensor], keep: bool = False) -> list[Tensor]:
+        """Run the kernels. With `keep`, leave the call in `planned`."""
+        with stream_scope(tensors):
+            call = self.plan(tensors)
+            result = call.result()
+            if keep:
+                self.planned = Planned(call, tensors)
+            if self.operation.pack is _only:
+                return [to_tensor(result)]
+            return [to_tensor(array) for array in result]
+
+    def gradient(
+        self, name: str, tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Run the kernels for the gradient of an argument: one tensor, or one a piece of a list."""
+        with stream_scope([*tensors, *cotangents]):
+            planned = self.planned() if isinstance(self.planned, weakref.ref) else None
+            # Saved tensors can move, as to shared memory, and the old arrays would then dangle.
+            if planned is not None and planned.addresses == _addresses(tensors):
+                call = planned.call
+            else:
+                call = self.plan(tensors)
+            differentiated_names(self.operation.name, call.inputs(), name)
+            arrays = [to_array(cotangent) for cotangent in cotangents]
+            gradient = call.gradient(name, arrays[0] if self.operation.pack is _only else arrays)
+            pieces = gradient if isinstance(gradient, list) else [gradient]
+            return [to_tensor(piece) for piece in pieces]
+
+
+def split(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Request, list[Tensor]] | None:
+    """Take the tensors out of a call, if its data is a tensor and its arguments fit."""
+    operation = OPERATIONS[function.__name__]
+    arguments = dict(zip(operation.positional, args))  # noqa: B905
+    if kwargs:
+        arguments.update(kwargs)
+    if len(arguments) != len(args) + len(kwargs):
+        return None
+    if operation.name == "dynamic_stitch":
+        return _split_lists(operation, arguments)
+    if not isinstance(arguments.get(operation.data), Tensor):
+        return None
+    slots: list[Slot] = []
+    tensors = []
+    for name, value in arguments.items():
+        if name in ARRAY_NAMES and not isinstance(value, Tensor) and is_on_gpu(value):
+            # DLPack makes torch's stream wait for CuPy's.
+            value = torch.from_dlpack(value)
+        if isinstance(value, Tensor) and name != "out":
+            slots.append((name, None))
+            tensors.append(value)
+    for name, _ in slots:
+        arguments[name] = None
+    return Request(operation, arguments, slots), tensors
+
+
+def _split_lists(
+    operation: Operation, arguments: dict[str, Any]
+) -> tuple[Request, list[Tensor]] | None:
+    slots: list[Slot] = []
+    tensors = []
+    lists = {name: list(pieces) for name, pieces in arguments.items()}
+    for name, pieces in lists.items():
+        for position in range(len(pieces)):
+            if isinstance(pieces[position], Tensor):
+                slots.append((name, position))
+                tensors.append(pieces[position])
+                pieces[position] = None
+    if not any(name == "data" for name, _ in slots):
+        return None
+    return Request(operation, lists, slots), tensors
+
+
+def is_traced(tensors: Sequence[Tensor]) -> bool:
+    """Whether torch must see the call as an operator: to record it, or for want of real memory."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    for tensor in tensors:
+        kind = type(tensor)
+        if (kind is not Tensor and kind is not torch.nn.Parameter) or tensor.is_meta:
+            return True
+    return torch._C._is_tracing()
