@@ -1,7 +1,7 @@
 """From columns of keys to segment ids, in the order of pandas' ``groupby``.
 
 Every step gives a `Coded` pair: an id for each row, -1 where its key is missing, and the distinct
-values that occur, in order. Only `factorize` promises that the pair shares no memory with its input.
+values that occur, in order.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ def _code_pandas(column: Any, name: str) -> Coded:
 
 def _code_list(key: list[Any] | tuple[Any, ...], name: str) -> Coded:
     """NumPy would make floats of [None, 2**62 + 1] or [-1, 2**63], and strings of [1, "a"]."""
-    if key and (isinstance(key[0], list) or getattr(key[0], "ndim", 0)):
+    if any(isinstance(first, list) or getattr(first, "ndim", 0) for first in key[:1]):
         raise InvalidArgumentError(
             f"{name} should be a vector, but is nested: pass several keys as from_keys(a, b)"
         )
@@ -106,7 +106,9 @@ def _code_list(key: list[Any] | tuple[Any, ...], name: str) -> Coded:
 def _code_array(array: Vector, name: str) -> Coded:
     require_vector(array, name)
     kind = array.dtype.kind
-    if kind in "OSTU":
+    if kind in "SU":
+        return _code_fixed_strings(array) or _code_objects(array, name)
+    if kind in "OT":
         return _code_objects(array, name)
     if kind in "biu":
         ids, values = _code_integers(array)
@@ -184,6 +186,22 @@ def _slots(array: Vector, bits: int) -> Vector:
     mixed *= _GOLDEN_RATIO
     mixed >>= 64 - bits
     return mixed.view(INT64)
+
+
+def _code_fixed_strings(array: Vector) -> Coded | None:
+    """By a 64-bit hash of the characters, or None if two strings share one."""
+    characters: Vector = array[:, None].view(np.uint32 if array.dtype.kind == "U" else np.uint8)
+    powers = np.full(characters.shape[1], _GOLDEN_RATIO).cumprod()
+    codes, hashes = _code_by_hash(np.einsum("rc,c->r", characters, powers))
+    sample_rows = np.empty(len(hashes), np.intp)
+    sample_rows[codes] = np.arange(len(array))
+    distinct = array[sample_rows]
+    for start in range(0, len(array), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        if (distinct.take(codes[block]) != array[block]).any():
+            return None
+    ranks, values = _code_by_sort(distinct)
+    return ranks.take(codes), values
 
 
 def _code_objects(array: Vector, name: str) -> Coded:
