@@ -39,14 +39,15 @@ FAULTS = {
     "block_order": "if (thread == 0) out[1 + atomicAdd(out, 1)] = blockIdx.x;",
     "shuffle_from_ended_lane": "if (thread % 32) out[thread] = __shfl_sync(~0u, 0, 0);",
 }
-PLANTED = """
-struct __align__(16) Pack { int words[4]; };
-extern "C" __global__ void planted(int* out, int size, int fault) {
+BRANCHES = "\n".join(f"if (fault == {i}) {{ {code} }}" for i, code in enumerate(FAULTS.values()))
+PLANTED = f"""
+struct __align__(16) Pack {{ int words[4]; }};
+extern "C" __global__ void planted(int* out, int size, int fault) {{
     __shared__ int tile[64];
     int thread = threadIdx.x;
-    %s
-}
-""" % "\n".join(f"if (fault == {i}) {{ {code} }}" for i, code in enumerate(FAULTS.values()))
+    {BRANCHES}
+}}
+"""
 
 SCALE = """
 struct Vector { const float* values; int size; long long strides[2]; };
@@ -220,9 +221,28 @@ def test_streams_must_be_ordered(order):
         assert arguments[-1].tolist() == [2, 2, 2, 2]
 
 
+def test_memory_must_outlive_other_streams_use_of_it():
+    def free_while_read(wait):
+        values = cupy.ones(4, np.float32)
+        home = cupy.cuda.get_current_stream()
+        ready = home.record()
+        with cupy.cuda.Stream(non_blocking=True) as reader:
+            reader.wait_event(ready)
+            doubled = values * 2
+        if wait:
+            home.wait_event(reader.record())
+        return doubled
+
+    free_while_read(wait=True)
+    assert cupy.empty(4).shape == (4,)
+    free_while_read(wait=False)
+    with pytest.raises(KernelError, match="freed memory may be reused"):
+        cupy.empty(4)
+
+
 @pytest.mark.parametrize("line", ["#include <stdint.h>", "float x = INFINITY;"])
 def test_source_that_nvrtc_refuses_does_not_compile(line):
-    with pytest.raises(cupy.cuda.compiler.CompileException, match=r"scale\.cu:1:"):
+    with pytest.raises(cupy.cuda.compiler.CompileException, match=r"kernel\.cu:1:"):
         cupy.RawKernel(line + SCALE, "scale").compile()
 
 

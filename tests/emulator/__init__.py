@@ -6,7 +6,7 @@ g++ and the headers in `native/`, on x86-64 Linux. These raise `KernelError`:
 - a read or write of a guard page, a write beside an array, and a misaligned or out-of-bounds index;
 - barriers and warp collectives that threads do not all reach;
 - arguments that differ from the kernel's signature, and launches beyond CUDA's limits;
-- memory of another device, freed memory, and memory that another stream may still be writing.
+- memory of another device, freed memory, and memory that streams share with no order between them.
 
 Races and reads of unwritten memory show as wrong values: threads and blocks run in a shuffled
 order, and fresh global and shared memory is poisoned.

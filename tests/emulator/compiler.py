@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -29,6 +30,13 @@ KERNEL_FLAGS = (
     "-fwrapv",
     "-fsanitize=alignment,bounds,shift-exponent",  # runtime.cpp has the handlers
 )
+KERNEL_NAME = re.compile(r"__attribute__\(\(used\)\)[^(]*\b(\w+)\s*\(")
+EXPORTS = """
+#pragma GCC visibility push(default)
+extern "C" void describe_{name}(emulator::Note note) {{ emulator::Entry<{name}>::describe(note); }}
+extern "C" void call_{name}(void** arguments) {{ emulator::Entry<{name}>::call(arguments); }}
+#pragma GCC visibility pop
+"""
 
 
 @functools.cache
@@ -36,7 +44,21 @@ def _native_sources():
     return b"".join(path.read_bytes() for path in sorted(NATIVE.iterdir()))
 
 
-def _build(source, flags):
+def _compile(source, *flags):
+    command = ["g++", *COMMON_FLAGS, "-xc++", "-", "-xnone", *flags]
+    process = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if process.returncode:
+        raise CompileException(process.stderr)
+    return process.stdout
+
+
+def _export_kernels(source, flags):
+    """Expand the macros, which may hide a `__global__`, and export each kernel then in sight."""
+    source = _compile(source, "-E", *(flag for flag in flags if flag.startswith("-")))
+    return source + "".join(EXPORTS.format(name=name) for name in KERNEL_NAME.findall(source))
+
+
+def _build(source, flags, prepare=lambda source, flags: source):
     digest = hashlib.sha256(_native_sources() + repr((source, flags)).encode()).hexdigest()
     library = CACHE / f"{digest[:32]}.so"
     if not library.exists():
@@ -44,12 +66,7 @@ def _build(source, flags):
         # Another process may be building the same library, so it appears whole or not at all.
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             output = Path(scratch) / library.name
-            command = ["g++", *COMMON_FLAGS, "-xc++", "-", "-xnone", *flags, "-o", output]
-            process = subprocess.run(
-                command, input=source, capture_output=True, text=True, check=False
-            )
-            if process.returncode:
-                raise CompileException(process.stderr)
+            _compile(prepare(source, flags), *flags, "-o", output)
             os.replace(output, library)
     return str(library)
 
@@ -64,10 +81,9 @@ def runtime():
 
 
 @functools.cache
-def load_kernel(source, name, options, optimise):
-    """Load the library of one kernel. Of NVRTC's options, only macros mean anything here."""
-    unit = f'#include "cuda_shim.h"\n#line 1 "{name}.cu"\n{source}\n#include "entry.h"\n'
+def load_kernels(source, options, optimise):
+    """Load all the kernels of a source. Of NVRTC's options, only macros mean anything here."""
+    unit = f'#include "cuda_shim.h"\n#include "entry.h"\n#line 1 "kernel.cu"\n{source}\n'
     macros = [option for option in options if option.startswith("-D")]
-    level = "-O1" if optimise else "-O0"
-    flags = (level, *KERNEL_FLAGS, *macros, f"-DEMULATOR_KERNEL={name}", runtime()._name)
-    return ctypes.PyDLL(_build(unit, flags))
+    flags = ("-O1" if optimise else "-O0", *KERNEL_FLAGS, *macros, runtime()._name)
+    return ctypes.PyDLL(_build(unit, flags, _export_kernels))

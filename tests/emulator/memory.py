@@ -31,10 +31,23 @@ def _round_up(size, multiple):
     return -(-size // multiple) * multiple
 
 
+def _check_reuse(queue):
+    """CuPy's pool hands freed memory straight back to the stream that first asked for it."""
+    while queue.freed:
+        queue.catch_up()
+        if not queue.clock.covers(queue.freed.pop()):
+            raise KernelError("freed memory may be reused while another stream still uses it")
+
+
 class Allocation:
     """The bytes behind an array and its views, on the current device."""
 
+    _visits = None
+
     def __init__(self, size):
+        self.device_id = timeline.current.device_id
+        self._home = timeline.current_queue(self.device_id)
+        _check_reuse(self._home)
         if size > DEVICE_BYTES:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         page = mmap.PAGESIZE
@@ -51,12 +64,16 @@ class Allocation:
         self._margins = pages[:start], pages[start + size :]
         self.bytes = pages[start : start + size]
         self.address = base + page + start
-        self.device_id = timeline.current.device_id
-        self._last_write = None
+        self._last_write = timeline.Clock()
+        self._visits = timeline.Clock()
         _live[self.address] = self
         place = bisect.bisect_left(_addresses, self.address)
         if _addresses[place : place + 1] != [self.address]:
             _addresses.insert(place, self.address)
+
+    def __del__(self):
+        if self._visits:
+            self._home.freed.append(self._visits)
 
     def margins_are_intact(self):
         """Say whether the bytes between this memory and its guard pages still hold poison."""
@@ -78,9 +95,11 @@ def enqueue(queue, reads=(), writes=()):
     """Put work on a queue, after checking that the writes it depends on must have finished."""
     number = queue.enqueue()
     for allocation in (*reads, *writes):
-        if allocation._last_write and allocation.bytes.size:
-            writer, written = allocation._last_write
-            if queue.clock.get(writer, 0) < written:
-                raise KernelError(f"memory is used while {writer} may still be writing it")
+        if allocation.bytes.size == 0:
+            continue
+        if not queue.clock.covers(allocation._last_write):
+            raise KernelError("memory is used while another stream may still be writing it")
+        if queue is not allocation._home:
+            allocation._visits[queue] = number
     for allocation in writes:
-        allocation._last_write = queue, number
+        allocation._last_write = timeline.Clock({queue: number})

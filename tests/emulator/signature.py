@@ -29,8 +29,8 @@ class Parameter(NamedTuple):
         return f"pointer to {value}" if self.is_pointer else value
 
 
-def read_signature(library):
-    """List the parameters of a compiled kernel."""
+def read_signature(describe):
+    """List the parameters that a compiled kernel's `describe` reports."""
     lists = [[]]
 
     def note(role, kind, size):
@@ -42,7 +42,7 @@ def read_signature(library):
         if role == b"{":
             lists.append(parameter.fields)
 
-    library.emulator_describe(_NOTE(note))
+    describe(_NOTE(note))
     return lists[0]
 
 

@@ -17,6 +17,9 @@ class Clock(dict):
         for queue, count in other.copy().items():
             self[queue] = max(count, self.get(queue, 0))
 
+    def covers(self, other):
+        return all(self.get(queue, 0) >= count for queue, count in other.items())
+
 
 class Queue:
     """The work of one stream on one device."""
@@ -25,10 +28,8 @@ class Queue:
         self.device_id = device_id
         self.blocking = blocking
         self.clock = Clock()
+        self.freed = []  # for each freed allocation of this stream, the other streams' uses of it
         _queues.add(self)
-
-    def __repr__(self):
-        return "the default stream" if self in default_queues else "another stream"
 
     def catch_up(self):
         """Absorb what the host has waited for, and the default stream's implicit order."""

@@ -22,7 +22,7 @@ _UFUNCS = """
     isnan isinf isfinite sqrt square exp log log1p sign minimum maximum conj conjugate abs
     logical_and logical_or logical_not true_divide
 """
-_METHODS = "transpose swapaxes squeeze ravel copy take argsort cumsum sum min max any all"
+_METHODS = "transpose swapaxes squeeze ravel copy take repeat argsort cumsum sum min max any all"
 
 
 def _ufunc(numpy_ufunc):

@@ -248,6 +248,9 @@ class ndarray:
         indices = indices if isinstance(indices, ndarray) else upload(indices)
         return compute(np.take, self, indices, axis=axis, mode="wrap")
 
+    def repeat(self, repeats, axis=None):
+        return compute(np.repeat, self, repeats=operator.index(repeats), axis=axis)
+
     def fill(self, value):
         if np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")

@@ -59,11 +59,11 @@ class RawKernel:
 
     def _library(self):
         optimise = self._seconds > SECONDS_BEFORE_OPTIMISING
-        return compiler.load_kernel(self.code, self.name, self.options, optimise)
+        return compiler.load_kernels(self.code, self.options, optimise)
 
     @functools.cached_property
     def _parameters(self):
-        return signature.read_signature(self._library())
+        return signature.read_signature(self._library()[f"describe_{self.name}"])
 
     def compile(self):
         self._library()
@@ -122,7 +122,7 @@ class RawKernel:
         memory.chance.shuffle(order)
         start = time.process_time()
         failure = compiler.runtime().launch(
-            library.emulator_entry,
+            getattr(library, f"call_{self.name}"),
             (ctypes.c_char_p * len(values))(*values),
             library.emulator_shared_bounds,
             np.array(shape, np.uint32).tobytes(),

@@ -4,7 +4,7 @@
 #include "runtime.h"
 
 #define __CUDA_ARCH__ 800
-#define __global__
+#define __global__ __attribute__((used))  // compiler.py finds the kernels by this
 #define __device__
 #define __host__
 #define __forceinline__ inline

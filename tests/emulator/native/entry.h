@@ -1,4 +1,4 @@
-// Follows a kernel's source. Exports a way to call EMULATOR_KERNEL, and to learn its signature.
+// A way to call any kernel with an array of arguments, and to learn its signature.
 #pragma once
 
 namespace emulator {
@@ -64,34 +64,27 @@ void describe_parameter(Note note) {
     }
 }
 
-template <class... T>
-void describe(void (*)(T...), Note note) {
-    (describe_parameter<T>(note), ...);
-}
-
 template <int... INDEX>
 struct Indices {};
 
-template <class... T, int... INDEX>
-void call(void (*kernel)(T...), void** arguments, Indices<INDEX...>) {
-    kernel(*static_cast<T*>(arguments[INDEX])...);
-}
+template <auto KERNEL>
+struct Entry;
 
-template <class... T>
-Indices<__integer_pack(int(sizeof...(T)))...> indices_of(void (*)(T...));
+template <class... T, void (*KERNEL)(T...)>
+struct Entry<KERNEL> {
+    static void describe(Note note) { (describe_parameter<T>(note), ...); }
+
+    template <int... INDEX>
+    static void unpack(void** arguments, Indices<INDEX...>) {
+        KERNEL(*static_cast<T*>(arguments[INDEX])...);
+    }
+
+    static void call(void** arguments) {
+        unpack(arguments, Indices<__integer_pack(int(sizeof...(T)))...>{});
+    }
+};
 
 }  // namespace emulator
 
-extern "C" {
-extern __attribute__((visibility("hidden"))) char __bss_start[], _end[];
-
-#pragma GCC visibility push(default)
-char* emulator_shared_bounds[2] = {__bss_start, _end};
-
-void emulator_describe(emulator::Note note) { emulator::describe(EMULATOR_KERNEL, note); }
-
-void emulator_entry(void** arguments) {
-    emulator::call(EMULATOR_KERNEL, arguments, decltype(emulator::indices_of(EMULATOR_KERNEL)){});
-}
-#pragma GCC visibility pop
-}
+extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
+__attribute__((visibility("default"))) char* emulator_shared_bounds[2] = {__bss_start, _end};
