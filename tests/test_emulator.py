@@ -246,14 +246,6 @@ def test_source_that_nvrtc_refuses_does_not_compile(line):
         cupy.RawKernel(line + SCALE, "scale").compile()
 
 
-def test_a_busy_kernel_is_optimised_and_keeps_its_checks(monkeypatch):
-    monkeypatch.setattr(cupy._raw, "SECONDS_BEFORE_OPTIMISING", -1)
-    assert plant("barrier").tolist() == list(range(63, -1, -1))
-    assert plant("stale_shared", 128, blocks=2).all()
-    with pytest.raises(KernelError, match="misaligned"):
-        plant("misaligned_struct")
-
-
 INTRINSICS = {
     "__shfl_sync(~0u, lane, 3, 8)": LANES // 8 * 8 + 3,
     "__shfl_up_sync(~0u, lane, 2, 16)": np.where(LANES % 16 < 2, LANES, LANES - 2),

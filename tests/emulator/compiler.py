@@ -16,6 +16,7 @@ CACHE = Path(__file__).parents[2] / "build" / "emulator"
 COMMON_FLAGS = ("-std=c++17", "-pipe", "-fPIC", "-shared", "-fvisibility=hidden", f"-I{NATIVE}")
 RUNTIME_FLAGS = ("-O2", "-fcf-protection=none", "-U_FORTIFY_SOURCE", "-Wl,--no-as-needed", "-lm")
 KERNEL_FLAGS = (
+    "-O1",
     "-w",
     "-nostdinc",
     "-nostdlib",
@@ -81,9 +82,9 @@ def runtime():
 
 
 @functools.cache
-def load_kernels(source, options, optimise):
+def load_kernels(source, options):
     """Load all the kernels of a source. Of NVRTC's options, only macros mean anything here."""
     unit = f'#include "cuda_shim.h"\n#include "entry.h"\n#line 1 "kernel.cu"\n{source}\n'
     macros = [option for option in options if option.startswith("-D")]
-    flags = ("-O1" if optimise else "-O0", *KERNEL_FLAGS, *macros, runtime()._name)
+    flags = (*KERNEL_FLAGS, *macros, runtime()._name)
     return ctypes.PyDLL(_build(unit, flags, _export_kernels))

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import math
-import time
 
 import numpy as np
 
@@ -15,8 +14,6 @@ MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_ARGUMENT_BYTES = 4096
-# Most kernels never run for as long as optimising them would take.
-SECONDS_BEFORE_OPTIMISING = 0.5
 
 
 def _three_extents(extents, limits):
@@ -54,12 +51,10 @@ class RawKernel:
         self.code = code
         self.name = name
         self.options = options
-        self._seconds = 0.0
         self._pointers = {}  # by position and dtype, once checked
 
     def _library(self):
-        optimise = self._seconds > SECONDS_BEFORE_OPTIMISING
-        return compiler.load_kernels(self.code, self.options, optimise)
+        return compiler.load_kernels(self.code, self.options)
 
     @functools.cached_property
     def _parameters(self):
@@ -120,7 +115,6 @@ class RawKernel:
         library = self._library()
         order = list(range(math.prod(shape[0])))
         memory.chance.shuffle(order)
-        start = time.process_time()
         failure = compiler.runtime().launch(
             getattr(library, f"call_{self.name}"),
             (ctypes.c_char_p * len(values))(*values),
@@ -129,6 +123,5 @@ class RawKernel:
             np.array(order, np.int64).tobytes(),
             memory.chance.getrandbits(64),
         )
-        self._seconds += time.process_time() - start
         if failure:
             raise KernelError(failure.decode())
