@@ -15,6 +15,9 @@ from typing import Any
 from .._backend import is_instance, is_on_gpu
 from .._errors import InvalidArgumentError
 
+_SEQUENCES = (list, tuple)
+_SHORT_LIST = 16
+
 
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     values = argument_values(args, kwargs)
@@ -29,13 +32,13 @@ def argument_values(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     """The arguments, with lists of arrays opened."""
     values: list[Any] = []
     for value in (*args, *kwargs.values()):
-        if isinstance(value, list | tuple) and value and getattr(value[0], "ndim", 0):
-            values.extend(value)
-        elif isinstance(value, list | tuple):
-            # Most likely numbers, and there may be millions.
-            values.extend(value[:1])
-        else:
+        if not isinstance(value, _SEQUENCES):
             values.append(value)
+        elif len(value) <= _SHORT_LIST or getattr(value[0], "ndim", 0):
+            values.extend(value)
+        else:
+            # Most likely numbers, and there may be millions.
+            values.append(value[0])
     return values
 
 
