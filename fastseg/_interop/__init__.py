@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -43,13 +44,19 @@ def argument_values(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
 
 
 def adapter_for(values: list[Any]) -> ModuleType | None:
-    for value in values:
-        if is_instance(value, "dask.array", "Array"):
-            return importlib.import_module("fastseg._interop.dask")
-    for value in values:
-        if is_instance(value, "torch", "Tensor"):
-            return torch_adapter()
+    if "dask.array" in sys.modules and _holds(values, "dask.array", "Array"):
+        return importlib.import_module("fastseg._interop.dask")
+    if "torch" in sys.modules and _holds(values, "torch", "Tensor"):
+        return torch_adapter()
     return None
+
+
+def _holds(values: list[Any], module: str, class_name: str) -> bool:
+    kind = getattr(sys.modules[module], class_name, ())
+    for value in values:  # noqa: SIM110 (a generator would double the time)
+        if isinstance(value, kind):
+            return True
+    return False
 
 
 def torch_adapter() -> ModuleType:

@@ -18,24 +18,50 @@ from ..._errors import InvalidArgumentError
 from ..._primitives import Array
 from .. import argument_values, device_scope
 from . import autograd
-from .arrays import numpy_dtype, stream_scope, to_array, to_tensor
+from .arrays import numpy_dtype, stream_scope, to_array, to_tensor, to_writable_array
+from .modes import PLAIN_TENSORS, is_plain_mode, is_recorded, is_traced
 from .operators import build_segments
-from .request import Request, is_traced, split
+from .request import OPERATIONS, Request, split
 
 __all__ = ["as_constant", "build_segments", "is_traced", "run", "vjp"]
 
 
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if is_plain_mode():
+        result = _run_plainly(function, args, kwargs)
+        if result is not None:
+            return result
     parts = split(function, args, kwargs)
     if parts is None:
         args, kwargs = _without_tensors(args, kwargs)
         with device_scope(argument_values(args, kwargs)):
             return function.__wrapped__(*args, **kwargs).result()
     request, tensors = parts
-    out = request.arguments.pop("out", None)
-    if out is not None:
-        return _run_into(out, request, tensors)
+    if kwargs.get("out") is not None and "self" in request.arguments:
+        return _run_into(request.arguments.pop("out"), request, tensors)
     return request.operation.pack(autograd.result(request, tensors))
+
+
+def _run_plainly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A shortcut that halves the overhead for CPU tensors that need no gradient. Else None."""
+    operation = OPERATIONS[function.__name__]
+    at = operation.data_position
+    data = args[at] if at < len(args) else kwargs.get(operation.data)
+    if type(data) not in PLAIN_TENSORS or not operation.is_simple or "out" in kwargs:
+        return None
+    values = []
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if type(value) in PLAIN_TENSORS:
+            if not value.is_cpu or (value.requires_grad and torch.is_grad_enabled()):
+                return None
+            value = to_array(value)
+        elif type(value) is not int and isinstance(value, Tensor):
+            return None
+        values.append(value)
+    if kwargs:
+        kwargs = dict(zip(kwargs, values[len(args) :], strict=True))
+        del values[len(args) :]
+    return to_tensor(operation.plan(*values, **kwargs).result())
 
 
 def vjp(
@@ -101,7 +127,7 @@ def _run_into(out: Any, request: Request, tensors: list[Tensor]) -> Tensor:
     if torch.is_grad_enabled() and any(each.requires_grad for each in (out, *tensors)):
         raise TypeError("out= does not support autograd, but an argument requires grad")
     operands = [out, *tensors]
-    if is_traced(operands) or autograd.is_recorded(operands) or out.is_conj() or out.is_neg():
+    if is_traced(operands) or is_recorded(operands) or out.is_conj() or out.is_neg():
         (result,) = autograd.result(request, tensors)
         if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
             raise InvalidArgumentError(
@@ -111,7 +137,7 @@ def _run_into(out: Any, request: Request, tensors: list[Tensor]) -> Tensor:
             )
         return out.copy_(result)
     with stream_scope(operands):
-        request.plan(tensors, out=to_array(out, writable=True)).result()
+        request.plan(tensors, out=to_writable_array(out)).result()
     torch.autograd.graph.increment_version(out)
     return out
 

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from ..._dtypes import KINDS
 from ..._errors import InvalidArgumentError
@@ -30,6 +30,10 @@ _CARRIERS: dict[DType, DType] = {
     dtype: np.dtype(f"int{8 * dtype.itemsize}") for dtype in TORCH_DTYPES if dtype.isbuiltin == 2
 }
 
+_NATIVE_REALS = frozenset(
+    TORCH_DTYPES[dtype] for dtype in KINDS if dtype not in _CARRIERS and dtype.kind != "c"
+)
+
 _HOST_SCOPE = contextlib.nullcontext()
 
 
@@ -41,11 +45,9 @@ class _Exported:
     """
 
     __slots__ = ("tensor",)
+    tensor: Tensor
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
-
-    def __dlpack__(self, **_: Any) -> Any:
+    def __dlpack__(self, dl_device: Any = None, copy: Any = None, max_version: Any = None) -> Any:
         return to_dlpack(self.tensor)
 
 
@@ -57,37 +59,63 @@ def numpy_dtype(tensor: Tensor) -> DType:
     return dtype
 
 
-def to_array(tensor: Tensor, writable: bool = False) -> Array:
-    """The tensor's memory as an array, which autograd does not follow."""
-    dtype = numpy_dtype(tensor)
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        raise TypeError("fastseg takes dense tensors, not sparse or nested ones: use .to_dense()")
+def to_array(tensor: Tensor) -> Array:
+    """The tensor's memory as an array to read, which autograd does not follow."""
+    if (
+        tensor.dtype in _NATIVE_REALS
+        and tensor.is_cpu
+        and not (tensor.is_neg() or tensor._is_zerotensor())
+    ):
+        exported = _Exported()
+        exported.tensor = tensor
+        try:
+            return np.from_dlpack(exported)
+        except RuntimeError:
+            _require_dense(tensor)
+            raise
+    _require_dense(tensor)
     if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
         # Such a tensor's values are not the ones in its memory.
         tensor = tensor.detach().clone()
-    carrier = _CARRIERS.get(dtype)
-    if carrier is not None:
-        tensor = tensor.detach().view(TORCH_DTYPES[carrier])
-    if tensor.is_cpu:
-        array = tensor.detach().numpy() if writable else np.from_dlpack(_Exported(tensor))
-    elif tensor.is_cuda:
+    return _view(tensor, writable=False)
+
+
+def to_writable_array(tensor: Tensor) -> Array:
+    _require_dense(tensor)
+    return _view(tensor, writable=True)
+
+
+def _require_dense(tensor: Tensor) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("fastseg takes dense tensors, not sparse or nested ones: use .to_dense()")
+
+
+def _view(tensor: Tensor, writable: bool) -> Array:
+    dtype = numpy_dtype(tensor)
+    tensor = tensor.detach()
+    if dtype in _CARRIERS:
+        tensor = tensor.view(TORCH_DTYPES[_CARRIERS[dtype]])
+    if tensor.is_cuda:
         with torch.cuda.device(tensor.device), _cupy().cuda.Device(tensor.device.index):
-            array = _cupy().from_dlpack(tensor.detach())
-    else:
+            return _cupy().from_dlpack(tensor).view(dtype)
+    if not tensor.is_cpu:
         raise TypeError(f"fastseg takes CPU and CUDA tensors, not one on {tensor.device}")
-    return array if carrier is None else array.view(dtype)
+    if writable:
+        return tensor.numpy().view(dtype)
+    exported = _Exported()
+    exported.tensor = tensor
+    return np.from_dlpack(exported).view(dtype)
 
 
 def to_tensor(array: Array) -> Tensor:
     """A tensor that takes over a result's memory."""
-    if isinstance(array, np.generic):
-        array = np.array(array)
     dtype = array.dtype
-    carrier = _CARRIERS.get(dtype)
-    if carrier is not None:
+    if dtype in _CARRIERS:
         # Detached, so that autograd sees a tensor of its own and not a view.
-        return to_tensor(array.view(carrier)).view(TORCH_DTYPES[dtype]).detach()
-    return torch.from_numpy(array) if type(array) is np.ndarray else torch.from_dlpack(array)
+        return to_tensor(array.view(_CARRIERS[dtype])).view(TORCH_DTYPES[dtype]).detach()
+    if type(array) is np.ndarray:
+        return torch.from_numpy(array)
+    return torch.from_numpy(np.array(array)) if np.isscalar(array) else from_dlpack(array)
 
 
 def stream_scope(tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[Any]:

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._functorch.utils import unwrap_dead_wrappers
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 
+from .modes import is_recorded, is_traced, is_transforming
 from .operators import decode, encode, gradient_operator, result_operator
-from .request import ARRAY_NAMES, Planned, Request, is_traced
-
-_are_transforms_active = torch._C._are_functorch_transforms_active
+from .request import ARRAY_NAMES, Planned, Request
 
 
 def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -38,29 +37,22 @@ def gradient(
     if is_traced([*tensors, *cotangents]):
         gradients = gradient_operator(*encode(request, tensors), name, list(cotangents))
     else:
-        gradients = _apply(Gradient, request, name, *tensors, *cotangents)
+        # A pullback of `torch.func.vjp` outlives the transform that wrapped its tensors.
+        operands = unwrap_dead_wrappers((*tensors, *cotangents))
+        gradients = _apply(Gradient, request, name, *operands)
     return gradients
 
 
-def is_recorded(tensors: Sequence[Tensor]) -> bool:
-    """Whether some kind of differentiation or batching may be following the tensors."""
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor.requires_grad:
-                return True
-    return _are_transforms_active() or forward_ad._current_level >= 0
-
-
 def _apply(function: Any, *args: Any) -> Any:
-    if _are_transforms_active():
+    if is_transforming():
         return function.apply(*args)
-    # `Function.apply` adds only a call of `inspect.signature`, which outlasts a small call.
-    return super(Function, function).apply(*unwrap_dead_wrappers(args))
+    # `Function.apply` would add a call of `inspect.signature`, which outlasts a small call.
+    return super(Function, function).apply(*args)
 
 
 class _Function(Function):
     @classmethod
-    def vmap(cls, info: Any, dims: tuple[int | None, ...], *args: Any) -> Any:  # type: ignore[override]
+    def vmap(cls, info: Any, dims: tuple[int | None, ...], *args: Any) -> Any:
         """One call an example."""
         pairs = list(zip(args, dims, strict=True))
         examples = [
@@ -132,7 +124,8 @@ def _save(ctx: Any, request: Request, tensors: Sequence[Tensor]) -> None:
     for name, value in request.arguments.items():
         if value is not None and name in ARRAY_NAMES:
             # Autograd would not notice a change to a list or a NumPy array.
-            request.arguments[name] = copy.copy(value)
+            has_pieces = request.operation.name == "dynamic_stitch"
+            request.arguments[name] = copy.deepcopy(value) if has_pieces else copy.copy(value)
     data = request.operation.data
     saved: list[Tensor | None] = list(tensors)
     ctx.layouts = layouts = {}

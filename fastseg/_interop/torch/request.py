@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import torch
 from torch import Tensor
 
 import fastseg
@@ -36,8 +35,11 @@ class Operation(NamedTuple):
     plan: Callable[..., Call[Any]]
     positional: tuple[str, ...]
     data: str
+    data_position: int
     is_linear: bool
     """In its data, apart from empty values and `skipna`."""
+    is_simple: bool
+    """It takes no lists of arrays, and returns one array."""
     has_fill_value: bool
     pack: Callable[[Sequence[Tensor]], Any]
     """From the outputs to what the function returns."""
@@ -50,14 +52,18 @@ def _only(outputs: Sequence[Tensor]) -> Tensor:
 def _describe(function: Any) -> Operation:
     name = function.__name__
     parameters = inspect.signature(function).parameters
+    data = next(key for key in _DATA_NAMES if key in parameters)
+    pack = list if name == "dynamic_partition" else tuple if name.endswith("_backprop") else _only
     return Operation(
         name,
         function.__wrapped__,
         tuple(key for key, each in parameters.items() if each.kind is not each.KEYWORD_ONLY),
-        next(key for key in _DATA_NAMES if key in parameters),
+        data,
+        list(parameters).index(data),
         name.removesuffix("_with_num_segments").endswith(_LINEAR_NAMES),
+        pack is _only and name != "dynamic_stitch",
         "fill_value" in parameters,
-        list if name == "dynamic_partition" else tuple if name.endswith("_backprop") else _only,
+        pack,
     )
 
 
@@ -120,11 +126,11 @@ class Request:
         return self.operation.plan(**self.fill(map(to_array, tensors)), **more)
 
     def result(self, tensors: Sequence[Tensor], keep: bool = False) -> list[Tensor]:
-        """Run the kernels. With `keep`, leave the call in `planned`."""
+        """Run the kernels. With `keep`, leave a call that is worth keeping in `planned`."""
         with stream_scope(tensors):
             call = self.plan(tensors)
             result = call.result()
-            if keep:
+            if keep and not self.operation.is_linear:
                 self.planned = Planned(call, tensors)
             if self.operation.pack is _only:
                 return [to_tensor(result)]
@@ -167,7 +173,7 @@ def split(
     for name, value in arguments.items():
         if name in ARRAY_NAMES and not isinstance(value, Tensor) and is_on_gpu(value):
             # DLPack makes torch's stream wait for CuPy's.
-            value = torch.from_dlpack(value)
+            value = to_tensor(value)
         if isinstance(value, Tensor) and name != "out":
             slots.append((name, None))
             tensors.append(value)
@@ -191,14 +197,3 @@ def _split_lists(
     if not any(name == "data" for name, _ in slots):
         return None
     return Request(operation, lists, slots), tensors
-
-
-def is_traced(tensors: Sequence[Tensor]) -> bool:
-    """Whether torch must see the call as an operator: to record it, or for want of real memory."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
-        return True
-    for tensor in tensors:
-        kind = type(tensor)
-        if (kind is not Tensor and kind is not torch.nn.Parameter) or tensor.is_meta:
-            return True
-    return torch._C._is_tracing()

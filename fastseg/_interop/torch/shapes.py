@@ -87,7 +87,7 @@ def _of_axis_reduction(name: str, data: Tensor, arguments: dict[str, Any]) -> Te
 def _of_cross_entropy(name: str, logits: Tensor, arguments: dict[str, Any]) -> list[Tensor]:
     shape = logits.shape
     if not name.startswith("sparse_"):
-        shape = torch.broadcast_shapes(shape, arguments["labels"].shape)
+        shape = torch.broadcast_shapes(shape, arguments["labels"].shape)  # type: ignore[no-untyped-call]
     axis = as_axis(arguments.get("axis", -1), len(shape))
     loss = logits.new_empty((*shape[:axis], *shape[axis + 1 :]))
     return [loss, logits.new_empty(shape)] if name.endswith("_backprop") else [loss]

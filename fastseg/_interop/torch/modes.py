@@ -1,0 +1,46 @@
+"""Whether torch is following a call. It offers no public way to ask most of this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active as is_transforming
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+__all__ = ["PLAIN_TENSORS", "is_plain_mode", "is_recorded", "is_traced", "is_transforming"]
+
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+
+
+def is_plain_mode() -> bool:
+    """Whether nothing follows calls but, perhaps, reverse-mode autograd."""
+    return not (
+        is_compiling()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+        or is_transforming()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_traced(tensors: Sequence[Tensor]) -> bool:
+    """Whether torch must see the call as an operator: to record it, or for want of real memory."""
+    if is_compiling() or _len_torch_dispatch_stack() or _is_tracing():
+        return True
+    for tensor in tensors:  # noqa: SIM110 (a generator would double the time)
+        if type(tensor) not in PLAIN_TENSORS or tensor.is_meta:
+            return True
+    return False
+
+
+def is_recorded(tensors: Sequence[Tensor]) -> bool:
+    """Whether some kind of differentiation or batching may be following the tensors."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return True
+    return is_transforming() or forward_ad._current_level >= 0
