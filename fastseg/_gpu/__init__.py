@@ -1,0 +1,41 @@
+"""The GPU backend: the primitives for CuPy arrays, as CUDA C that CuPy compiles on first use.
+
+All work is queued on the current device and stream. Only `to_host`, `id_range`, `partition` and
+the truth of a fault wait for it.
+"""
+
+import cupy as xp
+
+from ._cross_entropy import cross_entropy, sparse_cross_entropy
+from ._device import describe, location, share, to_host
+from ._ids import check_range, find_runs, id_range
+from ._place import partition, stitch, take
+from ._reduce import reduce
+from ._scan import cumsum, other_factors
+from ._scatter import prefers_scatter, scatter
+from ._sort import sort_members
+from ._spread import dot, spread
+
+__all__ = [
+    "check_range",
+    "cross_entropy",
+    "cumsum",
+    "describe",
+    "dot",
+    "find_runs",
+    "id_range",
+    "location",
+    "other_factors",
+    "partition",
+    "prefers_scatter",
+    "reduce",
+    "scatter",
+    "share",
+    "sort_members",
+    "sparse_cross_entropy",
+    "spread",
+    "stitch",
+    "take",
+    "to_host",
+    "xp",
+]

@@ -1,0 +1,117 @@
+"""Join the pieces of the segments that cross from one tile of slots into the next.
+
+Tiles are of one size, whatever the segments, so skew can't unbalance the work. A tile finishes each
+segment that lies within it. It leaves a *head* for one that began earlier, and a *tail* for one
+that begins in it and goes on:
+
+    segments   a a b b | b b b b | b c d d | d e
+    head                  b         b         d
+    tail           b                    d
+
+So a segment is its tail and the heads that follow. Those of a long one are first merged FAN at a
+time, level upon level, and no thread ever merges more than 2 * FAN states from one level. The
+order of the merges depends on the offsets alone.
+"""
+
+from __future__ import annotations
+
+from ._launch import declare
+
+FAN = 32
+
+CARRIES = (
+    declare(FAN=FAN)
+    + r"""
+// `tails` and `heads` have a state for each tile and column. Higher levels follow the heads.
+struct Tiles {
+    i64 slots;
+    i64 count;
+    const i64* firsts;
+    State* tails;
+    State* heads;
+
+    // Without offsets a segment is found by division, and needs no bounds.
+    DEVICE i64 bound(i64 tile) const { return firsts ? firsts[tile] : 0; }
+
+    DEVICE i64 first_segment(i64 tile, const Runs& runs) const {
+        return firsts ? firsts[tile] : tile * slots / runs.length;
+    }
+
+    // Returns where the tile leaves its piece of a run, or nothing if the piece is the whole run.
+    DEVICE State* carry(i64 tile, i64 run_start, i64 run_stop, const Task& task) const {
+        if (run_start < tile * slots) return heads + tile * task.columns();
+        if (run_stop > (tile + 1) * slots) return tails + tile * task.columns();
+        return nullptr;
+    }
+};
+
+DEVICE State merge_range(State state, const State* nodes, i64 low, i64 high, const Task& task) {
+    constexpr int AHEAD = 4;
+    NO_UNROLL for (; low < high; low += AHEAD) {
+        State loaded[AHEAD];
+        UNROLL for (int k = 0; k < AHEAD; ++k) {
+            loaded[k] = nodes[lesser(low + k, high - 1) * task.columns()];
+        }
+        UNROLL for (int k = 0; k < AHEAD; ++k) {
+            if (low + k < high) state = Fold::merge(state, loaded[k], task);
+        }
+    }
+    return state;
+}
+
+// A thread makes one column of one node, which stands for `span` tiles, if a single segment has
+// the heads of them all. The level below starts `below` nodes into the heads.
+KERNEL merge_heads(Task task, Runs runs, Tiles tiles, i64 span, i64 below) {
+    const i64 node = thread_index() / task.columns();
+    const i64 column = thread_index() % task.columns();
+    const i64 first_slot = node * span * tiles.slots;
+    if (node >= tiles.count / span || first_slot >= runs.end()) return;
+    const i64 segment = tiles.first_segment(node * span, runs);
+    if (runs.start(segment) == first_slot) return;
+    if (runs.start(segment + 1) <= first_slot + (span - 1) * tiles.slots) return;
+    State* nodes = tiles.heads + below * task.columns() + column;
+    const State state = merge_range(Fold::start(), nodes, node * FAN, (node + 1) * FAN, task);
+    nodes[(tiles.count / (span / FAN) + node) * task.columns()] = state;
+}
+
+// A thread finishes one column of the segment that left a tail in its tile, if one did.
+KERNEL finish_tails(Task task, Runs runs, Tiles tiles) {
+    const i64 tile = thread_index() / task.columns();
+    const i64 column = thread_index() % task.columns();
+    if ((tile + 1) * tiles.slots >= runs.end()) return;
+    const i64 segment = tiles.first_segment(tile + 1, runs);
+    const i64 run_start = runs.start(segment);
+    const i64 run_stop = runs.start(segment + 1);
+    if (!in_range(run_start - tile * tiles.slots, tiles.slots)) return;
+
+    State state = tiles.tails[tile * task.columns() + column];
+    const State* nodes = tiles.heads + column;
+    i64 level_nodes = tiles.count;
+    i64 low = tile + 1;
+    i64 high = ceil_div(run_stop, tiles.slots);
+    while (low < high) {
+        // Merge the ragged ends here, and leave the whole groups between them to the next level.
+        const bool climbs = high - low >= 2 * FAN;
+        const i64 left = climbs ? ceil_div(low, FAN) * FAN : high;
+        const i64 right = climbs ? high / FAN * FAN : high;
+        NO_UNROLL for (int side = 0; side < 2; ++side) {
+            state = merge_range(state, nodes, side ? right : low, side ? high : left, task);
+        }
+        nodes += level_nodes * task.columns();
+        level_nodes /= FAN;
+        low = left / FAN;
+        high = right / FAN;
+    }
+    const Outcome outcome = Fold::finish(state, run_stop - run_start, task);
+    task.write(column / task.inner, segment, column % task.inner, outcome);
+}
+"""
+)
+
+
+def level_sizes(tiles: int) -> list[int]:
+    """Return how many nodes each level of heads has, from the tiles' own upward."""
+    sizes = [tiles]
+    while sizes[-1] >= 2 * FAN:
+        sizes.append(sizes[-1] // FAN)
+    return sizes

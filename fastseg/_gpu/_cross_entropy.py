@@ -1,0 +1,301 @@
+"""Softmax cross-entropy and its derivative, for dense and sparse labels, in two reads of a row.
+
+A team of threads takes a row: up to a warp for a short one, and otherwise a block. When there are
+too few long rows to fill the GPU, each is split across blocks, and the two reads are two launches.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import cupy
+
+from ._common import FLOAT_SIZES, as_ids, common_for, kind_of, new_fault, pack_length
+from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
+from .._primitives import Array, Derivative, Fault
+
+MOST_WARP_CLASSES = 2048
+# Below this a second launch would cost more than the idle multiprocessors do.
+FEWEST_SPLIT_CLASSES = 16384
+BUSY_BLOCKS = 1024
+SUMMARY_BYTES = 32
+
+
+class _Phase(IntEnum):
+    """Which of the two reads a launch does."""
+
+    BOTH = 0
+    SUMMARISE = 1
+    WRITE = 2
+
+
+_SOURCE = r"""
+constexpr int WARPS = THREADS / WARP;
+constexpr int AHEAD = 2;
+
+// Steps are in bytes.
+struct Logits {
+    const char* base;
+    i64 row_step;
+    i64 rows;
+    i64 classes;
+    i64 kind;
+};
+
+// Dense labels have a base. Sparse ones have ids, and stand for `on` at the id and `off` elsewhere.
+struct Labels {
+    const char* base;
+    i64 row_step;
+    Ids ids;
+    i64 has_ignored;
+    i64 ignored;
+    double on;
+    double off;
+    bool* fault;
+};
+
+struct Results {
+    char* loss;
+    char* gradient;
+    i64 derivative;
+    const char* cotangent;
+};
+
+// Some classes of a row, measured from their highest logit. The loss is gap + mass * log(total).
+struct Summary {
+    double peak;
+    double total;  // the sum of exp(logit - peak)
+    double mass;   // the sum of the labels
+    double gap;    // the sum of label * (peak - logit)
+
+    // The peak starts finite, so that a logit of -inf lies infinitely far below it.
+    static DEVICE Summary start() { return {SIZE == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127}; }
+
+    DEVICE void raise(double higher) {
+        if (higher <= peak) return;
+        total *= decay(Work(peak - higher));
+        if (mass != 0) gap += mass * (higher - peak);
+        peak = higher;
+    }
+};
+static_assert(sizeof(Summary) == SUMMARY_BYTES, "scratch memory is sized by SUMMARY_BYTES");
+
+// A pack of classes, on its way from memory.
+struct Classes {
+    i64 first;
+    int count;
+    Pack logits;
+    Pack labels;
+};
+
+// One thread's share of a row: a pack in every `stride` classes, from `start` until `stop`.
+struct Share {
+    const char* logits;
+    const char* labels;
+    int kind;
+    i64 id;
+    Work on;
+    Work off;
+    i64 start;
+    i64 stop;
+    i64 stride;
+
+    DEVICE void load(Classes (&loaded)[AHEAD], i64 first) const {
+        UNROLL for (Classes& classes : loaded) {
+            classes = {first, int(greater<i64>(lesser<i64>(PACK, stop - first), 0))};
+            classes.logits = load_pack(logits + first * SIZE, SIZE, classes.count);
+            if (labels) classes.labels = load_pack(labels + first * SIZE, SIZE, classes.count);
+            first += stride;
+        }
+    }
+
+    DEVICE Work logit(const Classes& classes, int k) const {
+        return k < classes.count ? decode_float<Work>(classes.logits.get(k), SIZE, kind) : -infinity();
+    }
+
+    DEVICE Work label(const Classes& classes, int k) const {
+        if (labels) return decode_float<Work>(classes.labels.get(k), SIZE, kind);
+        return k >= classes.count ? 0 : id - classes.first == k ? on : off;
+    }
+};
+
+DEVICE Summary summarise(const Share& share) {
+    Summary summary = Summary::start();
+    for (i64 first = share.start; first < share.stop; first += AHEAD * share.stride) {
+        Classes loaded[AHEAD];
+        share.load(loaded, first);
+        Work peak = summary.peak;
+        UNROLL for (const Classes& classes : loaded) {
+            UNROLL for (int k = 0; k < PACK; ++k) peak = fmax(peak, share.logit(classes, k));
+        }
+        summary.raise(peak);
+        Work gap = 0;
+        UNROLL for (const Classes& classes : loaded) {
+            UNROLL for (int k = 0; k < PACK; ++k) {
+                const Work depth = peak - share.logit(classes, k);
+                const Work label = share.label(classes, k);
+                summary.total += exp(-depth);
+                summary.mass += label;
+                if (label != 0) gap = fma(label, depth, gap);
+            }
+        }
+        summary.gap += gap;
+    }
+    return summary;
+}
+
+// Gives every thread of a team the same result, as `join` is commutative.
+template <class Join>
+DEVICE Summary join_team(Summary summary, int team, Join join) {
+    for (int distance = 1; distance < lesser(team, WARP); distance *= 2) {
+        summary = join(summary, from_lane(summary, lane_index() ^ distance));
+    }
+    if (team <= WARP) return summary;
+    __shared__ Summary of_warp[WARPS];
+    if (lane_index() == 0) of_warp[threadIdx.x / WARP] = summary;
+    __syncthreads();
+    summary = of_warp[0];
+    for (int warp = 1; warp < WARPS; ++warp) summary = join(summary, of_warp[warp]);
+    return summary;
+}
+
+// Each lambda has its own copy of `join_team`, and so of its shared memory: one barrier is enough.
+DEVICE Summary merge_team(Summary summary, int team) {
+    const auto highest = [](Summary a, Summary b) { return Summary{fmax(a.peak, b.peak)}; };
+    summary.raise(join_team(summary, team, highest).peak);
+    return join_team(summary, team, [](Summary a, Summary b) {
+        return Summary{a.peak, a.total + b.total, a.mass + b.mass, a.gap + b.gap};
+    });
+}
+
+DEVICE void write_derivative(const Share& share, Summary summary, int derivative, Work cotangent,
+                             char* out) {
+    const Work peak = summary.peak;
+    const Work scale = (derivative == LOGITS ? summary.mass : 1) / summary.total;
+    const Work log_total = derivative == LABELS ? log(summary.total) : 0;
+    for (i64 first = share.start; first < share.stop; first += AHEAD * share.stride) {
+        Classes loaded[AHEAD];
+        share.load(loaded, first);
+        UNROLL for (const Classes& classes : loaded) {
+            Pack pack = {};
+            UNROLL for (int k = 0; k < PACK; ++k) {
+                const Work depth = peak - share.logit(classes, k);
+                const Work value = derivative == LABELS
+                                       ? depth + log_total
+                                       : fma(exp(-depth), scale, -share.label(classes, k));
+                pack.put(k, Raw(encode_float(value * cotangent, SIZE, share.kind)));
+            }
+            store_pack(out + classes.first * SIZE, SIZE, classes.count, pack);
+        }
+    }
+}
+
+DEVICE void write_zeros(const Share& share, char* out) {
+    for (i64 first = share.start; first < share.stop; first += share.stride) {
+        store_pack(out + first * SIZE, SIZE, int(lesser<i64>(PACK, share.stop - first)), Pack{});
+    }
+}
+
+// A row has `splits` teams, each with `chunk` classes. `summaries` links the two phases of a split.
+KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i64 splits, i64 chunk,
+                     i64 phase, Summary* summaries) {
+    const int rank = threadIdx.x % team;
+    const i64 split = thread_index() / team % splits;
+    const i64 row = thread_index() / team / splits;
+    Share share = {logits.base + row * logits.row_step,
+                   labels.base ? labels.base + row * labels.row_step : nullptr,
+                   int(logits.kind),
+                   0,
+                   Work(labels.on),
+                   Work(labels.off),
+                   split * chunk + rank * PACK,
+                   lesser((split + 1) * chunk, logits.classes),
+                   team * PACK};
+
+    // A team with nothing to read still takes part in its warp's exchanges.
+    bool counts = row < logits.rows;
+    if (counts && !labels.base) {
+        share.id = labels.ids[row];
+        const bool is_ignored = labels.has_ignored && share.id == labels.ignored;
+        counts = !is_ignored && in_range(share.id, logits.classes);
+        if (!counts && !is_ignored) *labels.fault = true;
+    }
+    Summary summary = Summary::start();
+    if (counts && phase != WRITE) summary = summarise(share);
+    if (phase == WRITE && rank < splits) summary = summaries[row * splits + rank];
+    summary = merge_team(summary, team);
+    if (phase == SUMMARISE) {
+        if (rank == 0) summaries[row * splits + split] = summary;
+        return;
+    }
+    if (row >= logits.rows) return;
+
+    if (summary.total == 0) summary.total = not_a_number();  // every logit is -inf
+    if (split == 0 && rank == 0) {
+        const double loss = counts ? summary.gap + summary.mass * log(summary.total) : 0;
+        store_raw(results.loss + row * SIZE, Raw(encode_float(loss, SIZE, logits.kind)));
+    }
+    if (!results.gradient) return;
+    char* out = results.gradient + row * logits.classes * SIZE;
+    Work cotangent = 1;
+    if (results.cotangent) {
+        cotangent = decode_float<Work>(load_raw(results.cotangent + row * SIZE), SIZE, logits.kind);
+    }
+    if (counts) write_derivative(share, summary, results.derivative, cotangent, out);
+    else write_zeros(share, out);
+}
+"""
+
+_CONSTANTS = declare(Derivative, _Phase, SUMMARY_BYTES=SUMMARY_BYTES)
+PROGRAM = Program({size: common_for(size) + _CONSTANTS + _SOURCE for size in FLOAT_SIZES}, 256)
+
+
+def _run(logits: Array, labels: Struct, results: Struct) -> None:
+    rows, classes = logits.shape
+    if rows == 0:
+        return
+    size = logits.dtype.itemsize
+    per_turn = 2 * pack_length(size)
+    team, splits = PROGRAM.threads, 1
+    if classes <= MOST_WARP_CLASSES:
+        team = min(next_power_of_two(ceil_div(classes, per_turn)), WARP)
+    elif classes >= FEWEST_SPLIT_CLASSES:
+        splits = min(ceil_div(BUSY_BLOCKS, rows), team)  # a thread will fetch each one's summary
+    chunk = ceil_div(classes, splits * team * per_turn) * team * per_turn
+    splits = ceil_div(classes, chunk)
+    matrix = (logits, logits.strides[0], rows, classes, kind_of(logits.dtype))
+    summaries = cupy.empty(rows * splits * SUMMARY_BYTES, cupy.uint8) if splits > 1 else None
+    for phase in (_Phase.SUMMARISE, _Phase.WRITE) if splits > 1 else (_Phase.BOTH,):
+        arguments = (matrix, labels, results, team, splits, chunk, int(phase), summaries)
+        PROGRAM.launch("cross_entropy", rows * splits * team, *arguments, variant=size)
+
+
+def cross_entropy(
+    logits: Array,
+    labels: Array,
+    loss: Array,
+    gradient: Array | None = None,
+    derivative: Derivative = Derivative.BACKPROP,
+    cotangent: Array | None = None,
+) -> None:
+    """Write each row's loss and, if asked, its `derivative` times its cotangent."""
+    dense = (labels, labels.strides[0], as_ids(None), False, 0, 0.0, 0.0, None)
+    _run(logits, dense, (loss, gradient, derivative, cotangent))
+
+
+def sparse_cross_entropy(
+    logits: Array,
+    labels: Array,
+    ignore_index: int | None,
+    smoothing: float,
+    loss: Array,
+    gradient: Array | None = None,
+    cotangent: Array | None = None,
+) -> Fault:
+    """Do as `cross_entropy` does, for one id a row. A label out of range is a fault."""
+    fault = new_fault()
+    off = float(smoothing) / logits.shape[1]
+    on = 1 - float(smoothing) + off
+    sparse = (None, 0, as_ids(labels), ignore_index is not None, ignore_index or 0, on, off, fault)
+    _run(logits, sparse, (loss, gradient, Derivative.BACKPROP, cotangent))
+    return fault

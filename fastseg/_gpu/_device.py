@@ -1,0 +1,65 @@
+"""Where work runs, and how values cross to the host and between streams."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import cupy
+import numpy as np
+
+from .._primitives import Array
+
+T = TypeVar("T")
+
+
+def describe() -> str:
+    """Name CuPy's version and the current device, or say why there is none."""
+    runtime = cupy.cuda.runtime
+    try:
+        device = runtime.getDeviceProperties(runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
+        return f"CuPy {cupy.__version__}, no usable device ({error})"
+    name = device["name"].decode()
+    return f"CuPy {cupy.__version__}, {name} (sm_{device['major']}{device['minor']})"
+
+
+def to_host(array: Array) -> np.ndarray[Any, Any]:
+    """Return an array's values in NumPy. This waits for the GPU."""
+    values: np.ndarray[Any, Any] = cupy.asnumpy(array)
+    return values
+
+
+def location() -> object:
+    """Name the current device."""
+    return ("cuda", cupy.cuda.runtime.getDevice())
+
+
+def share(value: T) -> Callable[[], T]:
+    """Return a getter that makes `value`'s arrays safe to use on whichever stream calls it."""
+    home = cupy.cuda.get_current_stream()
+    ready = _mark(home)
+    visitors = {}
+
+    def get() -> T:
+        stream = cupy.cuda.get_current_stream()
+        # Equal handles prove nothing: all threads' per-thread default streams have the same one.
+        stream.wait_event(ready)
+        if stream.ptr != home.ptr:
+            visitors[stream.ptr] = stream
+        return value
+
+    weakref.finalize(get, _release, value, cupy.cuda.Device(), home, visitors).atexit = False
+    return get
+
+
+def _mark(stream: Any) -> Any:
+    return stream.record(cupy.cuda.Event(disable_timing=True))
+
+
+def _release(_value: object, device: Any, home: Any, visitors: dict[int, Any]) -> None:
+    """Hold the value until its home stream, which will reuse the memory, waits for its readers."""
+    for stream in visitors.values():
+        with device:
+            home.wait_event(_mark(stream))

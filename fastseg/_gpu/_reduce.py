@@ -1,0 +1,405 @@
+"""Fold runs of rows, in fixed tiles of slots: one kernel for wide rows and one for narrow ones."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cupy
+
+from ._carries import CARRIES, FAN, level_sizes
+from ._common import new_fault, pack_length, steps_of
+from ._folds import FOLDS, fold_name, fold_source
+from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
+from ._runs import RUNS, as_runs, check_rows, count_slots, survey_runs
+from ._task import as_task
+from .._primitives import Array, Fault, Fold, Recipe, Runs
+
+# A row that fills a memory sector can be read by its own threads without waste.
+SECTOR_BYTES = 32
+# About as many threads as a large GPU keeps in flight. It is a constant, and not read from the
+# device, so that tiles and therefore bits are the same on all of them.
+BUSY_THREADS = 2**17
+FEWEST_WIDE_SLOTS = 16
+MOST_WIDE_SLOTS = 256
+
+_SOURCE = r"""
+// How many rows a thread loads before it folds any.
+constexpr int BATCH = 4;
+
+// Sets the positions and weights of the members from `slot` on. Past `stop` the last one repeats.
+DEVICE void describe_members(Member (&members)[BATCH], i64 outer, i64 slot, i64 stop,
+                             const Task& task, const Runs& runs) {
+    UNROLL for (int i = 0; i < BATCH; ++i) {
+        members[i].position = runs.members[lesser(slot + i, stop - 1)];
+        members[i].weight = 1;
+    }
+    if (!task.weights.base) return;
+    UNROLL for (Member& member : members) {
+        member.weight = *reinterpret_cast<const Work*>(task.weights.at(outer, member.position, 0));
+    }
+}
+
+// Returns whether the data has the row, and reports it if not.
+DEVICE bool check_row(i64 row, const Task& task) {
+    if (in_range(row, task.data_rows)) return true;
+    *task.fault = true;
+    return false;
+}
+
+// ---- Wide rows: a thread walks down a tile with one pack of columns, and needs no other thread.
+
+struct Columns {
+    i64 outer;
+    i64 first;
+    int count;
+};
+
+DEVICE void add_rows(State (&states)[PACK], Columns columns, i64 slot, i64 stop, const Task& task,
+                     const Runs& runs) {
+    i64 rows[BATCH];
+    UNROLL for (int i = 0; i < BATCH; ++i) rows[i] = runs.rows[lesser(slot + i, stop - 1)];
+    Pack packs[BATCH] = {};
+    UNROLL for (int i = 0; i < BATCH; ++i) {
+        if (slot + i >= stop || !check_row(rows[i], task)) continue;
+        const char* address = task.data.at(columns.outer, rows[i], columns.first);
+        packs[i] = load_pack(address, task.data.inner_step, columns.count);
+    }
+    Member members[BATCH];
+    describe_members(members, columns.outer, slot, stop, task, runs);
+    UNROLL for (int k = 0; k < PACK; ++k) {
+        UNROLL for (int i = 0; i < BATCH; ++i) {
+            const auto value = Fold::decode(packs[i].get(k), SIZE, task.data.kind);
+            set_value(members[i], value, slot + i < stop, task);
+        }
+        Fold::add(states[k], members, task);
+    }
+}
+
+template <class Element = Raw>
+DEVICE void write_row(const State (&states)[PACK], Columns columns, i64 segment, i64 count,
+                      const Task& task) {
+    const bool joins = SIZE < 16 && task.out.size == SIZE;
+    Pack pack = {};
+    UNROLL for (int k = 0; k < PACK; ++k) {
+        if (k >= columns.count) break;
+        const i64 column = columns.first + k;
+        const Outcome outcome = Fold::finish(states[k], count, task);
+        if (joins) {
+            if constexpr (sizeof(Element) < 16) pack.put(k, Element(task.bits_of(outcome, column)));
+            task.write_side(columns.outer, segment, column, outcome);
+        } else {
+            task.write(columns.outer, segment, column, outcome);
+        }
+    }
+    char* address = task.out.at(columns.outer, segment, columns.first);
+    if (joins) store_pack(address, task.out.inner_step, columns.count, pack);
+}
+
+KERNEL reduce_wide(Task task, Runs runs, Tiles tiles) {
+    const i64 packs = ceil_div(task.inner, PACK);
+    const i64 first = thread_index() % packs * PACK;
+    const i64 tile = thread_index() / packs % tiles.count;
+    const i64 outer = thread_index() / packs / tiles.count;
+    const Columns columns = {outer, first, int(lesser<i64>(PACK, task.inner - first))};
+    i64 slot = tile * tiles.slots;
+    const i64 tile_stop = lesser(slot + tiles.slots, runs.end());
+    if (outer >= task.outer || slot >= tile_stop) return;
+
+    i64 segment = tiles.first_segment(tile, runs);
+    i64 run_start = runs.start(segment);
+    while (true) {
+        const i64 run_stop = runs.start(segment + 1);
+        const i64 stop = lesser(run_stop, tile_stop);
+        State states[PACK];
+        UNROLL for (State& state : states) state = Fold::start();
+        NO_UNROLL for (; slot < stop; slot += BATCH) {
+            add_rows(states, columns, slot, stop, task, runs);
+        }
+        if (State* carry = tiles.carry(tile, run_start, run_stop, task)) {
+            UNROLL for (int k = 0; k < PACK; ++k) {
+                if (k < columns.count) carry[outer * task.inner + first + k] = states[k];
+            }
+        } else {
+            write_row(states, columns, segment, run_stop - run_start, task);
+        }
+        if (stop == tile_stop) return;
+        slot = run_start = run_stop;
+        segment = runs.segment_after(segment, slot, tiles.bound(tile + 1));
+    }
+}
+
+// ---- Narrow rows: a warp copies a tile of `across` columns to shared memory. Then each lane folds
+// a strip of one column, and a scan over the lanes joins the runs that cross strips.
+
+constexpr int STAGE_WORDS = (WARP * STRIP * SIZE + 15) / 16 + 1;
+
+// Copies bytes, keeping their offset from a 16-byte boundary so that all but the two ends move in
+// whole words. Returns where they start.
+DEVICE const Raw* stage_bytes(u128* stage, const char* source, int length) {
+    constexpr int TURNS = (STAGE_WORDS + WARP - 1) / WARP;
+    const int skew = u64(source) % 16;
+    const int lead = lesser((16 - skew) % 16, length);
+    const int words = (length - lead) / 16;
+    char* target = reinterpret_cast<char*>(stage) + skew;
+    u128 loaded[TURNS] = {};
+    UNROLL for (int turn = 0; turn < TURNS; ++turn) {
+        const int word = turn * WARP + lane_index();
+        if (word < words) loaded[turn] = reinterpret_cast<const u128*>(source + lead)[word];
+    }
+    const int byte = lane_index() < lead ? lane_index() : lane_index() + 16 * words;
+    if (byte < length) target[byte] = source[byte];
+    UNROLL for (int turn = 0; turn < TURNS; ++turn) {
+        const int word = turn * WARP + lane_index();
+        if (word < words) reinterpret_cast<u128*>(target + lead)[word] = loaded[turn];
+    }
+    return reinterpret_cast<const Raw*>(target);
+}
+
+// Copies every `down`th slot of one column from `first` on, wherever its rows are.
+DEVICE void stage_column(Raw* target, const char* source, i64 start, int first, int length,
+                         int across, int down, const Task& task, const Runs& runs) {
+    constexpr int AHEAD = 2 * BATCH;
+    NO_UNROLL for (; first < length; first += AHEAD * down) {
+        i64 rows[AHEAD];
+        Raw loaded[AHEAD] = {};
+        UNROLL for (int i = 0; i < AHEAD; ++i) {
+            rows[i] = runs.rows[start + lesser(first + i * down, length - 1)];
+        }
+        UNROLL for (int i = 0; i < AHEAD; ++i) {
+            if (first + i * down >= length || !check_row(rows[i], task)) continue;
+            loaded[i] = load_raw(source + rows[i] * task.data.row_step);
+        }
+        UNROLL for (int i = 0; i < AHEAD; ++i) {
+            if (first + i * down < length) target[(first + i * down) * across] = loaded[i];
+        }
+    }
+}
+
+// One lane's view of a staged tile.
+struct Lane {
+    const Raw* staged;
+    int across;
+    i64 tile;
+    i64 tile_start;
+    i64 outer;
+    i64 column;
+
+    DEVICE State fold(i64 slot, i64 stop, const Task& task, const Runs& runs) const {
+        State state = Fold::start();
+        NO_UNROLL for (; slot < stop; slot += BATCH) {
+            Member members[BATCH];
+            describe_members(members, outer, slot, stop, task, runs);
+            const int row = int(slot - tile_start);
+            const int count = int(stop - slot);
+            UNROLL for (int i = 0; i < BATCH; ++i) {
+                const Raw raw = staged[(row + lesser(i, count - 1)) * across];
+                set_value(members[i], Fold::decode(raw, SIZE, task.data.kind), i < count, task);
+            }
+            Fold::add(state, members, task);
+        }
+        return state;
+    }
+
+    // Hands on all that the tile holds of a segment.
+    DEVICE void deliver(State state, i64 segment, const Task& task, const Runs& runs,
+                        const Tiles& tiles) const {
+        const i64 run_start = runs.start(segment);
+        const i64 run_stop = runs.start(segment + 1);
+        if (State* carry = tiles.carry(tile, run_start, run_stop, task)) {
+            carry[outer * task.inner + column] = state;
+        } else {
+            task.write(outer, segment, column, Fold::finish(state, run_stop - run_start, task));
+        }
+    }
+};
+
+// Each lane has the `open` state of the run that leaves its strip, and says whether that run began
+// in the strip. Returns the state, from all earlier strips, of the run that enters this one.
+DEVICE State join_strips(State open, bool begins, int across, const Task& task) {
+    const int lane = lane_index();
+    NO_UNROLL for (int distance = across; distance < WARP; distance *= 2) {
+        const State earlier = from_lane(open, lane - distance);
+        const bool earlier_begins = from_lane(int(begins), lane - distance);
+        if (lane < distance || begins) continue;
+        open = Fold::merge(earlier, open, task);
+        begins = earlier_begins;
+    }
+    const State entering = from_lane(open, lane - across);
+    return lane < across ? Fold::start() : entering;
+}
+
+// `is_dense` says that a tile's rows are whole, adjacent and in order in memory.
+KERNEL reduce_narrow(Task task, Runs runs, Tiles tiles, i64 lanes_across, i64 is_dense) {
+    __shared__ u128 stages[THREADS / WARP][STAGE_WORDS];
+    const int across = int(lanes_across);
+    const int strip = lane_index() / across;
+    const int place = lane_index() % across;
+    const i64 tile = thread_index() / WARP % tiles.count;
+    const i64 first_column = thread_index() / WARP / tiles.count * across;
+    const i64 tile_start = tile * tiles.slots;
+    const i64 tile_stop = lesser(tile_start + tiles.slots, runs.end());
+    if (first_column >= task.columns() || tile_start >= tile_stop) return;  // the whole warp
+
+    const int length = int(tile_stop - tile_start);
+    const i64 outer = (first_column + place) / task.inner;
+    const i64 column = (first_column + place) % task.inner;
+    const bool is_used = strip < WARP / across && outer < task.outer;
+    u128* stage = stages[threadIdx.x / WARP];
+    const Raw* staged = reinterpret_cast<Raw*>(stage);
+    if (is_dense) {
+        staged = stage_bytes(stage, task.data.at(outer, tile_start, 0), length * across * SIZE);
+    } else if (is_used) {
+        stage_column(reinterpret_cast<Raw*>(stage) + place, task.data.at(outer, 0, column),
+                     tile_start, strip, length, across, WARP / across, task, runs);
+    }
+    __syncwarp();
+
+    // The run that enters the strip is held back until the scan has brought its earlier part.
+    const Lane lane = {staged + place, across, tile, tile_start, outer, column};
+    const i64 strip_stop = lesser(tile_start + (strip + 1) * STRIP, tile_stop);
+    i64 slot = tile_start + strip * STRIP;
+    i64 held_segment = -1;
+    State held = Fold::start();
+    State open = Fold::start();
+    bool begins = false;
+    if (is_used && slot < strip_stop) {
+        i64 segment = runs.segment_of(slot, tiles.bound(tile), tiles.bound(tile + 1));
+        begins = runs.start(segment) == slot;
+        while (true) {
+            const i64 stop = lesser(runs.start(segment + 1), tile_stop);
+            const State state = lane.fold(slot, lesser(stop, strip_stop), task, runs);
+            if (stop > strip_stop) {
+                open = state;
+                break;
+            }
+            if (begins) {
+                lane.deliver(state, segment, task, runs, tiles);
+            } else {
+                held = state;
+                held_segment = segment;
+            }
+            begins = true;
+            if (stop == strip_stop) break;
+            slot = stop;
+            segment = runs.segment_after(segment, slot, tiles.bound(tile + 1));
+        }
+    }
+    const State entering = join_strips(open, begins, across, task);
+    if (held_segment >= 0) {
+        lane.deliver(Fold::merge(entering, held, task), held_segment, task, runs, tiles);
+    }
+}
+"""
+
+
+def _strip_length(size: int) -> int:
+    """Just under 128 bytes, so that neighbouring lanes' strips start in different banks."""
+    return (128 - max(size, 4)) // size
+
+
+def _source(name: str, size: int) -> str:
+    return fold_source(name, size) + declare(STRIP=_strip_length(size)) + RUNS + CARRIES + _SOURCE
+
+
+PROGRAM = Program(
+    {(name, size): _source(name, size) for name, fold in FOLDS.items() for size in fold.sizes}
+)
+
+
+class _Plan(NamedTuple):
+    kernel: str
+    tile_slots: int
+    threads_per_tile: int
+    arguments: tuple[int, ...] = ()
+
+
+def _plan(data: Array, slots: int, is_gathered: bool) -> _Plan:
+    """Choose the kernel and its tiles, from shapes and strides alone."""
+    outer, _, inner = data.shape
+    _, row_step, inner_step = steps_of(data)
+    size = data.dtype.itemsize
+    runs_along_memory = 0 < abs(row_step) < abs(inner_step)
+    if inner * size >= SECTOR_BYTES and not (runs_along_memory and slots * size >= SECTOR_BYTES):
+        threads = outer * ceil_div(inner, pack_length(size))
+        tile_slots = next_power_of_two(ceil_div(slots * threads, BUSY_THREADS))
+        tile_slots = min(max(tile_slots, FEWEST_WIDE_SLOTS), MOST_WIDE_SLOTS)
+        return _Plan("reduce_wide", tile_slots, threads)
+    strip = _strip_length(size)
+    across = 1 if runs_along_memory else inner
+    # Lanes that short columns would leave idle take further columns.
+    across *= max(WARP // (across * max(ceil_div(slots, strip), 1)), 1)
+    across = min(across, outer * inner)
+    is_dense = not is_gathered and across == inner and _has_dense_rows(data)
+    threads = ceil_div(outer * inner, across) * WARP
+    return _Plan("reduce_narrow", WARP // across * strip, threads, (across, int(is_dense)))
+
+
+def _has_dense_rows(data: Array) -> bool:
+    _, row_step, inner_step = steps_of(data)
+    inner, size = data.shape[2], data.dtype.itemsize
+    return bool(row_step == inner * size and (inner == 1 or inner_step == size))
+
+
+def _stack_outer(data: Array) -> Array | None:
+    """View a block of narrow, adjacent matrices as a single one, if it is that."""
+    outer, rows, inner = data.shape
+    if outer > 1 and inner * data.dtype.itemsize < SECTOR_BYTES and data.flags.c_contiguous:
+        return data.reshape(1, outer * rows, inner)
+    return None
+
+
+def _swap(block: Array | None, first: int, second: int) -> Array | None:
+    return None if block is None else block.swapaxes(first, second)
+
+
+def reduce(
+    recipe: Recipe,
+    data: Array,
+    runs: Runs,
+    out: Array,
+    weights: Array | None = None,
+    side: Array | None = None,
+) -> Fault:
+    """Fold each run of `data` into a row of the block `out`. A row out of range is a fault."""
+    if out.size == 0:
+        return check_rows(runs, data, out.shape[1])
+    slots = count_slots(runs, data)
+    reads_members = weights is not None or recipe.fold in (Fold.ARGMIN, Fold.ARGMAX)
+    outer_step, row_step, _ = steps_of(data)
+    if data.shape[2] == 1 and 0 < abs(outer_step) < abs(row_step):
+        if weights is None or weights.shape[0] == 1:  # neighbours in memory become a row
+            data, out, side = (_swap(block, 0, 2) for block in (data, out, side))
+    elif runs.offsets is None and runs.rows is None and not reads_members:
+        if (stacked := _stack_outer(data)) is not None:  # each matrix becomes a segment
+            data, out, side, slots = stacked, _swap(out, 0, 1), _swap(side, 0, 1), stacked.shape[1]
+    if not reads_members:
+        runs = runs._replace(members=None)
+    fault = None if runs.rows is None else new_fault()
+    task = as_task(recipe, data, out, weights, side, fault)
+    _fold_tiles(fold_name(recipe.fold, data.dtype), task, data, runs, slots, out)
+    return False if fault is None else fault
+
+
+def _fold_tiles(name: str, task: Struct, data: Array, runs: Runs, slots: int, out: Array) -> None:
+    outer, segments, inner = out.shape
+    columns = outer * inner
+    variant = (name, data.dtype.itemsize)
+    plan = _plan(data, slots, runs.rows is not None)
+    count = ceil_div(slots, plan.tile_slots)
+    device_runs = as_runs(runs, slots, segments)
+    firsts = tails = heads = None
+    if runs.offsets is not None or slots == 0:
+        firsts = survey_runs(task, device_runs, out, plan.tile_slots, count)
+    levels = level_sizes(count)
+    if count > 1:
+        node_bytes = columns * FOLDS[name].state_bytes
+        tails = cupy.empty(count * node_bytes, cupy.uint8)
+        heads = cupy.empty(sum(levels) * node_bytes, cupy.uint8)
+    shared = (task, device_runs, (plan.tile_slots, count, firsts, tails, heads))
+    threads = count * plan.threads_per_tile
+    PROGRAM.launch(plan.kernel, threads, *shared, *plan.arguments, variant=variant)
+    for level in range(1, len(levels)):
+        span, below = FAN**level, sum(levels[: level - 1])
+        threads = levels[level] * columns
+        PROGRAM.launch("merge_heads", threads, *shared, span, below, variant=variant)
+    PROGRAM.launch("finish_tails", max(count - 1, 0) * columns, *shared, variant=variant)

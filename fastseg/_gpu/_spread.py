@@ -1,0 +1,219 @@
+"""Send segments' values to their members by a rule, or dot them with the members' rows."""
+
+from __future__ import annotations
+
+from ._common import FLOAT_SIZES, as_block, as_ids, common_for, pack_length, steps_of
+from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
+from .._primitives import Array, Rule, Terms
+
+_SOURCE = r"""
+struct Operands {
+    Input center;
+    Input shift;
+    Input scale;
+    Input factor;
+    Input data;
+    Ids ids;
+    Ids rows;
+    i64 segments;
+    i64 data_rows;
+    i64 outer;
+    i64 members;
+    i64 inner;
+    i64 skipna;
+};
+
+struct Values {
+    Work at[PACK];
+};
+
+// Out of line, as this is the rarer path and has a case for every float.
+__device__ __noinline__ Work load_any_float(const char* address, int size, int kind) {
+    return decode_float<Work>(load_bits(address, size), size, kind);
+}
+
+// The elements that a thread handles together: `count` adjacent columns of one member or, if DOWN,
+// one column of as many adjacent members.
+template <bool DOWN>
+struct Patch {
+    static constexpr int MEMBERS = DOWN ? PACK : 1;
+    i64 outer;
+    i64 column;
+    int count;
+    i64 member[MEMBERS];
+    i64 segment[MEMBERS];  // -1 for a dropped member, as is its row
+    i64 row[MEMBERS];
+
+    DEVICE void look_up(i64 first_member, const Operands& operands) {
+        UNROLL for (int k = 0; k < MEMBERS; ++k) {
+            member[k] = lesser(first_member + k, operands.members - 1);
+            segment[k] = operands.ids.base ? operands.ids[member[k]] : 0;
+            row[k] = operands.rows[member[k]];
+        }
+        UNROLL for (int k = 0; k < MEMBERS; ++k) {
+            if (!in_range(row[k], operands.data_rows)) row[k] = segment[k] = -1;
+            if (!in_range(segment[k], operands.segments)) segment[k] = -1;
+        }
+    }
+
+    DEVICE bool is_kept(int k) const { return k < count && segment[k % MEMBERS] >= 0; }
+
+    // `in_order` says that the rows are the members' own.
+    DEVICE Values fetch(const Input& block, const i64 (&rows)[MEMBERS], bool in_order,
+                        Work missing) const {
+        Values values;
+        UNROLL for (Work& value : values.at) value = missing;
+        if (!block.base) return values;
+        if (block.size == SIZE && (in_order || !DOWN)) {
+            const i64 step = DOWN ? block.row_step : block.inner_step;
+            const Pack pack = load_pack(block.at(outer, rows[0], column), step, rows[0] < 0 ? 0 : count);
+            UNROLL for (int k = 0; k < PACK; ++k) {
+                values.at[k] = decode_float<Work>(pack.get(k), SIZE, block.kind);
+            }
+            return values;
+        }
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            if (!is_kept(k)) continue;
+            const char* address = block.at(outer, rows[k % MEMBERS], column + (DOWN ? 0 : k));
+            if (block.size == sizeof(Work)) values.at[k] = *reinterpret_cast<const Work*>(address);
+            else values.at[k] = load_any_float(address, block.size, block.kind);
+        }
+        return values;
+    }
+};
+
+struct Terms {
+    Values x;
+    Values factor;
+    Values center;
+    Values shift;
+    Values scale;
+};
+
+template <bool DOWN>
+DEVICE Terms fetch_terms(const Patch<DOWN>& patch, const Operands& operands) {
+    return {patch.fetch(operands.data, patch.row, !operands.rows.base, 0),
+            patch.fetch(operands.factor, patch.member, true, 1),
+            patch.fetch(operands.center, patch.segment, false, 0),
+            patch.fetch(operands.shift, patch.segment, false, 0),
+            patch.fetch(operands.scale, patch.segment, false, 1)};
+}
+
+DEVICE Work apply(int rule, Work x, Work center, Work shift, Work scale, Work factor) {
+    if (rule == SCALE) return scale * factor;
+    if (rule == MATCH) return is_nan(center) ? center : x == center ? scale : 0;
+    if (rule == DEVIATION) return ((x - center) - shift) * scale;
+    const Work share = exp(x - center) * scale;
+    return rule == SOFTMAX ? share * (factor - shift) : factor - share;
+}
+
+template <bool DOWN>
+DEVICE void spread_patch(const Operands& operands, const Output& out, int rule, Work dropped) {
+    const i64 length = DOWN ? operands.members : operands.inner;
+    const i64 lines = DOWN ? operands.inner : operands.members;
+    const i64 packs = ceil_div(length, PACK);
+    const i64 first = thread_index() % packs * PACK;
+    const i64 line = thread_index() / packs % lines;
+    const i64 outer = thread_index() / packs / lines;
+    if (outer >= operands.outer) return;
+    Patch<DOWN> patch = {outer, DOWN ? line : first, int(lesser<i64>(PACK, length - first))};
+    patch.look_up(DOWN ? first : line, operands);
+    const Terms terms = fetch_terms(patch, operands);
+    Pack pack = {};
+    UNROLL for (int k = 0; k < PACK; ++k) {
+        Work value = apply(rule, terms.x.at[k], terms.center.at[k], terms.shift.at[k],
+                           terms.scale.at[k], terms.factor.at[k]);
+        if (operands.skipna && is_nan(terms.x.at[k])) value = 0;
+        pack.put(k, Raw(encode_float(patch.is_kept(k) ? value : dropped, SIZE, out.kind)));
+    }
+    const i64 step = DOWN ? out.row_step : out.inner_step;
+    store_pack(out.at(outer, patch.member[0], patch.column), step, patch.count, pack);
+}
+
+KERNEL spread_across(Operands operands, Output out, i64 rule, double dropped) {
+    spread_patch<false>(operands, out, rule, dropped);
+}
+
+KERNEL spread_down(Operands operands, Output out, i64 rule, double dropped) {
+    spread_patch<true>(operands, out, rule, dropped);
+}
+
+// `team` lanes, a power of two, share the packs of one member's row.
+KERNEL dot_rows(Operands operands, Output out, i64 team) {
+    const int rank = lane_index() % team;
+    const i64 member = thread_index() / team % operands.members;
+    const i64 outer = thread_index() / team / operands.members;
+    Patch<false> patch = {outer};
+    patch.look_up(member, operands);
+    const i64 inner = outer < operands.outer && patch.segment[0] >= 0 ? operands.inner : 0;
+    double total = 0;
+    for (patch.column = rank * PACK; patch.column < inner; patch.column += team * PACK) {
+        patch.count = int(lesser<i64>(PACK, inner - patch.column));
+        const Terms terms = fetch_terms(patch, operands);
+        Work part = 0;
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            const Work x = terms.x.at[k];
+            if (k >= patch.count || (operands.skipna && is_nan(x))) continue;
+            part = fma(x - terms.center.at[k] * terms.factor.at[k], terms.scale.at[k], part);
+        }
+        total += part;
+    }
+    for (int distance = 1; distance < team; distance *= 2) {
+        total += from_lane(total, lane_index() ^ distance);
+    }
+    if (rank == 0 && outer < operands.outer) store_float(out, outer, member, 0, total);
+}
+"""
+
+PROGRAM = Program({size: common_for(size) + declare(Rule) + _SOURCE for size in FLOAT_SIZES})
+
+_NO_LIMIT = 2**63 - 1
+
+
+def _as_operands(
+    terms: Terms,
+    data: Array | None,
+    ids: Array | None,
+    rows: Array | None,
+    shape: tuple[int, ...],
+    skipna: bool,
+) -> Struct:
+    by_segment = (terms.center, terms.shift, terms.scale)
+    segments = min((term.shape[1] for term in by_segment if term is not None), default=_NO_LIMIT)
+    data_rows = _NO_LIMIT if data is None else data.shape[1]
+    blocks = map(as_block, (*terms, data))
+    return (*blocks, as_ids(ids), as_ids(rows), segments, data_rows, *shape, skipna)
+
+
+def spread(
+    rule: Rule,
+    terms: Terms,
+    data: Array | None,
+    ids: Array | None,
+    rows: Array | None,
+    out: Array,
+    skipna: bool = False,
+    dropped: float = 0.0,
+) -> None:
+    """Write `rule`'s value for member j to row j of the float block `out`."""
+    outer, members, inner = out.shape
+    size = out.dtype.itemsize
+    _, row_step, inner_step = steps_of(out)
+    if inner == 1 or 0 < abs(row_step) < abs(inner_step):
+        name, threads = "spread_down", outer * inner * ceil_div(members, pack_length(size))
+    else:
+        name, threads = "spread_across", outer * members * ceil_div(inner, pack_length(size))
+    operands = _as_operands(terms, data, ids, rows, out.shape, skipna)
+    PROGRAM.launch(name, threads, operands, as_block(out), int(rule), float(dropped), variant=size)
+
+
+def dot(
+    terms: Terms, data: Array, ids: Array, rows: Array | None, out: Array, skipna: bool = False
+) -> None:
+    """Sum `(x - center * factor) * scale` along `inner`, into `out` of (outer, members, 1)."""
+    outer, members, _ = out.shape
+    inner = data.shape[2]
+    size = 8 if out.dtype.itemsize == 8 else data.dtype.itemsize
+    team = min(next_power_of_two(ceil_div(inner, pack_length(size))), WARP)
+    operands = _as_operands(terms, data, ids, rows, (outer, members, inner), skipna)
+    PROGRAM.launch("dot_rows", out.size * team, operands, as_block(out), team, variant=size)
