@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -21,6 +22,10 @@ _SHORT_LIST = 16
 
 
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if "torch" in sys.modules and _holds(args, "torch", "Tensor"):
+        result = torch_adapter().shortcut(function, args, kwargs)
+        if result is not None:
+            return result
     values = argument_values(args, kwargs)
     adapter = adapter_for(values)
     if adapter is not None:
@@ -51,7 +56,7 @@ def adapter_for(values: list[Any]) -> ModuleType | None:
     return None
 
 
-def _holds(values: list[Any], module: str, class_name: str) -> bool:
+def _holds(values: Sequence[Any], module: str, class_name: str) -> bool:
     kind = getattr(sys.modules[module], class_name, ())
     for value in values:  # noqa: SIM110 (a generator would double the time)
         if isinstance(value, kind):

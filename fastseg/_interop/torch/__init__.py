@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from ... import _vjp
 from ..._arrays import as_array
 from ..._errors import InvalidArgumentError
 from ..._primitives import Array
+from ..._segments import Segments
 from .. import argument_values, device_scope
 from . import autograd
 from .arrays import numpy_dtype, stream_scope, to_array, to_tensor, to_writable_array
@@ -23,14 +25,43 @@ from .modes import PLAIN_TENSORS, is_plain_mode, is_recorded, is_traced
 from .operators import build_segments
 from .request import OPERATIONS, Request, split
 
-__all__ = ["as_constant", "build_segments", "is_traced", "run", "vjp"]
+__all__ = ["as_constant", "build_segments", "is_traced", "run", "shortcut", "vjp"]
+
+_PLAIN_VALUES = frozenset({int, float, bool, type(None), np.ndarray, Segments})
+
+
+def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+    """Do as `run` does with half its overhead, for the usual eager call on the CPU. Else None."""
+    if not is_plain_mode():
+        return None
+    operation = OPERATIONS[function.__name__]
+    at = operation.data_position
+    data = args[at] if at < len(args) else kwargs.get(operation.data)
+    if type(data) not in PLAIN_TENSORS or not operation.is_simple or "out" in kwargs:
+        return None
+    values = []
+    requires_grad = False
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if type(value) not in _PLAIN_VALUES:
+            if type(value) not in PLAIN_TENSORS or not value.is_cpu:
+                return None
+            requires_grad |= value.requires_grad
+            value = to_array(value)
+        values.append(value)
+    if kwargs:
+        named = dict(zip(kwargs, values[len(args) :], strict=True))
+        call = operation.plan(*values[: len(args)], **named)
+    else:
+        call = operation.plan(*values)
+    result = to_tensor(call.result())
+    if requires_grad and torch.is_grad_enabled():
+        parts = split(function, args, kwargs)
+        assert parts is not None
+        return autograd.attach(result, call, *parts)
+    return result
 
 
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if is_plain_mode():
-        result = _run_plainly(function, args, kwargs)
-        if result is not None:
-            return result
     parts = split(function, args, kwargs)
     if parts is None:
         args, kwargs = _without_tensors(args, kwargs)
@@ -40,28 +71,6 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if kwargs.get("out") is not None and "self" in request.arguments:
         return _run_into(request.arguments.pop("out"), request, tensors)
     return request.operation.pack(autograd.result(request, tensors))
-
-
-def _run_plainly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A shortcut that halves the overhead for CPU tensors that need no gradient. Else None."""
-    operation = OPERATIONS[function.__name__]
-    at = operation.data_position
-    data = args[at] if at < len(args) else kwargs.get(operation.data)
-    if type(data) not in PLAIN_TENSORS or not operation.is_simple or "out" in kwargs:
-        return None
-    values = []
-    for value in (*args, *kwargs.values()) if kwargs else args:
-        if type(value) in PLAIN_TENSORS:
-            if not value.is_cpu or (value.requires_grad and torch.is_grad_enabled()):
-                return None
-            value = to_array(value)
-        elif type(value) is not int and isinstance(value, Tensor):
-            return None
-        values.append(value)
-    if kwargs:
-        kwargs = dict(zip(kwargs, values[len(args) :], strict=True))
-        del values[len(args) :]
-    return to_tensor(operation.plan(*values, **kwargs).result())
 
 
 def vjp(

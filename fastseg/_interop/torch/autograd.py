@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import Function
 
+from ..._call import Call
 from .modes import is_recorded, is_traced, is_transforming
 from .operators import decode, encode, gradient_operator, result_operator
 from .request import ARRAY_NAMES, Planned, Request
@@ -27,6 +28,13 @@ def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     else:
         outputs = request.result(tensors)
     return outputs
+
+
+def attach(output: Tensor, call: Call[Any], request: Request, tensors: Sequence[Tensor]) -> Tensor:
+    """Tell autograd of a call that has already run."""
+    request.keep(call, tensors)
+    attached: Tensor = _apply_finished((request, output), *tensors)
+    return attached
 
 
 def gradient(
@@ -80,6 +88,18 @@ class Result(_Function):
         return None, *_pull(ctx.request, _restore(ctx), ctx.needs_input_grad[1:], cotangents)
 
 
+class FinishedResult(Function):
+    @staticmethod
+    def forward(ctx: Any, finished: tuple[Request, Tensor], *tensors: Tensor) -> Tensor:
+        _save(ctx, finished[0], tensors)
+        return finished[1]
+
+    backward = staticmethod(Result.backward)
+
+
+_apply_finished = super(Function, FinishedResult).apply  # type: ignore[misc]
+
+
 class Gradient(_Function):
     """A gradient as a function of the call's tensors and cotangents, for second derivatives."""
 
@@ -119,44 +139,35 @@ class Gradient(_Function):
 
 def _save(ctx: Any, request: Request, tensors: Sequence[Tensor]) -> None:
     """Save what the gradients will read. As in torch, a sum keeps only the shape of its data."""
-    ctx.request = request
-    planned, request.planned = request.planned, None
-    for name, value in request.arguments.items():
-        if value is not None and name in ARRAY_NAMES:
+    operation, arguments = request.operation, request.arguments
+    for name in ARRAY_NAMES.intersection(arguments):
+        if arguments[name] is not None:
             # Autograd would not notice a change to a list or a NumPy array.
-            has_pieces = request.operation.name == "dynamic_stitch"
-            request.arguments[name] = copy.deepcopy(value) if has_pieces else copy.copy(value)
-    data = request.operation.data
+            snapshot = copy.copy if operation.is_simple else copy.deepcopy
+            arguments[name] = snapshot(arguments[name])
     saved: list[Tensor | None] = list(tensors)
-    ctx.layouts = layouts = {}
-    for at, (name, _) in enumerate(request.slots):
-        tensor = tensors[at]
-        if name == data:
-            saved[at], layouts[at] = None, (tensor.shape, tensor.dtype, tensor.device)
-        elif tensor.requires_grad:
-            break
-    else:
-        if request.is_linear_in(data):
-            ctx.save_for_backward(*saved)
-            return
-    ctx.save_for_backward(*tensors, *_keeper(request, planned))
-
-
-def _keeper(request: Request, planned: Any) -> list[Tensor]:
-    """A tensor to save that holds the forward call, so that it is freed when saved tensors are."""
-    if not isinstance(planned, Planned):
-        return []
-    keeper = torch.empty(0)
-    keeper.planned = planned  # type: ignore[attr-defined]
-    request.planned = weakref.ref(planned)
-    return [keeper]
+    layouts = {}
+    if request.is_linear_in(operation.data):
+        for at, tensor in enumerate(tensors):
+            if request.slots[at][0] == operation.data:
+                saved[at], layouts[at] = None, (tensor.shape, tensor.dtype, tensor.device)
+            elif tensor.requires_grad:
+                saved, layouts = list(tensors), {}
+                break
+    elif isinstance(request.planned, Planned):
+        # An empty tensor holds the forward call, so that it is freed when saved tensors are.
+        keeper = torch.empty(0)
+        keeper.planned = request.planned  # type: ignore[attr-defined]
+        request.planned = weakref.ref(request.planned)
+        saved.append(keeper)
+    ctx.request, ctx.layouts = request, layouts
+    ctx.save_for_backward(*saved)
 
 
 def _restore(ctx: Any) -> list[Tensor]:
     tensors = list(ctx.saved_tensors[: len(ctx.request.slots)])
     for at, (shape, dtype, device) in ctx.layouts.items():
-        if tensors[at] is None:
-            tensors[at] = torch.zeros((), dtype=dtype, device=device).expand(shape)
+        tensors[at] = torch.zeros((), dtype=dtype, device=device).expand(shape)
     return tensors
 
 

@@ -125,13 +125,18 @@ class Request:
     def plan(self, tensors: Sequence[Tensor], **more: Array) -> Call[Any]:
         return self.operation.plan(**self.fill(map(to_array, tensors)), **more)
 
+    def keep(self, call: Call[Any], tensors: Sequence[Tensor]) -> None:
+        """Hold a forward call for the backward pass, if that would repeat work of it."""
+        if not self.operation.is_linear:
+            self.planned = Planned(call, tensors)
+
     def result(self, tensors: Sequence[Tensor], keep: bool = False) -> list[Tensor]:
-        """Run the kernels. With `keep`, leave a call that is worth keeping in `planned`."""
+        """Run the kernels."""
         with stream_scope(tensors):
             call = self.plan(tensors)
             result = call.result()
-            if keep and not self.operation.is_linear:
-                self.planned = Planned(call, tensors)
+            if keep:
+                self.keep(call, tensors)
             if self.operation.pack is _only:
                 return [to_tensor(result)]
             return [to_tensor(array) for array in result]
@@ -170,15 +175,16 @@ def split(
         return None
     slots: list[Slot] = []
     tensors = []
-    for name, value in arguments.items():
-        if name in ARRAY_NAMES and not isinstance(value, Tensor) and is_on_gpu(value):
+    for name, value in list(arguments.items()):
+        if not isinstance(value, Tensor):
+            if name not in ARRAY_NAMES or not is_on_gpu(value):
+                continue
             # DLPack makes torch's stream wait for CuPy's.
             value = to_tensor(value)
-        if isinstance(value, Tensor) and name != "out":
+        if name != "out":
             slots.append((name, None))
             tensors.append(value)
-    for name, _ in slots:
-        arguments[name] = None
+            arguments[name] = None
     return Request(operation, arguments, slots), tensors
 
 
