@@ -1,0 +1,330 @@
+// The registers of one fold over one stored type, and the words that the Cython loops use on them.
+//
+// There is a *strip* of four vector states in the narrow type, and one scalar total in the wide
+// type. Totals in memory are arrays of scalar totals.
+#pragma once
+
+#include "folds.h"
+
+namespace fastseg {
+
+// Where a result goes, with what to write if it is empty.
+struct Destination {
+    char* out;
+    char* side;  // or null
+    bool side_is_double;
+    const char* empty;
+};
+
+template <class Op>
+struct Accumulator;
+
+template <class T, template <class> class Kind>
+struct Accumulator<Kind<T>> {
+    using Op = Kind<T>;
+    using Narrow = typename Op::Narrow;
+    using Wide = typename Op::Wide;
+    static constexpr int parts = Op::parts;
+    static constexpr int N = sizeof(Narrow) > 8 ? 1 : VECTOR_BYTES / sizeof(Narrow);
+    using V = Vector<Narrow, N>;
+
+    V strip[4][parts];
+    Wide total[parts];
+    Dials<V> dials;
+    Dials<Wide> wide_dials;
+
+    static WORD int64_t lanes() { return N; }
+    static WORD int64_t item_size() { return sizeof(T); }
+    static WORD int64_t total_size() { return sizeof total; }
+    static WORD bool has_plain_result() { return Op::has_plain_result; }
+    // Whether a total knows if it is empty, and its own divisor.
+    static WORD bool counts_members() { return parts > 1 || std::is_same_v<Op, Truth<T>>; }
+
+    WORD void tune(const Recipe* recipe) {
+        dials = dials_for<V>(*recipe);
+        wide_dials = dials_for<Wide>(*recipe);
+    }
+
+    // Down the rows: each lane is a column.
+
+    WORD void start_strip() {
+        each_of_strip([&](int k) { Op::start(strip[k]); });
+    }
+
+    WORD void step_strip(const char* row, const void* weight, int64_t position) {
+        each_of_strip([&](int k) {
+            step(strip[k], load_as<T, V>(row + k * N * sizeof(T)), weight, at<V>(position));
+        });
+    }
+
+    // The first vector alone. Lanes past the end of the row hold anything.
+    WORD void step_vector(const char* row, const char* limit, const void* weight, int64_t position) {
+        step(strip[0], load_within<T, V>(row, limit), weight, at<V>(position));
+    }
+
+    // The first vector alone, from values `stride` bytes apart.
+    WORD void step_strided(const char* first, int64_t stride) {
+        if constexpr (Op::has_plain_result) {
+            using Raw = Stored<T, V>;
+            Raw raw = build<Raw>([&](int k) { return load<Element<Raw>>(first + k * stride); });
+            step(strip[0], from_stored<T, V>(raw), nullptr, V{});
+        }
+    }
+
+    WORD void write_strip(char* out, double divisor) {
+        each_of_strip([&](int k) { write_plain(strip[k][0], out + k * N * sizeof(T), N, divisor); });
+    }
+
+    WORD void write_vector(char* out, int64_t count, double divisor) {
+        write_plain(strip[0][0], out, count, divisor);
+    }
+
+    // Merge into totals in memory or, if `fresh`, overwrite them. Whole vectors of them are touched.
+    WORD void save_strip(char* totals, bool fresh) {
+        each_of_strip([&](int k) { save(strip[k], totals + k * N * sizeof total, N, fresh); });
+    }
+
+    WORD void save_vector(char* totals, int64_t count, bool fresh) {
+        save(strip[0], totals, count, fresh);
+    }
+
+    // One vector of plain results from totals in memory. Halves take the scalar path, to round once.
+    static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
+
+    WORD void write_totals(const char* totals, char* out, double divisor) {
+        if constexpr (Op::has_plain_result && !is_half<T>) {
+            using Totals = Vector<Wide>;
+            for (int k = 0; k < N; k += lanes_of<Totals>) {
+                Totals value = load<Totals>(totals + k * sizeof(Wide));
+                if constexpr (std::is_same_v<Narrow, Wide>) {
+                    value = Op::plain(value, dials);
+                }
+                store_as<T>(out + k * sizeof(T), divided(value, divisor));
+            }
+        }
+    }
+
+    // Along a contiguous column: each lane is a member. There are no weights.
+
+    WORD void step_strip_along(const char* first, int64_t position) {
+        each_of_strip([&](int k) {
+            V x = load_as<T, V>(first + k * N * sizeof(T));
+            step(strip[k], x, nullptr, from<V>(position + k * N));
+        });
+    }
+
+    // Step vector `k` of the strip with those of its members that are among the first `count`.
+    WORD void step_first_along(int k, const char* first, int64_t count, const char* limit,
+                               int64_t position) {
+        V next[parts];
+        each_part([&](int part) { next[part] = strip[k][part]; });
+        V x = load_within<T, V>(beyond(first, k * N * sizeof(T)), limit);
+        step(next, x, nullptr, from<V>(position + k * N));
+        each_part([&](int part) {
+            if constexpr (N == 1) {
+                strip[k][part] = k < count ? next[part] : strip[k][part];
+            } else {
+                strip[k][part] = first_lanes<V>(count - k * N) ? next[part] : strip[k][part];
+            }
+        });
+    }
+
+    WORD void collapse_strip() {
+        Op::merge(strip[0], strip[1]);
+        Op::merge(strip[2], strip[3]);
+        Op::merge(strip[0], strip[2]);
+    }
+
+    // Merge the first vector's lanes into the total or, if `fresh`, overwrite it.
+    WORD void collapse_vector(bool fresh) { collapse<V>(strip[0], fresh); }
+
+    // The scalar total.
+
+    WORD void start_total() { Op::start(total); }
+
+    WORD void load_total(const char* from) {
+        each_part([&](int part) { total[part] = load<Wide>(from + part * sizeof(Wide)); });
+    }
+
+    WORD void save_total(char* to) {
+        each_part([&](int part) { store(to + part * sizeof(Wide), total[part]); });
+    }
+
+    WORD void step_total(const char* value, const void* weight, int64_t position) {
+        step_wide(total, value, weight, position);
+    }
+
+    // Step a total in memory.
+    WORD void step_cell(char* cell, const char* value, const void* weight, int64_t position) {
+        step_wide(reinterpret_cast<Wide*>(cell), value, weight, position);
+    }
+
+    WORD void merge_total(const char* from) {
+        Wide other[parts];
+        each_part([&](int part) { other[part] = load<Wide>(from + part * sizeof(Wide)); });
+        Op::merge(total, other);
+    }
+
+    WORD void write_plain_total(char* out, double divisor) {
+        if constexpr (Op::has_plain_result) {
+            store_as<T>(out, divided(Op::plain(total[0], wide_dials), divisor));
+        }
+    }
+
+    WORD void finish_total(const Recipe* recipe, int64_t count, Destination to) {
+        double side = 0;
+        if (!Op::finish(total, count, *recipe, to.out, side)) {
+            copy_bytes(to.out, to.empty, recipe->out_size);
+        }
+        if (parts > 1 && to.side) {
+            to.side_is_double ? store(to.side, side) : store_as<float>(to.side, side);
+        }
+    }
+
+private:
+    // Plain loops would do, but these are sure to be unrolled, which keeps the states in registers.
+    template <class Body>
+    static WORD void each_of_strip(Body body) {
+        body(0);
+        body(1);
+        body(2);
+        body(3);
+    }
+
+    template <class Body>
+    static WORD void each_part(Body body) {
+        each_of_strip([&](int part) { part < parts ? body(part) : void(); });
+    }
+
+    template <class U>
+    static WORD Dials<U> dials_for(const Recipe& recipe) {
+        if constexpr (std::is_same_v<Op, Truth<T>>) {
+            U signs = splat<U>(recipe.sign_bits);
+            if constexpr (sizeof(T) == 16) {
+                signs = U(static_cast<unsigned __int128>(1) << 127) | uint64_t(recipe.sign_bits);
+            }
+            return {U(~signs), U{}, splat<U>(recipe.reversed)};
+        } else {
+            return {splat<U>(order_for<T>(recipe)), splat<U>(recipe.skipna),
+                    splat<U>(recipe.finish == SQRT_N)};
+        }
+    }
+
+    static constexpr bool has_positions = std::is_same_v<Op, ArgExtreme<T>>;
+
+    template <class U>
+    static WORD U at(int64_t position) {
+        return has_positions ? splat<U>(position) : U{};
+    }
+
+    template <class U>
+    static WORD U from(int64_t position) {
+        if constexpr (has_positions) {
+            return splat<U>(position) + lane_numbers<U>();
+        } else {
+            return U{};
+        }
+    }
+
+    template <class U>
+    static WORD U weight_at(const void* weight) {
+        if constexpr (Op::weighted) {
+            return splat<U>(weight ? load<Narrow>(weight) : Narrow(1));
+        } else {
+            return U{};
+        }
+    }
+
+    template <class U>
+    static WORD U divided(U value, double divisor) {
+        if constexpr (std::is_floating_point_v<Element<U>>) {
+            return divisor == 1 ? value : value / Element<U>(divisor);
+        } else {
+            return value;
+        }
+    }
+
+    WORD void step(V* state, V x, const void* weight, V position) {
+        Op::step(state, x, weight_at<V>(weight), position, dials);
+    }
+
+    WORD void step_wide(Wide* state, const char* value, const void* weight, int64_t position) {
+        Wide x = load_as<T, Wide>(value);
+        Op::step(state, x, weight_at<Wide>(weight), at<Wide>(position), wide_dials);
+    }
+
+    WORD void write_plain(V state, char* out, int64_t count, double divisor) {
+        if constexpr (Op::has_plain_result) {
+            store_first_as<T>(out, divided(Op::plain(state, dials), divisor), count);
+        }
+    }
+
+    template <class U>
+    static WORD void save_lanes(U value, char* totals, bool fresh) {
+        if (!fresh) {
+            U before = load<U>(totals);
+            Op::merge(&before, &value);
+            value = before;
+        }
+        store(totals, value);
+    }
+
+    static WORD void save(const V* state, char* totals, int64_t count, bool fresh) {
+        if constexpr (parts == 1 && std::is_same_v<Narrow, Wide>) {
+            save_lanes(state[0], totals, fresh);
+        } else if constexpr (parts == 1) {
+            save_lanes(convert<Wide>(half_of<0>(state[0])), totals, fresh);
+            save_lanes(convert<Wide>(half_of<1>(state[0])), totals + VECTOR_BYTES, fresh);
+        } else {
+            V spilled[parts];
+            each_part([&](int part) { spilled[part] = state[part]; });
+            save_lane_by_lane(spilled, reinterpret_cast<Wide*>(totals), count, fresh);
+        }
+    }
+
+    static __attribute__((noinline)) void save_lane_by_lane(const V* state, Wide* totals,
+                                                            int64_t count, bool fresh) {
+        for (int64_t k = 0; k < count && k < N; k++, totals += parts) {
+            Wide own[parts];
+            each_part([&](int part) { own[part] = lane(state[part], k); });
+            if (fresh) {
+                each_part([&](int part) { totals[part] = own[part]; });
+            } else {
+                Op::merge(totals, own);
+            }
+        }
+    }
+
+    template <class U>
+    WORD void collapse(const U* state, bool fresh) {
+        if constexpr (lanes_of<U> == 1) {
+            Wide own[parts];
+            each_part([&](int part) { own[part] = state[part]; });
+            if (fresh) {
+                each_part([&](int part) { total[part] = own[part]; });
+            } else {
+                Op::merge(total, own);
+            }
+        } else {
+            using Half = Vector<Narrow, lanes_of<U> / 2>;
+            Half lower[parts];
+            Half upper[parts];
+            each_part([&](int part) {
+                lower[part] = half_of<0>(state[part]);
+                upper[part] = half_of<1>(state[part]);
+            });
+            Op::merge(lower, upper);
+            collapse<Half>(lower, fresh);
+        }
+    }
+};
+
+}  // namespace fastseg
+
+// A plain function that runs `loop` on a fresh accumulator of the type that `kind` points to.
+// Flattening it is what keeps the accumulator in registers.
+#define SPECIALISED(kind, loop)                        \
+    [](auto... arguments) __attribute__((flatten)) {   \
+        std::remove_pointer_t<decltype(kind)> lanes;   \
+        return loop(&lanes, arguments...);             \
+    }

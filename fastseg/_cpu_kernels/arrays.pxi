@@ -1,0 +1,166 @@
+# NumPy arrays as plain structs, which tasks can read without the GIL.
+
+ctypedef fused id_t:
+    int32_t
+    int64_t
+
+ctypedef fused real_t:
+    float
+    double
+
+
+cdef struct Block:
+    char* data  # null for an array that was not given
+    int64_t outer
+    int64_t rows
+    int64_t width
+    # Strides in bytes. That of an extent of 1 is 0, so it broadcasts.
+    int64_t outer_stride
+    int64_t row_stride
+    int64_t column_stride
+    int64_t item_size
+    Type type
+
+
+cdef struct Ids:
+    const void* data  # null stands for 0, 1, 2, ...
+    int64_t size
+    bint is_wide
+
+
+cdef int BFLOAT16_NUMBER = np.dtype(ml_dtypes.bfloat16).num
+
+
+cdef Type type_of(cnp.ndarray array) noexcept:
+    cdef int number = cnp.PyArray_TYPE(array)
+    cdef int64_t size = cnp.PyArray_ITEMSIZE(array)
+    if number == BFLOAT16_NUMBER:
+        return BFLOAT16
+    if cnp.PyTypeNum_ISFLOAT(number):
+        return FLOAT16 if size == 2 else FLOAT32 if size == 4 else FLOAT64
+    if cnp.PyTypeNum_ISCOMPLEX(number):
+        return COMPLEX64 if size == 8 else COMPLEX128
+    cdef Type signed_type = INT8 if size == 1 else INT16 if size == 2 else INT64
+    if size == 4:
+        signed_type = INT32
+    return signed_type if cnp.PyTypeNum_ISSIGNED(number) else <Type>(signed_type + 1)
+
+
+cdef inline bint is_integer(Type type) noexcept nogil:
+    return type <= UINT64
+
+
+cdef inline bint is_unsigned(Type type) noexcept nogil:
+    return is_integer(type) and <int>type % 2
+
+
+cdef Block block_of(cnp.ndarray array) noexcept:
+    cdef Block block
+    memset(&block, 0, sizeof(block))
+    if array is None:
+        return block
+    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(array)
+    cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
+    block.data = cnp.PyArray_BYTES(array)
+    block.outer = shape[0]
+    block.rows = shape[1]
+    block.width = shape[2]
+    block.outer_stride = strides[0] if shape[0] > 1 else 0
+    block.row_stride = strides[1] if shape[1] > 1 else 0
+    block.column_stride = strides[2] if shape[2] > 1 else 0
+    block.item_size = cnp.PyArray_ITEMSIZE(array)
+    block.type = type_of(array)
+    return block
+
+
+cdef inline char* element(
+    const Block* block, int64_t outer, int64_t row, int64_t column
+) noexcept nogil:
+    cdef char* first_row = block.data + outer * block.outer_stride
+    return first_row + row * block.row_stride + column * block.column_stride
+
+
+cdef inline bint has_contiguous_rows(const Block* block) noexcept nogil:
+    return block.width <= 1 or block.column_stride == block.item_size
+
+
+cdef inline const char* end_of(const Block* block) noexcept nogil:
+    """The address just past the block's highest element."""
+    cdef char* last = element(
+        block,
+        block.outer - 1 if block.outer_stride > 0 else 0,
+        block.rows - 1 if block.row_stride > 0 else 0,
+        block.width - 1 if block.column_stride > 0 else 0,
+    )
+    return last + block.item_size
+
+
+cdef inline void swap_outer_and_inner(Block* block) noexcept nogil:
+    block.outer, block.width = block.width, block.outer
+    block.outer_stride, block.column_stride = block.column_stride, block.outer_stride
+
+
+cdef inline bint can_stack_outers(const Block* block) noexcept nogil:
+    return block.rows == 1 or block.outer_stride == block.rows * block.row_stride
+
+
+cdef inline void stack_outers(Block* block) noexcept nogil:
+    """See the rows of all outer slices as one slice."""
+    if block.rows == 1:
+        block.row_stride = block.outer_stride
+    block.rows *= block.outer
+    block.outer = 1
+    block.outer_stride = 0
+
+
+cdef inline double bytes_of(const Block* block, int64_t rows) noexcept nogil:
+    return <double>block.outer * rows * block.width * block.item_size
+
+
+cdef Ids ids_of(cnp.ndarray array) noexcept:
+    if array is None:
+        return Ids(NULL, 0, False)
+    return Ids(cnp.PyArray_DATA(array), cnp.PyArray_SIZE(array), cnp.PyArray_ITEMSIZE(array) == 8)
+
+
+cdef inline int64_t id_at(const Ids* ids, int64_t position) noexcept nogil:
+    if ids.is_wide:
+        return read_once(<const int64_t*>ids.data + position)
+    if ids.data:
+        return read_once(<const int32_t*>ids.data + position)
+    return position
+
+
+cdef inline bint is_within(int64_t value, int64_t limit) noexcept nogil:
+    return <uint64_t>value < <uint64_t>limit
+
+
+cdef inline int64_t divide_up(int64_t amount, int64_t unit) noexcept nogil:
+    return (amount + unit - 1) // unit
+
+
+cdef inline int64_t clamp(int64_t value, int64_t least, int64_t most) noexcept nogil:
+    return max(least, min(value, most))
+
+
+cdef inline int64_t share_start(int64_t size, int64_t shares, int64_t share) noexcept nogil:
+    """Where one of several nearly equal shares of `size` items starts."""
+    return share * (size // shares) + min(share, size % shares)
+
+
+cdef cnp.ndarray new_vector(double size, int type_number):
+    """An uninitialised vector. The size is a double so that a product in it cannot wrap."""
+    if size >= 2.0 ** 53:
+        raise MemoryError(f"Unable to allocate {size:.3g} items of scratch memory")
+    cdef cnp.npy_intp length = <cnp.npy_intp>size
+    return cnp.PyArray_EMPTY(1, &length, type_number, 0)
+
+
+cdef cnp.ndarray new_scratch(double size):
+    """Bytes with room to start at `aligned` of them."""
+    return new_vector(size + 64, cnp.NPY_UINT8)
+
+
+cdef inline char* aligned(cnp.ndarray scratch) noexcept:
+    cdef char* start = cnp.PyArray_BYTES(scratch)
+    return start + (-<uintptr_t>start) % 64

@@ -1,0 +1,191 @@
+// Words that convert lanes between the types that arrays store and those that kernels compute in.
+#pragma once
+
+#include "lanes.h"
+
+namespace fastseg {
+
+template <class To, class V>
+WORD Like<To, V> convert(V value) {
+    using From = Element<V>;
+    using Result = Like<To, V>;
+    if constexpr (lanes_of<V> == 1) {
+        return To(value);
+    } else {
+#ifdef FULL_WIDTH
+        // GCC 12 widens by halves, or lane by lane, unless it is given the instruction.
+        if constexpr (sizeof(Result) == VECTOR_BYTES && sizeof(To) > sizeof(From)) {
+            if constexpr (std::is_same_v<From, float>) {
+                return FULL_WIDTH(cvtps_pd)(value);
+            } else if constexpr (std::is_integral_v<To>) {
+                Vector<long long, (sizeof(V) < 16 ? 2 : sizeof(V) / 8)> low = {};
+                if constexpr (sizeof(V) < 16) {
+                    low[0] = bit_cast<Signed<sizeof(V)>>(value);
+                } else {
+                    low = bit_cast<decltype(low)>(value);
+                }
+#define WIDEN(from, to)                                                    \
+    if constexpr (sizeof(From) * 8 == from && sizeof(To) * 8 == to) {      \
+        return Result(std::is_signed_v<From>                               \
+                          ? FULL_WIDTH(cvtepi##from##_epi##to)(low)        \
+                          : FULL_WIDTH(cvtepu##from##_epi##to)(low));      \
+    }
+                WIDEN(8, 32)
+                WIDEN(8, 64)
+                WIDEN(16, 32)
+                WIDEN(16, 64)
+                WIDEN(32, 64)
+#undef WIDEN
+            }
+        }
+#endif
+        if constexpr (std::is_integral_v<To> && sizeof(From) > 2 * sizeof(To)) {
+            return convert<To>(convert<Signed<sizeof(From) / 2>>(value));
+        } else if constexpr (std::is_integral_v<To> && sizeof(To) > 2 * sizeof(From)) {
+            return convert<To>(convert<Signed<sizeof(From) * 2>>(value));
+        } else {
+            return __builtin_convertvector(value, Result);
+        }
+    }
+}
+
+template <class V>
+WORD Like<float, V> from_float16(V bits) {
+    using Floats = Like<float, V>;
+    using Words = Like<uint32_t, V>;
+#ifdef __F16C__
+    if constexpr (lanes_of<V> == 1) {
+        return _cvtsh_ss(bits);
+    } else if constexpr (lanes_of<V> == 4) {
+        return _mm_cvtph_ps(_mm_cvtsi64_si128(bit_cast<int64_t>(bits)));
+    } else if constexpr (lanes_of<V> == 8) {
+        return _mm256_cvtph_ps(__m128i(bits));
+    } else if constexpr (lanes_of<V> == 16) {
+        return _mm512_cvtph_ps(__m256i(bits));
+    }
+#endif
+    Words wide = convert<uint32_t>(bits);
+    Words magnitude = (wide & 0x7fff) << 13;
+    // The product moves the exponent to float32's bias, and normalises subnormals on the way.
+    Words finite = bit_cast<Words>(bit_cast<Floats>(magnitude) * 0x1p112f);
+    Words value = magnitude >= (0x7c00u << 13) ? magnitude | 0x7f800000u : finite;
+    return bit_cast<Floats>(value | (wide & 0x8000) << 16);
+}
+
+template <class V>
+WORD Like<uint16_t, V> to_float16(V value) {
+    using Words = Like<uint32_t, V>;
+#ifdef __F16C__
+    if constexpr (lanes_of<V> == 1) {
+        return _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
+    } else if constexpr (sizeof(V) == VECTOR_BYTES) {
+        return Like<uint16_t, V>(FULL_WIDTH(cvtps_ph)(value, _MM_FROUND_TO_NEAREST_INT));
+    }
+#endif
+    Words bits = bit_cast<Words>(value);
+    Words magnitude = bits & 0x7fffffffu;
+    // Adding 0.5 leaves a subnormal's rounded bits at the bottom of the mantissa.
+    Words subnormal = bit_cast<Words>(bit_cast<V>(magnitude) + 0.5f) - 0x3f000000u;
+    Words normal = (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    Words half = magnitude < (113u << 23) ? subnormal : normal;
+    half = magnitude >= (143u << 23) ? splat<Words>(0x7c00) : half;
+    half = magnitude > 0x7f800000u ? splat<Words>(0x7e00) : half;
+    return convert<uint16_t>(half | (bits >> 16 & 0x8000));
+}
+
+template <class V>
+WORD Like<uint16_t, V> to_bfloat16(V value) {
+    using Words = Like<uint32_t, V>;
+    Words bits = bit_cast<Words>(value);
+    Words rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return convert<uint16_t>((value != value ? bits | 0x400000 : rounded) >> 16);
+}
+
+// Round to odd, so that a second rounding to a half gives what one rounding would have.
+WORD float to_odd_float(double value) {
+    float rounded = float(value);
+    uint32_t went_up = __builtin_fabs(rounded) > __builtin_fabs(value);
+    uint32_t inexact = rounded < value || rounded > value;
+    return bit_cast<float>((bit_cast<uint32_t>(rounded) - went_up) | inexact);
+}
+
+// The lanes of V as an array of T stores them.
+template <class T, class V>
+using Stored = Like<std::conditional_t<is_half<T>, uint16_t, T>, V>;
+
+template <class T, class V>
+WORD V from_stored(Stored<T, V> stored) {
+    if constexpr (std::is_same_v<T, float16>) {
+        return convert<Element<V>>(from_float16(stored));
+    } else if constexpr (std::is_same_v<T, bfloat16>) {
+        return convert<Element<V>>(bit_cast<Like<float, V>>(convert<uint32_t>(stored) << 16));
+    } else {
+        return convert<Element<V>>(stored);
+    }
+}
+
+template <class T, class V>
+WORD Stored<T, V> to_stored(V value) {
+    if constexpr (is_half<T> && std::is_same_v<Element<V>, double>) {
+        return build<Stored<T, V>>(
+            [&](int index) { return to_stored<T>(to_odd_float(lane(value, index))); });
+    } else if constexpr (std::is_same_v<T, float16>) {
+        return to_float16(value);
+    } else if constexpr (std::is_same_v<T, bfloat16>) {
+        return to_bfloat16(value);
+    } else {
+        return convert<T>(value);
+    }
+}
+
+template <class T, class V>
+WORD V load_as(const void* from) {
+    return from_stored<T, V>(load<Stored<T, V>>(from));
+}
+
+// A load near the end of an array: what lies at or past `limit` reads as zero.
+template <class Raw>
+__attribute__((noinline, cold)) Raw load_before(const char* from, const char* limit) {
+    Raw raw = {};
+    if (from < limit) {
+        std::memcpy(&raw, from, limit - from);
+    }
+    return raw;
+}
+
+template <class T, class V>
+WORD V load_within(const char* from, const char* limit) {
+    using Raw = Stored<T, V>;
+    bool fits = limit - from >= int64_t(sizeof(Raw));
+    return from_stored<T, V>(__builtin_expect(fits, 1) ? load<Raw>(from)
+                                                       : load_before<Raw>(from, limit));
+}
+
+template <class T, class V>
+WORD void store_as(void* to, V value) {
+    store(to, to_stored<T>(value));
+}
+
+template <class T, class V>
+WORD void store_first_as(char* to, V value, int64_t count) {
+    auto stored = to_stored<T>(value);
+    if (count >= lanes_of<V>) {
+        store(to, stored);
+    } else if (count > 0) {
+        copy_bytes(to, reinterpret_cast<const char*>(&stored), count * sizeof(T));
+    }
+}
+
+// One vector of conversion between an array of T and a buffer of Work, either way.
+template <class T, class Work>
+struct Converter {
+    using V = Vector<Work>;
+
+    static WORD int64_t lanes() { return lanes_of<V>; }
+    static WORD void widen(const T* from, Work* to) { store(to, load_as<T, V>(from)); }
+    static WORD void widen_one(const T* from, Work* to) { *to = load_as<T, Work>(from); }
+    static WORD void narrow(const Work* from, T* to) { store_as<T>(to, load<V>(from)); }
+    static WORD void narrow_one(const Work* from, T* to) { store_as<T>(to, *from); }
+};
+
+}  // namespace fastseg

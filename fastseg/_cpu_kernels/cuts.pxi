@@ -1,0 +1,185 @@
+# Cutting runs into blocks of equal work, by the input alone.
+#
+# Slots and segments both count as work, so that many empty segments are shared out too. A cut that
+# falls in a short segment moves back to its start. A long segment is cut into pieces, each of which
+# leaves a *carry* that is merged, in order, afterwards.
+
+cdef enum:
+    # A piece has at least this many rows, which keeps the carries far smaller than the input.
+    LEAST_PIECE_ROWS = 256
+    LEAST_BLOCK_BYTES = 32 * 1024
+    MOST_BLOCK_BYTES = 1024 * 1024
+    WANTED_BLOCKS = 256
+
+
+cdef struct Runs:
+    const int64_t* offsets  # null for segments of one length
+    int64_t length
+    int64_t segments
+    Ids members
+    Ids rows
+
+
+cdef struct Cut:
+    int64_t segment
+    int64_t slot
+    int64_t carry  # the number of pieces before it
+
+
+cdef struct Cuts:
+    Cut* cuts
+    int64_t blocks
+    int64_t* carry_segments
+    int64_t carries
+    int64_t outers_a_task
+    int64_t outer_groups
+    int64_t tile_width
+    int64_t tiles
+
+
+cdef struct Stretch:
+    # What a block holds: perhaps the rest of a segment, whole ones, and perhaps the start of one.
+    int64_t first_slot
+    int64_t head_stop
+    int64_t first_whole
+    int64_t stop_whole
+    int64_t tail_start
+    int64_t stop_slot
+
+
+cdef Runs runs_of(tuple runs, int64_t rows) noexcept:
+    cdef cnp.ndarray offsets = runs[0]
+    if offsets is None:
+        return Runs(NULL, rows, 1, ids_of(runs[1]), ids_of(runs[2]))
+    cdef const int64_t* bounds = <const int64_t*>cnp.PyArray_DATA(offsets)
+    return Runs(bounds, 0, cnp.PyArray_SIZE(offsets) - 1, ids_of(runs[1]), ids_of(runs[2]))
+
+
+cdef inline int64_t run_start(const Runs* runs, int64_t segment) noexcept nogil:
+    return runs.offsets[segment] if runs.offsets else segment * runs.length
+
+
+cdef inline int64_t run_length(const Runs* runs, int64_t segment) noexcept nogil:
+    return run_start(runs, segment + 1) - run_start(runs, segment)
+
+
+cdef Stretch stretch_of(const Runs* runs, const Cut* cut) noexcept nogil:
+    """The block from `cut` to the next one."""
+    cdef Stretch stretch
+    stretch.first_slot = stretch.head_stop = cut[0].slot
+    stretch.stop_slot = cut[1].slot
+    stretch.first_whole = cut[0].segment
+    if cut[0].slot > run_start(runs, cut[0].segment):
+        stretch.head_stop = min(run_start(runs, cut[0].segment + 1), cut[1].slot)
+        stretch.first_whole += 1
+    stretch.stop_whole = cut[1].segment
+    stretch.tail_start = max(run_start(runs, cut[1].segment), stretch.head_stop)
+    return stretch
+
+
+cdef Cut cut_at(const Runs* runs, int64_t work, int64_t first) noexcept nogil:
+    """The place that has `work` slots and segments before it, in segment `first` or later."""
+    cdef int64_t last = runs.segments - 1
+    cdef int64_t middle
+    while first < last:
+        middle = (first + last + 1) // 2
+        if run_start(runs, middle) + middle <= work:
+            first = middle
+        else:
+            last = middle - 1
+    if work - first >= run_start(runs, first + 1):
+        return Cut(first + 1, run_start(runs, first + 1), 0)
+    return Cut(first, work - first, 0)
+
+
+cdef void place_cuts(Cuts* plan, const Runs* runs, int64_t step, int64_t steps) noexcept nogil:
+    cdef int64_t steps_a_piece = divide_up(LEAST_PIECE_ROWS, step)
+    cdef int64_t index
+    cdef Cut cut
+    plan.cuts[0] = Cut(0, 0, 0)
+    plan.blocks = 0
+    plan.carries = 0
+    for index in range(1, steps):
+        cut = cut_at(runs, index * step, min(plan.cuts[plan.blocks].segment, runs.segments - 1))
+        if cut.segment < runs.segments:
+            if index % steps_a_piece or run_length(runs, cut.segment) < 2 * step * steps_a_piece:
+                cut.slot = run_start(runs, cut.segment)
+            add_cut(plan, runs, cut)
+    add_cut(plan, runs, Cut(runs.segments, run_start(runs, runs.segments), 0))
+
+
+cdef void add_cut(Cuts* plan, const Runs* runs, Cut cut) noexcept nogil:
+    cdef Cut* last = plan.cuts + plan.blocks
+    if cut.segment == last.segment and cut.slot <= last.slot:
+        return
+    last[1] = cut
+    cdef Stretch stretch = stretch_of(runs, last)
+    if stretch.head_stop > stretch.first_slot:
+        plan.carry_segments[plan.carries] = last.segment
+        plan.carries += 1
+    if stretch.stop_slot > stretch.tail_start:
+        plan.carry_segments[plan.carries] = cut.segment
+        plan.carries += 1
+    last[1].carry = plan.carries
+    plan.blocks += 1
+
+
+cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns):
+    """Fill `plan` with tasks over blocks, outer slices and column tiles. Return its memory."""
+    cdef int64_t work = run_start(runs, runs.segments) + runs.segments
+    plan.tiles = divide_up(data.width, most_columns)
+    plan.tile_width = data.width
+    if plan.tiles > 1:
+        plan.tile_width = min(divide_up(data.width, 64 * plan.tiles) * 64, most_columns)
+        plan.tiles = divide_up(data.width, plan.tile_width)
+
+    cdef int64_t row_bytes = max(plan.tile_width * data.item_size, 4)
+    cdef double even_bytes = min(bytes_of(data, work) / WANTED_BLOCKS, <double>MOST_BLOCK_BYTES)
+    cdef int64_t block_bytes = max(<int64_t>even_bytes, LEAST_BLOCK_BYTES)
+    # Outer slices that share cache lines take turns on a block while it is in the cache.
+    cdef bint are_interleaved = llabs(data.outer_stride) < llabs(data.row_stride)
+    cdef int64_t together = clamp(data.outer if are_interleaved else 1, 1, 16)
+    cdef int64_t step = max(block_bytes // (row_bytes * together), 1)
+    cdef int64_t steps = divide_up(work, step)
+    plan.outers_a_task = clamp(block_bytes // (row_bytes * min(work, step)), 1, data.outer)
+    plan.outer_groups = divide_up(data.outer, plan.outers_a_task)
+
+    cdef cnp.ndarray memory = new_scratch((steps + 1.0) * (sizeof(Cut) + 2 * sizeof(int64_t)))
+    plan.cuts = <Cut*>aligned(memory)
+    plan.carry_segments = <int64_t*>(plan.cuts + steps + 1)
+    place_cuts(plan, runs, step, steps)
+    return memory
+
+
+cdef struct Assignment:
+    int64_t index  # of the block, or of the carry
+    int64_t first_outer
+    int64_t stop_outer
+    int64_t first_column
+    int64_t width
+
+
+cdef inline int64_t tasks_for(const Cuts* plan, int64_t blocks) noexcept nogil:
+    return blocks * plan.outer_groups * plan.tiles
+
+
+cdef Assignment assignment_of(const Cuts* plan, const Block* data, int64_t task) noexcept nogil:
+    cdef Assignment own
+    own.first_column = task % plan.tiles * plan.tile_width
+    own.width = min(plan.tile_width, data.width - own.first_column)
+    task //= plan.tiles
+    own.first_outer = task % plan.outer_groups * plan.outers_a_task
+    own.stop_outer = min(own.first_outer + plan.outers_a_task, data.outer)
+    own.index = task // plan.outer_groups
+    return own
+
+
+cdef int64_t pieces_from(const Cuts* plan, int64_t carry) noexcept nogil:
+    """The number of pieces in the segment whose first carry this is; 0 for a later one."""
+    cdef int64_t segment = plan.carry_segments[carry]
+    cdef int64_t stop = carry
+    if carry and plan.carry_segments[carry - 1] == segment:
+        return 0
+    while stop < plan.carries and plan.carry_segments[stop] == segment:
+        stop += 1
+    return stop - carry

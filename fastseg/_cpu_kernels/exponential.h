@@ -1,0 +1,81 @@
+// exp and log for vectors and scalars, on the ranges that a softmax needs.
+#pragma once
+
+#include "lanes.h"
+
+namespace fastseg {
+
+template <class T>
+struct Exponential;
+
+template <>
+struct Exponential<float> {
+    static constexpr int mantissa_bits = 23;
+    static constexpr int bias = 127;
+    static constexpr float underflow = -87.3f;
+    static constexpr float ln2_high = 0x1.62e4p-1f;
+    static constexpr float ln2_low = 0x1.7f7d1cp-20f;
+    // A minimax fit on |r| <= ln(2) / 2 that keeps exp(0) = 1; relative error 1e-7.
+    static constexpr float series[] = {
+        1.f, 0.99999970f, 0.49999148f, 0.16667637f, 0.041898098f, 0.0082902834f};
+    static constexpr int log_terms = 5;
+};
+
+template <>
+struct Exponential<double> {
+    static constexpr int mantissa_bits = 52;
+    static constexpr int bias = 1023;
+    static constexpr double underflow = -708.3;
+    static constexpr double ln2_high = 0x1.62e42fefa38p-1;
+    static constexpr double ln2_low = 0x1.ef35793c7673p-45;
+    static constexpr double series[] = {
+        1.,         1.,          1. / 2,       1. / 6,        1. / 24,        1. / 120,
+        1. / 720,   1. / 5040,   1. / 40320,   1. / 362880,   1. / 3628800,   1. / 39916800,
+        1. / 479001600, 1. / 6227020800};
+    static constexpr int log_terms = 11;
+};
+
+// exp(x) for x <= 0 or NaN. Results too small to be normal are 0.
+template <class V>
+WORD V exp_of_negative(V x) {
+    using T = Element<V>;
+    using Facts = Exponential<T>;
+    constexpr int degree = sizeof Facts::series / sizeof(T) - 1;
+    // Adding this rounds to an integer, and leaves that, with the exponent's bias, in the low bits.
+    constexpr T rounder = T(3LL << (Facts::mantissa_bits - 1)) + Facts::bias;
+
+    V biased = multiply_add(x, splat<V>(1.4426950408889634), splat<V>(rounder));
+    V power = biased - rounder;
+    V rest = multiply_add(power, splat<V>(-Facts::ln2_high), x);
+    rest = multiply_add(power, splat<V>(-Facts::ln2_low), rest);
+    V sum = splat<V>(Facts::series[degree]);
+#pragma GCC unroll 16
+    for (int term = degree - 1; term >= 0; term--) {
+        sum = multiply_add(sum, rest, splat<V>(Facts::series[term]));
+    }
+    using Unsigned = Like<std::make_unsigned_t<Signed<sizeof(T)>>, V>;
+    V result = sum * bit_cast<V>(bit_cast<Unsigned>(biased) << Facts::mantissa_bits);
+    return x < Facts::underflow ? V{} : result;
+}
+
+// log(1 + x) for finite x >= 0 or NaN.
+template <class V>
+WORD V log_of_one_plus(V x) {
+    using T = Element<V>;
+    using Facts = Exponential<T>;
+    // 1 + x = 2**power * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
+    Bits<V> bits = bit_cast<Bits<V>>(x + T(1));
+    Bits<V> power = (bits - bit_cast<Bits<V>>(splat<V>(0.7071067811865476))) >> Facts::mantissa_bits;
+    V mantissa = bit_cast<V>(bits - (power << Facts::mantissa_bits));
+    V above_one = power == 0 ? x : mantissa - T(1);
+    V ratio = above_one / (above_one + T(2));
+    V sum = V{};
+#pragma GCC unroll 16
+    for (int term = Facts::log_terms - 1; term >= 0; term--) {
+        sum = multiply_add(sum, ratio * ratio, splat<V>(2. / (2 * term + 1)));
+    }
+    V powers = build<V>([&](int index) { return T(lane(power, index)); });
+    return x != x ? x : multiply_add(powers, splat<V>(0.6931471805599453), ratio * sum);
+}
+
+}  // namespace fastseg

@@ -1,0 +1,53 @@
+// A vector of float32 or float64 as a value that Cython can compute with.
+#pragma once
+
+#include "exponential.h"
+
+namespace fastseg {
+
+template <class T>
+struct Floats {
+    using V = Vector<T>;
+    V value;
+
+    static WORD int64_t lanes() { return lanes_of<V>; }
+    static WORD Floats all(T number) { return {splat<V>(number)}; }
+    static WORD Floats at(const T* from) { return {load<V>(from)}; }
+    static WORD Floats every(const T* from, int64_t step) {
+        return {build<V>([&](int index) { return from[index * step]; })};
+    }
+
+    WORD void put(T* to) const { store(to, value); }
+    WORD void put_every(T* to, int64_t step) const {
+#pragma GCC unroll 16
+        for (int index = 0; index < lanes_of<V>; index++) {
+            to[index * step] = value[index];
+        }
+    }
+
+    WORD Floats operator+(Floats other) const { return {value + other.value}; }
+    WORD Floats operator-(Floats other) const { return {value - other.value}; }
+    WORD Floats operator*(Floats other) const { return {value * other.value}; }
+    WORD Floats operator/(Floats other) const { return {value / other.value}; }
+    WORD Floats times_plus(Floats factor, Floats term) const {
+        return {multiply_add(value, factor.value, term.value)};
+    }
+    WORD Floats exp() const { return {exp_of_negative(value)}; }
+    WORD Floats log1p() const { return {log_of_one_plus(value)}; }
+
+    // NaN in `other` is passed over.
+    WORD Floats max(Floats other) const { return {larger(other.value, value)}; }
+    WORD T largest() const { return largest_lane(value); }
+    WORD T sum() const { return sum_of_lanes(value); }
+
+    // These keep the lanes where the condition holds, and give 0 in the others.
+    WORD Floats where_equal(Floats a, Floats b) const { return {a.value == b.value ? value : V{}}; }
+    WORD Floats where_unequal(Floats a, Floats b) const { return {a.value != b.value ? value : V{}}; }
+
+    WORD Floats nan_where_nan(Floats a) const { return {a.value != a.value ? a.value : value}; }
+    WORD Floats first_or(int64_t count, Floats rest) const {
+        return {first_lanes<V>(count) ? value : rest.value};
+    }
+};
+
+}  // namespace fastseg

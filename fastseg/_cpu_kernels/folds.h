@@ -1,0 +1,463 @@
+// The folds. Each is a start, a step, a merge and a finish.
+//
+// A state has `parts` numbers. Its step runs in the `Narrow` type for a few dozen rows, and the
+// result is merged into a total of the `Wide` type. `finish` writes one element and says whether
+// it had anything to write; the caller writes the empty value if not.
+#pragma once
+
+#include "convert.h"
+#include "exponential.h"
+
+namespace fastseg {
+
+enum Type { INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64,
+            FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 };
+
+// As in _primitives.py.
+enum Finish { TOTAL, MEAN, SQRT_N, COUNT, ROOT, PEAK };
+
+struct Recipe {
+    Finish finish;
+    bool skipna;
+    bool reversed;  // a minimum is a maximum in reversed order, and `all` is `any` of the false
+    bool is_unsigned;
+    int64_t sign_bits;  // for the truth of floats: the bits that tell -0.0 from 0.0
+    double ddof;
+    Type out_type;
+    int64_t out_size;
+};
+
+template <class Real>
+struct Complex {
+    Real real;
+    Real imag;
+
+    Complex() = default;
+    template <class Number>
+    WORD Complex(Number value) : real(value), imag(0) {}
+    template <class Other>
+    WORD Complex(Complex<Other> other) : real(other.real), imag(other.imag) {}
+
+    WORD bool operator==(Complex other) const { return real == other.real && imag == other.imag; }
+    WORD bool operator!=(Complex other) const { return !(*this == other); }
+    WORD Complex operator*(Complex other) const {
+        Complex product;
+        product.real = real * other.real - imag * other.imag;
+        product.imag = real * other.imag + imag * other.real;
+        return product;
+    }
+};
+
+using complex64 = Complex<float>;
+using complex128 = Complex<double>;
+
+WORD void write_real(const Recipe& recipe, char* out, double value) {
+    if (recipe.out_type == FLOAT32) {
+        store_as<float>(out, value);
+    } else if (recipe.out_type == FLOAT64) {
+        store(out, value);
+    } else if (recipe.out_type == FLOAT16) {
+        store_as<float16>(out, value);
+    } else {
+        store_as<bfloat16>(out, value);
+    }
+}
+
+WORD void write_integer(const Recipe& recipe, char* out, int64_t value) {
+    if (recipe.out_size == 8) {
+        store(out, value);
+    } else if (recipe.out_size == 4) {
+        store_as<int32_t>(out, value);
+    } else if (recipe.out_size == 2) {
+        store_as<int16_t>(out, value);
+    } else {
+        store_as<int8_t>(out, value);
+    }
+}
+
+WORD double divisor_for(Finish finish, double count) {
+    return finish == SQRT_N ? __builtin_sqrt(count) : finish == MEAN ? count : 1.;
+}
+
+// The recipe's switches as lanes, so that a step has no branch.
+template <class V>
+struct Dials {
+    V order;  // floats are multiplied by it and integers XORed, which makes the wanted end the top
+    V skipna;
+    V squares;
+};
+
+template <class V>
+WORD V ordered(V x, V order) {
+    if constexpr (std::is_floating_point_v<Element<V>>) {
+        return x * order;
+    } else {
+        return x ^ order;
+    }
+}
+
+template <class V>
+WORD auto is_kept(V x, const Dials<V>& dials) {
+    return (x == x) | (dials.skipna == V{});
+}
+
+template <class T>
+constexpr bool is_real = std::is_floating_point_v<T> || is_half<T>;
+
+template <class T>
+using Working = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class T>
+constexpr T lowest() {
+    if constexpr (std::is_floating_point_v<T>) {
+        return -__builtin_inf();
+    } else {
+        return T(uint64_t(1) << (8 * sizeof(T) - 1));
+    }
+}
+
+// Unsigned integers share the signed ones' code: flipping the top bit puts them in the same order.
+template <class T>
+WORD int64_t order_for(const Recipe& recipe) {
+    if constexpr (std::is_integral_v<T>) {
+        return (recipe.is_unsigned ? lowest<T>() : 0) ^ (recipe.reversed ? -1 : 0);
+    } else {
+        return recipe.reversed ? -1 : 1;
+    }
+}
+
+template <class NarrowType, class WideType = NarrowType, int Parts = 1>
+struct Fold {
+    using Narrow = NarrowType;
+    using Wide = WideType;
+    static constexpr int parts = Parts;
+    static constexpr bool weighted = false;
+    // Whether a result of the data's dtype is `plain` of the state, with no scalar last step.
+    static constexpr bool has_plain_result = false;
+
+    template <class V>
+    static WORD void start(V* state) {
+#pragma GCC unroll 4
+        for (int part = 0; part < Parts; part++) {
+            state[part] = V{};
+        }
+    }
+
+    template <class V>
+    static WORD void merge(V* state, const V* other) {
+#pragma GCC unroll 4
+        for (int part = 0; part < Parts; part++) {
+            state[part] += other[part];
+        }
+    }
+
+    template <class V>
+    static WORD V plain(V state, const Dials<V>&) {
+        return state;
+    }
+};
+
+#define STEP \
+    template <class V> \
+    static WORD void step(V* state, V x, V weight, V position, const Dials<V>& dials)
+#define START template <class V> static WORD void start(V* state)
+#define MERGE template <class V> static WORD void merge(V* state, const V* other)
+#define FINISH \
+    template <class Wide> \
+    static WORD bool finish(const Wide* total, int64_t count, const Recipe& recipe, char* out, \
+                            double& side)
+
+template <class T>
+struct FloatSum : Fold<Working<T>, double> {
+    static constexpr bool has_plain_result = true;
+
+    STEP { state[0] += x; }
+    FINISH {
+        if (recipe.finish == TOTAL) {
+            write_real(recipe, out, total[0]);
+        } else {
+            write_real(recipe, out, total[0] / divisor_for(recipe.finish, count));
+        }
+        return count;
+    }
+};
+
+template <class T>
+struct WeightedSum : FloatSum<T> {
+    static constexpr bool weighted = true;
+
+    STEP { state[0] = multiply_add(x, weight, state[0]); }
+};
+
+// A sum with its own divisor: (sum of w * x, sum of w or w**2, members), leaving out NaN if asked.
+template <class T>
+struct Tally : Fold<Working<T>, double, 3> {
+    static constexpr bool weighted = true;
+
+    STEP {
+        auto kept = is_kept(x, dials);
+        state[0] += kept ? x * weight : V{};
+        state[1] += kept ? (dials.squares == V{} ? weight : weight * weight) : V{};
+        state[2] += kept ? splat<V>(1) : V{};
+    }
+    FINISH {
+        if (recipe.finish == COUNT) {
+            write_integer(recipe, out, int64_t(total[2]));
+            return true;
+        }
+        side = divisor_for(recipe.finish, total[1]);
+        write_real(recipe, out, total[0] / side);
+        return total[2] && side;
+    }
+};
+
+template <class Integer>
+WORD bool finish_integer_sum(Integer sum, int64_t count, const Recipe& recipe, char* out) {
+    if (recipe.finish == TOTAL || recipe.finish == COUNT) {
+        write_integer(recipe, out, recipe.finish == TOTAL ? int64_t(sum) : count);
+    } else if (recipe.out_type >= FLOAT16) {
+        write_real(recipe, out, double(sum) / divisor_for(recipe.finish, count));
+    } else if (sum == int32_t(sum) && count == int32_t(count) && count) {
+        write_integer(recipe, out, int32_t(sum) / int32_t(count));  // a much quicker division
+    } else if (count) {
+        write_integer(recipe, out, int64_t(sum / count));
+    }
+    return count || recipe.finish == COUNT;
+}
+
+template <class T>
+struct IntegerSum : Fold<std::conditional_t<sizeof(T) <= 2, int32_t, int64_t>, int64_t> {
+    static constexpr bool has_plain_result = true;
+
+    STEP { state[0] += x; }
+    FINISH { return finish_integer_sum(total[0], count, recipe, out); }
+};
+
+// For means whose sum may not fit in 64 bits.
+template <class T>
+struct ExactSum : Fold<__int128> {
+    STEP { state[0] += x; }
+    FINISH { return finish_integer_sum(total[0], count, recipe, out); }
+};
+
+template <class T>
+struct IntegerProduct : Fold<int64_t> {
+    START { state[0] = splat<V>(1); }
+    STEP { state[0] *= x; }
+    MERGE { state[0] *= other[0]; }
+    FINISH {
+        write_integer(recipe, out, total[0]);
+        return count;
+    }
+};
+
+// (product, whether it has members) of floats or complex numbers, leaving out NaN if asked.
+template <class T>
+struct FloatProduct : Fold<std::conditional_t<is_real<T>, double, complex128>, 
+                             std::conditional_t<is_real<T>, double, complex128>, 2> {
+    START {
+        state[0] = splat<V>(1);
+        state[1] = V{};
+    }
+    STEP {
+        if constexpr (is_real<T>) {
+            auto kept = is_kept(x, dials);
+            state[0] = kept ? state[0] * x : state[0];
+            state[1] = kept ? splat<V>(1) : state[1];
+        } else if (is_kept(x, dials)) {
+            V factor[] = {x, 1};
+            merge(state, factor);
+        }
+    }
+    MERGE {
+        if constexpr (is_real<T>) {
+            state[0] *= other[0];
+            state[1] += other[1];
+        } else if (other[1] != 0) {
+            // Even a factor of 1 would turn an infinite part into NaN.
+            state[0] = state[1] != 0 ? state[0] * other[0] : other[0];
+            state[1] = 1;
+        }
+    }
+    FINISH {
+        if constexpr (is_real<T>) {
+            write_real(recipe, out, total[0]);
+        } else if (recipe.out_type == COMPLEX64) {
+            store_as<complex64>(out, total[0]);
+        } else {
+            store(out, total[0]);
+        }
+        return total[1] != 0;
+    }
+};
+
+template <class V>
+WORD V larger_or_nan(V best, V x) {
+    best = larger(x, best);
+    return x != x ? x : best;
+}
+
+template <class T>
+struct Extreme : Fold<std::conditional_t<is_half<T>, float, T>> {
+    static constexpr bool has_plain_result = true;
+
+    START { state[0] = splat<V>(lowest<Element<V>>()); }
+    STEP { state[0] = larger_or_nan(state[0], ordered(x, dials.order)); }
+    MERGE { state[0] = larger_or_nan(state[0], other[0]); }
+    template <class V>
+    static WORD V plain(V state, const Dials<V>& dials) {
+        return ordered(state, dials.order);
+    }
+    FINISH {
+        Wide extreme = ordered(total[0], Wide(order_for<T>(recipe)));
+        if constexpr (is_real<T>) {
+            write_real(recipe, out, extreme);
+        } else {
+            store(out, extreme);
+        }
+        return count;
+    }
+};
+
+// (extreme, members that equal it), leaving out NaN if asked.
+template <class T>
+struct TiedExtreme : Fold<Working<T>, double, 2> {
+    START {
+        state[0] = splat<V>(lowest<Element<V>>());
+        state[1] = V{};
+    }
+    STEP {
+        auto kept = is_kept(x, dials);
+        V member[] = {kept ? x * dials.order : state[0], kept ? splat<V>(1) : V{}};
+        merge(state, member);
+    }
+    MERGE {
+        V ties = other[0] > state[0] ? V{} : state[1];
+        state[1] = ties + (other[0] < state[0] ? V{} : other[1]);
+        state[0] = larger_or_nan(state[0], other[0]);
+    }
+    FINISH {
+        write_real(recipe, out, total[0] * order_for<T>(recipe));
+        side = total[1];
+        return side;
+    }
+};
+
+// (extreme, its position or -1).
+template <class T>
+struct ArgExtreme : Fold<std::conditional_t<is_real<T>, double, int64_t>,
+                         std::conditional_t<is_real<T>, double, int64_t>, 2> {
+    START {
+        state[0] = splat<V>(lowest<Element<V>>());
+        state[1] = splat<V>(-1);
+    }
+    STEP {
+        x = ordered(x, dials.order);
+        auto wins = (x > state[0]) | ((x != x) & (state[0] == state[0])) | (state[1] < 0);
+        wins = wins & is_kept(x, dials);
+        if constexpr (lanes_of<V> == 1) {
+            if (__builtin_expect(!wins, 1)) {
+                return;
+            }
+        }
+        state[0] = wins ? x : state[0];
+        state[1] = wins ? position : state[1];
+    }
+    MERGE {
+        auto is_nan = other[0] != other[0];
+        auto beats = (other[0] > state[0]) | (is_nan & (state[0] == state[0]));
+        auto ties = (other[0] == state[0]) | (is_nan & (state[0] != state[0]));
+        auto wins = (other[1] >= 0) & (beats | (ties & (other[1] < state[1])) | (state[1] < 0));
+        state[0] = wins ? other[0] : state[0];
+        state[1] = wins ? other[1] : state[1];
+    }
+    FINISH {
+        store(out, int64_t(total[1]));
+        return total[1] >= 0;
+    }
+};
+
+// Whether any member is true or, reversed, false. T is an integer of the data's size.
+template <class T>
+struct Truth : Fold<T> {
+    STEP {
+        // Here `order` holds the bits that count, and `squares` is 1 where zeros are looked for.
+        state[0] |= (x & dials.order) == 0 ? dials.squares : dials.squares ^ 1;
+    }
+    MERGE { state[0] |= other[0]; }
+    FINISH {
+        *out = (total[0] != 0) != recipe.reversed;
+        return true;
+    }
+};
+
+// (members, anchor, sum of x - anchor, sum of its squares). The anchor is a member, so it lies
+// within sqrt(n) deviations of the mean, and float64 sums about it lose little.
+template <class T>
+struct Variance : Fold<double, double, 4> {
+    STEP {
+        if constexpr (lanes_of<V> == 1) {
+            if (__builtin_expect((x != x) | (state[0] == 0), 0)) {
+                if (!is_kept(x, dials)) {
+                    return;
+                }
+                state[1] = x;
+            }
+            accumulate(state, 1., x - state[1]);
+        } else {
+            auto kept = is_kept(x, dials);
+            state[1] = kept & (state[0] == 0) ? x : state[1];
+            accumulate(state, kept ? splat<V>(1) : V{}, kept ? x - state[1] : V{});
+        }
+    }
+    MERGE {
+        state[1] = state[0] == 0 ? other[1] : state[1];
+        V gap = other[0] == 0 ? V{} : other[1] - state[1];
+        state[0] += other[0];
+        state[2] += other[2] + other[0] * gap;
+        state[3] += other[3] + gap * (2 * other[2] + other[0] * gap);
+    }
+    FINISH {
+        double deviations = total[3] - total[2] * (total[2] / total[0]);
+        double variance = (deviations < 0 ? 0 : deviations) / (total[0] - recipe.ddof);
+        write_real(recipe, out, recipe.finish == ROOT ? __builtin_sqrt(variance) : variance);
+        return total[0] > 0 && total[0] > recipe.ddof;
+    }
+
+    template <class V>
+    static WORD void accumulate(V* state, V members, V distance) {
+        state[0] += members;
+        state[2] += distance;
+        state[3] += distance * distance;
+    }
+};
+
+// (largest, sum of exp(x - largest)). Whichever side is smaller is scaled, so a step has one exp.
+template <class T>
+struct LogSumExp : Fold<Working<T>, double, 2> {
+    START { TiedExtreme<T>::start(state); }
+    STEP {
+        auto kept = is_kept(x, dials);
+        V member[] = {kept ? x : state[0], kept ? splat<V>(1) : V{}};
+        merge(state, member);
+    }
+    MERGE {
+        auto rises = other[0] > state[0];
+        V drop = rises ? state[0] - other[0] : other[0] - state[0];
+        V scale = exp_of_negative(other[0] == state[0] ? V{} : drop);
+        state[1] = multiply_add(rises ? state[1] : other[1], scale, rises ? other[1] : state[1]);
+        state[0] = larger(other[0], state[0]);
+    }
+    FINISH {
+        side = total[1];
+        write_real(recipe, out, recipe.finish == PEAK ? total[0] : total[0] + __builtin_log(side));
+        return side;
+    }
+};
+
+#undef STEP
+#undef START
+#undef MERGE
+#undef FINISH
+
+}  // namespace fastseg

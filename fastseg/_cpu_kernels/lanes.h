@@ -1,0 +1,248 @@
+// Vector words over GCC's vector extensions. Unless it says "vector", a word also takes a scalar,
+// so that a formula is written once for registers and for single totals.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#define WORD inline __attribute__((always_inline))
+
+namespace fastseg {
+
+#if defined(__AVX512F__)
+constexpr int VECTOR_BYTES = 64;
+#define FULL_WIDTH(name) _mm512_##name
+#elif defined(__AVX2__)
+constexpr int VECTOR_BYTES = 32;
+#define FULL_WIDTH(name) _mm256_##name
+#else
+constexpr int VECTOR_BYTES = 16;
+#endif
+
+struct float16 {
+    uint16_t bits;
+};
+
+struct bfloat16 {
+    uint16_t bits;
+};
+
+template <class T>
+constexpr bool is_half = std::is_same_v<T, float16> || std::is_same_v<T, bfloat16>;
+
+template <class T, int N>
+struct VectorOf {
+    typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
+
+template <class T>
+struct VectorOf<T, 1> {
+    typedef T type;
+};
+
+template <class T, int N = VECTOR_BYTES / sizeof(T)>
+using Vector = typename VectorOf<T, N>::type;
+
+template <class V, class = void>
+struct ElementOf {
+    typedef V type;
+};
+
+template <class V>
+struct ElementOf<V, std::void_t<decltype(std::declval<V>()[0])>> {
+    typedef std::decay_t<decltype(std::declval<V>()[0])> type;
+};
+
+template <class V>
+using Element = typename ElementOf<V>::type;
+
+template <class V>
+constexpr int lanes_of = sizeof(V) / sizeof(Element<V>);
+
+// As many lanes as V has, of another type.
+template <class T, class V>
+using Like = Vector<T, lanes_of<V>>;
+
+template <int Bytes>
+using Signed = std::conditional_t<
+    Bytes == 1, int8_t,
+    std::conditional_t<Bytes == 2, int16_t, std::conditional_t<Bytes == 4, int32_t, int64_t>>>;
+
+// Signed integers with V's layout.
+template <class V>
+using Bits = Like<Signed<sizeof(Element<V>)>, V>;
+
+template <class V>
+WORD V load(const void* from) {
+    V value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+template <class V>
+WORD void store(void* to, V value) {
+    std::memcpy(to, &value, sizeof value);
+}
+
+template <class To, class From>
+WORD To bit_cast(From value) {
+    static_assert(sizeof(To) == sizeof(From));
+    return load<To>(&value);
+}
+
+template <class V, class Number>
+WORD V splat(Number value) {
+    if constexpr (lanes_of<V> == 1) {
+        return V(value);
+    } else {
+        return Element<V>(value) - V{};
+    }
+}
+
+template <class V>
+WORD Element<V> lane(V value, int index) {
+    if constexpr (lanes_of<V> == 1) {
+        return value;
+    } else {
+        return value[index];
+    }
+}
+
+template <class V, class Function, int... Lane>
+WORD V build(Function value_of, std::integer_sequence<int, Lane...>) {
+    return V{value_of(Lane)...};
+}
+
+template <class V, class Function>
+WORD V build(Function value_of) {
+    return build<V>(value_of, std::make_integer_sequence<int, lanes_of<V>>{});
+}
+
+// 0, 1, 2, ...
+template <class V>
+WORD V lane_numbers() {
+    return build<V>([](int index) { return Element<V>(index); });
+}
+
+// Vector: true in the first `count` lanes, for any count from -4 to 4 vectors' worth.
+template <class V>
+WORD auto first_lanes(int64_t count) {
+    struct Edge {
+        int8_t bytes[9 * VECTOR_BYTES] = {};
+        constexpr Edge() {
+            for (int at = 0; at < 4 * VECTOR_BYTES; at++) {
+                bytes[at] = -1;
+            }
+        }
+    };
+    static constexpr Edge edge;
+    return load<Bits<V>>(edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>))) < 0;
+}
+
+// Vector: its lower (0) or upper (1) half.
+template <int Which, class V>
+WORD auto half_of(V value) {
+    using Half = Vector<Element<V>, lanes_of<V> / 2>;
+    return build<Half>([&](int index) { return value[Which * lanes_of<Half> + index]; });
+}
+
+template <class V>
+WORD V larger(V a, V b) {
+    return a > b ? a : b;
+}
+
+template <class V>
+WORD V multiply_add(V a, V b, V c) {
+#ifdef FULL_WIDTH
+    if constexpr (std::is_same_v<V, Vector<float>>) {
+        return FULL_WIDTH(fmadd_ps)(a, b, c);
+    } else if constexpr (std::is_same_v<V, Vector<double>>) {
+        return FULL_WIDTH(fmadd_pd)(a, b, c);
+    }
+#endif
+    return a * b + c;
+}
+
+// Vector: the sum and the largest of its lanes.
+template <class V>
+WORD Element<V> sum_of_lanes(V value) {
+    if constexpr (lanes_of<V> == 1) {
+        return value;
+    } else {
+        return sum_of_lanes(half_of<0>(value) + half_of<1>(value));
+    }
+}
+
+template <class V>
+WORD Element<V> largest_lane(V value) {
+    if constexpr (lanes_of<V> == 1) {
+        return value;
+    } else {
+        return largest_lane(larger(half_of<0>(value), half_of<1>(value)));
+    }
+}
+
+// Vector of 4- or 8-byte lanes: a bit for each true one.
+template <class Mask>
+WORD uint32_t mask_bits(Mask mask) {
+    constexpr bool narrow = sizeof(Element<Mask>) == 4;
+#if defined(__AVX512F__)
+    return narrow ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
+#elif defined(__AVX2__)
+    return narrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
+#elif defined(__SSE2__)
+    return narrow ? _mm_movemask_ps(__m128(mask)) : _mm_movemask_pd(__m128d(mask));
+#else
+    return sum_of_lanes(mask & (splat<Mask>(1) << lane_numbers<Mask>()));
+#endif
+}
+
+WORD void prefetch(const void* address) {
+    __builtin_prefetch(address);
+}
+
+// An address for `prefetch` alone, which may lie outside the array.
+WORD const char* beyond(const void* address, int64_t bytes) {
+    return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + bytes);
+}
+
+// Two overlapping moves cover any size from one to two units, with no loop and no call.
+template <class Unit>
+WORD void copy_ends(char* to, const char* from, int64_t bytes) {
+    store(to, load<Unit>(from));
+    store(to + bytes - sizeof(Unit), load<Unit>(from + bytes - sizeof(Unit)));
+}
+
+// memcpy for rows of one size: its branches are then predicted, and it beats the call.
+WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
+    using Whole = Vector<char>;
+    if (bytes > 2048) {
+        std::memcpy(to, from, bytes);
+    } else if (bytes >= VECTOR_BYTES) {
+        for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES) {
+            store(to + at, load<Whole>(from + at));
+            asm("");  // or the compiler makes the loop a call again
+        }
+        store(to + bytes - VECTOR_BYTES, load<Whole>(from + bytes - VECTOR_BYTES));
+    } else if (VECTOR_BYTES > 32 && bytes >= 32) {
+        copy_ends<Vector<char, 32>>(to, from, bytes);
+    } else if (bytes >= 16) {
+        copy_ends<Vector<char, 16>>(to, from, bytes);
+    } else if (bytes >= 8) {
+        copy_ends<uint64_t>(to, from, bytes);
+    } else if (bytes >= 4) {
+        copy_ends<uint32_t>(to, from, bytes);
+    } else if (bytes >= 2) {
+        copy_ends<uint16_t>(to, from, bytes);
+    } else if (bytes) {
+        *to = *from;
+    }
+}
+
+}  // namespace fastseg

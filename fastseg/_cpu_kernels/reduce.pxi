@@ -1,0 +1,174 @@
+# The `reduce` primitive: fold runs of rows, block by block, and then merge the carries.
+
+cdef enum:
+    # In 16-byte words, with room for a whole vector past the last total.
+    TOTALS_WORDS = (TOTALS_BYTES + 512) >> 4
+    # Up to this many values a segment, it is quicker to give each segment a lane.
+    MOST_VALUES_A_LANE = 12
+
+
+cdef struct ReduceJob:
+    FoldJob fold
+    Loops loops
+    Cuts plan
+    Accumulate accumulate
+    WriteShort write_short  # or null
+    int64_t rows_as_one  # how many narrow rows to fold as one wide row; 0 if that cannot be done
+    char* carries
+
+
+cdef inline char* carry_at(
+    const ReduceJob* job, int64_t carry, int64_t outer, int64_t column
+) noexcept nogil:
+    cdef const Block* data = &job.fold.data
+    return job.carries + ((carry * data.outer + outer) * data.width + column) * job.loops.total_size
+
+
+cdef void accumulate_stretch(
+    const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
+) noexcept nogil:
+    if slot == stop_slot:
+        job.loops.start(totals, window.width)
+    elif job.rows_as_one and stop_slot - slot >= 16 * job.rows_as_one:
+        accumulate_as_wide_rows(job, window, slot, stop_slot, totals)
+    else:
+        job.accumulate(window, slot, stop_slot, totals)
+
+
+cdef void accumulate_as_wide_rows(
+    const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
+) noexcept nogil:
+    """Fold contiguous narrow rows several at a time, so that every lane has work."""
+    cdef int64_t together = job.rows_as_one
+    cdef int64_t wide_rows = (stop_slot - slot) // together
+    cdef int64_t row_totals = window.width * job.loops.total_size
+    cdef int128 wide_totals[TOTALS_WORDS]
+    cdef Window wide
+    cdef int64_t k
+    open_window(&wide, window.job, 0, 0, window.width * together, wide_rows)
+    wide.data = window.data + slot * window.row_stride
+    wide.row_stride = window.row_stride * together
+    job.accumulate(&wide, 0, wide_rows, <char*>wide_totals)
+    accumulate_stretch(job, window, slot + wide_rows * together, stop_slot, totals)
+    for k in range(together):
+        job.loops.merge(totals, <char*>wide_totals + k * row_totals, window.width)
+
+
+cdef void reduce_task(void* shared, int64_t task, int _thread) noexcept nogil:
+    cdef ReduceJob* job = <ReduceJob*>shared
+    cdef const Runs* runs = &job.fold.runs
+    cdef Assignment own = assignment_of(&job.plan, &job.fold.data, task)
+    cdef const Cut* cut = job.plan.cuts + own.index
+    cdef Stretch stretch = stretch_of(runs, cut)
+    cdef int64_t carry_bytes = own.width * job.loops.total_size
+    cdef int128 aligned_totals[TOTALS_WORDS]
+    cdef char* totals = <char*>aligned_totals
+    cdef Window window
+    cdef int64_t outer, segment, slot, count
+    for outer in range(own.first_outer, own.stop_outer):
+        open_window(&window, &job.fold, outer, own.first_column, own.width, stretch.stop_slot)
+        if stretch.head_stop > stretch.first_slot:
+            accumulate_stretch(job, &window, stretch.first_slot, stretch.head_stop, totals)
+            memcpy(carry_at(job, cut[0].carry, outer, own.first_column), totals, carry_bytes)
+
+        segment = stretch.first_whole
+        while segment < stretch.stop_whole:
+            if job.write_short:
+                segment = job.write_short(&window, segment, stretch.stop_whole)
+                if segment == stretch.stop_whole:
+                    break
+            slot = run_start(runs, segment)
+            count = run_length(runs, segment)
+            accumulate_stretch(job, &window, slot, slot + count, totals)
+            job.loops.finish(&window, totals, &count, segment, 1)
+            segment += 1
+
+        if stretch.stop_slot > stretch.tail_start:
+            accumulate_stretch(job, &window, stretch.tail_start, stretch.stop_slot, totals)
+            memcpy(carry_at(job, cut[1].carry - 1, outer, own.first_column), totals, carry_bytes)
+
+
+cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
+    cdef ReduceJob* job = <ReduceJob*>shared
+    cdef Assignment own = assignment_of(&job.plan, &job.fold.data, task)
+    cdef int64_t pieces = pieces_from(&job.plan, own.index)
+    if not pieces:
+        return
+    cdef int64_t segment = job.plan.carry_segments[own.index]
+    cdef int64_t count = run_length(&job.fold.runs, segment)
+    cdef Window window
+    cdef char* totals
+    cdef int64_t outer, carry
+    for outer in range(own.first_outer, own.stop_outer):
+        totals = carry_at(job, own.index, outer, own.first_column)
+        for carry in range(own.index + 1, own.index + pieces):
+            job.loops.merge(totals, carry_at(job, carry, outer, own.first_column), own.width)
+        open_window(&window, &job.fold, outer, own.first_column, own.width, 0)
+        job.loops.finish(&window, totals, &count, segment, 1)
+
+
+cdef void stack_as_segments(FoldJob* job) noexcept nogil:
+    """Make segments of the outer slices of an axis reduction, if they lie one after another."""
+    if job.runs.offsets or job.weights.data or job.needs_positions or job.runs.rows.data:
+        return
+    if can_stack_outers(&job.data):
+        job.runs.segments = job.data.outer
+        stack_outers(&job.data)
+        stack_outers(&job.out)
+        stack_outers(&job.side)
+
+
+cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
+    cdef const FoldJob* fold = &job.fold
+    cdef const Block* data = &fold.data
+    cdef bint is_direct = not (fold.runs.rows.data or fold.runs.members.data or fold.weights.data)
+    cdef bint is_packed = is_direct and data.row_stride == data.width * data.item_size
+    cdef int64_t strip = 4 * job.loops.lanes
+    cdef int64_t together = strip // min(data.width & -data.width, strip)
+    job.rows_as_one = 0
+    if data.width > 1:
+        job.accumulate = job.loops.accumulate_rows
+        job.write_short = job.loops.write_short_rows if fold.is_plain else NULL
+        if is_packed and data.width < strip and not fold.needs_positions:
+            if together * data.width * job.loops.total_size <= TOTALS_BYTES:
+                job.rows_as_one = together
+        return
+    job.accumulate = job.loops.accumulate_column if is_packed else job.loops.accumulate_members
+    job.write_short = job.loops.write_short_members
+    if is_packed and fold.is_plain:
+        job.write_short = job.loops.write_short_columns
+    elif is_packed and slots >= 16 * fold.runs.segments:
+        job.write_short = NULL
+    if is_direct and fold.is_plain and fold.out.row_stride == fold.out.item_size:
+        if 0 < fold.runs.length <= MOST_VALUES_A_LANE:
+            job.write_short = job.loops.write_short_even_columns
+
+
+def reduce(
+    recipe, cnp.ndarray data, runs, cnp.ndarray out, cnp.ndarray weights=None,
+    cnp.ndarray side=None,
+):
+    cdef ReduceJob job
+    if not cnp.PyArray_SIZE(out):
+        return False
+    job.fold.runs = runs_of(<tuple>runs, cnp.PyArray_DIM(data, 1))
+    cdef int64_t slots = run_start(&job.fold.runs, job.fold.runs.segments)
+    if slots and not cnp.PyArray_DIM(data, 1):
+        return True
+    data = prepare_fold(&job.fold, &job.loops, <tuple>recipe, data, out, weights, side, slots)
+    stack_as_segments(&job.fold)
+    slots = run_start(&job.fold.runs, job.fold.runs.segments)
+    choose_shape(&job, slots)
+
+    cdef const Block* block = &job.fold.data
+    _cuts = plan_cuts(&job.plan, &job.fold.runs, block, TOTALS_BYTES // job.loops.total_size)
+    cdef double carry_bytes = bytes_of(block, job.plan.carries) / block.item_size
+    carry_bytes *= job.loops.total_size
+    cdef cnp.ndarray carries = new_scratch(carry_bytes) if job.plan.carries else None
+    job.carries = aligned(carries) if job.plan.carries else NULL
+
+    cdef double work = bytes_of(block, slots) + bytes_of(&job.fold.out, job.fold.runs.segments)
+    run_tasks(reduce_task, &job, tasks_for(&job.plan, job.plan.blocks), work)
+    if job.plan.carries:
+        run_tasks(carry_task, &job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
+    return job.fold.fault != 0

@@ -1,0 +1,262 @@
+# The `cumsum` and `other_factors` primitives: running sums and products within runs.
+#
+# A long segment is scanned in pieces. A first pass leaves each piece's total in its carry; these
+# become the value that each piece starts from; and a second pass writes the results.
+# Complex data is seen as pairs of reals throughout.
+
+cdef enum:
+    MOST_SCAN_COLUMNS = 256
+
+
+cdef struct ScanJob:
+    Block data
+    Block out
+    Block earlier  # for the second scan of `other_factors`: the first one's products
+    Block scale
+    Runs runs
+    Cuts plan
+    int64_t members
+    bint multiplies  # and then a member's own value is left out of its result
+    bint is_complex
+    bint reverse
+    bint skipna
+    bint is_writing
+    char* carries
+
+
+ctypedef fused total_t:
+    double
+    int64_t
+
+
+cdef inline void start_scan(const ScanJob* job, total_t* totals, int64_t width) noexcept nogil:
+    cdef int64_t column
+    for column in range(width):
+        totals[column] = job.multiplies and not (job.is_complex and column & 1)
+
+
+cdef inline bint is_skipped(const ScanJob* job, const total_t* value) noexcept nogil:
+    return job.skipna and (value[0] != value[0] or (job.is_complex and value[1] != value[1]))
+
+
+cdef inline void multiply_into(
+    const ScanJob* job, total_t* product, const total_t* factor
+) noexcept nogil:
+    if job.is_complex:
+        product[0], product[1] = (
+            product[0] * factor[0] - product[1] * factor[1],
+            product[0] * factor[1] + product[1] * factor[0],
+        )
+    else:
+        product[0] *= factor[0]
+
+
+cdef inline void scan_row(
+    const ScanJob* job, total_t* totals, total_t* row, int64_t width
+) noexcept nogil:
+    """Take a row into the totals, and leave its result in its place."""
+    cdef total_t factor[2]
+    cdef int64_t column = 0
+    cdef int part
+    if not job.multiplies:
+        for column in range(width):
+            totals[column] += row[column]
+            row[column] = totals[column]
+        return
+    while column < width:
+        for part in range(1 + job.is_complex):
+            factor[part] = row[column + part]
+            row[column + part] = totals[column + part]
+        if not is_skipped(job, factor):
+            multiply_into(job, totals + column, factor)
+        column += 1 + job.is_complex
+
+
+cdef void finish_factors(
+    const ScanJob* job, const Tile* tile, TileRows members, TileRows rows, TileRows segments,
+    double* products,
+) noexcept nogil:
+    """From the products of the later members to `scale * conj(earlier * later)`."""
+    cdef double earlier[BUFFER_ITEMS]
+    cdef double scale[BUFFER_ITEMS]
+    cdef double values[BUFFER_ITEMS]
+    cdef int64_t k = 0
+    read_tile(&job.earlier, tile, members, earlier)
+    read_tile(&job.scale, tile, segments, scale)
+    if job.skipna:
+        read_tile(&job.data, tile, rows, values)
+    while k < tile.count * tile.width:
+        multiply_into(job, products + k, earlier + k)
+        if job.is_complex:
+            products[k + 1] = -products[k + 1]
+        multiply_into(job, products + k, scale + k)
+        if is_skipped(job, values + k):
+            fill(products + k, 1 + job.is_complex, 0)
+        k += 1 + job.is_complex
+
+
+cdef TileRows list_rows(
+    const Ids* ids, int64_t first, int64_t count, int64_t limit, int64_t* listed
+) noexcept nogil:
+    cdef int64_t k, row
+    if not ids.data:
+        return TileRows(first, NULL)
+    for k in range(count):
+        row = id_at(ids, first + k)
+        listed[k] = row if is_within(row, limit) else 0
+    return TileRows(0, listed)
+
+
+cdef void scan_slots(
+    const ScanJob* job, Tile tile, int64_t first, int64_t stop, int64_t segment, total_t* totals
+) noexcept nogil:
+    """Scan some slots, starting in `segment` from `totals`, and afresh in each further segment."""
+    cdef total_t values[BUFFER_ITEMS]
+    cdef int64_t listed_rows[MOST_TILE_MEMBERS]
+    cdef int64_t listed_members[MOST_TILE_MEMBERS]
+    cdef int64_t segments[MOST_TILE_MEMBERS]
+    cdef const Runs* runs = &job.runs
+    cdef int64_t most_members = min(TILE_ITEMS // tile.width, MOST_TILE_MEMBERS)
+    cdef int64_t direction = -1 if job.reverse else 1
+    cdef int64_t done = 0
+    cdef int64_t slot, step, k
+    cdef TileRows rows, members
+    while done < stop - first:
+        tile.count = min(most_members, stop - first - done)
+        slot = stop - done - tile.count if job.reverse else first + done
+        rows = list_rows(&runs.rows, slot, tile.count, job.data.rows, listed_rows)
+        members = list_rows(&runs.members, slot, tile.count, job.members, listed_members)
+        prefetch_tile(&job.data, &tile, rows)
+        read_tile(&job.data, &tile, rows, values)
+        for step in range(tile.count):
+            k = tile.count - 1 - step if job.reverse else step
+            while not run_start(runs, segment) <= slot + k < run_start(runs, segment + 1):
+                segment += direction
+                start_scan(job, totals, tile.width)
+            segments[k] = segment
+            scan_row(job, totals, values + k * tile.width, tile.width)
+        if job.is_writing:
+            if total_t is double:
+                if job.earlier.data:
+                    finish_factors(job, &tile, members, rows, TileRows(0, &segments[0]), values)
+            write_tile(&job.out, &tile, members, values)
+        done += tile.count
+
+
+cdef inline char* scan_carry(const ScanJob* job, int64_t carry, const Tile* tile) noexcept nogil:
+    cdef int64_t row = carry * job.data.outer + tile.outer
+    return job.carries + (row * job.data.width + tile.first_column) * 8
+
+
+cdef void scan_piece(
+    const ScanJob* job, Tile tile, int64_t first, int64_t stop, int64_t carry, total_t* totals
+) noexcept nogil:
+    if first == stop:
+        return
+    totals = <total_t*>scan_carry(job, carry, &tile)
+    if not job.is_writing:
+        start_scan(job, totals, tile.width)
+    scan_slots(job, tile, first, stop, job.plan.carry_segments[carry], totals)
+
+
+cdef void scan_block(const ScanJob* job, int64_t task, total_t* totals) noexcept nogil:
+    cdef Assignment own = assignment_of(&job.plan, &job.data, task)
+    cdef const Cut* cut = job.plan.cuts + own.index
+    cdef Stretch stretch = stretch_of(&job.runs, cut)
+    cdef int64_t segment = stretch.stop_whole - 1 if job.reverse else stretch.first_whole
+    cdef Tile tile
+    cdef int64_t outer
+    for outer in range(own.first_outer, own.stop_outer):
+        tile = Tile(outer, own.first_column, own.width, 0)
+        scan_piece(job, tile, stretch.first_slot, stretch.head_stop, cut[0].carry, totals)
+        if job.is_writing:
+            start_scan(job, totals, tile.width)
+            scan_slots(job, tile, stretch.head_stop, stretch.tail_start, segment, totals)
+        scan_piece(job, tile, stretch.tail_start, stretch.stop_slot, cut[1].carry - 1, totals)
+
+
+cdef void scan_carries(const ScanJob* job, int64_t task, total_t* totals) noexcept nogil:
+    """Replace each piece's total by that of the pieces before it."""
+    cdef Assignment own = assignment_of(&job.plan, &job.data, task)
+    cdef int64_t pieces = pieces_from(&job.plan, own.index)
+    cdef total_t before[MOST_SCAN_COLUMNS]
+    cdef ScanJob unskipping = job[0]
+    cdef total_t* carry
+    cdef Tile tile
+    cdef int64_t outer, step
+    unskipping.skipna = False
+    for outer in range(own.first_outer, own.stop_outer):
+        tile = Tile(outer, own.first_column, own.width, 0)
+        start_scan(job, totals, tile.width)
+        for step in range(pieces):
+            carry = <total_t*>scan_carry(
+                job, own.index + (pieces - 1 - step if job.reverse else step), &tile
+            )
+            memcpy(before, totals, tile.width * sizeof(total_t))
+            scan_row(&unskipping, totals, carry, tile.width)
+            memcpy(carry, before, tile.width * sizeof(total_t))
+
+
+cdef void scan_task(void* shared, int64_t task, int _thread) noexcept nogil:
+    cdef const ScanJob* job = <const ScanJob*>shared
+    cdef double totals[MOST_SCAN_COLUMNS]
+    if is_integer(job.data.type):
+        scan_block(job, task, <int64_t*>totals)
+    else:
+        scan_block(job, task, totals)
+
+
+cdef void scan_carries_task(void* shared, int64_t task, int _thread) noexcept nogil:
+    cdef const ScanJob* job = <const ScanJob*>shared
+    cdef double totals[MOST_SCAN_COLUMNS]
+    if is_integer(job.data.type):
+        scan_carries(job, task, <int64_t*>totals)
+    else:
+        scan_carries(job, task, totals)
+
+
+cdef run_scan(ScanJob* job, cnp.ndarray data, runs, cnp.ndarray out):
+    job.data = block_of(data)
+    job.out = block_of(out)
+    job.members = job.out.rows
+    job.runs = runs_of(<tuple>runs, job.data.rows)
+    if not (data.size and out.size and job.runs.segments):
+        return
+    _cuts = plan_cuts(&job.plan, &job.runs, &job.data, MOST_SCAN_COLUMNS)
+    cdef double carry_bytes = 8.0 * job.plan.carries * job.data.outer * job.data.width
+    cdef cnp.ndarray carries = new_scratch(carry_bytes)
+    cdef int64_t tasks = tasks_for(&job.plan, job.plan.blocks)
+    cdef double work = 4 * bytes_of(&job.out, job.members)
+    job.carries = aligned(carries)
+    if job.plan.carries:
+        job.is_writing = False
+        run_tasks(scan_task, job, tasks, work)
+        run_tasks(scan_carries_task, job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
+    job.is_writing = True
+    run_tasks(scan_task, job, tasks, work)
+
+
+def cumsum(cnp.ndarray data, runs, cnp.ndarray out, bint reverse=False):
+    cdef ScanJob job
+    memset(&job, 0, sizeof(job))
+    job.reverse = reverse
+    run_scan(&job, data, runs, out)
+
+
+def other_factors(data, runs, scale, out, bint skipna=False):
+    cdef ScanJob job
+    memset(&job, 0, sizeof(job))
+    job.multiplies = True
+    job.skipna = skipna
+    job.is_complex = data.dtype.kind == "c"
+    if job.is_complex:
+        real = data.real.dtype
+        data = np.ascontiguousarray(data).view(real)
+        scale = np.ascontiguousarray(scale).view(real)
+        out = out.view(real)
+    earlier = out if out.dtype == np.float64 else np.empty(out.shape, np.float64)
+    run_scan(&job, data, runs, earlier)
+    job.earlier = block_of(earlier)
+    job.scale = block_of(scale)
+    job.reverse = True
+    run_scan(&job, data, runs, out)

@@ -1,0 +1,206 @@
+# The `scatter` primitive: stream narrow rows into tables of totals, with no sort.
+#
+# The members are cut into a few stretches, as many as the shapes allow, and each has a private
+# table. The tables are then merged in order. A table has a spare last row for dropped members.
+
+cdef enum:
+    MOST_TABLES = 64
+    LEAST_MEMBERS_A_TABLE = 16384
+    # With this many outer slices, each thread takes whole ones.
+    OUTERS_FOR_ALL_THREADS = 16
+    SEGMENTS_A_MERGE = 4096
+    NEAR_TABLE_BYTES = 128 * 1024
+    MOST_SCATTERED_COLUMNS = 8
+    MOST_COLUMNS_INTO_NEAR_TABLE = 64
+
+
+cdef struct ScatterJob:
+    FoldJob fold
+    Loops loops
+    Ids ids
+    int64_t segments
+    int64_t outer  # the slice at hand, when threads share one
+    int64_t tables
+    char* memory
+    int64_t table_bytes
+    int64_t counts_offset  # where a table's counts start; 0 if there is no need for them
+
+
+cdef inline int64_t* counts_of(const ScatterJob* job, char* table) noexcept nogil:
+    return <int64_t*>(table + job.counts_offset) if job.counts_offset else NULL
+
+
+cdef void read_segments(
+    ScatterJob* job, const id_t* ids, int64_t count, int64_t* segments
+) noexcept nogil:
+    cdef int64_t limit = job.segments
+    cdef int64_t k, segment
+    for k in range(count):
+        segment = read_once(ids + k)
+        if not is_within(segment, limit):
+            if segment >= 0:
+                raise_flag(&job.fold.fault)
+            segment = limit
+        segments[k] = segment
+
+
+cdef void fill_table(
+    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, char* table
+) noexcept nogil:
+    cdef int64_t* counts = counts_of(job, table)
+    cdef bint is_far = job.table_bytes > NEAR_TABLE_BYTES
+    cdef int64_t segments[WINDOW_SLOTS + MOST_ROWS_AHEAD]
+    cdef Window window
+    cdef int64_t count, known, k
+    job.loops.start(table, (job.segments + 1) * job.fold.data.width)
+    if counts:
+        memset(counts, 0, (job.segments + 1) * sizeof(int64_t))
+    open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
+    while first < stop:
+        move_window(&window, first)
+        count = window.stop_slot - first
+        known = min(stop - first, count + MOST_ROWS_AHEAD)
+        if job.ids.is_wide:
+            read_segments(job, <const int64_t*>job.ids.data + first, known, segments)
+        else:
+            read_segments(job, <const int32_t*>job.ids.data + first, known, segments)
+        for k in range(known, count + MOST_ROWS_AHEAD):
+            segments[k] = 0
+        job.loops.scatter(&window, segments, count, table, is_far)
+        if counts:
+            for k in range(count):
+                counts[segments[k]] += 1
+        first += count
+
+
+cdef void finish_tables(
+    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, char* table, int64_t tables
+) noexcept nogil:
+    """Merge some segments of consecutive tables into the first, and write their results."""
+    cdef int64_t width = job.fold.data.width
+    cdef int64_t offset = first * width * job.loops.total_size
+    cdef int64_t* counts = counts_of(job, table)
+    cdef Window window
+    cdef char* later
+    cdef int64_t index, segment
+    for index in range(1, tables):
+        later = table + index * job.table_bytes
+        job.loops.merge(table + offset, later + offset, (stop - first) * width)
+        if counts:
+            for segment in range(first, stop):
+                counts[segment] += counts_of(job, later)[segment]
+    open_window(&window, &job.fold, outer, 0, width, 0)
+    if counts:
+        counts += first
+    job.loops.finish(&window, table + offset, counts, first, stop - first)
+
+
+cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
+    cdef ScatterJob* job = <ScatterJob*>shared
+    cdef int64_t first = share_start(job.ids.size, job.tables, index)
+    cdef int64_t stop = share_start(job.ids.size, job.tables, index + 1)
+    fill_table(job, job.outer, first, stop, job.memory + index * job.table_bytes)
+
+
+cdef void merge_task(void* shared, int64_t index, int _thread) noexcept nogil:
+    cdef ScatterJob* job = <ScatterJob*>shared
+    cdef int64_t first = index * SEGMENTS_A_MERGE
+    cdef int64_t stop = min(first + SEGMENTS_A_MERGE, job.segments)
+    finish_tables(job, job.outer, first, stop, job.memory, job.tables)
+
+
+cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nogil:
+    cdef ScatterJob* job = <ScatterJob*>shared
+    cdef char* table = job.memory + thread * job.table_bytes
+    fill_table(job, outer, 0, job.ids.size, table)
+    finish_tables(job, outer, 0, job.segments, table, 1)
+
+
+cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
+    """A power of two for which starting and merging the tables costs little beside filling them."""
+    cdef int64_t members = job.ids.size
+    cdef int64_t tables = 1
+    cdef int64_t members_a_segment = 2
+    if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
+        return 1
+    while (
+        tables < MOST_TABLES
+        and members >= 2 * tables * max(LEAST_MEMBERS_A_TABLE, members_a_segment * job.segments)
+        and 2 * tables * job.table_bytes <= 16 * members
+    ):
+        tables *= 2
+        members_a_segment = 32
+    return tables
+
+
+cdef bint needs_counts(const ScatterJob* job, Fold fold) noexcept nogil:
+    """Whether the totals alone cannot say that a segment is empty, or what to divide by."""
+    cdef const FoldJob* base = &job.fold
+    cdef char zeros[EMPTY_BYTES]
+    if job.loops.counts_members:
+        return False
+    memset(zeros, 0, EMPTY_BYTES)
+    return fold != SUM or base.recipe.finish != TOTAL or memcmp(base.empty, zeros, EMPTY_BYTES)
+
+
+def prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t segments):
+    cdef Fold fold = <Fold><int>(<tuple>recipe)[0]
+    cdef Block block = block_of(data)
+    cdef int64_t width = 1 if is_column_major(&block) else block.width
+    cdef double cells = <double>segments * width
+    if fold == LOGSUMEXP:
+        return False
+    if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3]:
+        return width <= 2
+    if width <= MOST_SCATTERED_COLUMNS:
+        return width <= 2 or cells <= 2.0 * members
+    return (
+        width <= MOST_COLUMNS_INTO_NEAR_TABLE
+        and 8 * cells <= NEAR_TABLE_BYTES
+        and members >= 32 * segments
+    )
+
+
+def scatter(
+    recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
+    cnp.ndarray weights=None, cnp.ndarray side=None,
+):
+    cdef ScatterJob job
+    if not cnp.PyArray_SIZE(out):
+        return False
+    job.ids = ids_of(ids)
+    if not cnp.PyArray_DIM(data, 1):
+        job.ids.size = 0  # with no rows to gather, any members are dropped ones
+    job.segments = cnp.PyArray_DIM(out, 1)
+    job.fold.runs = Runs(NULL, job.ids.size, 1, ids_of(None), ids_of(rows))
+    data = prepare_fold(
+        &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size
+    )
+
+    cdef const Block* block = &job.fold.data
+    cdef int64_t totals_bytes = (job.segments + 1) * block.width * job.loops.total_size
+    job.table_bytes = divide_up(totals_bytes, 128) * 128
+    job.counts_offset = 0
+    if needs_counts(&job, <Fold><int>(<tuple>recipe)[0]):
+        job.counts_offset = job.table_bytes
+        job.table_bytes += divide_up((job.segments + 1) * sizeof(int64_t), 128) * 128
+    job.tables = tables_for(&job)
+
+    cdef double table_work = <double>job.tables * job.table_bytes
+    cdef double slice_work = job.ids.size * (block.width * block.item_size + 8.0) + table_work
+    cdef int threads
+    cdef cnp.ndarray memory
+    if job.tables == 1:
+        threads = min(threads_for(block.outer * slice_work), block.outer)
+        memory = new_scratch(threads * table_work)
+        job.memory = aligned(memory)
+        run_on_threads(whole_slice_task, &job, block.outer, threads, block.outer * slice_work)
+        return job.fold.fault != 0
+    memory = new_scratch(table_work)
+    job.memory = aligned(memory)
+    cdef int64_t outer
+    for outer in range(block.outer):
+        job.outer = outer
+        run_tasks(fill_task, &job, job.tables, slice_work)
+        run_tasks(merge_task, &job, divide_up(job.segments, SEGMENTS_A_MERGE), table_work)
+    return job.fold.fault != 0

@@ -1,0 +1,89 @@
+// Words that compare and move ids and rows a vector at a time.
+#pragma once
+
+#include "convert.h"
+
+namespace fastseg {
+
+// Another thread may be changing the ids: what is checked must be what is used.
+template <class T>
+WORD T read_once(const T* address) {
+    return *const_cast<const volatile T*>(address);
+}
+
+WORD int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
+
+WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
+
+// A bit for each of 64 ids that differs from the one before it.
+template <class Id>
+WORD uint64_t changes(const Id* ids) {
+    using V = Vector<Id>;
+    uint64_t same = 0;
+#pragma GCC unroll 32
+    for (int at = 0; at < 64; at += lanes_of<V>) {
+        same |= uint64_t(mask_bits(load<V>(ids + at) == load<V>(ids + at - 1))) << at;
+    }
+    return ~same;
+}
+
+// Splits a vector of 4- or 8-byte items in two by their ids, with one instruction a side.
+template <class Item, class Id>
+struct Splitter {
+#if defined(__AVX2__)
+    static constexpr int N = sizeof(Item) < 4 ? 0 : VECTOR_BYTES / sizeof(Item);
+#else
+    static constexpr int N = 0;
+#endif
+
+    // 0 where there is no such instruction.
+    static WORD int64_t lanes() { return N; }
+
+    // A bit for each of the next ids that is not 0.
+    static WORD uint32_t nonzero(const Id* ids) {
+        using V = Vector<Id>;
+        uint32_t zero = 0;
+        if constexpr (N >= lanes_of<V>) {
+            for (int at = 0; at < N; at += lanes_of<V>) {
+                zero |= mask_bits(load<V>(ids + at) == 0) << at;
+            }
+        } else if constexpr (N) {
+            zero = mask_bits(load_as<Id, Vector<int64_t>>(ids) == 0);
+        }
+        return zero ^ ((1u << N) - 1);
+    }
+
+    // Store the chosen items at the front of a whole vector.
+    static WORD void compress(const Item* items, uint32_t chosen, Item* to) {
+#if defined(__AVX512F__)
+        if constexpr (N == 16) {
+            store(to, _mm512_maskz_compress_epi32(chosen, load<__m512i>(items)));
+        } else if constexpr (N == 8) {
+            store(to, _mm512_maskz_compress_epi64(chosen, load<__m512i>(items)));
+        }
+#elif defined(__AVX2__)
+        if constexpr (N) {
+            static constexpr Orders orders;
+            auto order = load_as<uint8_t, Vector<int32_t>>(orders.words[chosen]);
+            store(to, _mm256_permutevar8x32_epi32(load<__m256i>(items), __m256i(order)));
+        }
+#endif
+    }
+
+private:
+    // For each set of chosen items, their 4-byte words in order.
+    struct Orders {
+        uint8_t words[1 << N][8] = {};
+        constexpr Orders() {
+            for (int chosen = 0; chosen < 1 << N; chosen++) {
+                for (int word = 0, filled = 0; word < 8; word++) {
+                    if (chosen >> (word * N / 8) & 1) {
+                        words[chosen][filled++] = word;
+                    }
+                }
+            }
+        }
+    };
+};
+
+}  // namespace fastseg

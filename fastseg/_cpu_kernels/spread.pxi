@@ -1,0 +1,283 @@
+# The `spread` and `dot` primitives: each member combines its own row with its segment's.
+
+# As in _primitives.py.
+cdef enum Rule:
+    SCALE, MATCH, DEVIATION, SOFTMAX, RESIDUAL
+    DOT  # the terms of `dot`, before they are summed
+
+cdef enum:
+    MOST_TILE_MEMBERS = 256
+    ITEMS_A_TASK = 16384
+
+cdef enum Operand:
+    VALUE, CENTER, SHIFT, SCALING, FACTOR, OPERANDS
+
+
+cdef struct SpreadJob:
+    Rule rule
+    Block operands[5]
+    Block out
+    Ids ids
+    Ids rows
+    int64_t segments
+    int64_t run_length  # without ids, the members of each segment
+    int64_t width
+    int64_t tile_members
+    int64_t task_members
+    int64_t task_outers
+    int64_t task_columns
+    bint skipna
+    double dropped
+
+
+cdef struct Members:
+    # One tile's members. A dropped one has segment and row 0.
+    int64_t first
+    int64_t count
+    int64_t segments[MOST_TILE_MEMBERS]
+    int64_t rows[MOST_TILE_MEMBERS]
+    bint is_dropped[MOST_TILE_MEMBERS]
+    bint any_dropped
+
+
+cdef void find_members(
+    const SpreadJob* job, int64_t first, int64_t stop, Members* members
+) noexcept nogil:
+    cdef Ids ids = job.ids
+    cdef Ids rows = job.rows
+    cdef int64_t segments = job.segments
+    cdef int64_t table_rows = job.operands[<int>VALUE].rows
+    cdef int64_t count = clamp(stop - first, 0, job.tile_members)
+    cdef bint any_dropped = False
+    cdef bint is_kept
+    cdef int64_t k, segment, row, next_run
+    members.first = first
+    members.count = count
+    if not ids.data:
+        segment = first // job.run_length
+        next_run = (segment + 1) * job.run_length
+        for k in range(count):
+            if first + k == next_run:
+                segment += 1
+                next_run += job.run_length
+            members.segments[k] = segment
+            members.is_dropped[k] = False
+    else:
+        for k in range(count):
+            segment = id_at(&ids, first + k)
+            is_kept = is_within(segment, segments)
+            members.segments[k] = segment if is_kept else 0
+            members.is_dropped[k] = not is_kept
+            any_dropped |= not is_kept
+    if rows.data:
+        for k in range(count):
+            row = id_at(&rows, first + k)
+            is_kept = is_within(row, table_rows)
+            members.rows[k] = row if is_kept else 0
+            members.is_dropped[k] |= not is_kept
+            any_dropped |= not is_kept
+    members.any_dropped = any_dropped
+
+
+cdef inline TileRows operand_rows(
+    const SpreadJob* job, const Members* members, int operand
+) noexcept nogil:
+    if operand == FACTOR or (operand == VALUE and not job.rows.data):
+        return TileRows(members.first, NULL)
+    if operand == VALUE:
+        return TileRows(0, &members.rows[0])
+    return TileRows(0, &members.segments[0])
+
+
+cdef void apply_rule(
+    Rule rule, bint skipna, const real_t** operands, real_t* out, int64_t count
+) noexcept nogil:
+    cdef const real_t* values = operands[<int>VALUE]
+    cdef const real_t* centers = operands[<int>CENTER]
+    cdef const real_t* shifts = operands[<int>SHIFT]
+    cdef const real_t* scales = operands[<int>SCALING]
+    cdef const real_t* factors = operands[<int>FACTOR]
+    cdef Floats[real_t] v, x, center, scale, result
+    cdef int64_t k = 0
+    while k < count:
+        x = v.at(values + k)
+        center = v.at(centers + k)
+        scale = v.at(scales + k)
+        if rule == SCALE:
+            result = scale * v.at(factors + k)
+        elif rule == MATCH:
+            result = scale.where_equal(x, center).nan_where_nan(center)
+        elif rule == DEVIATION:
+            result = (x - center - v.at(shifts + k)) * scale
+        elif rule == SOFTMAX:
+            result = (x - center).exp() * scale * (v.at(factors + k) - v.at(shifts + k))
+        elif rule == RESIDUAL:
+            result = v.at(factors + k) - (x - center).exp() * scale
+        else:
+            result = (x - center * v.at(factors + k)) * scale
+        if skipna:
+            result = result.where_equal(x, x)
+        result.put(out + k)
+        k += v.lanes()
+
+
+cdef void compute_tile(
+    const SpreadJob* job, const Tile* tile, const Members* members, real_t* buffers, real_t* result
+) noexcept nogil:
+    cdef const real_t* operands[5]
+    cdef int operand
+    cdef int64_t k
+    for operand in range(<int>OPERANDS):
+        operands[operand] = buffers + operand * BUFFER_ITEMS
+        if job.operands[operand].data:
+            operands[operand] = view_tile(
+                &job.operands[operand],
+                tile,
+                operand_rows(job, members, operand),
+                buffers + operand * BUFFER_ITEMS,
+            )
+    apply_rule(job.rule, job.skipna, operands, result, tile.count * tile.width)
+    if members.any_dropped:
+        for k in range(tile.count):
+            if members.is_dropped[k]:
+                fill(result + k * tile.width, tile.width, <real_t>job.dropped)
+
+
+cdef void add_row_sums(const real_t* values, const Tile* tile, double* sums) noexcept nogil:
+    cdef Floats[real_t] v, total
+    cdef int64_t k, column, chunk_stop, count
+    for k in range(tile.count):
+        column = 0
+        while column < tile.width:
+            chunk_stop = min(tile.width, column + CHUNK_ROWS * v.lanes())
+            total = v.all(0)
+            while column < chunk_stop:
+                count = min(chunk_stop - column, v.lanes())
+                total = total + v.at(values + column).first_or(count, v.all(0))
+                column += v.lanes()
+            sums[k] += total.sum()
+        values += tile.width
+
+
+cdef void spread_members(
+    const SpreadJob* job, Tile* tile, const Members* members, int64_t stop_column, real_t* buffers
+) noexcept nogil:
+    """Do one tile of members, across the task's columns."""
+    cdef real_t* buffer = buffers + <int>OPERANDS * BUFFER_ITEMS
+    cdef TileRows own_rows = TileRows(members.first, NULL)
+    cdef double sums[MOST_TILE_MEMBERS]
+    cdef real_t* result = buffer
+    tile.count = members.count
+    if job.rule == DOT:
+        fill(sums, tile.count, 0)
+    while tile.first_column < stop_column:
+        tile.width = min(stop_column - tile.first_column, TILE_ITEMS)
+        if job.rule != DOT:
+            result = tile_in_place(&job.out, tile, own_rows, buffer)
+        compute_tile(job, tile, members, buffers, result)
+        if job.rule == DOT:
+            add_row_sums(result, tile, sums)
+        elif result == buffer:
+            write_tile(&job.out, tile, own_rows, buffer)
+        tile.first_column += tile.width
+    if job.rule == DOT:
+        tile.first_column = 0
+        tile.width = 1
+        write_tile(&job.out, tile, own_rows, sums)
+
+
+cdef void spread_share(const SpreadJob* job, int64_t task, real_t* buffers) noexcept nogil:
+    cdef int64_t column_tasks = divide_up(job.width, job.task_columns)
+    cdef int64_t outer_tasks = divide_up(job.out.outer, job.task_outers)
+    cdef int64_t first_column = task % column_tasks * job.task_columns
+    cdef int64_t stop_column = min(first_column + job.task_columns, job.width)
+    cdef int64_t first_outer = task // column_tasks % outer_tasks * job.task_outers
+    cdef int64_t stop_outer = min(first_outer + job.task_outers, job.out.outer)
+    cdef int64_t first = task // column_tasks // outer_tasks * job.task_members
+    cdef int64_t stop = min(first + job.task_members, job.out.rows)
+    cdef int64_t used = min((stop - first) * job.width, TILE_ITEMS) + BUFFER_ITEMS - TILE_ITEMS
+    cdef Members both[2]
+    cdef Members* members = &both[0]
+    cdef Members* upcoming = &both[1]
+    cdef Tile tile
+    cdef int64_t outer
+    cdef int operand
+    for operand in range(<int>OPERANDS):
+        fill(buffers + operand * BUFFER_ITEMS, used, <real_t>(operand >= SCALING))
+    find_members(job, first, stop, members)
+    while members.count:
+        find_members(job, members.first + members.count, stop, upcoming)
+        for outer in range(first_outer, stop_outer):
+            tile = Tile(outer, first_column, min(stop_column - first_column, 128), upcoming.count)
+            for operand in range(<int>OPERANDS if job.ids.data else 0):
+                prefetch_tile(&job.operands[operand], &tile, operand_rows(job, upcoming, operand))
+            spread_members(job, &tile, members, stop_column, buffers)
+        members, upcoming = upcoming, members
+
+
+cdef void spread_task(void* shared, int64_t task, int _thread) noexcept nogil:
+    cdef const SpreadJob* job = <const SpreadJob*>shared
+    cdef double buffers[6 * BUFFER_ITEMS]
+    if job.out.type == FLOAT64:
+        spread_share(job, task, buffers)
+    else:
+        spread_share(job, task, <float*>buffers)
+
+
+cdef void stack_as_members(SpreadJob* job) noexcept nogil:
+    """Make segments of the outer slices of an axis reduction, if they lie one after another."""
+    cdef int operand
+    if job.ids.data or job.rows.data or job.operands[<int>FACTOR].data:
+        return
+    if can_stack_outers(&job.out) and can_stack_outers(&job.operands[<int>VALUE]):
+        stack_outers(&job.out)
+        for operand in range(<int>FACTOR):
+            stack_outers(&job.operands[operand])
+
+
+cdef run_spread(
+    Rule rule, tuple terms, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
+    int64_t width, bint skipna, double dropped,
+):
+    cdef SpreadJob job
+    cdef int operand
+    job.rule = rule
+    job.out = block_of(out)
+    job.ids = ids_of(ids)
+    job.rows = ids_of(rows if data is not None else None)
+    job.width = width
+    job.skipna = skipna
+    job.dropped = dropped
+    job.run_length = job.out.rows
+    job.segments = INT64_MAX
+    job.operands[<int>VALUE] = block_of(data)
+    for operand in range(<int>CENTER, <int>OPERANDS):
+        job.operands[operand] = block_of(terms[operand - 1])
+        if operand != FACTOR and job.operands[operand].data:
+            job.segments = job.operands[operand].rows
+    if not (out.size and width and job.segments and (data is None or data.size)):
+        out[...] = dropped
+        return
+    stack_as_members(&job)
+
+    # Tiles of a multiple of 16 members are whole vectors at any width, and need no staging.
+    job.tile_members = clamp(TILE_ITEMS // width, 1, MOST_TILE_MEMBERS)
+    if job.tile_members > 16:
+        job.tile_members -= job.tile_members % 16
+    job.task_columns = width if rule == DOT else min(width, ITEMS_A_TASK)
+    cdef bint are_interleaved = job.out.outer_stride < job.out.row_stride
+    cdef int64_t slice_items = min(job.out.rows * width, ITEMS_A_TASK)
+    job.task_outers = clamp(max(ITEMS_A_TASK // slice_items, 16 * are_interleaved), 1, job.out.outer)
+    job.task_members = divide_up(ITEMS_A_TASK * 4, job.tile_members * width) * job.tile_members
+    cdef int64_t tasks = divide_up(job.out.rows, job.task_members)
+    tasks *= divide_up(job.out.outer, job.task_outers) * divide_up(width, job.task_columns)
+    run_tasks(spread_task, &job, tasks, 16.0 * job.out.outer * job.out.rows * width)
+
+
+def spread(rule, terms, data, ids, rows, cnp.ndarray out, bint skipna=False, double dropped=0):
+    cdef int64_t width = cnp.PyArray_DIM(out, 2)
+    run_spread(<Rule><int>rule, <tuple>terms, data, ids, rows, out, width, skipna, dropped)
+
+
+def dot(terms, cnp.ndarray data, ids, rows, cnp.ndarray out, bint skipna=False):
+    run_spread(DOT, <tuple>terms, data, ids, rows, out, cnp.PyArray_DIM(data, 2), skipna, 0)

@@ -1,0 +1,73 @@
+// What the kernels ask of the processor, the operating system and OpenMP.
+#pragma once
+
+#include <cfenv>
+#include <cstdint>
+
+#if defined(__SSE2__)
+#include <xmmintrin.h>
+#endif
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace fastseg {
+
+// 0 for baseline, 1 for AVX2 and 2 for AVX-512; the features are those that setup.py builds with.
+inline int supported_simd_level() {
+#if defined(__x86_64__)
+    // Every processor with these four has F16C too, which clang cannot ask about.
+    if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+          __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2"))) {
+        return 0;
+    }
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return avx512 ? 2 : 1;
+#else
+    return 0;
+#endif
+}
+
+// Every thread computes in IEEE's default mode, whatever flush-to-zero or rounding its owner set.
+struct FloatMode {
+#if defined(__SSE2__)
+    uint32_t saved;
+
+    void enter() {
+        saved = _mm_getcsr();
+        _mm_setcsr(0x1f80);
+    }
+    void leave() { _mm_setcsr(saved); }
+#else
+    std::fenv_t saved;
+
+    void enter() {
+        std::fegetenv(&saved);
+        std::fesetenv(FE_DFL_ENV);
+    }
+    void leave() { std::fesetenv(&saved); }
+#endif
+};
+
+#ifdef _OPENMP
+constexpr int OPENMP_VERSION = _OPENMP;
+inline int openmp_threads() { return omp_get_max_threads(); }
+inline int openmp_cores() { return omp_get_num_procs(); }
+inline bool openmp_binds_threads() { return omp_get_proc_bind() != omp_proc_bind_false; }
+#else
+constexpr int OPENMP_VERSION = 0;
+inline int openmp_threads() { return 1; }
+inline int openmp_cores() { return 1; }
+inline bool openmp_binds_threads() { return false; }
+#endif
+
+inline int* single_threaded_depth() {
+    static thread_local int depth = 0;
+    return &depth;
+}
+
+// Any thread may raise a job's fault flag.
+inline void raise_flag(int* flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
+
+}  // namespace fastseg

@@ -1,0 +1,115 @@
+# The one parallel loop, and how many threads it may use.
+#
+# Jobs are cut into tasks by their input alone, and threads only choose who runs which.
+
+cdef extern from "<pthread.h>" nogil:
+    int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)() noexcept nogil)
+
+ctypedef void (*Task)(void* job, int64_t task, int thread) noexcept nogil
+
+cdef enum:
+    # Less work than this, in bytes moved, does not repay waking a thread.
+    BYTES_A_THREAD = 96 * 1024
+    # Nor does less than this repay handing over the GIL.
+    BYTES_WITH_GIL = 16 * 1024
+    FORKED_WITHOUT_EXEC = 0x40
+
+cdef int chosen_threads = 0
+cdef int allowed_cores = 0
+cdef int first_openmp_threads = openmp_threads()
+cdef bint openmp_is_configured = bool(os.environ.get("OMP_NUM_THREADS")) or openmp_binds_threads()
+
+
+cdef bint started_by_fork():
+    if sys.platform != "linux" or not os.path.exists("/proc/self/stat"):
+        return False
+    with open("/proc/self/stat", "rb") as stat:
+        return int(stat.read().rpartition(b")")[2].split()[6]) & FORKED_WITHOUT_EXEC != 0
+
+
+# A forked child hangs in libgomp if any library used it in the parent, so it gets one thread.
+cdef bint is_forked = started_by_fork()
+
+
+cdef void note_fork() noexcept nogil:
+    global is_forked
+    is_forked = True
+
+
+pthread_atfork(NULL, NULL, note_fork)
+
+
+cpdef int thread_limit() except -1:
+    global allowed_cores
+    if not OPENMP_VERSION or is_forked or single_threaded_depth()[0]:
+        return 1
+    # Read on every call, since this is what threadpoolctl changes.
+    cdef int current = openmp_threads()
+    if chosen_threads:
+        return min(chosen_threads, current) if current < first_openmp_threads else chosen_threads
+    if openmp_is_configured:
+        return current
+    if not allowed_cores:
+        import joblib  # slow to import, but it knows a container's quota
+
+        allowed_cores = joblib.cpu_count()
+    return min(current, allowed_cores, openmp_cores())
+
+
+def choose_threads(int threads):
+    global chosen_threads
+    chosen_threads = threads
+
+
+def openmp_version():
+    return OPENMP_VERSION
+
+
+def best_simd_level():
+    return supported_simd_level()
+
+
+cdef class SingleThreaded:
+    """A context in which the calling thread's kernels start no other threads."""
+
+    def __enter__(self):
+        single_threaded_depth()[0] += 1
+
+    def __exit__(self, *_exception):
+        single_threaded_depth()[0] -= 1
+
+
+cdef int threads_for(double work_bytes) except -1:
+    if work_bytes < 2 * BYTES_A_THREAD:
+        return 1
+    return <int>min(<double>thread_limit(), work_bytes / BYTES_A_THREAD)
+
+
+cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) except -1:
+    return run_on_threads(task, job, count, threads_for(work_bytes), work_bytes)
+
+
+cdef int run_on_threads(
+    Task task, void* job, int64_t count, int threads, double work_bytes
+) except -1:
+    cdef int64_t index
+    threads = min(threads, count)
+    if threads > 1:
+        # Guided runs keep threads far apart, so that two seldom fault in the same huge page.
+        for index in prange(count, nogil=True, schedule="guided", num_threads=threads):
+            run_range(task, job, index, index + 1, threadid())
+    elif work_bytes > BYTES_WITH_GIL:
+        with nogil:
+            run_range(task, job, 0, count, 0)
+    else:
+        run_range(task, job, 0, count, 0)
+    return 0
+
+
+cdef void run_range(Task task, void* job, int64_t first, int64_t stop, int thread) noexcept nogil:
+    cdef FloatMode mode
+    cdef int64_t index
+    mode.enter()
+    for index in range(first, stop):
+        task(job, index, thread)
+    mode.leave()

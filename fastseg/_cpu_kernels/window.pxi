@@ -1,0 +1,182 @@
+# What a fold's loops see of a job: one tile of columns, and a window of members.
+#
+# Indices, weights and positions are looked up and checked here, a few hundred at a time, so the
+# loops that are compiled for each fold and dtype know nothing of gathering.
+
+cdef enum:
+    WINDOW_SLOTS = 512
+    MOST_ROWS_AHEAD = 32
+    # The rows that are folded in float32 before their sum joins a float64 total. 32 keeps the
+    # rounding error below 2e-6 of the sum of magnitudes.
+    CHUNK_ROWS = 32
+    TOTALS_BYTES = 32 * 1024
+    EMPTY_BYTES = 64
+
+
+cdef struct FoldJob:
+    Recipe recipe
+    Block data
+    Block out
+    Block side
+    Block weights
+    Runs runs
+    const char* data_end
+    char empty[EMPTY_BYTES]  # the empty value, repeated
+    bint is_plain  # whether results go from registers to the output, with no scalar last step
+    bint needs_positions
+    int fault
+
+
+cdef struct Window:
+    FoldJob* job
+    const char* data  # row 0 of this tile
+    int64_t row_stride
+    int64_t width
+    char* out
+    char* side
+    const char* all_weights
+
+    int64_t chunk_rows
+    int64_t rows_ahead
+    int64_t bytes_ahead
+
+    int64_t first_slot
+    int64_t stop_slot
+    int64_t last_wanted  # the slot past which this task needs nothing
+    const char* weights
+    int64_t weight_stride
+    const char* rows[WINDOW_SLOTS + MOST_ROWS_AHEAD]
+    int64_t positions[WINDOW_SLOTS]
+    double weight_buffer[WINDOW_SLOTS]
+
+
+cdef float FLOAT_ONE = 1
+cdef double DOUBLE_ONE = 1
+
+
+cdef void open_window(
+    Window* window, FoldJob* job, int64_t outer, int64_t column, int64_t width, int64_t stop_slot
+) noexcept nogil:
+    cdef int64_t row_bytes = width * job.data.item_size
+    window.job = job
+    window.data = element(&job.data, outer, 0, column)
+    window.row_stride = job.data.row_stride
+    window.width = width
+    window.out = element(&job.out, outer, 0, column)
+    window.side = element(&job.side, outer, 0, column) if job.side.data else NULL
+    window.all_weights = element(&job.weights, outer, 0, 0) if job.weights.data else NULL
+    window.weights = <char*>&DOUBLE_ONE if job.data.type == FLOAT64 else <char*>&FLOAT_ONE
+    window.weight_stride = 0
+    window.first_slot = 0
+    window.stop_slot = 0
+    window.last_wanted = stop_slot
+    choose_reach(window, row_bytes)
+
+
+cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
+    """Narrow rows are fetched some rows ahead, and wide ones further along the same row."""
+    if row_bytes <= TUNE[0]:
+        window.chunk_rows = CHUNK_ROWS
+        window.rows_ahead = clamp(TUNE[1] // row_bytes, 4, MOST_ROWS_AHEAD)
+        window.bytes_ahead = 0
+    else:
+        window.chunk_rows = TUNE[2]
+        window.rows_ahead = TUNE[3]
+        window.bytes_ahead = TUNE[4]
+
+
+cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept nogil:
+    """Make the window cover some slots, and return the first one's place in it."""
+    if stop > window.stop_slot:
+        move_window_out_of_line(window, first)
+    return first - window.first_slot
+
+
+cdef void move_window(Window* window, int64_t first) noexcept nogil:
+    cdef FoldJob* job = window.job
+    cdef int64_t count = min(window.last_wanted - first, WINDOW_SLOTS)
+    cdef int64_t known = min(window.last_wanted - first, count + window.rows_ahead)
+    cdef const char** rows = window.rows
+    cdef const char* row = window.data
+    cdef int64_t stride = window.row_stride
+    cdef int64_t k
+    window.first_slot = first
+    window.stop_slot = first + count
+    if not job.runs.rows.data:
+        for k in range(known):
+            rows[k] = row + (first + k) * stride
+    elif job.runs.rows.is_wide:
+        gather_rows(window, <const int64_t*>job.runs.rows.data + first, known)
+    else:
+        gather_rows(window, <const int32_t*>job.runs.rows.data + first, known)
+    for k in range(known, count + window.rows_ahead):
+        rows[k] = row
+    if job.needs_positions:
+        for k in range(count):
+            window.positions[k] = id_at(&job.runs.members, first + k)
+    if not window.all_weights:
+        return
+    if not job.runs.members.data:
+        window.weights = window.all_weights + first * job.weights.row_stride
+        window.weight_stride = job.weights.row_stride
+    elif job.weights.type == FLOAT64:
+        gather_weights(window, <double*>window.weight_buffer, first, count)
+    else:
+        gather_weights(window, <float*>window.weight_buffer, first, count)
+
+
+# Called through a pointer, so that it is not flattened into every loop.
+cdef void (*move_window_out_of_line)(Window*, int64_t) noexcept nogil
+move_window_out_of_line = move_window
+
+
+cdef void gather_rows(Window* window, const id_t* indices, int64_t count) noexcept nogil:
+    cdef const char* data = window.data
+    cdef int64_t stride = window.row_stride
+    cdef int64_t limit = window.job.data.rows
+    cdef int64_t k, index
+    for k in range(count):
+        index = read_once(indices + k)
+        if not is_within(index, limit):
+            raise_flag(&window.job.fault)
+            index = 0
+        window.rows[k] = data + index * stride
+
+
+cdef void gather_weights(
+    Window* window, real_t* weights, int64_t first, int64_t count
+) noexcept nogil:
+    cdef Ids members = window.job.runs.members
+    cdef int64_t stride = window.job.weights.row_stride
+    cdef int64_t limit = window.job.weights.rows
+    cdef int64_t k, member
+    for k in range(count):
+        member = id_at(&members, first + k)
+        member = member if is_within(member, limit) else 0
+        weights[k] = (<const real_t*>(window.all_weights + member * stride))[0]
+    window.weights = <const char*>weights
+    window.weight_stride = sizeof(real_t)
+
+
+cdef inline Destination destination(
+    const Window* window, int64_t segment, int64_t column
+) noexcept nogil:
+    cdef const FoldJob* job = window.job
+    cdef Destination to
+    to.out = window.out + segment * job.out.row_stride + column * job.out.column_stride
+    to.side = NULL
+    if window.side:
+        to.side = window.side + segment * job.side.row_stride + column * job.side.column_stride
+    to.side_is_double = job.side.type == FLOAT64
+    to.empty = job.empty + (column & 1) * job.out.item_size
+    return to
+
+
+cdef inline void write_empty_row(const Window* window, char* out) noexcept nogil:
+    """For plain results, whose rows are contiguous."""
+    cdef int64_t row_bytes = window.width * window.job.out.item_size
+    while row_bytes > EMPTY_BYTES:
+        memcpy(out, window.job.empty, EMPTY_BYTES)
+        out += EMPTY_BYTES
+        row_bytes -= EMPTY_BYTES
+    copy_bytes(out, window.job.empty, row_bytes)

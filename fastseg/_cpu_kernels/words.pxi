@@ -1,0 +1,167 @@
+# The headers' words, declared for Cython.
+
+cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
+    const int OPENMP_VERSION
+    int supported_simd_level()
+    int openmp_threads()
+    int openmp_cores()
+    bint openmp_binds_threads()
+    int* single_threaded_depth()
+    void raise_flag(int* flag)
+
+    cppclass FloatMode:
+        void enter()
+        void leave()
+
+
+cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
+    const int VECTOR_BYTES
+    void prefetch(const void* address)
+    const char* beyond(const void* address, int64_t bytes)
+    void copy_bytes(char* to, const char* source, int64_t bytes)
+    T read_once[T](const T* address)
+    int lowest_bit(uint64_t bits)
+    int count_bits(uint64_t bits)
+    uint64_t changes[Id](const Id* ids)
+
+    cppclass float16:
+        pass
+    cppclass bfloat16:
+        pass
+
+    cppclass Converter[T, Work]:
+        int64_t lanes()
+        void widen(const T* source, Work* to)
+        void widen_one(const T* source, Work* to)
+        void narrow(const Work* source, T* to)
+        void narrow_one(const Work* source, T* to)
+
+    cppclass Splitter[Item, Id]:
+        int64_t lanes()
+        uint32_t nonzero(const Id* ids)
+        void compress(const Item* items, uint32_t chosen, Item* to)
+
+
+cdef extern from "_cpu_kernels/floats.h" namespace "fastseg" nogil:
+    cppclass Floats[T]:
+        int64_t lanes()
+        Floats[T] all(T number)
+        Floats[T] at(const T* source)
+        Floats[T] every(const T* source, int64_t step)
+        void put(T* to)
+        void put_every(T* to, int64_t step)
+        Floats[T] operator+(Floats[T] other)
+        Floats[T] operator-(Floats[T] other)
+        Floats[T] operator*(Floats[T] other)
+        Floats[T] operator/(Floats[T] other)
+        Floats[T] times_plus(Floats[T] factor, Floats[T] term)
+        Floats[T] exp()
+        Floats[T] log1p()
+        Floats[T] max(Floats[T] other)
+        T largest()
+        T sum()
+        Floats[T] where_equal(Floats[T] a, Floats[T] b)
+        Floats[T] where_unequal(Floats[T] a, Floats[T] b)
+        Floats[T] nan_where_nan(Floats[T] a)
+        Floats[T] first_or(int64_t count, Floats[T] rest)
+
+
+cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
+    enum Type:
+        INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64
+        FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128
+
+    enum Finish:
+        TOTAL, MEAN, SQRT_N, COUNT, ROOT, PEAK
+
+    ctypedef struct Recipe:
+        Finish finish
+        bint skipna
+        bint reversed
+        bint is_unsigned
+        int64_t sign_bits
+        double ddof
+        Type out_type
+        int64_t out_size
+
+    ctypedef struct Destination:
+        char* out
+        char* side
+        bint side_is_double
+        const char* empty
+
+    double divisor_for(Finish finish, double count)
+
+    cppclass complex64:
+        pass
+    cppclass complex128:
+        pass
+    cppclass int128 "__int128":
+        pass
+
+    cppclass FloatSum[T]:
+        pass
+    cppclass WeightedSum[T]:
+        pass
+    cppclass Tally[T]:
+        pass
+    cppclass IntegerSum[T]:
+        pass
+    cppclass ExactSum[T]:
+        pass
+    cppclass IntegerProduct[T]:
+        pass
+    cppclass FloatProduct[T]:
+        pass
+    cppclass Extreme[T]:
+        pass
+    cppclass TiedExtreme[T]:
+        pass
+    cppclass ArgExtreme[T]:
+        pass
+    cppclass Truth[T]:
+        pass
+    cppclass Variance[T]:
+        pass
+    cppclass LogSumExp[T]:
+        pass
+
+    # A function with an `auto` parameter is a C++ template. So Cython translates each loop over
+    # `Lanes` once, and the C++ compiler specialises it; fused types take Cython ten times as long.
+    cppclass Lanes "auto":
+        int64_t lanes()
+        int64_t item_size()
+        int64_t total_size()
+        bint has_plain_result()
+        bint counts_members()
+        bint can_write_totals()
+        void tune(const Recipe* recipe)
+
+        void start_strip()
+        void step_strip(const char* row, const void* weight, int64_t position)
+        void step_vector(const char* row, const char* limit, const void* weight, int64_t position)
+        void step_strided(const char* first, int64_t stride)
+        void write_strip(char* out, double divisor)
+        void write_vector(char* out, int64_t count, double divisor)
+        void save_strip(char* totals, bint fresh)
+        void save_vector(char* totals, int64_t count, bint fresh)
+        void write_totals(const char* totals, char* out, double divisor)
+
+        void step_strip_along(const char* first, int64_t position)
+        void step_first_along(
+            int k, const char* first, int64_t count, const char* limit, int64_t position
+        )
+        void collapse_strip()
+        void collapse_vector(bint fresh)
+
+        void start_total()
+        void load_total(const char* source)
+        void save_total(char* to)
+        void step_total(const char* value, const void* weight, int64_t position)
+        void step_cell(char* cell, const char* value, const void* weight, int64_t position)
+        void merge_total(const char* source)
+        void write_plain_total(char* out, double divisor)
+        void finish_total(const Recipe* recipe, int64_t count, Destination to)
+
+    cppclass Accumulator[Op](Lanes):
+        pass
