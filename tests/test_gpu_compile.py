@@ -61,6 +61,7 @@ def local_memory_users(log):
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def builds(request):
     sources = dict(specialisations())
+    build("", request.param)  # NVRTC's first use loads its libraries, and is not thread-safe
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         done = pool.map(lambda source: build(source, request.param), sources.values())
         return dict(zip(sources, done, strict=True))
@@ -78,7 +79,7 @@ def test_no_kernel_spills(builds):
 
 
 def test_streaming_kernels_load_sixteen_bytes_at_once(builds):
-    wide_load = re.compile(r"ld\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)")
+    wide_load = re.compile(r"ld(\.global)?(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)")
     for key, kernel in [
         (("_reduce", ("float sum", 2)), "reduce_wide"),
         (("_reduce", ("float sum", 4)), "reduce_wide"),

@@ -37,13 +37,20 @@ def declare(*enums: type[IntEnum], **constants: int) -> str:
 
 
 class Program:
-    """The kernels of one source, in each of the specialisations that may be launched."""
+    """The kernels of one source, in each of the specialisations that may be launched.
 
-    def __init__(self, sources: str | Mapping[Any, str], threads: int = 128) -> None:
+    `least_blocks` is how many blocks a multiprocessor must fit. At 0 the assembler decides, and may
+    spill a large kernel's registers in order to fit one more.
+    """
+
+    def __init__(
+        self, sources: str | Mapping[Any, str], threads: int = 128, least_blocks: int = 0
+    ) -> None:
         if isinstance(sources, str):
             sources = {None: sources}
         self.threads = threads
-        self.sources = {key: declare(THREADS=threads) + text for key, text in sources.items()}
+        bounds = declare(THREADS=threads, LEAST_BLOCKS=least_blocks)
+        self.sources = {key: bounds + text for key, text in sources.items()}
 
     def launch(self, name: str, threads: int, *arguments: Any, variant: Hashable = None) -> None:
         """Queue at least `threads` threads, in whole blocks, on the current device and stream.

@@ -302,7 +302,8 @@ def _source(name: str, size: int) -> str:
 
 
 PROGRAM = Program(
-    {(name, size): _source(name, size) for name, fold in FOLDS.items() for size in fold.sizes}
+    {(name, size): _source(name, size) for name, fold in FOLDS.items() for size in fold.sizes},
+    least_blocks=3,
 )
 
 
