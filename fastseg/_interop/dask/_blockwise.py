@@ -1,0 +1,193 @@
+"""The operations in which each chunk of the result comes from one chunk of each input."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from ..._arrays import Outline, refuse_lazy
+from ..._cross_entropy import Dense, Sparse
+from ..._errors import InvalidArgumentError, explain_labels, explain_partitions
+from ..._grouped import GroupedCall
+from ..._memberwise import MemberwiseCall
+from ..._partition import Partition, dynamic_partition
+from ..._primitives import Array
+from ._checks import verdicts
+from ._chunks import Lazy, blockwise, chunked, chunks_of, outline
+
+
+def partition(call: Partition) -> list[Lazy]:
+    given, rank = call.given, call.given.ndim
+    chunks = chunks_of(call.data, given, shape=call.data.shape)
+    # Rows keep their order only if a chunk has consecutive ones.
+    chunks = _unsplit(chunks, range(1, rank), call.data)
+    axes = list(range(call.data.ndim))
+    explain = functools.partial(explain_partitions, parts=call.parts)
+    ids, *verdict = _checked(given, call.ids, chunks, call.parts, None, explain)
+    part_axes = [0 if rank else -1, *axes[rank:]]
+    parts = blockwise(
+        "dynamic_partition",
+        functools.partial(_partition_chunk, call.parts),
+        axes,
+        (chunked(call.data, chunks), axes),
+        ids,
+        *verdict,
+    )
+    blocks = len(chunks[0]) if rank else 1
+    if isinstance(given, Outline):
+        sizes = [(math.nan,) * blocks] * call.parts
+    else:
+        rows = call.ids.reshape(given.shape or 1)
+        pieces = np.split(rows, list(itertools.accumulate(chunks[0]))[:-1] if rank else [])
+        counts = [np.bincount(piece.ravel(), minlength=call.parts) for piece in pieces]
+        sizes = list(map(tuple, np.transpose(counts).tolist()))
+    return [
+        blockwise(
+            "part",
+            functools.partial(_pick, number),
+            part_axes,
+            (parts, axes),
+            dtype=call.data.dtype,
+            **({"adjust_chunks": {0: size}} if rank else {"new_axes": {-1: size}}),
+        )
+        for number, size in enumerate(sizes)
+    ]
+
+
+def dense_cross_entropy(call: Dense, function: Any) -> Any:
+    rank = len(call.shape)
+    arrays = [_with_rank(array, rank) for array in (call.logits, call.labels)]
+    chunks = _unsplit(chunks_of(*arrays, shape=call.shape), [call.axis], call.logits)
+    axes = range(rank)
+    logits, labels = (_broadcast(array, call.shape, chunks) for array in arrays)
+    options = {} if call.fused else {"axis": call.axis}
+    task = functools.partial(_cross_entropy_chunk, function, options)
+    losses = blockwise(function.__name__, task, axes, (logits, axes), (labels, axes))
+    return _loss_and_backprop(losses, call, call.axis)
+
+
+def sparse_cross_entropy(call: Sparse, function: Any) -> Any:
+    shape = call.logits.shape
+    axes = range(len(shape))
+    chunks = _unsplit(chunks_of(call.logits, call.labels, shape=shape), axes[-1:], call.logits)
+    explain = functools.partial(explain_labels, classes=shape[-1], ignore_index=call.ignore_index)
+    labels = _checked(call.labels, call.ids, chunks, shape[-1], call.ignore_index, explain)
+    options = {"ignore_index": call.ignore_index, "label_smoothing": call.smoothing}
+    task = functools.partial(_cross_entropy_chunk, function, options)
+    losses = blockwise(function.__name__, task, axes, (chunked(call.logits, chunks), axes), *labels)
+    return _loss_and_backprop(losses, call, axes[-1])
+
+
+def on_whole_axis(call: GroupedCall, function: Any, arguments: dict[str, Any]) -> Lazy:
+    """An operation that has no partial results: lazy over chunks of the other axes only."""
+    name, axis = function.__name__, call.start
+    key = next(key for key in ("data", "values", "grad") if key in arguments)
+    others = {other: value for other, value in arguments.items() if other != key}
+    for other, value in others.items():
+        refuse_lazy(value, f"{other} of {name}")
+    data = call.data.source
+    if data.numblocks[axis] > 1:
+        raise InvalidArgumentError(
+            f"{name} needs all of axis {axis} in one chunk: pass {key}.rechunk({{{axis}: -1}})"
+        )
+    if isinstance(call, MemberwiseCall):
+        rows, dtype = call.grouping.size, call.result_dtype()
+    else:
+        rows, dtype = call.grouping.num_segments, call.data.dtype
+    # One key holds the grouping, so that it is sent to a worker once.
+    bound = dask.delayed(functools.partial(function, **others), pure=True, traverse=False)
+    axes = range(data.ndim)
+    task = functools.partial(_call_with, key)
+    operands = (data, axes), (bound, None)
+    return blockwise(name, task, axes, *operands, dtype=dtype, adjust_chunks={axis: rows})
+
+
+def _unsplit(chunks: list[Any], axes: Sequence[int], like: Array) -> list[Any]:
+    """Join the chunks along `axes`, and cut the other axes if that makes them too large."""
+    if all(len(chunks[axis]) == 1 for axis in axes):
+        return chunks
+    shape = tuple(map(sum, chunks))
+    wanted = [-1 if axis in axes or not all(shape) else "auto" for axis in range(len(chunks))]
+    joined = da.core.normalize_chunks(wanted, shape, dtype=like.dtype, previous_chunks=chunks)
+    return [
+        new if axis in axes or len(new) > len(old) else old
+        for axis, (old, new) in enumerate(zip(chunks, joined, strict=True))
+    ]
+
+
+def _checked(
+    given: Array,
+    ids: Array,
+    chunks: list[Any],
+    limit: int,
+    ignored: int | None,
+    explain: Callable[..., None],
+) -> list[tuple[Lazy, Sequence[int]]]:
+    """Operands for ids in [0, limit): the ids and, if they can't be checked now, their verdicts."""
+    axes = range(given.ndim)
+    if not isinstance(given, Outline):
+        explain(given)
+        return [(chunked(ids.reshape(given.shape), chunks), axes)]
+    lazy = chunked(given, chunks)
+    return [(lazy, axes), (verdicts(lazy, limit, ignored, explain), axes[:1])]
+
+
+def _with_rank(array: Array, rank: int) -> Array:
+    leading = (None,) * (rank - array.ndim)
+    if isinstance(array, Outline):
+        return outline(array.source[leading], "logits")
+    return array[(*leading, ...)]
+
+
+def _broadcast(array: Array, shape: tuple[int, ...], chunks: list[Any]) -> Lazy:
+    own = [
+        lengths if extent == whole else (1,)
+        for extent, whole, lengths in zip(array.shape, shape, chunks, strict=True)
+    ]
+    return da.broadcast_to(chunked(array, own), shape, tuple(chunks))
+
+
+def _loss_and_backprop(results: Lazy, call: Dense | Sparse, class_axis: int) -> Any:
+    axes = range(results.ndim)
+    batch = [axis for axis in axes if axis != class_axis]
+    dtype = call.logits.dtype
+    loss = blockwise("loss", functools.partial(_item, 0), batch, (results, axes), dtype=dtype)
+    if not call.fused:
+        return loss
+    backprop = functools.partial(_item, 1)
+    return loss, blockwise("backprop", backprop, axes, (results, axes), dtype=dtype)
+
+
+def _partition_chunk(
+    parts: int, data: Array, ids: Array, verdict: None = None
+) -> tuple[Array, ...]:
+    return tuple(dynamic_partition(data, ids, parts))
+
+
+def _cross_entropy_chunk(
+    function: Any, options: dict[str, Any], logits: Array, labels: Array, verdict: None = None
+) -> tuple[Array, ...]:
+    result = function(labels=labels, logits=logits, **options)
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _call_with(key: str, data: Array, function: Callable[..., Array]) -> Array:
+    return function(**{key: data})
+
+
+def _item(number: int, blocks: Any) -> Array:
+    """One array of a task's result, which Dask wraps in a list for each axis that is gone."""
+    (arrays,) = dask.core.flatten([blocks])
+    return arrays[number]
+
+
+def _pick(number: int, blocks: Any) -> Array:
+    # The parts of a chunk share one buffer, all of which a view would keep alive.
+    return _item(number, blocks).copy()

@@ -1,0 +1,180 @@
+"""The graph of a sorted, unsorted, sparse or `Segments` reduction.
+
+Each chunk of data folds into a table of the segments that it touches. Each chunk of the result is
+then a tree reduction of its rows of those tables: of all of them for lazy ids, and otherwise of
+just those that reach it.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.utils import parse_bytes
+
+from ..._arrays import Outline
+from ..._backend import CPU
+from ..._errors import check_size
+from ..._primitives import Array
+from ..._reduce import Reduce
+from ._checks import IdRule
+from ._chunks import Lazy, blockwise, chunked, chunks_of, outline, single_threaded, windows
+from ._members import Numbering, from_offsets, pick_route
+from ._merging import merger_for
+from ._tables import TableTasks
+
+# A typical partial result: a float64 total and an int64 count.
+_BYTES_A_PARTIAL_ELEMENT = 16
+
+# A result is cut into no more chunks than this, or than its data has, so a graph is quick to build.
+_RESULT_CHUNKS = 64
+
+
+def reduce(call: Reduce, name: str) -> Lazy:
+    graph = _Graph(call, name)
+    tables, reaches = graph.tables()
+    segments = call.grouping.num_segments
+    most = max(_RESULT_CHUNKS, 2 * math.prod(tables.numblocks[axis] for axis in graph.row_axes))
+    step = max(graph.rows_a_chunk, -(-segments // most))
+    pieces = []
+    for low in range(0, segments or 1, step):
+        high = min(low + step, segments)
+        some = tables
+        if reaches is not None and step < segments:
+            reaching = [
+                n for n, (least, last) in enumerate(reaches) if least < high and last >= low
+            ]
+            some = tables.blocks[(*(slice(None),) * graph.member_axis, reaching or [0])]
+        pieces.append(graph.result_chunk(some, low, high))
+    return da.concatenate(pieces, axis=call.start)
+
+
+class _Graph:
+    def __init__(self, call: Reduce, name: str) -> None:
+        grouping = call.grouping
+        check_size(call.shape_with(grouping.num_segments), call.recipe.empty.itemsize)
+        self.call = call
+        self.name = name
+        self.gathered = grouping.indices is not None
+        self.data, self.ids, self.stop = call.data, grouping.ids, call.stop
+        is_scalar = call.start == call.stop
+        if self.ids is not None and not isinstance(self.ids, Outline) and not self.gathered:
+            self.ids = self.ids.reshape(call.data.shape[call.start : call.stop])
+        if is_scalar:
+            self.data, self.ids, self.stop = _with_row_axis(self.data), _with_row_axis(self.ids), 1
+
+        self.rule = None
+        if isinstance(self.ids, Outline) or isinstance(grouping.indices, Outline):
+            self.rule = IdRule(grouping.num_segments, grouping.ordered, call.data_rows(), is_scalar)
+        elif grouping.explain is not None:
+            grouping.explain()
+
+        guides = () if self.gathered or call.start else (self.ids, call.weights)
+        self.chunks = chunks_of(self.data, *guides, shape=self.data.shape)
+        columns = self.chunks[: call.start] + self.chunks[self.stop :]
+        width = max(math.prod(map(max, columns)), 1)
+        chunk_bytes = parse_bytes(dask.config.get("array.chunk-size"))
+        self.rows_a_chunk = max(chunk_bytes // (width * _BYTES_A_PARTIAL_ELEMENT), 1)
+        self.numbering = Numbering(self.rule, grouping.ordered, width)
+        merger = merger_for(call.recipe, call.data.dtype, call.weights is not None)
+        self.tasks = TableTasks(
+            merger, call.start, self.stop, grouping.ordered, self.gathered, self.rule
+        )
+        # Gathered members are not rows of the data, so their tables get one more axis.
+        self.member_axis = self.data.ndim if self.gathered else call.start
+        self.row_axes = sorted({*range(call.start, self.stop), self.member_axis})
+
+    def tables(self) -> tuple[Lazy, list[tuple[int, int]] | None]:
+        """The tables, and if it is known, the range of ids in each chunk along `member_axis`."""
+        call = self.call
+        data_axes = range(self.data.ndim)
+        if self.gathered:
+            members, member_chunks, reaches = self._gathered_members()
+        else:
+            member_chunks = self.chunks[call.start]
+            members, reaches = self._members()
+        operands = [(chunked(self.data, self.chunks), data_axes), (members, self.row_axes)]
+        if call.weights is not None:
+            weights = chunked(call.weights, [member_chunks, *self.chunks[1:]])
+            operands.append((weights, [self.member_axis, *range(1, weights.ndim)]))  # type: ignore[arg-type]
+        axes = range(self.data.ndim + self.gathered)
+        return blockwise(f"{self.name}-fold", self.tasks.fold, axes, *operands), reaches
+
+    def result_chunk(self, tables: Lazy, low: int, high: int) -> Lazy:
+        merged = da.reduction(
+            tables,
+            functools.partial(self.tasks.select, low, high),
+            single_threaded(self.tasks.merge),
+            axis=tuple(self.row_axes),
+            dtype=object,
+            name=f"{self.name}-merge",
+            concatenate=False,
+            meta=np.empty((0,) * (tables.ndim - len(self.row_axes)), object),
+        )
+        axes = list(range(merged.ndim))
+        start = self.call.start
+        return blockwise(
+            self.name,
+            functools.partial(self.tasks.finish, low, high),
+            [*axes[:start], merged.ndim, *axes[start:]],
+            (merged, axes),
+            dtype=self.call.recipe.empty.dtype,
+            new_axes={merged.ndim: high - low},
+        )
+
+    def _members(self) -> tuple[Lazy, list[tuple[int, int]] | None]:
+        chunks = self.chunks[self.call.start : self.stop]
+        offsets = self.call.grouping.offsets
+        if offsets is not None:
+            pieces = [from_offsets(offsets, *span) for span in _spans(chunks[0])]
+            name = f"members-{tokenize(offsets, chunks)}"
+            blocks = {(name, n): dask.core.literal(piece) for n, piece in enumerate(pieces)}
+            members = da.Array({key: (get,) for key, get in blocks.items()}, name, chunks, object)
+            return members, [CPU.id_range([piece.segments]) for piece in pieces]
+        axes = range(len(chunks))
+        operands = (chunked(self.ids, chunks), axes), (windows(chunks), axes)
+        members = blockwise("members", self.numbering.members, axes, *operands)
+        return members, self._reaches(self.ids, chunks[0])
+
+    def _gathered_members(self) -> tuple[Lazy, tuple[int, ...], list[tuple[int, int]] | None]:
+        grouping = self.call.grouping
+        ids = grouping.member_ids()
+        row_chunks = self.chunks[self.call.start]
+        lazy = [each for each in (grouping.indices, ids) if isinstance(each, Outline)]
+        # Unless the caller has chosen, a chunk of data gets about a chunk's worth of members.
+        (chunks,) = (
+            lazy[0].source.chunks
+            if lazy
+            else da.core.normalize_chunks(self.rows_a_chunk * len(row_chunks), (grouping.size,))
+        )
+        bounds = np.array([0, *itertools.accumulate(row_chunks)])
+        routed = blockwise(
+            "route",
+            functools.partial(self.numbering.route, bounds),
+            "m",
+            (chunked(ids, [chunks]), "m"),
+            (chunked(grouping.indices, [chunks]), "m"),
+            (windows([chunks]), "m"),
+        )
+        # Through `blocks`, routing is not fused into every task that picks from it.
+        operands = (routed.blocks[:], "m"), (windows([row_chunks]), "r")
+        return blockwise("members", pick_route, "rm", *operands), chunks, self._reaches(ids, chunks)
+
+    def _reaches(self, ids: Array, chunks: tuple[int, ...]) -> list[tuple[int, int]] | None:
+        if self.rule is not None or self.call.grouping.num_segments <= self.rows_a_chunk:
+            return None
+        return [CPU.id_range([ids[start:stop].reshape(-1)]) for start, stop in _spans(chunks)]
+
+
+def _spans(chunks: tuple[int, ...]) -> Any:
+    return itertools.pairwise([0, *itertools.accumulate(chunks)])
+
+
+def _with_row_axis(array: Array) -> Array:
+    return outline(array.source[None], "data") if isinstance(array, Outline) else array[None]

@@ -1,0 +1,99 @@
+"""Between the arrays of a planned call, Dask arrays, and the chunks that tasks see."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+from dask.layers import ArraySliceDep
+
+from ..._arrays import Outline, as_array
+from ..._cpu_backend import kernels
+from ..._errors import InvalidArgumentError
+from ..._primitives import Array, DType
+
+Lazy: TypeAlias = Any
+"""A Dask array. Between the steps of a graph, its blocks may be records in place of arrays."""
+
+Window: TypeAlias = tuple[slice, ...]
+"""Where a chunk lies in the whole array."""
+
+
+def outline(array: Lazy, name: str, needs_shape: bool = True) -> Outline:
+    if not isinstance(array._meta, np.ndarray | np.generic):
+        raise TypeError(
+            f"the chunks of {name} must be NumPy arrays, not {type(array._meta).__name__}: "
+            "convert them with .map_blocks"
+        )
+    if needs_shape and math.isnan(array.size):
+        raise InvalidArgumentError(
+            f"{name} has chunks of unknown size: call .compute_chunk_sizes() on it first"
+        )
+    shape = [1 if math.isnan(extent) else extent for extent in array.shape]
+    stand_in = np.broadcast_to(np.zeros((), as_array(array._meta).dtype), shape).view(Outline)
+    stand_in.source = array
+    return stand_in
+
+
+def chunks_of(*arrays: Array, shape: Sequence[int]) -> list[Any]:
+    """For each axis of `shape`, the chunks of the first lazy array that spans it; else one chunk.
+
+    An array of lower rank covers the leading axes.
+    """
+    chunks = [(extent,) for extent in shape]
+    for array in reversed(arrays):
+        if isinstance(array, Outline):
+            for axis, lengths in enumerate(array.source.chunks[: len(shape)]):
+                if sum(lengths) == shape[axis]:
+                    chunks[axis] = lengths
+    return chunks
+
+
+def chunked(array: Array, chunks: Sequence[Any]) -> Lazy:
+    """An array of a planned call, in as many of `chunks` as it has axes."""
+    chunks = tuple(chunks[: array.ndim])
+    if not isinstance(array, Outline):
+        return da.from_array(array, chunks)
+    if not array.size:
+        # Dask leaves the chunks of an empty array as they are.
+        return da.from_array(np.empty(array.shape, array.dtype), chunks)
+    return array.source.rechunk(chunks)
+
+
+def windows(chunks: Sequence[Any]) -> Any:
+    """An operand that gives each task its `Window`, with no task of its own."""
+    return ArraySliceDep(tuple(chunks))
+
+
+def blockwise(
+    name: str,
+    task: Callable[..., Any],
+    axes: Sequence[Any],
+    *operands: tuple[Any, Sequence[Any] | None],
+    dtype: DType | type = object,
+    **options: Any,
+) -> Lazy:
+    """`da.blockwise` over operands that are chunked alike, each paired with its axes."""
+    return da.blockwise(
+        single_threaded(task),
+        tuple(axes),
+        *(each for array, its in operands for each in (array, None if its is None else tuple(its))),
+        token=name,
+        meta=np.empty((0,) * len(axes), dtype),
+        align_arrays=False,
+        **options,
+    )
+
+
+def single_threaded(task: Callable[..., Any]) -> Callable[..., Any]:
+    """Dask runs a task on each core already, so kernels within a task start no more threads."""
+    return functools.partial(_run_alone, task)
+
+
+def _run_alone(task: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with kernels.SingleThreaded(), np.errstate(all="ignore"):
+        return task(*args, **kwargs)

@@ -1,0 +1,121 @@
+"""Partial results that have rows for only some of the segments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.core import flatten
+
+from ..._arrays import as_array
+from ..._errors import HostIds
+from ..._primitives import Array
+from ._checks import IdRule, Witness
+from ._members import NO_SEGMENTS, Members, SegmentChunk, grouping_of
+from ._merging import Fields, Merger
+
+
+class Table(NamedTuple):
+    """A row of `fields` for each of the rising `segments`; no fields if there are none."""
+
+    segments: HostIds
+    fields: Fields
+    witnesses: Sequence[Witness]
+    row_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TableTasks:
+    """The tasks of a reduction whose data has its rows on the axes `start:stop`."""
+
+    merger: Merger
+    start: int
+    stop: int
+    ordered: bool
+    gathered: bool
+    rule: IdRule | None
+
+    def fold(self, data: Array, members: Members, weights: Array | None = None) -> Table:
+        data = as_array(data)
+        start, stop = self.start, self.stop
+        fields: Fields = ()
+        if len(members.segments):
+            if weights is not None:
+                weights = as_array(weights if members.picked is None else weights[members.picked])
+            grouping = grouping_of(members, data.shape[start:stop], self.ordered)
+            skipna = self.merger.recipe.skipna
+            chunk = SegmentChunk(data, members, grouping, start, stop, weights, skipna)
+            fields = self.merger.start(chunk)
+        row_shape = data.shape[:start] + data.shape[stop:]
+        return Table(members.segments, fields, members.witnesses, row_shape)
+
+    def select(self, low: int, high: int, table: Table, **_: Any) -> Table:
+        """The rows for one chunk of the result, as copies, so that the rest can be freed."""
+        first, last = np.searchsorted(table.segments, [low, high])
+        if last - first == len(table.segments):
+            return table
+        rows = self._along(slice(first, last))
+        fields = tuple(field[rows].copy() for field in table.fields) if first < last else ()
+        return table._replace(segments=table.segments[first:last].copy(), fields=fields)
+
+    def merge(self, blocks: Any, **_: Any) -> Table:
+        tables: list[Table] = list(flatten([blocks]))
+        witnesses = [each for table in tables for each in table.witnesses]
+        filled = [table for table in tables if table.fields]
+        if not filled:
+            segments, fields = NO_SEGMENTS, ()
+        elif all(np.array_equal(table.segments, filled[0].segments) for table in filled[1:]):
+            segments = filled[0].segments
+            fields = functools.reduce(self.merger.combine, (table.fields for table in filled))
+        else:
+            segments, fields = self._join(filled)
+        return Table(segments, fields, witnesses, tables[0].row_shape)
+
+    def finish(self, low: int, high: int, table: Table) -> Array:
+        """The chunk of the result that has the segments `low:high`."""
+        if self.rule is not None:
+            self.rule.judge(table.witnesses, self.gathered)
+        if table.fields and len(table.segments) == high - low:
+            return self.merger.finish(table.fields)
+        empty = self.merger.recipe.empty
+        shape = (*table.row_shape[: self.start], high - low, *table.row_shape[self.start :])
+        result = np.full(shape, empty[0], empty.dtype)
+        if table.fields:
+            result[self._rows(table.segments - low)] = self.merger.finish(table.fields)
+        return result
+
+    def _join(self, tables: list[Table]) -> tuple[HostIds, Fields]:
+        """Copy each table's rows into place, and combine only those that another has too."""
+        segments = np.sort(np.concatenate([table.segments for table in tables]), kind="stable")
+        segments = segments[np.append(True, segments[1:] != segments[:-1])]
+        axis = self.start
+        fields = tuple(
+            np.empty((*field.shape[:axis], len(segments), *field.shape[axis + 1 :]), field.dtype)
+            for field in tables[0].fields
+        )
+        written = np.zeros(len(segments), bool)
+        for table in tables:
+            places = np.searchsorted(segments, table.segments)
+            is_shared = written[places]
+            written[places] = True
+            theirs, ours = self._rows(np.flatnonzero(is_shared)), self._rows(places[is_shared])
+            combined = self.merger.combine(
+                tuple(field[ours] for field in fields),
+                tuple(field[theirs] for field in table.fields),
+            )
+            for field, own, both in zip(fields, table.fields, combined, strict=True):
+                field[self._rows(places)] = own
+                field[ours] = both
+        return segments, fields
+
+    def _rows(self, rising: HostIds) -> tuple[Any, ...]:
+        """An index of some rows: a slice, which copies nothing, if they are consecutive."""
+        if len(rising) and rising[-1] - rising[0] + 1 == len(rising):
+            return self._along(slice(rising[0], rising[-1] + 1))
+        return self._along(rising)
+
+    def _along(self, rows: Any) -> tuple[Any, ...]:
+        return (*(slice(None),) * self.start, rows)
