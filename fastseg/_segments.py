@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _membership
+from . import _interop, _membership
 from . import _reductions as reductions
 from ._arrays import as_array, as_axis, move, require_rows
 from ._backend import backend_of
 from ._call import Call, operation
 from ._grouping import Grouping
+from ._interop.handles import Handle, new_handle
 from ._keys import factorize
 from ._keywords import check_out, check_weights, method_recipe
 from ._membership import Membership
@@ -43,7 +44,8 @@ class Segments:
     """
 
     __module__ = "fastseg"
-    __slots__ = ("__weakref__", "_membership")
+    __slots__ = ("__weakref__", "_handle", "_membership")
+    _handle: Handle
     _membership: Membership
 
     def __init__(self) -> None:
@@ -73,7 +75,8 @@ class Segments:
         >>> fastseg.Segments.from_ids([2, 0, -1, 2])
         <Segments: 3 segments of 4 members, 1 dropped>
         """
-        return cls._of(_membership.from_ids(segment_ids, num_segments, indices))
+        traced = _interop.traced_segments("from_ids", segment_ids, num_segments, indices)
+        return traced or cls._of(_membership.from_ids(segment_ids, num_segments, indices))
 
     @classmethod
     def from_offsets(cls, offsets: Array, *, indices: Array | None = None) -> Segments:
@@ -95,7 +98,8 @@ class Segments:
         >>> fastseg.Segments.from_offsets([0, 2, 3], indices=[1, 0, 1]).sum([10, 1])
         array([11,  1])
         """
-        return cls._of(_membership.from_offsets(offsets, indices))
+        traced = _interop.traced_segments("from_offsets", offsets, None, indices)
+        return traced or cls._of(_membership.from_offsets(offsets, indices))
 
     @classmethod
     def from_lengths(cls, lengths: Array, *, indices: Array | None = None) -> Segments:
@@ -117,7 +121,8 @@ class Segments:
         >>> fastseg.Segments.from_lengths([2, 0, 1]).sum([1, 2, 4])
         array([3, 0, 4])
         """
-        return cls._of(_membership.from_lengths(lengths, indices))
+        traced = _interop.traced_segments("from_lengths", lengths, None, indices)
+        return traced or cls._of(_membership.from_lengths(lengths, indices))
 
     @classmethod
     def from_keys(cls, *keys: Array) -> Segments:
@@ -167,6 +172,7 @@ class Segments:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._membership = _membership.from_state(state)
+        self._handle = new_handle(self._membership)
 
     @operation
     def sum(
@@ -679,6 +685,7 @@ class Segments:
     def _of(cls, membership: Membership) -> Segments:
         segments = object.__new__(cls)
         segments._membership = membership
+        segments._handle = new_handle(membership)
         return segments
 
     def _prepare(
