@@ -11,14 +11,16 @@ DEVICE_COUNT = 2
 
 
 class Clock(dict):
-    """How many pieces of work have finished, by queue."""
+    """How many pieces of work have finished by some point, for each queue."""
+
+    def count(self, queue):
+        return max(self.get(queue, 0), queue.awaited)
 
     def absorb(self, other):
-        for queue, count in other.copy().items():
-            self[queue] = max(count, self.get(queue, 0))
+        self.update({queue: n for queue, n in other.copy().items() if n > self.count(queue)})
 
     def covers(self, other):
-        return all(self.get(queue, 0) >= count for queue, count in other.items())
+        return all(self.count(queue) >= n for queue, n in other.items())
 
 
 class Queue:
@@ -28,16 +30,18 @@ class Queue:
         self.device_id = device_id
         self.blocking = blocking
         self.clock = Clock()
+        self.awaited = 0  # the work that the host has waited for precedes everything to come
         self.freed = []  # for each freed allocation of this stream, the other streams' uses of it
         _queues.add(self)
+        if blocking:
+            _blocking_queues.add(self)
 
     def catch_up(self):
-        """Absorb what the host has waited for, and the default stream's implicit order."""
-        self.clock.absorb(host_clock)
+        """Absorb the implicit order between the default stream and the blocking ones."""
         default = default_queues[self.device_id]
         if self is default:
-            for other in queues_of(self.device_id):
-                if other.blocking:
+            for other in list(_blocking_queues):
+                if other.device_id == self.device_id and other is not self:
                     self.clock.absorb(other.clock)
         elif self.blocking:
             self.clock.absorb(default.clock)
@@ -58,8 +62,8 @@ class _Current(threading.local):
 
 
 _queues = weakref.WeakSet()
+_blocking_queues = weakref.WeakSet()
 default_queues = [Queue(device_id) for device_id in range(DEVICE_COUNT)]
-host_clock = Clock()
 current = _Current()
 
 
@@ -77,4 +81,5 @@ def current_queue(device_id):
 def wait_for(*clocks):
     """Block the host until the clocks' work has finished."""
     for clock in clocks:
-        host_clock.absorb(clock)
+        for queue, count in clock.copy().items():
+            queue.awaited = max(count, queue.awaited)
