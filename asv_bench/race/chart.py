@@ -28,7 +28,9 @@ def _draw_outcome(ratios: Axes, shares: Axes, y: float, results: Results, outcom
 def _draw(results: Results) -> Figure:
     families = results.families()
     lines = len(results.outcomes) + 1.4 * len(families)
-    figure = Figure(figsize=(11, 1.4 + 0.2 * lines), layout="constrained")
+    height = 1.3 + 0.2 * lines
+    figure = Figure(figsize=(12, height))
+    figure.subplots_adjust(0.32, 0.55 / height, 0.98, 1 - 0.75 / height, wspace=0.1)
     ratios, shares = figure.subplots(1, 2, sharey=True, width_ratios=(5, 2))
 
     labels, headings, y = {}, set(), 0.0
@@ -48,7 +50,8 @@ def _draw(results: Results) -> Figure:
     ratios.set_ylim(y - 0.6, -0.8)
 
     found = [ratio for each in results.outcomes if (ratio := each.ratio())]
-    low, high = 0.9 * min([0.9, *found]), 2.2 * max([4, *found])
+    low, most = 0.9 * min([0.9, *found]), max([4, *found])
+    high = most * (most / low) ** 0.35  # room for the longest bar's label
     ticks = [2.0**power for power in range(-8, 12) if low <= 2.0**power <= high]
     ratios.set_xscale("log")
     ratios.set_xlim(low, high)
@@ -59,15 +62,16 @@ def _draw(results: Results) -> Figure:
     ratios.set_xlabel("Dotted: the goal for the family's geometric mean")
 
     shares.set_xlim(0, 1.22)
-    shares.set_xticks([0, 0.5, SHARE_GOAL, 1], ["0", "50%", f"{SHARE_GOAL:.0%}", "100%"])
+    shares.set_xticks([0, 0.5, 1], ["0", "50%", "100%"])
     shares.axvline(SHARE_GOAL, color=_INK, linestyle="dotted", linewidth=1.2)
     shares.set_title("Share of the memory limit")
-    shares.set_xlabel("Grey: gathered, or may fit in the cache")
+    shares.set_xlabel("Grey: gathered, or may fit in cache")
 
     for axes in (ratios, shares):
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(axis="y", length=0)
-    figure.suptitle(f"fastseg on {results.machine['hardware']}", fontsize=13, fontweight="bold")
+    title = f"fastseg on {results.machine['hardware']}"
+    figure.suptitle(title, y=1 - 0.1 / height, fontsize=13, fontweight="bold")
     return figure
 
 
