@@ -72,9 +72,12 @@ def torch_adapter() -> ModuleType:
 
 
 def traced_segments(constructor: str, vector: Any, num_segments: Any, indices: Any) -> Any:
-    """The `Segments` that a constructor gives while torch is tracing its tensors. Else None."""
+    """The `Segments` that a constructor gives while torch is tracing it. Else None."""
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    if compiler is None:
+        return None
     tensors = [each for each in (vector, indices) if is_instance(each, "torch", "Tensor")]
-    if tensors and torch_adapter().is_traced(tensors):
+    if compiler.is_dynamo_compiling() or (tensors and torch_adapter().is_traced(tensors)):
         return torch_adapter().build_segments(constructor, vector, num_segments, indices)
     return None
 

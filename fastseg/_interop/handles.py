@@ -15,21 +15,21 @@ if TYPE_CHECKING:
 
 Handle: TypeAlias = np.ndarray[Any, Any]
 
-_live: dict[bytes, Membership] = {}
+_live: dict[int, Membership] = {}
 
 
 def new_handle(membership: Membership) -> Handle:
     """A vector that names `membership` and keeps it alive, as does any tensor that views it."""
     # Random, so that a handle from another process finds nothing instead of the wrong thing.
-    key = os.urandom(16)
-    handle = np.frombuffer(key, np.int64).copy()
+    key = int.from_bytes(os.urandom(8), signed=True)
+    handle = np.array([key], np.int64)
     _live[key] = membership
     weakref.finalize(handle, _live.pop, key)
     return handle
 
 
 def membership_of(handle: Handle) -> Membership:
-    membership = _live.get(handle.tobytes())
+    membership = _live.get(handle.item())
     if membership is None:
         raise InvalidArgumentError(
             "this graph refers to a Segments that is gone, or is in another process: "

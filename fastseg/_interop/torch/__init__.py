@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ... import _vjp
+from ... import _interop, _vjp
 from ..._arrays import as_array
 from ..._errors import InvalidArgumentError
 from ..._primitives import Array
@@ -21,13 +21,18 @@ from ..._segments import Segments
 from .. import argument_values, device_scope
 from . import autograd
 from .arrays import numpy_dtype, stream_scope, to_array, to_tensor, to_writable_array
-from .modes import PLAIN_TENSORS, is_plain_mode, is_recorded, is_traced
+from .modes import PLAIN_TENSORS, is_plain_mode, is_recorded, is_traced, run_eagerly_after_break
 from .operators import build_segments
 from .request import OPERATIONS, Request, split
 
 __all__ = ["as_constant", "build_segments", "is_traced", "run", "shortcut", "vjp"]
 
 _PLAIN_VALUES = frozenset({int, float, bool, type(None), np.ndarray, Segments})
+
+run_eagerly_after_break(_interop.run, _vjp.vjp)
+run_eagerly_after_break(
+    Segments.from_ids, Segments.from_offsets, Segments.from_lengths, Segments.from_keys
+)
 
 
 def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:

@@ -61,19 +61,14 @@ def numpy_dtype(tensor: Tensor) -> DType:
 
 def to_array(tensor: Tensor) -> Array:
     """The tensor's memory as an array to read, which autograd does not follow."""
-    if (
-        tensor.dtype in _NATIVE_REALS
-        and tensor.is_cpu
-        and not (tensor.is_neg() or tensor._is_zerotensor())
-    ):
-        exported = _Exported()
-        exported.tensor = tensor
+    if tensor.dtype in _NATIVE_REALS and tensor.is_cpu and not tensor.is_neg():
         try:
-            return np.from_dlpack(exported)
+            if tensor.data_ptr():
+                return _from_host(tensor)
         except RuntimeError:
-            _require_dense(tensor)
+            require_dense(tensor)
             raise
-    _require_dense(tensor)
+    require_dense(tensor)
     if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
         # Such a tensor's values are not the ones in its memory.
         tensor = tensor.detach().clone()
@@ -81,17 +76,19 @@ def to_array(tensor: Tensor) -> Array:
 
 
 def to_writable_array(tensor: Tensor) -> Array:
-    _require_dense(tensor)
+    require_dense(tensor)
     return _view(tensor, writable=True)
 
 
-def _require_dense(tensor: Tensor) -> None:
+def require_dense(tensor: Tensor) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("fastseg takes dense tensors, not sparse or nested ones: use .to_dense()")
 
 
 def _view(tensor: Tensor, writable: bool) -> Array:
     dtype = numpy_dtype(tensor)
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise InvalidArgumentError("a tensor's storage has been freed")
     tensor = tensor.detach()
     if dtype in _CARRIERS:
         tensor = tensor.view(TORCH_DTYPES[_CARRIERS[dtype]])
@@ -100,11 +97,13 @@ def _view(tensor: Tensor, writable: bool) -> Array:
             return _cupy().from_dlpack(tensor).view(dtype)
     if not tensor.is_cpu:
         raise TypeError(f"fastseg takes CPU and CUDA tensors, not one on {tensor.device}")
-    if writable:
-        return tensor.numpy().view(dtype)
+    return (tensor.numpy() if writable else _from_host(tensor)).view(dtype)
+
+
+def _from_host(tensor: Tensor) -> Array:
     exported = _Exported()
     exported.tensor = tensor
-    return np.from_dlpack(exported).view(dtype)
+    return np.from_dlpack(exported)
 
 
 def to_tensor(array: Array) -> Tensor:

@@ -13,7 +13,7 @@ from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import Function
 
 from ..._call import Call
-from .modes import is_recorded, is_traced, is_transforming
+from .modes import is_recorded, is_traced, is_transforming, run_eagerly_after_break
 from .operators import decode, encode, gradient_operator, result_operator
 from .request import ARRAY_NAMES, Planned, Request
 
@@ -22,6 +22,8 @@ def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The outputs of a request, which autograd and tracers follow."""
     outputs: Sequence[Tensor]
     if is_traced(tensors):
+        if torch.compiler.is_dynamo_compiling() and is_transforming():
+            torch._dynamo.graph_break("torch.func transforms of fastseg calls run eagerly")
         outputs = result_operator(*encode(request, tensors))
     elif is_recorded(tensors):
         outputs = _apply(Result, request, *tensors)
@@ -200,3 +202,4 @@ def _operator_backward(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
 
 
 result_operator.register_autograd(_operator_backward, setup_context=_setup_operator)
+run_eagerly_after_break(Result.backward, Gradient.backward, _operator_backward)

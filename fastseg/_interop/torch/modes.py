@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_transforming
 from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-__all__ = ["PLAIN_TENSORS", "is_plain_mode", "is_recorded", "is_traced", "is_transforming"]
+__all__ = [
+    "PLAIN_TENSORS",
+    "is_plain_mode",
+    "is_recorded",
+    "is_traced",
+    "is_transforming",
+    "run_eagerly_after_break",
+]
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
@@ -44,3 +53,12 @@ def is_recorded(tensors: Sequence[Tensor]) -> bool:
             if tensor.requires_grad:
                 return True
     return is_transforming() or forward_ad._current_level >= 0
+
+
+def run_eagerly_after_break(*functions: Callable[..., Any]) -> None:
+    """Let torch.compile inline these functions, but not compile them or their callees piecemeal."""
+    skip = eval_frame._FrameAction.SKIP
+    for function in functions:
+        eval_frame.set_code_exec_strategy(
+            function.__code__, eval_frame._FrameExecStrategy(skip, skip)
+        )

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..._membership import Membership
 from ..._segments import Segments
 from ..handles import membership_of
-from .arrays import to_array
+from .arrays import require_dense, to_array
 from .request import ARRAY_NAMES, OPERATIONS, Request, Slot
 from .shapes import empty_results
 
@@ -64,6 +64,8 @@ def encode(
 ) -> tuple[str, list[Tensor], list[Any], Tensor | None]:
     """The leading arguments of the operators. Arrays of other kinds become tensors here."""
     slots, tensors = list(request.slots), list(tensors)
+    for tensor in tensors:
+        require_dense(tensor)
     sizes: list[Any] = []
     handle = None
     spelled = []
@@ -219,4 +221,4 @@ def segments_operator(
 def _fake_segments(
     constructor: str, vector: Tensor, num_segments: int | None, indices: Tensor | None
 ) -> Tensor:
-    return torch.empty(2, dtype=torch.int64, device="cpu")
+    return torch.empty(1, dtype=torch.int64, device="cpu")
