@@ -33,29 +33,34 @@ step() {
 # CuPy's memory pool would hide an overrun inside one of its own blocks.
 unpooled_pytest='import sys, cupy, pytest; cupy.cuda.set_allocator(None); sys.exit(pytest.main())'
 
-# sanitize TOOL PYTEST_ARGUMENTS...
+# sanitize NAME TOOL PYTEST_ARGUMENTS...
 sanitize() {
-    local tool=$1
-    shift
-    step "$tool" "$test_seconds" \
+    local name=$1 tool=$2
+    shift 2
+    step "$name" "$test_seconds" \
         compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \
         "$python" -c "$unpooled_pytest" --backend=gpu -q -p no:cacheprovider "$@"
 }
 
-build_seconds=110
-test_seconds=160
-race_seconds=190
+build_seconds=150
+test_seconds=170
+total_seconds=465
 
-step build "$build_seconds" "$python" setup.py build_ext --inplace --parallel "$(nproc)" || exit
+step build "$build_seconds" "$python" setup.py build_ext --inplace || exit
 
-# These three time nothing, so they share the GPU.
-step suite "$test_seconds" "$python" -m pytest --backend=gpu -q -n 10 &
-sanitize memcheck tests/test_{sorted,unsorted,sparse,partition,cross_entropy}.py &
-sanitize racecheck tests/test_gpu_contract.py -k "waits_of_a_call or never_wait" &
+# These time nothing, so they share the GPU. The files left out need packages beyond those above.
+step suite "$test_seconds" "$python" -m pytest --backend=gpu -q -n 10 \
+    --ignore-glob 'tests/test_dask*' --ignore=tests/test_{benchmarks,docs,flights}.py &
+sanitize memcheck-kernels memcheck tests/test_gpu_kernels.py &
+sanitize memcheck-segments memcheck tests/test_{sorted,unsorted,sparse}.py &
+sanitize memcheck-others memcheck tests/test_{partition,cross_entropy}.py &
+sanitize racecheck racecheck tests/test_gpu_contract.py -k "waits_of_a_call or never_wait" &
 wait
 
-step race "$race_seconds" "$python" -m asv_bench.race --gpu --minutes 2.5 --output "$logs/race" &&
-    tail -n 20 "$logs/race.log"
+# The race gets what time is left, less 45 s to finish its last workload and draw the chart.
+left=$((total_seconds - SECONDS))
+step race "$left" "$python" -m asv_bench.race --gpu --output "$logs/race" \
+    --minutes "$(((left - 45) * 100 / 60))e-2" && tail -n 20 "$logs/race.log"
 
 echo "Logs and the race's table are in $logs"
 ! grep --quiet FAILED "$logs/summary.txt"

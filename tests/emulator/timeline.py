@@ -38,6 +38,8 @@ class Queue:
 
     def catch_up(self):
         """Absorb the implicit order between the default stream and the blocking ones."""
+        if len(_blocking_queues) == DEVICE_COUNT:
+            return
         default = default_queues[self.device_id]
         if self is default:
             for other in list(_blocking_queues):
