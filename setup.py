@@ -18,6 +18,8 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 LEVELS = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
     LEVELS |= {"avx2": AVX2, "avx512": AVX512}
+if os.environ.get("FASTSEG_BUILD_LEVELS"):
+    LEVELS = {level: LEVELS[level] for level in os.environ["FASTSEG_BUILD_LEVELS"].split(",")}
 
 FLAGS = [
     "-std=c++20",
@@ -31,8 +33,8 @@ FLAGS = [
     "-fvisibility=hidden",  # or the levels would share one level's copy of each template
     "-Wno-psabi",
     "-Wno-unused-function",
-    *shlex.split(os.environ.get("FASTSEG_BUILD_FLAGS", "")),
 ]
+EXTRA_FLAGS = shlex.split(os.environ.get("FASTSEG_BUILD_FLAGS", ""))
 
 KERNELS = sorted(map(str, Path("fastseg/_cpu_kernels").iterdir()))
 
@@ -86,7 +88,8 @@ setup(
             depends=["setup.py", "fastseg/_cpu.pyx", *KERNELS],
             include_dirs=["fastseg", np.get_include()],
             define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-            extra_compile_args=FLAGS + flags,
+            extra_compile_args=FLAGS + flags + EXTRA_FLAGS,
+            extra_link_args=list(EXTRA_FLAGS),
             language="c++",
         )
         for level, flags in LEVELS.items()

@@ -1,6 +1,6 @@
 // The registers of one fold over one stored type, and the words that the Cython loops use on them.
 //
-// There is a *strip* of four vector states in the narrow type, and one scalar total in the wide
+// There is a *strip* of vector states in the narrow type, and one scalar total in the wide
 // type. Totals in memory are arrays of scalar totals.
 #pragma once
 
@@ -28,12 +28,16 @@ struct Accumulator<Kind<T>> {
     static constexpr int N = sizeof(Narrow) > 8 ? 1 : VECTOR_BYTES / sizeof(Narrow);
     using V = Vector<Narrow, N>;
 
-    V strip[4][parts];
+    // A cheap step needs four chains to hide its latency; a costly one would only spill them.
+    static constexpr int vectors = Op::has_plain_result || (std::is_same_v<Op, Truth<T>> && N > 1) ? 4 : 1;
+
+    V strip[vectors][parts];
     Wide total[parts];
     Dials<V> dials;
     Dials<Wide> wide_dials;
 
     static WORD int64_t lanes() { return N; }
+    static WORD int64_t strip_lanes() { return vectors * N; }
     static WORD int64_t item_size() { return sizeof(T); }
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
@@ -113,26 +117,19 @@ struct Accumulator<Kind<T>> {
         });
     }
 
-    // Step vector `k` of the strip with those of its members that are among the first `count`.
-    WORD void step_first_along(int k, const char* first, int64_t count, const char* limit,
-                               int64_t position) {
-        V next[parts];
-        each_part([&](int part) { next[part] = strip[k][part]; });
-        V x = load_within<T, V>(beyond(first, k * N * sizeof(T)), limit);
-        step(next, x, nullptr, from<V>(position + k * N));
-        each_part([&](int part) {
-            if constexpr (N == 1) {
-                strip[k][part] = k < count ? next[part] : strip[k][part];
-            } else {
-                strip[k][part] = first_lanes<V>(count - k * N) ? next[part] : strip[k][part];
-            }
-        });
+    // Step the first vector, or all and then merge them into it, with `count` members. They use masks,
+    // as a branch on the count would be missed.
+    WORD void step_some_along(const char* first, int64_t count, const char* limit) {
+        step_masked(0, first, count, limit, 0);
     }
 
-    WORD void collapse_strip() {
-        Op::merge(strip[0], strip[1]);
-        Op::merge(strip[2], strip[3]);
-        Op::merge(strip[0], strip[2]);
+    WORD void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position) {
+        each_of_strip([&](int k) { step_masked(k, first, count, limit, position); });
+        if constexpr (vectors == 4) {
+            Op::merge(strip[0], strip[1]);
+            Op::merge(strip[2], strip[3]);
+            Op::merge(strip[0], strip[2]);
+        }
     }
 
     // Merge the first vector's lanes into the total or, if `fresh`, overwrite it.
@@ -174,7 +171,7 @@ struct Accumulator<Kind<T>> {
     WORD void finish_total(const Recipe* recipe, int64_t count, Destination to) {
         double side = 0;
         if (!Op::finish(total, count, *recipe, to.out, side)) {
-            copy_bytes(to.out, to.empty, recipe->out_size);
+            write_empty(*recipe, to.out, to.empty);
         }
         if (parts > 1 && to.side) {
             to.side_is_double ? store(to.side, side) : store_as<float>(to.side, side);
@@ -183,17 +180,22 @@ struct Accumulator<Kind<T>> {
 
 private:
     // Plain loops would do, but these are sure to be unrolled, which keeps the states in registers.
+    template <int Count, class Body>
+    static WORD void repeat(Body body) {
+        if constexpr (Count) {
+            repeat<Count - 1>(body);
+            body(Count - 1);
+        }
+    }
+
     template <class Body>
     static WORD void each_of_strip(Body body) {
-        body(0);
-        body(1);
-        body(2);
-        body(3);
+        repeat<vectors>(body);
     }
 
     template <class Body>
     static WORD void each_part(Body body) {
-        each_of_strip([&](int part) { part < parts ? body(part) : void(); });
+        repeat<parts>(body);
     }
 
     template <class U>
@@ -246,6 +248,21 @@ private:
 
     WORD void step(V* state, V x, const void* weight, V position) {
         Op::step(state, x, weight_at<V>(weight), position, dials);
+    }
+
+    WORD void step_masked(int k, const char* first, int64_t count, const char* limit,
+                          int64_t position) {
+        V next[parts];
+        each_part([&](int part) { next[part] = strip[k][part]; });
+        V x = load_within<T, V>(beyond(first, k * N * sizeof(T)), limit);
+        step(next, x, nullptr, from<V>(position + k * N));
+        each_part([&](int part) {
+            if constexpr (N == 1) {
+                strip[k][part] = k < count ? next[part] : strip[k][part];
+            } else {
+                strip[k][part] = first_lanes<V>(count - k * N) ? next[part] : strip[k][part];
+            }
+        });
     }
 
     WORD void step_wide(Wide* state, const char* value, const void* weight, int64_t position) {

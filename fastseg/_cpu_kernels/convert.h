@@ -171,8 +171,8 @@ WORD void store_first_as(char* to, V value, int64_t count) {
     auto stored = to_stored<T>(value);
     if (count >= lanes_of<V>) {
         store(to, stored);
-    } else if (count > 0) {
-        copy_bytes(to, reinterpret_cast<const char*>(&stored), count * sizeof(T));
+    } else {
+        copy_few_bytes(to, reinterpret_cast<const char*>(&stored), count * sizeof(T));
     }
 }
 

@@ -38,7 +38,7 @@ ctypedef fused stored_unsigned_t:
 
 
 cdef struct Loops:
-    int64_t lanes
+    int64_t strip_lanes
     int64_t total_size
     bint has_plain_result
     bint counts_members
@@ -58,7 +58,7 @@ cdef struct Loops:
 cdef Loops loops_of(Lanes* kind) noexcept nogil:
     """The loops for an accumulator's type. The pointer is null: only static words are used."""
     cdef Loops loops
-    loops.lanes = kind.lanes()
+    loops.strip_lanes = kind.strip_lanes()
     loops.total_size = kind.total_size()
     loops.has_plain_result = kind.has_plain_result()
     loops.counts_members = kind.counts_members()

@@ -8,8 +8,8 @@ cdef inline void fold_strip(
     Lanes* lanes, const Window* window, int64_t first, int64_t stop,
     int64_t offset,
 ) noexcept nogil:
-    """Fold four vectors' worth of columns, `offset` bytes into the rows, down the window."""
-    cdef int64_t strip_bytes = 4 * lanes.lanes() * lanes.item_size()
+    """Fold a strip of columns, `offset` bytes into the rows, down the window."""
+    cdef int64_t strip_bytes = lanes.strip_lanes() * lanes.item_size()
     cdef const char* const* later_rows = &window.rows[window.rows_ahead]
     cdef int64_t later_offset = offset + window.bytes_ahead
     cdef int64_t k, line
@@ -54,10 +54,10 @@ cdef void accumulate_rows(
         count = min(stop_slot - slot, window.chunk_rows)
         first = reach(window, slot, slot + count)
         column = 0
-        while column + 4 * lanes.lanes() <= width:
+        while lanes.strip_lanes() > lanes.lanes() and column + lanes.strip_lanes() <= width:
             fold_strip(lanes, window, first, first + count, column * lanes.item_size())
             lanes.save_strip(totals + column * lanes.total_size(), fresh)
-            column += 4 * lanes.lanes()
+            column += lanes.strip_lanes()
         while column < width:
             fold_vector(lanes, window, first, first + count, column * lanes.item_size())
             lanes.save_vector(totals + column * lanes.total_size(), width - column, fresh)
@@ -91,11 +91,11 @@ cdef int64_t write_short_rows(
         first = reach(window, slot, slot + count)
         divisor = divisor_for(finish, count)
         column = 0
-        while column + 4 * lanes.lanes() <= width:
+        while column + lanes.strip_lanes() <= width:
             offset = column * lanes.item_size()
             fold_strip(lanes, window, first, first + count, offset)
             lanes.write_strip(out + offset, divisor)
-            column += 4 * lanes.lanes()
+            column += lanes.strip_lanes()
         while column < width:
             offset = column * lanes.item_size()
             fold_vector(lanes, window, first, first + count, offset)
@@ -106,22 +106,10 @@ cdef int64_t write_short_rows(
 
 # One contiguous column, with no gathering and no weights: the lanes run along it.
 
-cdef inline void fold_column_end(
-    Lanes* lanes, const char* values, int64_t count, const char* limit,
-    int64_t position,
-) noexcept nogil:
-    """Fold up to four vectors of values under masks, as a branch on `count` would be missed."""
-    lanes.step_first_along(0, values, count, limit, position)
-    lanes.step_first_along(1, values, count, limit, position)
-    lanes.step_first_along(2, values, count, limit, position)
-    lanes.step_first_along(3, values, count, limit, position)
-    lanes.collapse_strip()
-
-
 cdef void accumulate_column(
     Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
 ) noexcept nogil:
-    cdef int64_t strip = 4 * lanes.lanes()
+    cdef int64_t strip = lanes.strip_lanes()
     cdef int64_t chunk_stop, line
     cdef const char* values
     lanes.tune(&window.job.recipe)
@@ -136,7 +124,7 @@ cdef void accumulate_column(
             lanes.step_strip_along(values, slot)
             slot += strip
         values = window.data + slot * lanes.item_size()
-        fold_column_end(lanes, values, chunk_stop - slot, window.job.data_end, slot)
+        lanes.end_strip_along(values, chunk_stop - slot, window.job.data_end, slot)
         lanes.collapse_vector(False)
         slot = chunk_stop
     lanes.save_total(total)
@@ -153,7 +141,7 @@ cdef int64_t write_short_columns(
     cdef const char* limit = window.job.data_end
     cdef int64_t out_stride = window.job.out.row_stride
     cdef char* out = window.out + segment * out_stride
-    cdef int64_t strip = 4 * lanes.lanes()
+    cdef int64_t strip = lanes.strip_lanes()
     cdef int64_t slot = run_start(&runs, segment)
     # Where most segments fit in a vector, three of a strip's four would be wasted.
     cdef int64_t slots = run_start(&runs, stop_segment) - slot
@@ -169,14 +157,14 @@ cdef int64_t write_short_columns(
         prefetch(beyond(values, 1024))
         lanes.start_strip()
         if are_tiny and count <= lanes.lanes():
-            lanes.step_first_along(0, values, count, limit, 0)
+            lanes.step_some_along(values, count, limit)
         else:
             left = count
             while left > strip:
                 lanes.step_strip_along(values, 0)
                 values += strip * lanes.item_size()
                 left -= strip
-            fold_column_end(lanes, values, left, limit, 0)
+            lanes.end_strip_along(values, left, limit, 0)
         lanes.collapse_vector(True)
         if count:
             lanes.write_plain_total(out, divisor_for(finish, count))

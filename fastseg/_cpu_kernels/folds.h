@@ -51,15 +51,21 @@ struct Complex {
 using complex64 = Complex<float>;
 using complex128 = Complex<double>;
 
+inline __attribute__((noinline)) void write_half(Type type, char* out, double value) {
+    type == FLOAT16 ? store_as<float16>(out, value) : store_as<bfloat16>(out, value);
+}
+
+inline __attribute__((noinline)) void write_empty(const Recipe& recipe, char* out, const char* empty) {
+    copy_bytes(out, empty, recipe.out_size);
+}
+
 WORD void write_real(const Recipe& recipe, char* out, double value) {
     if (recipe.out_type == FLOAT32) {
         store_as<float>(out, value);
     } else if (recipe.out_type == FLOAT64) {
         store(out, value);
-    } else if (recipe.out_type == FLOAT16) {
-        store_as<float16>(out, value);
     } else {
-        store_as<bfloat16>(out, value);
+        write_half(recipe.out_type, out, value);
     }
 }
 
@@ -212,7 +218,8 @@ struct Tally : Fold<Working<T>, double, 3> {
 };
 
 template <class Integer>
-WORD bool finish_integer_sum(Integer sum, int64_t count, const Recipe& recipe, char* out) {
+__attribute__((noinline)) bool finish_integer_sum(Integer sum, int64_t count, const Recipe& recipe,
+                                                  char* out) {
     if (recipe.finish == TOTAL || recipe.finish == COUNT) {
         write_integer(recipe, out, recipe.finish == TOTAL ? int64_t(sum) : count);
     } else if (recipe.out_type >= FLOAT16) {

@@ -219,20 +219,11 @@ WORD void copy_ends(char* to, const char* from, int64_t bytes) {
     store(to + bytes - sizeof(Unit), load<Unit>(from + bytes - sizeof(Unit)));
 }
 
-// memcpy for rows of one size: its branches are then predicted, and it beats the call.
-WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
-    using Whole = Vector<char>;
-    if (bytes > 2048) {
-        std::memcpy(to, from, bytes);
-    } else if (bytes >= VECTOR_BYTES) {
-        for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES) {
-            store(to + at, load<Whole>(from + at));
-            asm("");  // or the compiler makes the loop a call again
-        }
-        store(to + bytes - VECTOR_BYTES, load<Whole>(from + bytes - VECTOR_BYTES));
-    } else if (VECTOR_BYTES > 32 && bytes >= 32) {
+// Less than a vector.
+WORD void copy_few_bytes(char* to, const char* from, int64_t bytes) {
+    if (VECTOR_BYTES > 32 && bytes >= 32) {
         copy_ends<Vector<char, 32>>(to, from, bytes);
-    } else if (bytes >= 16) {
+    } else if (VECTOR_BYTES > 16 && bytes >= 16) {
         copy_ends<Vector<char, 16>>(to, from, bytes);
     } else if (bytes >= 8) {
         copy_ends<uint64_t>(to, from, bytes);
@@ -242,6 +233,22 @@ WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
         copy_ends<uint16_t>(to, from, bytes);
     } else if (bytes) {
         *to = *from;
+    }
+}
+
+// memcpy for rows of one size: its branches are then predicted, and it beats the call.
+WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
+    using Whole = Vector<char>;
+    if (bytes < VECTOR_BYTES) {
+        copy_few_bytes(to, from, bytes);
+    } else if (bytes > 2048) {
+        std::memcpy(to, from, bytes);
+    } else {
+        for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES) {
+            store(to + at, load<Whole>(from + at));
+            asm("");  // or the compiler makes the loop a call again
+        }
+        store(to + bytes - VECTOR_BYTES, load<Whole>(from + bytes - VECTOR_BYTES));
     }
 }
 

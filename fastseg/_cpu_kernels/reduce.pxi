@@ -123,7 +123,7 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const Block* data = &fold.data
     cdef bint is_direct = not (fold.runs.rows.data or fold.runs.members.data or fold.weights.data)
     cdef bint is_packed = is_direct and data.row_stride == data.width * data.item_size
-    cdef int64_t strip = 4 * job.loops.lanes
+    cdef int64_t strip = job.loops.strip_lanes
     cdef int64_t together = strip // min(data.width & -data.width, strip)
     job.rows_as_one = 0
     if data.width > 1:

@@ -130,6 +130,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
     # `Lanes` once, and the C++ compiler specialises it; fused types take Cython ten times as long.
     cppclass Lanes "auto":
         int64_t lanes()
+        int64_t strip_lanes()
         int64_t item_size()
         int64_t total_size()
         bint has_plain_result()
@@ -148,10 +149,8 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void write_totals(const char* totals, char* out, double divisor)
 
         void step_strip_along(const char* first, int64_t position)
-        void step_first_along(
-            int k, const char* first, int64_t count, const char* limit, int64_t position
-        )
-        void collapse_strip()
+        void step_some_along(const char* first, int64_t count, const char* limit)
+        void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
         void collapse_vector(bint fresh)
 
         void start_total()
