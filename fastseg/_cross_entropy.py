@@ -23,9 +23,9 @@ from ._arrays import (
 from ._axis import AxisReduce
 from ._backend import CPU, backend_of
 from ._call import Call, operation
-from ._dtypes import require_kind
+from ._dtypes import require_kind, working_dtype
 from ._errors import InvalidArgumentError, check_size, explain_labels, ids_changed
-from ._primitives import Array, Backend, Derivative
+from ._primitives import Array, Backend, Derivative, DType
 from ._reductions import SUM
 
 
@@ -69,7 +69,8 @@ class Dense(Call[Any]):
         self.fused = fused
 
     def result(self) -> Any:
-        loss, backprop = self._run(Derivative.BACKPROP if self.fused else None, None)
+        derivative = Derivative.BACKPROP if self.fused else None
+        loss, backprop = self._run(derivative, None, self.logits.dtype)
         return (loss, backprop) if self.fused else loss
 
     def inputs(self) -> dict[str, Any]:
@@ -78,18 +79,24 @@ class Dense(Call[Any]):
     def gradient(self, name: str, cotangent: Array) -> Array:
         argument = self.inputs()[name]
         derivative = Derivative.LOGITS if name == "logits" else Derivative.LABELS
-        gradient = self._run(derivative, _as_vector(self.backend, cotangent))[1]
+        dtype = self.logits.dtype
+        if argument.shape != self.shape or argument.dtype != dtype:
+            dtype = working_dtype(dtype)  # halves are rounded once, after the sum
+        cotangent = _as_vector(self.backend, cast(cotangent, dtype))
+        gradient = self._run(derivative, cotangent, dtype)[1]
         if argument.shape != self.shape:
             padded = (1,) * (len(self.shape) - argument.ndim) + argument.shape
             repeated = [axis for axis, extent in enumerate(padded) if extent != self.shape[axis]]
             gradient = AxisReduce(SUM, gradient, repeated, True).result().reshape(argument.shape)
         return cast(gradient, argument.dtype)
 
-    def _run(self, derivative: Derivative | None, cotangent: Array | None) -> tuple[Array, Array]:
+    def _run(
+        self, derivative: Derivative | None, cotangent: Array | None, dtype: DType
+    ) -> tuple[Array, Array]:
         backend, xp = self.backend, self.backend.xp
-        dtype = self.logits.dtype
-        logits = _as_rows(backend, self._classes_last(self.logits))
-        labels = _as_rows(backend, self._classes_last(cast(self.labels, dtype)))
+        labels = cast(self.labels, self.logits.dtype)
+        logits = _as_rows(backend, self._classes_last(cast(self.logits, dtype)))
+        labels = _as_rows(backend, self._classes_last(cast(labels, dtype)))
         gradient = None if derivative is None else xp.empty(logits.shape, dtype)
         if logits.size:
             loss = xp.empty(len(logits), dtype)

@@ -87,7 +87,7 @@ def weights_gradient(call: Reduce, cotangent: Array) -> Array:
 
 def product_gradient(call: Reduce, cotangent: Array) -> Array:
     grouping = call.grouping
-    block = call.data_block()
+    block, cotangent = call.for_shares(call.data_block()), call.for_shares(cotangent)
     shares = grouping.backend.xp.zeros((block.shape[0], grouping.size, block.shape[2]), block.dtype)
     grouping.backend.other_factors(block, grouping.runs(), cotangent, shares, call.recipe.skipna)
     return call.gradient_from_members(shares)

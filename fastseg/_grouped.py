@@ -122,6 +122,11 @@ class GroupedCall(Call[Array]):
             self._add_to_rows(shares, out[columns])
         return gradient
 
+    def for_shares(self, block: Array) -> Array:
+        """Widen halves whose members' shares will be added to rows, so they are rounded once."""
+        gathers_halves = self.grouping.indices is not None and block.itemsize == 2
+        return cast(block, working_dtype(block.dtype)) if gathers_halves else block
+
     def gradient_from_members(self, shares: Array) -> Array:
         """The data's gradient, from a new block that has each member's share."""
         if self.grouping.indices is None:

@@ -197,10 +197,10 @@ def _with_indices(host: Grouping, given: HostIds, kept: HostIds | None) -> Membe
     """Give `host` its own indices. A dropped member's is -1, so the transpose drops it too."""
     indices = kernel_ids(given, CPU)
     indices, least, greatest, _ = copy_ids(indices if kept is None else np.where(kept, indices, 0))
-    if least < 0:
-        bad = first_true(indices < 0)
+    if least < 0 or greatest == INT64_MAX:
+        bad = first_true((indices < 0) | (indices == INT64_MAX))
         raise InvalidArgumentError(
-            f"indices[{bad}] == {given[bad]} out of range: an index cannot be negative"
+            f"indices[{bad}] == {given[bad]} out of range: no table has such a row"
         )
     if kept is not None:
         indices[~kept] = -1

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import nearest_value, real_dtype, require_kind, working_dtype
+from ._dtypes import nearest_value, require_kind, working_dtype
 from ._grouped import GroupedCall
 from ._grouping import Grouping, total_recipe
 from ._primitives import Array, DType, Finish, Fold, Recipe, Rule, Terms
@@ -115,7 +115,8 @@ class Cumsum(MemberwiseCall):
         self._scan(block, out, gather=True, reverse=False)
 
     def pull(self, cotangent: Array) -> Array:
-        shares = self.new_block(cotangent, self.grouping.size, real_dtype(self.data.dtype))
+        cotangent = self.for_shares(cotangent)
+        shares = self.new_block(cotangent, self.grouping.size, cotangent.dtype)
         self._scan(cotangent, shares, gather=False, reverse=True)
         return self.gradient_from_members(shares)
 

@@ -45,7 +45,9 @@ class Reduce(GroupedCall):
     def result(self) -> Array:
         grouping = self.grouping
         result = self.new_result(grouping.num_segments, self.recipe.empty.dtype, self.out)
-        if result.size:
+        if self.data.ndim > 2 and self._is_reversed():
+            result[...] = self._reversed().result().T
+        elif result.size:
             out = self.to_block(result, grouping.num_segments)
             grouping.check(self.fold_into(self.recipe, self.data_block(), out))
         elif grouping.explain is not None:
@@ -105,6 +107,18 @@ class Reduce(GroupedCall):
         recipe = Recipe(fold, finish, nearest_value(0, dtype), self.recipe.skipna)
         self.grouping.fold(recipe, block, value, self.weight_block(), side)
         return value, side
+
+    def _is_reversed(self) -> bool:
+        """Whether the data is in Fortran order, where merging axes into a block would copy it."""
+        flags = self.data.flags
+        plain = self.stop == self.start + 1 and self.heads == 1
+        return bool(plain and flags.f_contiguous and not flags.c_contiguous)
+
+    def _reversed(self) -> Reduce:
+        data, axis = self.data.T, self.data.ndim - self.stop
+        return Reduce(
+            self.reduction, self.recipe, data, self.grouping, axis, axis + 1, self.weights
+        )
 
     def _fold_complex_to_real(self, recipe: Recipe, block: Array, out: Array) -> Fault:
         """A count is that of either part, and a variance the sum of both parts'."""
