@@ -239,7 +239,7 @@ def refused(dtype):
     return pytest.raises(TypeError, match=f"(?s)(?=.*{dtype})(?=.*float)")
 
 
-@pytest.mark.parametrize(("name", "args", "accepted"), refusals())
+@pytest.mark.parametrize(("name", "args", "accepted"), list(refusals()))
 def test_functions_name_a_refused_dtype(fs, name, args, accepted):
     for dtype in set(arrays.DTYPES) - set(accepted):
         with refused(dtype):

@@ -96,14 +96,14 @@ def test_a_dropped_members_index_is_not_looked_at(check, rng, op, width):
         ("from_offsets", ([0, -1],), None, "offsets"),
         ("from_offsets", ([0, 2**63 - 1, -(2**63), -1, 4],), None, "offsets"),
         ("from_offsets", (np.uint8([0, 3, 2]),), None, "offsets"),
-        ("from_offsets", (np.uint64([0, 2**63 + 1]),), None, "offsets"),
+        ("from_offsets", (np.uint64([0, 2**63 + 1]),), None, "overflow"),
         ("from_offsets", ([],), None, "offsets"),
         ("from_offsets", ([[0, 1]],), None, "offsets"),
         ("from_offsets", ([0, 2],), [0, -3], "indices[1]"),
         ("from_lengths", ([2, -1],), None, "lengths"),
         ("from_lengths", ([2, 1],), [0, 1], "lengths"),
         ("from_lengths", ([[2]],), None, "lengths"),
-        ("from_lengths", ([2**62] * 4 + [1],), None, "lengths"),
+        ("from_lengths", ([2**62] * 4 + [1],), None, "overflow"),
     ],
 )
 def test_bad_groupings_are_refused_when_built(fs, constructor, args, indices, phrase):

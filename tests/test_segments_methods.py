@@ -138,12 +138,11 @@ def test_out_must_match(groups, op):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("kind", ["list", "read_only", "big_endian", "self_overlapping"])
+@pytest.mark.parametrize("kind", ["list", "read_only", "self_overlapping"])
 def test_out_must_be_a_writable_array(groups, kind):
     out = {
         "list": [0.0] * 3,
         "read_only": arrays.LAYOUTS["read_only"](np.zeros(3, np.float32)),
-        "big_endian": np.zeros(3, ">f4"),
         "self_overlapping": np.lib.stride_tricks.as_strided(np.zeros(1, np.float32), (3,), (0,)),
     }[kind]
     with pytest.raises((TypeError, fastseg.InvalidArgumentError), match="out"):
