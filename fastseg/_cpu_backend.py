@@ -11,15 +11,15 @@ import numpy as np
 
 T = TypeVar("T")
 
-_LEVELS = ("baseline", "avx2", "avx512")
+LEVELS = ("baseline", "avx2", "avx512")
 
 
 def _choose_level() -> str:
-    cap = os.environ.get("FASTSEG_SIMD") or _LEVELS[-1]
-    if cap not in _LEVELS:
-        raise ValueError(f"FASTSEG_SIMD must be one of {', '.join(_LEVELS)}, but is {cap!r}")
+    cap = os.environ.get("FASTSEG_SIMD") or LEVELS[-1]
+    if cap not in LEVELS:
+        raise ValueError(f"FASTSEG_SIMD must be one of {', '.join(LEVELS)}, but is {cap!r}")
     best: int = importlib.import_module("fastseg._cpu_baseline").best_simd_level()
-    return _LEVELS[min(best, _LEVELS.index(cap))]
+    return LEVELS[min(best, LEVELS.index(cap))]
 
 
 SIMD_LEVEL = _choose_level()

@@ -1,0 +1,89 @@
+# Every target makes what it needs, in a virtual environment of its own.
+
+VENV ?= .venv
+export PYTHON := $(abspath $(VENV))/bin/python
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+PIP := $(PYTHON) -m pip --quiet
+PYTEST := $(PYTHON) -m pytest -q
+KERNELS := fastseg/_cpu.pyx $(wildcard fastseg/_cpu_kernels/*)
+KERNEL_TESTS := $(addprefix tests/test_,accuracy.py cross_entropy.py kernel_shapes.py partition.py)
+BUILT := $(VENV)/built
+group = $(addprefix $(VENV)/group-,$(1))
+
+.PHONY: demo test test-gpu test-gpu-emulated test-long test-sanitize test-sanitize-quick \
+	test-machines test-package test-package-quick lint docs bench sweep bench-check setup
+.SECONDARY:
+
+demo: $(BUILT) $(call group,demo)
+	$(PYTHON) examples/flights.py
+
+# The whole suite at the best SIMD level, and the kernels' tests at the lower ones.
+test: $(BUILT) $(call group,test)
+	$(PYTEST)
+	for level in $$($(PYTHON) -c "from fastseg._cpu_backend import LEVELS, SIMD_LEVEL; \
+		print(*LEVELS[:LEVELS.index(SIMD_LEVEL)])"); do \
+		FASTSEG_SIMD=$$level $(PYTEST) $(KERNEL_TESTS) || exit; \
+	done
+
+# Needs a GPU, and CuPy installed in the environment.
+test-gpu: $(BUILT) $(call group,test)
+	$(PYTEST) --backend=gpu
+
+test-gpu-emulated: $(BUILT) $(call group,test nvrtc)
+	$(PYTEST) -m nvrtc tests/test_gpu_compile.py
+	$(PYTEST) --backend=emulator
+
+EXAMPLES ?= 1000000
+test-long: $(BUILT) $(call group,test)
+	FASTSEG_EXAMPLES=$(EXAMPLES) $(PYTEST) tests/test_properties.py
+	$(PYTEST) -m slow
+
+test-sanitize: $(BUILT) $(call group,test)
+	scripts/sanitize.sh
+
+test-sanitize-quick: $(BUILT) $(call group,test)
+	scripts/sanitize.sh quick
+
+test-machines: $(BUILT) $(call group,test)
+	scripts/other_machines.sh
+
+test-package: $(call group,tools)
+	scripts/check_package.sh
+
+# The same without optimisation, which takes less than half as long.
+test-package-quick: $(call group,tools)
+	FASTSEG_BUILD_FLAGS=-O0 scripts/check_package.sh
+
+lint: $(BUILT) $(call group,test tools)
+	ruff check .
+	ruff format --check .
+	cython-lint $(filter %.pyx %.pxi,$(KERNELS))
+	mypy
+
+docs: $(BUILT) $(call group,tools)
+	mkdocs build --strict
+
+bench: $(BUILT) $(call group,test bench)
+	$(PYTHON) -m asv_bench.race $(ARGS)
+
+sweep: $(BUILT) $(call group,test)
+	$(PYTHON) -m asv_bench.sweep $(ARGS)
+
+bench-check: $(BUILT) $(call group,test tools)
+	scripts/check_asv.sh
+
+# All that CI needs, so that its checks can then run side by side.
+setup: $(BUILT) $(call group,test tools nvrtc)
+
+$(PYTHON):
+	python3 -m venv $(VENV)
+	$(PIP) install "pip>=25.1"
+
+$(VENV)/group-%: pyproject.toml | $(PYTHON)
+	$(PIP) install --group $*
+	touch $@
+
+$(BUILT): setup.py $(KERNELS) $(call group,build)
+	@echo "Compiling the kernels, which takes a minute or two"
+	$(PIP) install --no-build-isolation --editable .
+	touch $@
