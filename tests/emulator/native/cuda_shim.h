@@ -54,7 +54,9 @@ EMULATOR_VECTORS(double, double)
 
 inline void __syncthreads(EMULATOR_LINE) { emulator::meet_block(false, line); }
 inline int __syncthreads_count(int vote, EMULATOR_LINE) { return emulator::meet_block(vote, line); }
-inline int __syncthreads_or(int vote, EMULATOR_LINE) { return emulator::meet_block(vote, line) > 0; }
+inline int __syncthreads_or(int vote, EMULATOR_LINE) {
+    return emulator::meet_block(vote, line) > 0;
+}
 inline int __syncthreads_and(int vote, EMULATOR_LINE) { return !emulator::meet_block(!vote, line); }
 inline void __threadfence() {}
 inline void __threadfence_block() {}
