@@ -6,12 +6,13 @@ ids are arguments that every thread shares, so choosing between them costs no di
 
 from __future__ import annotations
 
+import functools
 from enum import IntEnum
 
 import cupy
 
-from ._launch import WARP, Struct, declare
 from .._primitives import Array, DType
+from ._launch import WARP, Struct, declare
 
 FLOAT_SIZES = (2, 4, 8)
 INTEGER_SIZES = (1, 2, 4, 8)
@@ -305,6 +306,7 @@ def common_for(size: int) -> str:
     return COMMON + declare(SIZE=size, PACK=pack_length(size)) + types + _PACKS
 
 
+@functools.cache
 def kind_of(dtype: DType) -> Kind:
     """Classify a dtype. One that is not a number is only ever copied, and counts as unsigned."""
     if dtype.type.__name__ == "bfloat16":

@@ -10,15 +10,17 @@ from enum import IntEnum
 
 import cupy
 
+from .._primitives import Array, Derivative, Fault
 from ._common import FLOAT_SIZES, as_ids, common_for, kind_of, new_fault, pack_length
 from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
-from .._primitives import Array, Derivative, Fault
 
 MOST_WARP_CLASSES = 2048
 # Below this a second launch would cost more than the idle multiprocessors do.
 FEWEST_SPLIT_CLASSES = 16384
 BUSY_BLOCKS = 1024
 SUMMARY_BYTES = 32
+# How many packs a thread loads before it uses any.
+AHEAD = 2
 
 
 class _Phase(IntEnum):
@@ -31,7 +33,7 @@ class _Phase(IntEnum):
 
 _SOURCE = r"""
 constexpr int WARPS = THREADS / WARP;
-constexpr int AHEAD = 2;
+constexpr double LOWEST = SIZE == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127;
 
 // Steps are in bytes.
 struct Logits {
@@ -69,7 +71,7 @@ struct Summary {
     double gap;    // the sum of label * (peak - logit)
 
     // The peak starts finite, so that a logit of -inf lies infinitely far below it.
-    static DEVICE Summary start() { return {SIZE == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127}; }
+    static DEVICE Summary start() { return {LOWEST}; }
 
     DEVICE void raise(double higher) {
         if (higher <= peak) return;
@@ -110,7 +112,8 @@ struct Share {
     }
 
     DEVICE Work logit(const Classes& classes, int k) const {
-        return k < classes.count ? decode_float<Work>(classes.logits.get(k), SIZE, kind) : -infinity();
+        const Work value = decode_float<Work>(classes.logits.get(k), SIZE, kind);
+        return k < classes.count ? value : -infinity();
     }
 
     DEVICE Work label(const Classes& classes, int k) const {
@@ -246,7 +249,7 @@ KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i6
 }
 """
 
-_CONSTANTS = declare(Derivative, _Phase, SUMMARY_BYTES=SUMMARY_BYTES)
+_CONSTANTS = declare(Derivative, _Phase, AHEAD=AHEAD, SUMMARY_BYTES=SUMMARY_BYTES)
 PROGRAM = Program({size: common_for(size) + _CONSTANTS + _SOURCE for size in FLOAT_SIZES}, 256)
 
 
@@ -255,7 +258,7 @@ def _run(logits: Array, labels: Struct, results: Struct) -> None:
     if rows == 0:
         return
     size = logits.dtype.itemsize
-    per_turn = 2 * pack_length(size)
+    per_turn = AHEAD * pack_length(size)
     team, splits = PROGRAM.threads, 1
     if classes <= MOST_WARP_CLASSES:
         team = min(next_power_of_two(ceil_div(classes, per_turn)), WARP)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping
+import struct
+from collections.abc import Hashable, Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -17,6 +18,18 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 Struct = tuple[Any, ...]
 """A struct's fields in order, each 8 bytes: ints, floats, arrays or None (pointers), structs."""
+
+
+class Packed(np.ndarray[Any, Any]):
+    """A struct as CuPy passes it by value: an array of one element.
+
+    A structured scalar would not do, as CuPy 14.0 refuses large ones.
+    """
+
+    @functools.cached_property
+    def __array_interface__(self) -> dict[str, Any]:
+        # CuPy wants only the address, and NumPy takes microseconds to describe each field.
+        return self.view(f"V{self.itemsize}", np.ndarray).__array_interface__
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -60,7 +73,7 @@ class Program:
         if threads == 0:  # CuPy would run an empty grid as one block
             return
         kernel = _kernel(self.sources[variant], name)
-        values = tuple(_by_value(item) if isinstance(item, tuple) else item for item in arguments)
+        values = tuple([by_value(item) if type(item) is tuple else item for item in arguments])
         kernel((ceil_div(threads, self.threads),), (self.threads,), values)
 
 
@@ -70,20 +83,25 @@ def _kernel(source: str, name: str) -> Any:
 
 
 @functools.cache
-def _layout(types: tuple[type, ...]) -> np.dtype[Any]:
-    return np.dtype([("", np.float64 if kind is float else np.int64) for kind in types])
+def _layout(codes: str) -> np.dtype[Any]:
+    return np.dtype([("", code) for code in codes])
 
 
-def _scalars(struct: Struct) -> Iterator[int | float]:
-    for field in struct:
-        if isinstance(field, int | float):
-            yield field
-        elif isinstance(field, tuple):
-            yield from _scalars(field)
+def _flatten(fields: Struct, scalars: list[Any]) -> None:
+    for field in fields:
+        if type(field) is int:
+            scalars.append(field)
+        elif type(field) is tuple:
+            _flatten(field, scalars)
+        elif isinstance(field, cupy.ndarray):
+            scalars.append(field.data.ptr)
         else:
-            yield 0 if field is None else field.data.ptr
+            scalars.append(0 if field is None else field)
 
 
-def _by_value(struct: Struct) -> np.ndarray[Any, Any]:
-    scalars = tuple(_scalars(struct))
-    return np.array([scalars], _layout(tuple(map(type, scalars))))
+def by_value(fields: Struct) -> Packed:
+    """Pack a struct, as `launch` would. Its arrays must be kept alive until the last launch."""
+    scalars: list[Any] = []
+    _flatten(fields, scalars)
+    codes = "".join(["d" if type(scalar) is float else "q" for scalar in scalars])
+    return Packed(1, _layout(codes), struct.pack(codes, *scalars))

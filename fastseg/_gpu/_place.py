@@ -9,11 +9,11 @@ from typing import Any
 import cupy
 import numpy as np
 
+from .._primitives import Array
 from ._common import WORD_SIZES, as_ids, common_for, steps_of
 from ._ids import PIECES, as_pieces
 from ._launch import Program, ceil_div, declare
 from ._sort import sort_by_id
-from .._primitives import Array
 
 WORDS_PER_THREAD = 4
 

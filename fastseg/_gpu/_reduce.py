@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import cupy
 
+from .._primitives import Array, Fault, Fold, Recipe, Runs
 from ._carries import CARRIES, FAN, level_sizes
 from ._common import new_fault, pack_length, steps_of
 from ._folds import FOLDS, fold_name, fold_source
-from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
+from ._launch import WARP, Packed, Program, by_value, ceil_div, declare, next_power_of_two
 from ._runs import RUNS, as_runs, check_rows, count_slots, survey_runs
 from ._task import as_task
-from .._primitives import Array, Fault, Fold, Recipe, Runs
 
 # A row that fills a memory sector can be read by its own threads without waste.
 SECTOR_BYTES = 32
@@ -341,12 +341,11 @@ def _has_dense_rows(data: Array) -> bool:
     return bool(row_step == inner * size and (inner == 1 or inner_step == size))
 
 
-def _stack_outer(data: Array) -> Array | None:
-    """View a block of narrow, adjacent matrices as a single one, if it is that."""
-    outer, rows, inner = data.shape
-    if outer > 1 and inner * data.dtype.itemsize < SECTOR_BYTES and data.flags.c_contiguous:
-        return data.reshape(1, outer * rows, inner)
-    return None
+def _stacks(data: Array) -> bool:
+    """Say whether a block is several narrow matrices, one after another in memory."""
+    outer, _, inner = data.shape
+    is_narrow = inner * data.dtype.itemsize < SECTOR_BYTES
+    return bool(outer > 1 and is_narrow and data.flags.c_contiguous)
 
 
 def _swap(block: Array | None, first: int, second: int) -> Array | None:
@@ -370,24 +369,24 @@ def reduce(
     if data.shape[2] == 1 and 0 < abs(outer_step) < abs(row_step):
         if weights is None or weights.shape[0] == 1:  # neighbours in memory become a row
             data, out, side = (_swap(block, 0, 2) for block in (data, out, side))
-    elif runs.offsets is None and runs.rows is None and not reads_members:
-        if (stacked := _stack_outer(data)) is not None:  # each matrix becomes a segment
-            data, out, side, slots = stacked, _swap(out, 0, 1), _swap(side, 0, 1), stacked.shape[1]
+    elif runs.offsets is None and runs.rows is None and not reads_members and _stacks(data):
+        slots *= data.shape[0]  # each matrix becomes a segment of one tall matrix
+        data, out, side = data.reshape(1, slots, data.shape[2]), _swap(out, 0, 1), _swap(side, 0, 1)
     if not reads_members:
         runs = runs._replace(members=None)
     fault = None if runs.rows is None else new_fault()
-    task = as_task(recipe, data, out, weights, side, fault)
+    task = by_value(as_task(recipe, data, out, weights, side, fault))
     _fold_tiles(fold_name(recipe.fold, data.dtype), task, data, runs, slots, out)
     return False if fault is None else fault
 
 
-def _fold_tiles(name: str, task: Struct, data: Array, runs: Runs, slots: int, out: Array) -> None:
+def _fold_tiles(name: str, task: Packed, data: Array, runs: Runs, slots: int, out: Array) -> None:
     outer, segments, inner = out.shape
     columns = outer * inner
     variant = (name, data.dtype.itemsize)
     plan = _plan(data, slots, runs.rows is not None)
     count = ceil_div(slots, plan.tile_slots)
-    device_runs = as_runs(runs, slots, segments)
+    device_runs = by_value(as_runs(runs, slots, segments))
     firsts = tails = heads = None
     if runs.offsets is not None or slots == 0:
         firsts = survey_runs(task, device_runs, out, plan.tile_slots, count)
@@ -396,7 +395,7 @@ def _fold_tiles(name: str, task: Struct, data: Array, runs: Runs, slots: int, ou
         node_bytes = columns * FOLDS[name].state_bytes
         tails = cupy.empty(count * node_bytes, cupy.uint8)
         heads = cupy.empty(sum(levels) * node_bytes, cupy.uint8)
-    shared = (task, device_runs, (plan.tile_slots, count, firsts, tails, heads))
+    shared = (task, device_runs, by_value((plan.tile_slots, count, firsts, tails, heads)))
     threads = count * plan.threads_per_tile
     PROGRAM.launch(plan.kernel, threads, *shared, *plan.arguments, variant=variant)
     for level in range(1, len(levels)):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import cupy
 
-from ._common import COMMON, as_ids, empty_ids, new_fault
-from ._launch import Program, Struct, ceil_div, declare
-from ._task import TASK
 from .._primitives import Array, Fault, Runs
+from ._common import COMMON, as_ids, empty_ids, new_fault
+from ._launch import Packed, Program, Struct, ceil_div, declare
+from ._task import TASK
 
 SLOTS_PER_THREAD = 8
 
@@ -92,7 +92,7 @@ def as_runs(runs: Runs, slots: int, segments: int) -> Struct:
     return (runs.offsets, slots // segments, segments, as_ids(runs.members), as_ids(runs.rows))
 
 
-def survey_runs(task: Struct, runs: Struct, out: Array, tile_slots: int, tiles: int) -> Array:
+def survey_runs(task: Packed, runs: Packed, out: Array, tile_slots: int, tiles: int) -> Array:
     """Fill the rows of empty segments. Return the first segment of each tile and of one more."""
     outer, segments, inner = out.shape
     # Enough threads to write whole sectors, but few, as most only learn that they aren't needed.

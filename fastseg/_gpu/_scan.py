@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import cupy
 
+from .._primitives import Array, DType, Runs
 from ._common import COMMON, Kind, as_block, as_ids, kind_of
 from ._launch import WARP, Program, Struct, ceil_div, declare
 from ._runs import count_slots, label_slots
-from .._primitives import Array, DType, Runs
 
 # How many times a warp steps down its tile.
 ROUNDS = 64
@@ -44,7 +44,9 @@ DEVICE Value conjugate(Value value) { return value; }
 _INTEGER = r"""
 constexpr int PARTS = 1;
 using Value = u64;
-DEVICE Value decode(const u64* bits, int size, int kind) { return decode_integer(*bits, size, kind); }
+DEVICE Value decode(const u64* bits, int size, int kind) {
+    return decode_integer(*bits, size, kind);
+}
 DEVICE void store(char* address, int size, int, Value value) { store_bits(address, size, value); }
 DEVICE Value conjugate(Value value) { return value; }
 """
@@ -258,7 +260,7 @@ def _scan(operation: str, source: _Source, target: Struct) -> None:
     fields = (as_block(data), as_ids(rows), as_ids(owners), *data.shape, owners.size)
 
     def launch(target: Struct, *links: Array | None) -> None:
-        arguments = ((*fields, reverse, skipna), target, across, tiles, *links)
+        arguments = ((*fields, reverse, bool(skipna)), target, across, tiles, *links)
         PROGRAM.launch("scan_tiles", threads, *arguments, variant=f"{family} {operation}")
 
     carries = None

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import cupy
 
+from .._primitives import Array, Fault, Recipe
 from ._common import as_ids, new_fault
 from ._folds import FOLDS, fold_name, fold_source
-from ._launch import WARP, Program, ceil_div, declare
+from ._launch import WARP, Program, by_value, ceil_div, declare
 from ._task import as_task
-from .._primitives import Array, Fault, Recipe
 
 MOST_CELLS = 256
-MOST_COLUMNS = 4
+COLUMN_BITS = 2
 MOST_BLOCKS = 1024
 FEWEST_BLOCK_ELEMENTS = 4096
 
@@ -100,7 +100,7 @@ KERNEL fill_tables(Task task, Members members, i64 share, Cell* tables) {
     const int down = WARP / inner;
     const int column = lane_index() % inner;
     const int row = lane_index() / inner;
-    const u32 same_column = __match_any_sync(ALL_LANES, column);
+    const u32 same_column = lanes_with_key(column, COLUMN_BITS, true);
     const i64 start = thread_index() / WARP * share;
     const i64 stop = lesser(start + share, members.count);
     for (i64 first = start; first < stop; first += AHEAD * down) {
@@ -146,7 +146,8 @@ KERNEL merge_tables(Task task, const Cell* tables, i64 cells, i64 copies) {
         total = merge_cells(total, from_lane(total, lane_index() ^ distance), task);
     }
     if (lane_index() != 0) return;
-    const Outcome outcome = total.count ? Fold::finish(total.state, total.count, task) : Outcome{true};
+    Outcome outcome = {true};
+    if (total.count > 0) outcome = Fold::finish(total.state, total.count, task);
     task.write(0, cell / task.inner, cell % task.inner, outcome);
 }
 """
@@ -154,7 +155,9 @@ KERNEL merge_tables(Task task, const Cell* tables, i64 cells, i64 copies) {
 # Elements are loaded one at a time, so the fold of the widest dtype serves the narrower ones too.
 PROGRAM = Program(
     {
-        name: fold_source(name, 8) + declare(MOST_CELLS=MOST_CELLS) + _SOURCE
+        name: fold_source(name, 8)
+        + declare(MOST_CELLS=MOST_CELLS, COLUMN_BITS=COLUMN_BITS)
+        + _SOURCE
         for name in FOLDS
         if name.endswith(("sum", "extreme", "variance"))
     }
@@ -164,7 +167,7 @@ PROGRAM = Program(
 def prefers_scatter(recipe: Recipe, data: Array, members: int, segments: int) -> bool:
     """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`."""
     outer, _, inner = data.shape
-    fits = outer == 1 and inner <= MOST_COLUMNS and 0 < segments * inner <= MOST_CELLS
+    fits = outer == 1 and inner <= 1 << COLUMN_BITS and 0 < segments * inner <= MOST_CELLS
     return fits and members > 0 and fold_name(recipe.fold, data.dtype) in PROGRAM.sources
 
 
@@ -184,7 +187,7 @@ def scatter(
     threads = blocks * PROGRAM.threads
     share = ceil_div(ids.size, threads) * WARP
     fault = new_fault()
-    task = as_task(recipe, data, out, weights, side, fault)
+    task = by_value(as_task(recipe, data, out, weights, side, fault))
     members = (as_ids(ids), as_ids(rows), ids.size, segments, (segments - 1).bit_length())
     tables = cupy.empty(out.size * blocks * (FOLDS[name].state_bytes + 8), cupy.uint8)
     PROGRAM.launch("fill_tables", threads, task, members, share, tables, variant=name)

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import cupy
 
+from .._primitives import Array, Fault
 from ._common import COMMON, as_ids, empty_ids, new_fault
 from ._ids import find_runs
 from ._launch import Program, ceil_div, declare
-from .._primitives import Array, Fault
 
 DIGIT_BITS = 8
 TILE = 4096

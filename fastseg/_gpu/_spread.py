@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from .._primitives import Array, Rule, Terms
 from ._common import FLOAT_SIZES, as_block, as_ids, common_for, pack_length, steps_of
 from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
-from .._primitives import Array, Rule, Terms
 
 _SOURCE = r"""
 struct Operands {
@@ -66,7 +66,8 @@ struct Patch {
         if (!block.base) return values;
         if (block.size == SIZE && (in_order || !DOWN)) {
             const i64 step = DOWN ? block.row_step : block.inner_step;
-            const Pack pack = load_pack(block.at(outer, rows[0], column), step, rows[0] < 0 ? 0 : count);
+            const char* address = block.at(outer, rows[0], column);
+            const Pack pack = load_pack(address, step, rows[0] < 0 ? 0 : count);
             UNROLL for (int k = 0; k < PACK; ++k) {
                 values.at[k] = decode_float<Work>(pack.get(k), SIZE, block.kind);
             }
@@ -92,7 +93,8 @@ struct Terms {
 
 template <bool DOWN>
 DEVICE Terms fetch_terms(const Patch<DOWN>& patch, const Operands& operands) {
-    return {patch.fetch(operands.data, patch.row, !operands.rows.base, 0),
+    const bool has_own_rows = !operands.rows.base && operands.data_rows >= operands.members;
+    return {patch.fetch(operands.data, patch.row, has_own_rows, 0),
             patch.fetch(operands.factor, patch.member, true, 1),
             patch.fetch(operands.center, patch.segment, false, 0),
             patch.fetch(operands.shift, patch.segment, false, 0),
@@ -182,7 +184,7 @@ def _as_operands(
     segments = min((term.shape[1] for term in by_segment if term is not None), default=_NO_LIMIT)
     data_rows = _NO_LIMIT if data is None else data.shape[1]
     blocks = map(as_block, (*terms, data))
-    return (*blocks, as_ids(ids), as_ids(rows), segments, data_rows, *shape, skipna)
+    return (*blocks, as_ids(ids), as_ids(rows), segments, data_rows, *shape, bool(skipna))
 
 
 def spread(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._primitives import Array, Finish, Fold, Recipe
 from ._common import as_block
 from ._launch import Struct, declare
-from .._primitives import Array, Finish, Fold, Recipe
 
 TASK = (
     declare(Fold, Finish)
@@ -85,5 +85,5 @@ def as_task(
 ) -> Struct:
     """Describe a reduction as a `Task`."""
     blocks = map(as_block, (data, weights, out, side))
-    steps = (recipe.fold, recipe.finish, recipe.skipna, float(recipe.ddof))
+    steps = (recipe.fold, recipe.finish, bool(recipe.skipna), float(recipe.ddof))
     return (*blocks, *data.shape, *steps, *_empty_words(recipe), fault)

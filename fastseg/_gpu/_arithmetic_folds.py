@@ -1,0 +1,176 @@
+"""The folds for sums and products; `_folds` says what a fold provides."""
+
+FLOAT_SUM = r"""
+// Only the few members of one `add` are summed in the working type, so the error does not grow
+// with a segment's length.
+struct Fold : OfFloats {
+    struct State {
+        double total;
+        double divisor;
+    };
+
+    static DEVICE State start() { return {}; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+        Work total = 0;
+        int count = 0;
+        UNROLL for (const auto& member : members) {
+            if (member.present) total = fma(member.value, member.weight, total);
+            count += member.present;
+        }
+        state.total += total;
+        if (!task.weights.base || !divides(task)) {
+            state.divisor += count;
+            return;
+        }
+        UNROLL for (const auto& member : members) {
+            const double weight = member.present ? member.weight : 0;
+            state.divisor += task.finish == SQRT_N ? weight * weight : weight;
+        }
+    }
+
+    static DEVICE State merge(State a, State b, const Task&) {
+        return {a.total + b.total, a.divisor + b.divisor};
+    }
+
+    static DEVICE Outcome finish(State state, i64, const Task& task) {
+        if (task.finish == COUNT) return {false, u64(state.divisor), 0, state.divisor};
+        if (task.finish == SQRT_N) state.divisor = sqrt(state.divisor);
+        if (divides(task)) state.total /= state.divisor;
+        return {state.divisor == 0, task.encode(state.total), 0, state.divisor};
+    }
+
+    static DEVICE bool divides(const Task& task) {
+        return task.finish == MEAN || task.finish == SQRT_N;
+    }
+};
+"""
+
+INTEGER_SUM = r"""
+// Long division of a 128-bit number whose quotient fits in 64 bits, by a divisor below 2**63.
+__device__ __noinline__ u64 divide_wide(u64 high, u64 low, u64 divisor) {
+    if (high == 0) return low / divisor;
+    NO_UNROLL for (int bit = 0; bit < 64; ++bit) {
+        high = high << 1 | low >> 63;
+        low <<= 1;
+        if (high >= divisor) {
+            high -= divisor;
+            low |= 1;
+        }
+    }
+    return low;
+}
+
+// The total has 128 bits, so that a mean is exact.
+struct Fold : OfIntegers {
+    struct State {
+        u64 low;
+        i64 high;
+    };
+
+    static DEVICE State start() { return {}; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+        u64 total = 0;
+        UNROLL for (const auto& member : members) {
+            const u64 value = member.present ? member.value : 0;
+            if (SIZE < 8) total += value;
+            else state = merge(state, widen(value, task), task);
+        }
+        if (SIZE < 8) state = merge(state, widen(total, task), task);
+    }
+
+    static DEVICE State widen(u64 value, const Task& task) {
+        return {value, task.data.kind == SIGNED ? i64(value) >> 63 : 0};
+    }
+
+    static DEVICE State merge(State a, State b, const Task&) {
+        const u64 low = a.low + b.low;
+        return {low, a.high + b.high + (low < a.low)};
+    }
+
+    static DEVICE Outcome finish(State state, i64 count, const Task& task) {
+        if (task.finish == TOTAL) return {false, state.low};
+        if (task.finish == COUNT) return {false, u64(count)};
+        const bool is_negative = state.high < 0;
+        if (is_negative) state = merge({~state.low, ~state.high}, {1, 0}, task);
+        if (task.out.kind != FLOAT) {
+            const u64 mean = divide_wide(state.high, state.low, count);
+            return {false, is_negative ? 0 - mean : mean};
+        }
+        const double total = state.high * 0x1p64 + state.low;
+        const double divisor = task.finish == SQRT_N ? sqrt(double(count)) : count;
+        return {false, task.encode((is_negative ? -total : total) / divisor)};
+    }
+};
+"""
+
+PRODUCT = r"""
+struct Fold : Factors {
+    struct State {
+        Product product;
+        u64 has_members;
+    };
+
+    static DEVICE State start() { return {Product{1}, false}; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+        UNROLL for (const auto& member : members) {
+            if (member.present) state = merge(state, {member.value, true}, task);
+        }
+    }
+
+    static DEVICE State merge(State a, State b, const Task&) {
+        return {a.product * b.product, a.has_members | b.has_members};
+    }
+
+    static DEVICE Outcome finish(State state, i64, const Task& task) {
+        Outcome outcome = {!state.has_members};
+        encode(state.product, outcome, task);
+        return outcome;
+    }
+};
+"""
+
+FLOAT_FACTORS = r"""
+struct Factors : OfFloats {
+    using Product = double;
+    static DEVICE void encode(Product product, Outcome& outcome, const Task& task) {
+        outcome.bits = task.encode(product);
+    }
+};
+"""
+
+INTEGER_FACTORS = r"""
+struct Factors : OfIntegers {
+    using Product = u64;
+    static DEVICE void encode(Product product, Outcome& outcome, const Task&) {
+        outcome.bits = product;
+    }
+};
+"""
+
+COMPLEX_FACTORS = r"""
+struct Factors {
+    using Value = Complex;
+    using Product = Complex;
+
+    static DEVICE Value decode(u64 bits, int, int) {
+        return {__uint_as_float(u32(bits)), __uint_as_float(u32(bits >> 32))};
+    }
+
+    static DEVICE Value decode(u128 bits, int, int) {
+        return {__longlong_as_double(bits.low), __longlong_as_double(bits.high)};
+    }
+
+    static DEVICE void encode(Product product, Outcome& outcome, const Task& task) {
+        const int part = task.out.size == 8 ? 4 : 8;
+        outcome.bits = encode_float(product.real, part, FLOAT);
+        outcome.high_bits = encode_float(product.imaginary, part, FLOAT);
+        if (part == 4) outcome.bits |= outcome.high_bits << 32;
+    }
+};
+"""

@@ -1,0 +1,196 @@
+"""The folds for extremes, truth, variance and logsumexp; `_folds` says what a fold provides."""
+
+EXTREME = r"""
+// Finds the greatest key. `Keys::flip` takes a value to its key and back, and reverses the order
+// for a minimum. The tally is 0 with no members. Otherwise it counts the ties or, for a position,
+// is I64_MAX less the first one.
+struct Fold : Keys {
+    struct State {
+        Value best;
+        i64 tally;
+    };
+
+    static DEVICE State start() { return {lowest(), 0}; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+        UNROLL for (const auto& member : members) {
+            const i64 tally = wants_position(task) ? I64_MAX - member.position : 1;
+            const State single = {flip(member.value, wants_least(task), task), tally};
+            if (member.present) state = merge(state, single, task);
+        }
+    }
+
+    static DEVICE State merge(State a, State b, const Task& task) {
+        if (beats(a.best, b.best)) return a;
+        if (beats(b.best, a.best)) return b;
+        return {a.best, wants_position(task) ? greater(a.tally, b.tally) : a.tally + b.tally};
+    }
+
+    static DEVICE Outcome finish(State state, i64, const Task& task) {
+        if (wants_position(task)) return {state.tally == 0, u64(I64_MAX - state.tally)};
+        const u64 bits = encode(flip(state.best, wants_least(task), task), task);
+        return {state.tally == 0, bits, 0, double(state.tally)};
+    }
+
+    // A NaN beats any number, and ties with another NaN.
+    static DEVICE bool beats(Value a, Value b) { return !(a <= b) && !is_nan(b); }
+
+    static DEVICE bool wants_least(const Task& task) {
+        return task.fold == MIN || task.fold == ARGMIN;
+    }
+
+    static DEVICE bool wants_position(const Task& task) {
+        return task.fold == ARGMIN || task.fold == ARGMAX;
+    }
+};
+"""
+
+FLOAT_KEYS = r"""
+struct Keys : OfFloats {
+    static DEVICE Value lowest() { return -infinity(); }
+    static DEVICE u64 encode(Value value, const Task& task) { return task.encode(value); }
+    static DEVICE Value flip(Value value, bool reverse, const Task&) {
+        return reverse ? -value : value;
+    }
+};
+"""
+
+INTEGER_KEYS = r"""
+struct Keys : OfIntegers {
+    static DEVICE Value lowest() { return 0; }
+    static DEVICE u64 encode(Value value, const Task&) { return value; }
+    static DEVICE Value flip(Value value, bool reverse, const Task& task) {
+        return value ^ (task.data.kind == SIGNED ? TOP_BIT : 0) ^ (reverse ? ~0ULL : 0);
+    }
+};
+"""
+
+TRUTH = r"""
+// ANY looks for a true member, and ALL for a false one.
+struct Fold {
+    using Value = bool;
+    using State = u32;
+
+    // A float is false when nothing is set but its sign.
+    static DEVICE Value decode(u64 bits, int size, int kind) {
+        const bool has_sign = kind != SIGNED && kind != UNSIGNED;
+        const u64 signs = u64(has_sign) << (8 * size - 1) | u64(kind == COMPLEX) << 31;
+        return bits & ~signs;
+    }
+
+    static DEVICE Value decode(u128 bits, int, int) { return (bits.low | bits.high) & ~TOP_BIT; }
+
+    static DEVICE State start() { return false; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+        UNROLL for (const auto& member : members) {
+            state |= member.present && member.value == (task.fold == ANY);
+        }
+    }
+
+    static DEVICE State merge(State a, State b, const Task&) { return a | b; }
+
+    static DEVICE Outcome finish(State found, i64, const Task& task) {
+        return {false, found == (task.fold == ANY)};
+    }
+};
+"""
+
+VARIANCE = r"""
+// Sums are taken about a pivot near the mean, so little cancels: at first a member, and after each
+// merge the mean itself.
+struct Fold : OfFloats {
+    struct State {
+        double pivot;
+        double count;
+        double total;
+        double squares;
+    };
+
+    static DEVICE State start() { return {}; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task&) {
+        UNROLL for (const auto& member : members) {
+            if (!member.present) continue;
+            if (state.count == 0) state.pivot = member.value;
+            const double deviation = member.value - state.pivot;
+            state.count += 1;
+            state.total += deviation;
+            state.squares = fma(deviation, deviation, state.squares);
+        }
+    }
+
+    static DEVICE State about(State state, double pivot) {
+        const double shift = state.pivot - pivot;
+        const double total = state.total + state.count * shift;
+        return {pivot, state.count, total, state.squares + shift * (state.total + total)};
+    }
+
+    static DEVICE State merge(State a, State b, const Task&) {
+        if (a.count == 0) return b;
+        if (b.count == 0) return a;
+        const double count = a.count + b.count;
+        const double mean = a.pivot + (a.total + about(b, a.pivot).total) / count;
+        a = about(a, mean);
+        b = about(b, mean);
+        return {mean, count, a.total + b.total, a.squares + b.squares};
+    }
+
+    static DEVICE Outcome finish(State state, i64, const Task& task) {
+        double squares = state.squares - state.total * (state.total / state.count);
+        if (squares < 0) squares = 0;
+        // With finite members, only squares that overflowed can have left a NaN.
+        if (is_nan(squares) && isfinite(state.total)) squares = infinity();
+        double value = squares / (state.count - task.ddof);
+        if (task.finish == ROOT) value = sqrt(value);
+        return {state.count == 0 || state.count <= task.ddof, task.encode(value)};
+    }
+};
+"""
+
+LOGSUMEXP = r"""
+__device__ __noinline__ double logarithm(double value) { return log(value); }
+
+// The total is the sum of exp(x - peak), so it is at least 1 once there is a member.
+struct Fold : OfFloats {
+    struct State {
+        Work peak;
+        double total;
+    };
+
+    static DEVICE State start() { return {-infinity(), 0}; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task&) {
+        Work peak = state.peak;
+        UNROLL for (const auto& member : members) {
+            if (member.present) peak = higher(peak, member.value);
+        }
+        Work total = 0;
+        UNROLL for (const auto& member : members) {
+            if (member.present) total += exp(fall(member.value, peak));
+        }
+        state = {peak, total_under(state, peak) + total};
+    }
+
+    static DEVICE State merge(State a, State b, const Task&) {
+        const Work peak = higher(a.peak, b.peak);
+        return {peak, total_under(a, peak) + total_under(b, peak)};
+    }
+
+    static DEVICE Outcome finish(State state, i64, const Task& task) {
+        const double value = task.finish == PEAK ? state.peak : state.peak + logarithm(state.total);
+        return {state.total == 0, task.encode(value), 0, state.total};
+    }
+
+    static DEVICE Work higher(Work a, Work b) { return b > a || is_nan(b) ? b : a; }
+    static DEVICE Work fall(Work value, Work peak) { return value == peak ? 0 : value - peak; }
+
+    static DEVICE double total_under(State state, Work peak) {
+        return state.peak == peak ? state.total : state.total * decay(state.peak - peak);
+    }
+};
+"""
