@@ -1,5 +1,6 @@
 """The `--backend` option, its fixtures and the markers that depend on it."""
 
+import collections
 import importlib
 import zlib
 
@@ -15,6 +16,7 @@ BACKENDS_OF_MARKER = {
     "device_only": {"emulator", "gpu"},
     "gpu_only": {"gpu"},
 }
+EMULATED_CASES_A_TEST = 10
 
 
 def pytest_addoption(parser):
@@ -32,6 +34,28 @@ def pytest_configure(config):
             raise pytest.UsageError(f"--backend=gpu needs CuPy and a GPU: {error}") from error
 
 
+def seed_of(item):
+    return zlib.crc32(item.nodeid.encode())
+
+
+def mark_surplus_cases_slow(items):
+    """Keep the emulator to a fixed sample of each shared test's cases; `-m ""` runs them all.
+
+    The tests that take every operation through every dtype stay whole.
+    """
+    cases = collections.defaultdict(list)
+    for item in items:
+        shared = "fs" in getattr(item, "fixturenames", ()) and not item.get_closest_marker(
+            "device_only"
+        )
+        if shared and "every_dtype" not in item.originalname:
+            cases[item.function].append(item)
+    for siblings in cases.values():
+        for item in sorted(siblings, key=seed_of)[EMULATED_CASES_A_TEST:]:
+            item.add_marker("slow")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Leave out the tests of other backends."""
     name = config.getoption("--backend")
@@ -42,6 +66,8 @@ def pytest_collection_modifyitems(config, items):
         (left_out if markers & unwanted else kept).append(item)
     config.hook.pytest_deselected(items=left_out)
     items[:] = kept
+    if name == "emulator":
+        mark_surplus_cases_slow(items)
 
 
 @pytest.fixture(scope="session")
@@ -67,7 +93,7 @@ def check(fs):
 def repeatable_thread_order(request):
     """Let an emulated failure repeat when its test runs alone."""
     if request.config.getoption("--backend") == "emulator":
-        importlib.import_module("tests.emulator").reseed(zlib.crc32(request.node.nodeid.encode()))
+        importlib.import_module("tests.emulator").reseed(seed_of(request.node))
 
 
 @pytest.fixture

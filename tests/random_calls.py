@@ -1,5 +1,6 @@
 """Random calls of every public function and method, built cheaply from a seed and a few traits."""
 
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ class RandomCall:
 
     def __init__(self, traits):
         self.traits = traits
-        self.rng = np.random.default_rng(traits.seed)
+        # Hypothesis likes to vary one trait under the same seed, so all of them feed the generator.
+        self.rng = np.random.default_rng([traits.seed, zlib.crc32(repr(traits).encode())])
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]

@@ -336,7 +336,11 @@ def test_what_vjp_refuses(fs):
         ((fs.segment_sum, data, [0, 1]), {"wrt": "segment_ids"}, "segment_ids"),
         ((getattr(fs, SPARSE), 0, data), {"wrt": "labels"}, "labels"),
         ((fs.sparse_segment_sum_grad, data, [0], [0], 1), {}, "sparse_segment_sum_grad"),
-        ((fs.softmax_cross_entropy_with_backprop,), {"labels": 1, "logits": data[None]}, "backprop"),
+        (
+            (fs.softmax_cross_entropy_with_backprop,),
+            {"labels": 1, "logits": data[None]},
+            "backprop",
+        ),
         ((fs.reduce_any, data), {}, "any"),
         ((groups.argmax, data), {}, "argmax"),
         ((groups.count, data), {}, "count"),

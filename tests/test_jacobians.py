@@ -42,14 +42,15 @@ def flat(results):
 
 
 def assert_jacobian(checker, name, point, build, wrt=None, **options):
-    """`build(point)` gives the call's positional arguments, and perhaps a dict of keywords last."""
+    """`build(point)` gives the positional arguments; for weights, `point` goes by keyword."""
 
-    def call(function, at, **more):
-        *args, keywords = [*build(at)] if isinstance(build(at)[-1], dict) else [*build(at), {}]
-        return function(*args, **keywords, **options, **more)
+    def call(function, at, *first, **more):
+        weights = {"weights": at} if wrt == "weights" else {}
+        return function(*first, *build(at), **(options | weights), **more)
 
+    call(checker.gradient, point, name, wrt=wrt)
+    result, pullback = call(checker.fs.vjp, point, getattr(checker.target, name), wrt=wrt)
     forward = getattr(checker.oracle, name)
-    center = call(forward, point)
     moves = directions(point.size, point.dtype)
     with np.errstate(invalid="ignore"):
         slopes = [
@@ -58,19 +59,15 @@ def assert_jacobian(checker, name, point, build, wrt=None, **options):
         ]
     # Outputs that stay NaN or infinite, such as those of empty segments, depend on nothing.
     slopes = np.nan_to_num(slopes) / (2 * STEP)
-    outputs = leaves(center)
-    ends = np.cumsum([each.value.size for each in outputs])
-    for unit in directions(ends[-1], outputs[0].dtype):
+    outputs = leaves(result)
+    ends = np.cumsum([each.size for each in outputs])
+    units, gradients = directions(ends[-1], outputs[0].dtype), []
+    for unit in units:
         parts = zip(np.split(unit, ends[:-1]), outputs, strict=True)
-        cotangent = [part.reshape(each.value.shape) for part, each in parts]
-        gradient = call(
-            lambda *args, **keywords: checker.gradient(name, *args, **keywords),
-            point,
-            cotangent=cotangent if isinstance(center, list) else cotangent[0],
-            wrt=wrt,
-        )
-        expected = (slopes @ unit.conj()).real @ moves
-        np.testing.assert_allclose(flat(gradient), expected.astype(point.dtype), 1e-6, 1e-7)
+        cotangent = [part.reshape(each.shape) for part, each in parts]
+        gradients.append(flat(pullback(cotangent if isinstance(result, list) else cotangent[0])))
+    expected = (units.conj() @ slopes.T).real @ moves
+    np.testing.assert_allclose(gradients, expected.astype(point.dtype), rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("op", arrays.ARITHMETIC)
@@ -138,8 +135,8 @@ def test_weights(check, rng, op, indices, form):
     if form == "skipna":
         data[[0, 4], 1] = np.nan
     options = {"skipna": form == "skipna", "axis": int(form == "axis")}
-    assert_jacobian(groups, op, data, lambda x: (x, {"weights": weights}), **options)
-    assert_jacobian(groups, op, weights, lambda w: (data, {"weights": w}), "weights", **options)
+    assert_jacobian(groups, op, data, lambda x: (x,), weights=weights, **options)
+    assert_jacobian(groups, op, weights, lambda _: (data,), "weights", **options)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])

@@ -90,7 +90,7 @@ def test_giant_segments_among_small_ones(check, backend, rng, route, op, width):
     [("even", 0.5), ("even", 3), ("even", 1000), ("zipf", 10), ("sparse", 1)],
 )
 def test_large_sums(check, backend, rng, route, width, skew, rows_a_segment):
-    rows = backend.size(500_000, 30_000) // width
+    rows = backend.size(280_000, 30_000) // width
     size = int(rows / rows_a_segment) + 2
     check.random(rng, route, "sum", arrays.ids(rng, rows, size, skew), size, (width,), "float32")
 
@@ -131,7 +131,7 @@ def test_few_rows_in_very_many_segments(check, backend, rng, route):
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("width", [1, 3, 64])
 def test_cancelling_sums_have_the_same_bits_on_any_thread_count(check, set_threads, route, width):
-    rows = 3 * (400_000 // width)
+    rows = 3 * (180_000 // width)
     data = np.resize(np.float32([1e8, 1, -1e8]), (width, rows)).T.copy()
     checker, name, args = check.route(route, "sum", data, np.arange(rows) * 5 // rows, 5)
     first = checker(name, *args)

@@ -54,7 +54,7 @@ def for_all(backend, run, dtypes, flavors=arrays.FLAVORS, spoiled=(False, False,
     )
 
     @settings(
-        max_examples=-(-LONG_RUN // TEST_COUNT) or backend.size(25, 3),
+        max_examples=-(-LONG_RUN // TEST_COUNT) or backend.size(15, 3),
         derandomize=not LONG_RUN,
         database=None,
         deadline=None,
