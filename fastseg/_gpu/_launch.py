@@ -29,7 +29,7 @@ class Packed(np.ndarray[Any, Any]):
     @functools.cached_property
     def __array_interface__(self) -> dict[str, Any]:
         # CuPy wants only the address, and NumPy takes microseconds to describe each field.
-        return self.view(f"V{self.itemsize}", np.ndarray).__array_interface__
+        return np.ndarray(1, (np.void, self.itemsize), self.base).__array_interface__
 
 
 def ceil_div(count: int, size: int) -> int:
