@@ -7,7 +7,7 @@ from typing import Any
 
 from ._arrays import cast
 from ._call import Call
-from ._dtypes import BOOL, real_dtype, working_dtype
+from ._dtypes import real_dtype, working_dtype
 from ._errors import InvalidArgumentError, check_size
 from ._grouping import Grouping, total_recipe
 from ._primitives import Array, DType, Rule, Terms
@@ -68,7 +68,7 @@ class GroupedCall(Call[Array]):
 
     def data_block(self) -> Array:
         block = self.to_block(self.data, self.data_rows())
-        return block.view("uint8") if block.dtype is BOOL else block
+        return block.view("uint8") if block.dtype.kind == "b" else block
 
     def new_block(self, like: Array, rows: int, dtype: DType) -> Array:
         return self.grouping.backend.xp.empty((like.shape[0], rows, like.shape[2]), dtype)

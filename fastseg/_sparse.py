@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ._arrays import as_array, as_count, kernel_ids, require_rows, to_host
 from ._backend import backend_of
 from ._call import Call, operation
@@ -58,7 +60,8 @@ class SparseGradient(GroupedCall):
             return result
         by_segment = Grouping(backend, by_row.size, len(self.data), by_row.indices)
         inverse = None if self.finish is Finish.TOTAL else inverse_counts(by_segment, self.finish)
-        block, weights = apply_scale(by_segment, self.data_block(), inverse, None)
+        with np.errstate(all="ignore"):
+            block, weights = apply_scale(by_segment, self.data_block(), inverse, None)
         out = self.to_block(result, by_row.num_segments)
         # A fold drops negative ids, and here they are errors.
         fault = backend.check_range(by_row.ids, by_row.num_segments)

@@ -1,5 +1,7 @@
 """Arrays as people hold them: any kind, layout and id dtype, or an error that names the cause."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,6 +87,19 @@ def test_every_layout_of_ids_of_rank_2(check, rng, layout):
         check("dynamic_stitch", [each_ids], [each_data])
         check("sparse_softmax_cross_entropy_with_logits", each_ids, each_data)
     check("softmax_cross_entropy_with_logits", move(np.abs(data)), data)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", arrays.DTYPES)
+def test_an_unpickled_dtype_is_equal_but_not_identical(check, rng, dtype):
+    data, ids = pickle.loads(pickle.dumps((arrays.values(rng, (6, 4), dtype), IDS)))
+    groups = check.segments("from_ids", ids)
+    for op in arrays.REDUCTIONS + arrays.PER_MEMBER:
+        if dtype in arrays.method_dtypes(op):
+            groups(op, data)
+    groups("mean", data, weights=arrays.weights(rng, 6))
+    check("reduce_any", data, 0)
+    check("dynamic_partition", data, ids, 4)
 
 
 def test_a_transposed_matrix(check):

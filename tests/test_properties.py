@@ -14,6 +14,8 @@ from tests import arrays
 from tests.arrays import ARITHMETIC, LINEAR
 from tests.random_calls import RandomCall, Traits
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 FUNCTIONS = [
     *[("segment", op) for op in ARITHMETIC],
     *[("unsorted_segment", op) for op in ARITHMETIC],
