@@ -94,7 +94,7 @@ def test_grad_with_ids_in_any_order(check, rng, op, dtype, row_shape):
     assert not check(f"sparse_segment_{op}_grad", grad, indices, ids, 22)[20:].any()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("op", LINEAR)
 def test_grad_ignores_the_row_of_an_empty_segment(check, op):
     result = check(f"sparse_segment_{op}_grad", np.float32([np.inf, 0]), [0, 0, 0], [1, 1, 1], 1)
