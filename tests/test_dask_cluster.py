@@ -9,7 +9,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, Event, LocalCluster, wait
+from distributed import Client, Event, LocalCluster
 
 import fastseg
 from tests import arrays, reference
@@ -81,8 +81,7 @@ def test_a_reduction_survives_a_killed_worker(client, rng):
     victim = next(worker for worker, tasks in stacks.items() if "in load" in str(tasks))
     os.kill(processes[victim], signal.SIGKILL)
     Event("killed", client).set()
-    wait(future, PATIENCE)
-    reference.assert_close(future.result(), reference.segment_mean(data, ids, 40))
+    reference.assert_close(future.result(PATIENCE), reference.segment_mean(data, ids, 40))
     client.wait_for_workers(2, PATIENCE)
     assert processes[victim] not in client.run(os.getpid).values()
 

@@ -114,6 +114,7 @@ SEGMENTS = fastseg.Segments.from_lengths([4])
         (lambda: fastseg.segment_sum(DATA[DATA > 0], [0]), r"data .* \.compute_chunk_sizes"),
         (lambda: fastseg.segment_sum(DATA, IDS.astype(object), 1), "must be integers"),
         (lambda: fastseg.reduce_sum([DATA, DATA]), r"da\.stack"),
+        (lambda: fastseg.reduce_sum([np.ones(4), DATA]), r"da\.stack"),
         (lambda: fastseg.reduce_sum(da.ma.masked_less(DATA, 0)), r"\.filled"),
         (lambda: fastseg.dynamic_stitch([IDS], [DATA]), r"dask\.compute"),
         (lambda: fastseg.sparse_segment_sum_grad(DATA, IDS, [0] * 4, 1), r"indices .* \.compute"),

@@ -19,6 +19,7 @@ from ..._errors import InvalidArgumentError
 from ..._grouped import GroupedCall
 from ..._partition import Partition
 from ..._reduce import Reduce
+from .. import argument_values
 from . import _blockwise, _by_axis, _by_segment
 from ._chunks import outline
 
@@ -73,4 +74,6 @@ def _stand_in(name: str, value: Any) -> Any:
     if is_on_gpu(value):
         raise TypeError(f"{name} is on a GPU, and Dask calls run on the CPU: call .get() on it")
     refuse_lazy(value, name)
+    for each in argument_values((value,), {}):
+        refuse_lazy([each], name)
     return value

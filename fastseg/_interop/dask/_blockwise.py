@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.core import flatten
+from dask.delayed import delayed
 
 from ..._arrays import Outline, refuse_lazy
 from ..._cross_entropy import Dense, Sparse
@@ -102,7 +103,7 @@ def on_whole_axis(call: GroupedCall, function: Any, arguments: dict[str, Any]) -
     else:
         rows, dtype = call.grouping.num_segments, call.data.dtype
     # One key holds the grouping, so that it is sent to a worker once.
-    bound = dask.delayed(functools.partial(function, **others), pure=True, traverse=False)
+    bound = delayed(functools.partial(function, **others), pure=True, traverse=False)
     axes = range(data.ndim)
     task = functools.partial(_call_with, key)
     operands = (data, axes), (bound, None)
@@ -184,7 +185,7 @@ def _call_with(key: str, data: Array, function: Callable[..., Array]) -> Array:
 
 def _item(number: int, blocks: Any) -> Array:
     """One array of a task's result, which Dask wraps in a list for each axis that is gone."""
-    (arrays,) = dask.core.flatten([blocks])
+    (arrays,) = flatten([blocks])
     return arrays[number]
 
 

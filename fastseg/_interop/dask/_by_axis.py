@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -36,11 +37,11 @@ class AxisChunk(NamedTuple):
 def reduce(call: AxisReduce, function: Any) -> Lazy:
     data, axes, dtype = call.data.source, tuple(call.axes), call.recipe.empty.dtype
     merger = merger_for(call.recipe, call.data.dtype)
-    start = functools.partial(_start, merger)
-    finish = functools.partial(_finish, merger)
+    start: Callable[..., Any] = functools.partial(_start, merger)
+    finish: Callable[..., Any] = functools.partial(_finish, merger)
     if all(data.numblocks[axis] == 1 for axis in axes):
         # With nothing to merge, the kernels' own last step does.
-        start, finish = function, functools.partial(_only_block)
+        start, finish = function, _only_block
     return da.reduction(
         data,
         single_threaded(start),

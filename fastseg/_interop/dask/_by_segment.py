@@ -12,10 +12,11 @@ import itertools
 import math
 from typing import Any
 
-import dask
+import dask.config
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+from dask.core import literal
 from dask.utils import parse_bytes
 
 from ..._arrays import Outline
@@ -32,15 +33,15 @@ from ._tables import TableTasks
 # A typical partial result: a float64 total and an int64 count.
 _BYTES_A_PARTIAL_ELEMENT = 16
 
-# A result is cut into no more chunks than this, or than its data has, so a graph is quick to build.
-_RESULT_CHUNKS = 64
+# With lazy ids each chunk of the result costs a task for each chunk of data, so there are few.
+_MOST_RESULT_CHUNKS = 128
 
 
 def reduce(call: Reduce, name: str) -> Lazy:
     graph = _Graph(call, name)
     tables, reaches = graph.tables()
     segments = call.grouping.num_segments
-    most = max(_RESULT_CHUNKS, 2 * math.prod(tables.numblocks[axis] for axis in graph.row_axes))
+    most = max(_MOST_RESULT_CHUNKS, len(reaches or ()))
     step = max(graph.rows_a_chunk, -(-segments // most))
     pieces = []
     for low in range(0, segments or 1, step):
@@ -102,7 +103,7 @@ class _Graph:
         operands = [(chunked(self.data, self.chunks), data_axes), (members, self.row_axes)]
         if call.weights is not None:
             weights = chunked(call.weights, [member_chunks, *self.chunks[1:]])
-            operands.append((weights, [self.member_axis, *range(1, weights.ndim)]))  # type: ignore[arg-type]
+            operands.append((weights, [self.member_axis, *range(1, weights.ndim)]))
         axes = range(self.data.ndim + self.gathered)
         return blockwise(f"{self.name}-fold", self.tasks.fold, axes, *operands), reaches
 
@@ -134,8 +135,8 @@ class _Graph:
         if offsets is not None:
             pieces = [from_offsets(offsets, *span) for span in _spans(chunks[0])]
             name = f"members-{tokenize(offsets, chunks)}"
-            blocks = {(name, n): dask.core.literal(piece) for n, piece in enumerate(pieces)}
-            members = da.Array({key: (get,) for key, get in blocks.items()}, name, chunks, object)
+            blocks = {(name, n): (literal(piece),) for n, piece in enumerate(pieces)}
+            members = da.Array(blocks, name, chunks, object)
             return members, [CPU.id_range([piece.segments]) for piece in pieces]
         axes = range(len(chunks))
         operands = (chunked(self.ids, chunks), axes), (windows(chunks), axes)

@@ -98,7 +98,8 @@ class TableTasks:
         )
         written = np.zeros(len(segments), bool)
         for table in tables:
-            places = np.searchsorted(segments, table.segments)
+            own = table.segments
+            places = own - segments[0] if _has_no_gap(segments) else np.searchsorted(segments, own)
             is_shared = written[places]
             written[places] = True
             theirs, ours = self._rows(np.flatnonzero(is_shared)), self._rows(places[is_shared])
@@ -106,16 +107,20 @@ class TableTasks:
                 tuple(field[ours] for field in fields),
                 tuple(field[theirs] for field in table.fields),
             )
-            for field, own, both in zip(fields, table.fields, combined, strict=True):
-                field[self._rows(places)] = own
+            for field, rows, both in zip(fields, table.fields, combined, strict=True):
+                field[self._rows(places)] = rows
                 field[ours] = both
         return segments, fields
 
     def _rows(self, rising: HostIds) -> tuple[Any, ...]:
         """An index of some rows: a slice, which copies nothing, if they are consecutive."""
-        if len(rising) and rising[-1] - rising[0] + 1 == len(rising):
+        if _has_no_gap(rising):
             return self._along(slice(rising[0], rising[-1] + 1))
         return self._along(rising)
 
     def _along(self, rows: Any) -> tuple[Any, ...]:
         return (*(slice(None),) * self.start, rows)
+
+
+def _has_no_gap(rising: HostIds) -> bool:
+    return bool(len(rising) and rising[-1] - rising[0] + 1 == len(rising))
