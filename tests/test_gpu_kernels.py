@@ -126,6 +126,13 @@ def test_states_merge_across_levels_of_carries(reduce, rng, width):
 
 
 @pytest.mark.parametrize("width", [1, 8])
+def test_a_float64_mean_of_float32_data_has_float64_accuracy(reduce, rng, width):
+    data = 2**23 + 9 + whole_numbers(rng, (1, 64, width))
+    mean = reduce(Fold.SUM, data, finish=Finish.MEAN, dtype="float64")
+    np.testing.assert_array_equal(mean, data.mean(axis=1, dtype="float64", keepdims=True))
+
+
+@pytest.mark.parametrize("width", [1, 8])
 def test_a_variance_that_overflows_is_infinite(reduce, width):
     data = np.resize([1e200, -1e200, 3.0], (1, 2000, width))
     assert (reduce(Fold.VARIANCE, data) == np.inf).all()

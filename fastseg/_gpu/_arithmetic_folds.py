@@ -2,7 +2,8 @@
 
 FLOAT_SUM = r"""
 // Only the few members of one `add` are summed in the working type, so the error does not grow
-// with a segment's length.
+// with a segment's length. For a float64 result, such as the mean behind a variance's gradient,
+// not even they are.
 struct Fold : OfFloats {
     struct State {
         double total;
@@ -13,14 +14,10 @@ struct Fold : OfFloats {
 
     template <int N>
     static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
-        Work total = 0;
-        int count = 0;
-        UNROLL for (const auto& member : members) {
-            if (member.present) total = fma(member.value, member.weight, total);
-            count += member.present;
-        }
-        state.total += total;
+        state.total += task.out.size == 8 ? sum_in<double>(members) : sum_in<Work>(members);
         if (!task.weights.base || !divides(task)) {
+            int count = 0;
+            UNROLL for (const auto& member : members) count += member.present;
             state.divisor += count;
             return;
         }
@@ -39,6 +36,15 @@ struct Fold : OfFloats {
         if (task.finish == SQRT_N) state.divisor = sqrt(state.divisor);
         if (divides(task)) state.total /= state.divisor;
         return {state.divisor == 0, task.encode(state.total), 0, state.divisor};
+    }
+
+    template <class Real, int N>
+    static DEVICE Real sum_in(const MemberOf<Value> (&members)[N]) {
+        Real total = 0;
+        UNROLL for (const auto& member : members) {
+            if (member.present) total = fma(Real(member.value), Real(member.weight), total);
+        }
+        return total;
     }
 
     static DEVICE bool divides(const Task& task) {
