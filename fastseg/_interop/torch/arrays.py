@@ -103,7 +103,7 @@ def _view(tensor: Tensor, writable: bool) -> Array:
 def _from_host(tensor: Tensor) -> Array:
     exported = _Exported()
     exported.tensor = tensor
-    return np.from_dlpack(exported)
+    return np.from_dlpack(exported)  # type: ignore[arg-type]
 
 
 def to_tensor(array: Array) -> Tensor:

@@ -99,7 +99,7 @@ class FinishedResult(Function):
     backward = staticmethod(Result.backward)
 
 
-_apply_finished = super(Function, FinishedResult).apply  # type: ignore[misc]
+_apply_finished: Any = super(Function, FinishedResult).apply
 
 
 class Gradient(_Function):
