@@ -2,6 +2,7 @@
 
 import collections
 import importlib
+import sys
 import zlib
 
 import numpy as np
@@ -27,6 +28,8 @@ def pytest_configure(config):
     name = config.getoption("--backend")
     if name == "emulator":
         importlib.import_module("tests.emulator").install()
+        # If a plugin imported the real CuPy, its lazy cupyx would later load against the stand-in.
+        sys.modules.pop("cupyx", None)
     elif name == "gpu":
         try:
             importlib.import_module("cupy").zeros(1).get()
