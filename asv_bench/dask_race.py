@@ -1,7 +1,7 @@
 """fastseg beside flox on Dask arrays: `python -m asv_bench.dask_race [WORD ...]`.
 
 A time is that of building the graph and computing it on Dask's threads. flox runs with each of its
-engines, and the ratio is to the fastest. Words choose the workloads whose names have them.
+engines, and the ratio is to the fastest. Words choose the workloads whose names have one.
 """
 
 from __future__ import annotations
@@ -93,6 +93,9 @@ def race(workload: Workload) -> dict[str, float]:
             started = time.perf_counter()
             runner()
             best[name] = min(best[name], time.perf_counter() - started)
+        # An engine that is far behind another cannot be flox's best, and would only take time.
+        cutoff = 2 * min(best[engine] for engine in ENGINES)
+        runners = {k: v for k, v in runners.items() if k == "fastseg" or best[k] <= cutoff}
     return best
 
 
@@ -101,7 +104,7 @@ def main(words: list[str]) -> None:
     ratios = []
     with tempfile.TemporaryDirectory() as folder:
         for workload in workloads(folder):
-            if all(word in workload.name for word in words):
+            if not words or any(word in workload.name for word in words):
                 best = race(workload)
                 engine = min(ENGINES, key=best.__getitem__)
                 ratios.append(best[engine] / best["fastseg"])
