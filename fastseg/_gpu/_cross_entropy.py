@@ -250,7 +250,11 @@ KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i6
 """
 
 _CONSTANTS = declare(Derivative, _Phase, AHEAD=AHEAD, SUMMARY_BYTES=SUMMARY_BYTES)
-PROGRAM = Program({size: common_for(size) + _CONSTANTS + _SOURCE for size in FLOAT_SIZES}, 256)
+PROGRAM = Program(
+    {size: common_for(size) + _CONSTANTS + _SOURCE for size in FLOAT_SIZES},
+    threads=256,
+    least_blocks=2,
+)
 
 
 def _run(logits: Array, labels: Struct, results: Struct) -> None:
