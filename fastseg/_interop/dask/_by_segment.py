@@ -12,8 +12,8 @@ import itertools
 import math
 from typing import Any
 
-import dask.config
 import dask.array as da
+import dask.config
 import numpy as np
 from dask.base import tokenize
 from dask.core import literal
