@@ -1,6 +1,7 @@
 """Lazy calls on a `distributed` cluster of two worker processes, and the Zarr example."""
 
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from tests.checks import invalid
 
 pytestmark = pytest.mark.cpu_only
 
+EXAMPLE = Path(__file__).parents[1] / "examples" / "zarr_out_of_core.py"
 PATIENCE = 60
 
 
@@ -31,7 +33,7 @@ def client(tmp_path_factory):
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         local_directory=str(tmp_path_factory.mktemp("cluster")),
     )
-    with cluster, Client(cluster, set_as_default=False) as client:
+    with cluster, Client(cluster) as client:
         yield client
 
 
@@ -86,9 +88,14 @@ def test_a_reduction_survives_a_killed_worker(client, rng):
     assert processes[victim] not in client.run(os.getpid).values()
 
 
-def test_zarr_example():
-    example = Path(__file__).parents[1] / "examples" / "zarr_out_of_core.py"
-    command = [sys.executable, example, "--years", "1", "--stations", "500"]
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+def test_zarr_example(client, tmp_path, capsys):
+    runpy.run_path(str(EXAMPLE))["main"](1, 300, client, str(tmp_path / "small.zarr"))
+    output = capsys.readouterr().out
     assert "100% Completed" in output
     assert "agrees with NumPy" in output
+
+
+@pytest.mark.slow
+def test_zarr_example_at_full_size():
+    finished = subprocess.run([sys.executable, EXAMPLE], check=True, capture_output=True, text=True)
+    assert "agrees with NumPy" in finished.stdout
