@@ -1,0 +1,66 @@
+"""Results that are cut into tiles, written past the cache, or put in memory that is used again."""
+
+import numpy as np
+import pytest
+
+import fastseg
+from tests import arrays
+
+pytestmark = pytest.mark.cpu_only
+
+STREAMED_BYTES = 17 * 2**20
+
+
+@pytest.mark.parametrize("width", [683, 1_365, 2_049])
+def test_a_complex_fill_value_keeps_its_parts_across_tiles_of_columns(check, width):
+    segments = check.segments("from_lengths", [0, 1])
+    data = np.ones((1, width), np.complex64)
+    for options in ({}, {"skipna": True}, {"weights": np.ones(1)}):
+        segments("mean", data, fill_value=1 + 2j, **options)
+
+
+def rows_of(rng, width, dtype="float32"):
+    count = STREAMED_BYTES // (width * np.dtype(dtype).itemsize)
+    return rng.integers(1, 100, (count, width), np.int8).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(48, "float32"), (75, "float32"), (192, "float16"), (320, "int8")]
+)
+@pytest.mark.parametrize("offset", [0, 16])
+def test_a_streamed_reduction_at_any_address(rng, width, dtype, offset):
+    data = rows_of(rng, width, dtype)
+    lengths = np.append(np.ones(len(data) - 2, int), [0, 2])
+    memory = arrays.garbage(data.nbytes + 256, np.uint8)
+    start = 64 + -memory.ctypes.data % 64 + offset
+    out = np.ndarray(data.shape, dtype, memory, start)
+    fastseg.Segments.from_lengths(lengths).max(data, out=out, fill_value=-1)
+    data[-2:] = np.full(width, -1), data[-2:].max(axis=0)
+    assert out.tobytes() == data.tobytes()
+    assert (memory[:start] == memory[0]).all()
+    assert (memory[start + data.nbytes :] == memory[0]).all()
+
+
+@pytest.mark.parametrize("width", [1, 16, 131])
+def test_streamed_rows(rng, width):
+    data = rows_of(rng, width)
+    ids = rng.integers(0, 3, len(data))
+    for number, part in enumerate(fastseg.dynamic_partition(data, ids, 3)):
+        assert np.array_equal(part, data[ids == number])
+    segments = fastseg.Segments.from_ids(ids)
+    assert np.array_equal(segments.broadcast(data[:3]), data[ids])
+    pullback = fastseg.vjp(segments.sum, data, weights=data[:, 0])[1]
+    assert np.array_equal(pullback(data[:3]), data[ids] * data[:, :1])
+
+
+def test_a_large_result_is_an_ordinary_array_that_later_calls_leave_alone():
+    def filled(value):
+        return fastseg.Segments.from_lengths([1], indices=[0]).sum(np.full((1, 2**20), value))
+
+    kept, view = filled(1.0), filled(2.0)[0, 1:]
+    assert all((filled(value) == value).all() for value in (3.0, 4.0))
+    assert (view == 2).all()
+    kept.resize(2**21, refcheck=False)
+    assert (kept[: 2**20] == 1).all()
+    assert not kept[2**20 :].any()
+    assert not fastseg.segment_sum(np.zeros(1), [2**20 - 1]).any()

@@ -1,0 +1,183 @@
+"""No result depends on the number of threads, and that number is the one the user allowed."""
+
+import contextlib
+import ctypes
+import os
+import platform
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+import fastseg
+from fastseg._cpu_backend import kernels
+from tests import arrays
+from tests.every_call import NAMES, Call, Inputs, digest
+from tests.fresh_python import linux_only, run_fresh
+
+pytestmark = [
+    pytest.mark.cpu_only,
+    pytest.mark.skipif(not kernels.openmp_version(), reason="this build has no OpenMP"),
+]
+
+THREAD_COUNTS = [1, 2, 3, 7, 64]
+
+
+def assert_threads_agree(set_threads, compute, counts=THREAD_COUNTS):
+    found = {}
+    for count in counts:
+        set_threads(count)
+        found[count] = compute()
+    assert found == dict.fromkeys(counts, found[1])
+
+
+@pytest.fixture(scope="module", params=[(100_000, 1), (12_000, 33)], ids=["narrow", "wide"])
+def inputs(request):
+    return Inputs(*request.param)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_operation_and_gradient(set_threads, inputs, name):
+    assert_threads_agree(set_threads, lambda: inputs.call(name).bits())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", arrays.FLOATS)
+@pytest.mark.parametrize("width", [1, 3, 130])
+def test_every_operation_with_work_for_all_threads(set_threads, dtype, width):
+    assert_threads_agree(set_threads, Inputs(1_600_000 // width, width, dtype).bits)
+
+
+@pytest.mark.parametrize("shape", [(1, 300_000), (9, 40_000), (30, 17_000)], ids=str)
+@pytest.mark.parametrize("name", [name for name in NAMES if "entropy" in name])
+def test_long_rows_of_logits_which_are_split_only_for_many_threads(set_threads, name, shape):
+    assert_threads_agree(set_threads, Inputs(*shape).call(name).bits)
+
+
+@pytest.mark.parametrize("op", ["sum", "max", "var", "logsumexp", "cumsum"])
+@pytest.mark.parametrize("shape", [(70, 5_000), (3, 70_000), (5, 2_000, 20)], ids=str)
+def test_along_a_later_axis(set_threads, rng, op, shape):
+    segments = fastseg.Segments.from_ids(arrays.ids(rng, shape[1], 50, "giant"))
+    call = Call(getattr(segments, op), {"data": arrays.values(rng, shape), "axis": 1})
+    assert_threads_agree(set_threads, call.bits)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "var", "argmax"])
+def test_one_column_into_more_segments_than_the_cache_holds(set_threads, rng, op):
+    ids = arrays.ids(rng, 100_000, 250_000, "zipf", dropped=0.1)
+    method = getattr(fastseg.Segments.from_ids(ids, 250_000), op)
+    call = Call(method, {"data": arrays.values(rng, len(ids))})
+    assert_threads_agree(set_threads, call.bits)
+
+
+@contextlib.contextmanager
+def flushing_to_zero():
+    """Set this thread's FTZ and DAZ bits, in the last word of glibc's `fenv_t`."""
+    libm = ctypes.CDLL("libm.so.6")
+    saved, changed = (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()
+    libm.fegetenv(saved)
+    libm.fegetenv(changed)
+    changed[7] |= 0x8040
+    libm.fesetenv(changed)
+    try:
+        yield
+    finally:
+        libm.fesetenv(saved)
+
+
+@pytest.fixture(scope="module")
+def subnormal_inputs():
+    if (platform.libc_ver()[0], platform.machine()) != ("glibc", "x86_64"):
+        pytest.skip("sets flush-to-zero through x86-64 glibc")
+    return Inputs(8_000, 8, scale=1e-39)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_with_flush_to_zero_in_the_calling_thread(set_threads, subnormal_inputs, name):
+    call = subnormal_inputs.call(name)
+    with flushing_to_zero():
+        assert_threads_agree(set_threads, call.bits, counts=[1, 2, 7])
+
+
+def test_a_kernel_keeps_subnormals_and_the_callers_mode(subnormal_inputs):
+    call = subnormal_inputs.call("segment_sum")
+    expected, tiny = call.result(), np.float32([1e-39])
+    assert expected.any()
+    with flushing_to_zero():
+        found = call.result()
+        doubled = tiny + tiny
+    assert digest(found) == digest(expected)
+    assert not doubled.any()
+    assert (tiny + tiny).all()
+
+
+def bits_asking_for(threads):
+    fastseg.set_num_threads(threads)
+    return Inputs(30_000, 4).bits()
+
+
+def test_when_openmp_grants_fewer_threads_than_were_asked_for(set_threads):
+    assert run_fresh(bits_asking_for, 7, OMP_THREAD_LIMIT="2") == bits_asking_for(1)
+
+
+def threads_in_use():
+    """What fastseg reports, and the most that it has been seen to run on."""
+    before = len(os.listdir("/proc/self/task"))
+    assert fastseg.reduce_sum(np.ones(4_000_000, np.float32)) == 4_000_000
+    return [fastseg.get_num_threads(), len(os.listdir("/proc/self/task")) - before + 1]
+
+
+def threads_under_threadpoolctl(chosen):
+    if chosen:
+        fastseg.set_num_threads(chosen)
+    with threadpoolctl.threadpool_limits(2, "openmp"):
+        limited = threads_in_use()
+    return [*limited, fastseg.get_num_threads()]
+
+
+def threads_on_one_core():
+    fastseg.get_num_threads()
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    return threads_in_use()
+
+
+def threads_after_choosing(count):
+    fastseg.set_num_threads(count)
+    return threads_in_use()
+
+
+def threads_started_by_calls_of_many_sizes():
+    fastseg.set_num_threads(8)
+    before, seen = set(os.listdir("/proc/self/task")), set()
+    for size in 3 * [1_000_000, 80_000]:
+        fastseg.reduce_sum(np.ones(size, np.float32))
+        seen.update(os.listdir("/proc/self/task"))
+    return len(seen - before)
+
+
+@linux_only
+def test_threads_are_started_once():
+    assert run_fresh(threads_started_by_calls_of_many_sizes) == 7
+
+
+@linux_only
+@pytest.mark.parametrize("count", [1, 5])
+def test_omp_num_threads_is_obeyed(count):
+    assert run_fresh(threads_in_use, OMP_NUM_THREADS=str(count)) == [count, count]
+
+
+@linux_only
+def test_set_num_threads_holds_over_omp_num_threads():
+    assert run_fresh(threads_after_choosing, 64, OMP_NUM_THREADS="1") == [64, 64]
+
+
+@linux_only
+@pytest.mark.parametrize("chosen", [None, 6])
+def test_threadpoolctl_is_obeyed(chosen):
+    found = run_fresh(threads_under_threadpoolctl, chosen, OMP_NUM_THREADS="4")
+    assert found == [2, 2, chosen or 4]
+
+
+@linux_only
+def test_cpu_affinity_is_obeyed():
+    assert run_fresh(threads_on_one_core) == [1, 1]
