@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -46,6 +47,8 @@ class BuildLevels(build_ext):
             build_dir=self.build_temp,
             compiler_directives={"emit_code_comments": False},
         )[0].sources
+        # Cython copies the headers that it sees there, without those that they include.
+        shutil.rmtree(Path(generated).with_name("_cpu_kernels"), ignore_errors=True)
         compile_openmp, link_openmp = self.openmp_flags()
         for extension in self.extensions:
             # Each level needs a source file, and so an object file, of its own.
@@ -87,7 +90,10 @@ setup(
             ["fastseg/_cpu.pyx"],
             depends=["setup.py", "fastseg/_cpu.pyx", *KERNELS],
             include_dirs=["fastseg", np.get_include()],
-            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+            define_macros=[
+                ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+                ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+            ],
             extra_compile_args=FLAGS + flags + EXTRA_FLAGS,
             extra_link_args=list(EXTRA_FLAGS),
             language="c++",

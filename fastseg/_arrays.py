@@ -33,6 +33,8 @@ def as_array(value: Any) -> Array:
             return as_array(torch_adapter().as_constant(value))
         refuse_lazy(value, "this argument")
         value = np.asarray(value)
+    if not value.itemsize and value.dtype.kind in "SU":
+        return np.zeros(value.shape, value.dtype)  # NumPy allocates no strings shorter than 1
     if value.dtype.isnative and value.flags.aligned:
         return value
     return value.astype(value.dtype.newbyteorder("="))

@@ -6,15 +6,20 @@ import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
 from . import _interop
-from ._primitives import Array
+from ._cpu_backend import kernels
+from ._primitives import Array, DType, Recipe
+
+if TYPE_CHECKING:
+    from ._reductions import Reduction
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Plan = TypeVar("Plan", bound=Callable[..., Any])
 
 _PLAIN_TYPES = frozenset({np.ndarray, int, float, bool, type(None)})
 
@@ -43,15 +48,33 @@ class Call(ABC, Generic[Result]):
 def operation(plan: Callable[Arguments, Call[Result]]) -> Callable[Arguments, Result]:
     """Make a public function of `plan`, which stays at hand as its `__wrapped__`."""
 
+    shortcut = getattr(plan, "shortcut", None)
+
     @functools.wraps(plan)
-    def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
         for value in (*args, *kwargs.values()) if kwargs else args:
             if type(value) not in _PLAIN_TYPES:
-                result: Result = _interop.run(function, args, kwargs)
-                return result
-        return plan(*args, **kwargs).result()
+                return _interop.run(function, args, kwargs)
+        result = None if shortcut is None else shortcut(args, kwargs)
+        return plan(*args, **kwargs).result() if result is None else result
 
     signature = inspect.signature(plan)
     returns = signature.return_annotation.removeprefix("Call[").removesuffix("]")
     function.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
     return function
+
+
+def with_shortcut(
+    recipe_for: Callable[[Reduction, DType], Recipe],
+    reduction: Reduction,
+    is_sorted: bool = True,
+    gathers: bool = False,
+) -> Callable[[Plan], Plan]:
+    """Let clean NumPy arguments of a segment function skip the plan; see shortcut.pxi."""
+
+    def attach(plan: Plan) -> Plan:
+        shortcut = kernels.Shortcut(functools.partial(recipe_for, reduction), is_sorted, gathers)
+        plan.shortcut = shortcut.run  # type: ignore[attr-defined]
+        return plan
+
+    return attach

@@ -9,19 +9,21 @@ import ml_dtypes
 import numpy as np
 
 cimport numpy as cnp
-from cython.parallel cimport prange, threadid
+from cpython.pycapsule cimport PyCapsule_New
+from cpython.ref cimport Py_INCREF
+from cython.parallel cimport prange
 from libc.math cimport INFINITY, NAN, exp, log1p
 from libc.stdint cimport (
     INT32_MAX, INT64_MAX, INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t,
     uint32_t, uint64_t, uintptr_t,
 )
 from libc.stdlib cimport llabs
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memset, strcpy
 
 cnp.import_array()
 
 cdef int64_t TUNE[16]
-TUNE[:6] = [1024, 4096, 16, 0, 256, 2048]
+TUNE[:7] = [1024, 4096, 16, 0, 256, 2048, 1]
 def tune(int k, int64_t v):
     TUNE[k] = v
 
@@ -29,6 +31,7 @@ def tune(int k, int64_t v):
 include "_cpu_kernels/words.pxi"
 include "_cpu_kernels/threads.pxi"
 include "_cpu_kernels/arrays.pxi"
+include "_cpu_kernels/memory.pxi"
 include "_cpu_kernels/group.pxi"
 include "_cpu_kernels/cuts.pxi"
 
@@ -38,10 +41,13 @@ include "_cpu_kernels/fold_loops.pxi"
 include "_cpu_kernels/fold_choice.pxi"
 include "_cpu_kernels/reduce.pxi"
 include "_cpu_kernels/scatter.pxi"
+include "_cpu_kernels/buckets.pxi"
+include "_cpu_kernels/shortcut.pxi"
 
 # Kernels that work on staged tiles, or on bytes.
 include "_cpu_kernels/staging.pxi"
 include "_cpu_kernels/spread.pxi"
 include "_cpu_kernels/scan.pxi"
 include "_cpu_kernels/place.pxi"
+include "_cpu_kernels/partition.pxi"
 include "_cpu_kernels/cross_entropy.pxi"

@@ -31,6 +31,7 @@ copy_ids = kernels.copy_ids
 cross_entropy = kernels.cross_entropy
 cumsum = kernels.cumsum
 dot = kernels.dot
+empty = kernels.empty
 find_runs = kernels.find_runs
 id_range = kernels.id_range
 other_factors = kernels.other_factors

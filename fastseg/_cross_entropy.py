@@ -97,9 +97,9 @@ class Dense(Call[Any]):
         labels = cast(self.labels, self.logits.dtype)
         logits = _as_rows(backend, self._classes_last(cast(self.logits, dtype)))
         labels = _as_rows(backend, self._classes_last(cast(labels, dtype)))
-        gradient = None if derivative is None else xp.empty(logits.shape, dtype)
+        gradient = None if derivative is None else self.backend.empty(logits.shape, dtype)
         if logits.size:
-            loss = xp.empty(len(logits), dtype)
+            loss = self.backend.empty((len(logits),), dtype)
             wanted = derivative or Derivative.BACKPROP
             backend.cross_entropy(logits, labels, loss, gradient, wanted, cotangent)
         else:
@@ -175,10 +175,9 @@ class Sparse(Call[Any]):
         return self._run(True, _as_vector(self.backend, cotangent))[1]
 
     def _run(self, differentiate: bool, cotangent: Array | None) -> tuple[Array, Array, Any]:
-        xp = self.backend.xp
         logits = _as_rows(self.backend, self.logits)
-        loss = xp.empty(len(logits), logits.dtype)
-        gradient = xp.empty(logits.shape, logits.dtype) if differentiate else None
+        loss = self.backend.empty((len(logits),), logits.dtype)
+        gradient = self.backend.empty(logits.shape, logits.dtype) if differentiate else None
         fault = self.backend.sparse_cross_entropy(
             logits, self.ids, self.ignore_index, self.smoothing, loss, gradient, cotangent
         )

@@ -48,7 +48,7 @@ def apply_scale(
         ids = grouping.member_ids()
         if ids is None or scale.shape[2] != 1 or cotangent.size <= shape[0] * shape[1]:
             return cast(cotangent, working) * scale, factor
-        by_member = backend.xp.empty(shape, working)
+        by_member = backend.empty(shape, working)
         backend.spread(Rule.SCALE, Terms(scale=scale, factor=factor), None, ids, None, by_member)
         factor = by_member
     return cotangent, factor
@@ -74,7 +74,7 @@ def weights_gradient(call: Reduce, cotangent: Array) -> Array:
         terms = Terms(center=value, scale=cast(cotangent, working) * inverse)
         if finish is Finish.SQRT_N:
             terms = terms._replace(center=value * inverse, factor=call.weight_block())
-    dots = grouping.backend.xp.empty((block.shape[0], grouping.size, 1), working)
+    dots = grouping.backend.empty((block.shape[0], grouping.size, 1), working)
     ids = grouping.member_ids()
     grouping.backend.dot(terms, block, ids, grouping.indices, dots, call.recipe.skipna)
     if call.outer > 1:

@@ -71,7 +71,7 @@ class GroupedCall(Call[Array]):
         return block.view("uint8") if block.dtype.kind == "b" else block
 
     def new_block(self, like: Array, rows: int, dtype: DType) -> Array:
-        return self.grouping.backend.xp.empty((like.shape[0], rows, like.shape[2]), dtype)
+        return self.grouping.backend.empty((like.shape[0], rows, like.shape[2]), dtype)
 
     def new_result(self, rows: int, dtype: DType, out: Array | None) -> Array:
         """Where to write a result of `rows` rows: a new array, or `out` if kernels can write it."""
@@ -89,7 +89,7 @@ class GroupedCall(Call[Array]):
                 and getattr(out.flags, "aligned", True)
             ):
                 return out
-        return self.grouping.backend.xp.empty(shape, dtype)
+        return self.grouping.backend.empty(shape, dtype)
 
     @staticmethod
     def deliver(result: Array, out: Array | None) -> Array:
@@ -100,7 +100,7 @@ class GroupedCall(Call[Array]):
 
     def new_gradient(self) -> tuple[Array, Array]:
         """An array for the data's gradient, and the same as a block."""
-        gradient = self.grouping.backend.xp.empty(self.data.shape, self.data.dtype)
+        gradient = self.grouping.backend.empty(self.data.shape, self.data.dtype)
         return gradient, self.to_block(gradient, self.data_rows())
 
     def spread_gradient(

@@ -127,7 +127,7 @@ class Grouping:
         return self.backend.sort_members(self.ids, self.num_segments)
 
     def _pick(self, vector: Array, positions: Array) -> Array:
-        picked = self.backend.xp.empty((1, len(positions), 1), vector.dtype)
+        picked = self.backend.empty((1, len(positions), 1), vector.dtype)
         self.backend.take(vector.reshape(1, -1, 1), positions, picked)
         return picked.reshape(-1)
 

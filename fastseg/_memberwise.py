@@ -121,9 +121,10 @@ class Cumsum(MemberwiseCall):
         return self.gradient_from_members(shares)
 
     def _scan(self, block: Array, out: Array, gather: bool, reverse: bool) -> None:
+        runs = self.grouping.runs(gather)
         if not self.grouping.ordered:
             out[...] = 0  # dropped members are in no run
-        self.grouping.backend.cumsum(block, self.grouping.runs(gather), out, reverse)
+        self.grouping.backend.cumsum(block, runs, out, reverse)
 
 
 class Broadcast(MemberwiseCall):

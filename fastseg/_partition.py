@@ -138,9 +138,9 @@ class Stitch(Call[Array]):
         table = _as_matrix(backend, cotangent, 1)[None]
         gradients = []
         for ids, own, piece in zip(self.ids, numbers, self.data, strict=True):
-            winner = xp.empty((1, len(ids), 1), INT64)
+            winner = backend.empty((1, len(ids), 1), INT64)
             backend.take(winners, ids, winner)
-            gradient = xp.empty((1, len(ids), table.shape[2]), table.dtype)
+            gradient = backend.empty((1, len(ids), table.shape[2]), table.dtype)
             backend.take(table, xp.where((winner == own).reshape(-1), ids, -1), gradient)
             gradients.append(gradient.reshape(piece.shape))
         return gradients

@@ -132,6 +132,9 @@ class Backend(Protocol):
     def xp(self) -> Any:
         """The array module, for allocation, casts and arithmetic on per-segment values."""
 
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """Allocate a C-contiguous array for a kernel to fill."""
+
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         """Return an array's values in NumPy. This waits for the GPU."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._arrays import as_array, as_count, as_ids, kernel_ids, require_rows, require_vector, to_host
 from ._backend import backend_of
-from ._call import Call, operation
+from ._call import Call, operation, with_shortcut
 from ._errors import InvalidArgumentError, explain_sorted, overflows, segments_for_last_id
 from ._grouping import Grouping
 from ._primitives import Array, DType, Recipe
@@ -76,6 +76,7 @@ def plan_sorted(
 
 
 @operation
+@with_shortcut(sorted_recipe, SUM)
 def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum the rows of each sorted segment.
 
@@ -102,6 +103,7 @@ def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None
 
 
 @operation
+@with_shortcut(sorted_recipe, MEAN)
 def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Average the rows of each sorted segment.
 
@@ -129,6 +131,7 @@ def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = Non
 
 
 @operation
+@with_shortcut(sorted_recipe, SQRT_N)
 def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum, over the square root of their count, the rows of each sorted segment.
 
@@ -155,6 +158,7 @@ def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = N
 
 
 @operation
+@with_shortcut(sorted_recipe, PROD)
 def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Multiply the rows of each sorted segment.
 
@@ -181,6 +185,7 @@ def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = Non
 
 
 @operation
+@with_shortcut(sorted_recipe, MIN)
 def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the minimum of the rows of each sorted segment.
 
@@ -207,6 +212,7 @@ def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None
 
 
 @operation
+@with_shortcut(sorted_recipe, MAX)
 def segment_max(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the maximum of the rows of each sorted segment.
 

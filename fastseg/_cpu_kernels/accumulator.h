@@ -31,13 +31,17 @@ struct Accumulator<Kind<T>> {
     // A cheap step needs four chains to hide its latency; a costly one would only spill them.
     static constexpr int vectors = Op::has_plain_result || (std::is_same_v<Op, Truth<T>> && N > 1) ? 4 : 1;
 
-    V strip[vectors][parts];
+    // Floats also have a double strip, which takes a common row of 64 or 128 in fewer passes.
+    static constexpr int most_vectors = vectors == 4 && is_real<T> && !is_half<T> ? 8 : vectors;
+
+    V strip[most_vectors][parts];
     Wide total[parts];
     Dials<V> dials;
     Dials<Wide> wide_dials;
 
     static WORD int64_t lanes() { return N; }
     static WORD int64_t strip_lanes() { return vectors * N; }
+    static WORD bool has_strip_of(int count) { return count <= most_vectors; }
     static WORD int64_t item_size() { return sizeof(T); }
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
@@ -52,11 +56,11 @@ struct Accumulator<Kind<T>> {
     // Down the rows: each lane is a column.
 
     WORD void start_strip() {
-        each_of_strip([&](int k) { Op::start(strip[k]); });
+        repeat<most_vectors>([&](int k) { Op::start(strip[k]); });
     }
 
-    WORD void step_strip(const char* row, const void* weight, int64_t position) {
-        each_of_strip([&](int k) {
+    WORD void step_strip(int count, const char* row, const void* weight, int64_t position) {
+        first_of_strip(count, [&](int k) {
             step(strip[k], load_as<T, V>(row + k * N * sizeof(T)), weight, at<V>(position));
         });
     }
@@ -75,8 +79,14 @@ struct Accumulator<Kind<T>> {
         }
     }
 
-    WORD void write_strip(char* out, double divisor) {
-        each_of_strip([&](int k) { write_plain(strip[k][0], out + k * N * sizeof(T), N, divisor); });
+    WORD void write_strip(int count, char* out, double divisor, bool streams) {
+        if constexpr (Op::has_plain_result) {
+            first_of_strip(count, [&](int k) {
+                auto result = to_stored<T>(divided(Op::plain(strip[k][0], dials), divisor));
+                char* to = out + k * sizeof result;
+                streams ? stream(to, result) : store(to, result);
+            });
+        }
     }
 
     WORD void write_vector(char* out, int64_t count, double divisor) {
@@ -84,8 +94,8 @@ struct Accumulator<Kind<T>> {
     }
 
     // Merge into totals in memory or, if `fresh`, overwrite them. Whole vectors of them are touched.
-    WORD void save_strip(char* totals, bool fresh) {
-        each_of_strip([&](int k) { save(strip[k], totals + k * N * sizeof total, N, fresh); });
+    WORD void save_strip(int count, char* totals, bool fresh) {
+        first_of_strip(count, [&](int k) { save(strip[k], totals + k * N * sizeof total, N, fresh); });
     }
 
     WORD void save_vector(char* totals, int64_t count, bool fresh) {
@@ -179,18 +189,15 @@ struct Accumulator<Kind<T>> {
     }
 
 private:
-    // Plain loops would do, but these are sure to be unrolled, which keeps the states in registers.
-    template <int Count, class Body>
-    static WORD void repeat(Body body) {
-        if constexpr (Count) {
-            repeat<Count - 1>(body);
-            body(Count - 1);
-        }
-    }
-
     template <class Body>
     static WORD void each_of_strip(Body body) {
         repeat<vectors>(body);
+    }
+
+    // `count` is a constant by the time this is compiled.
+    template <class Body>
+    static WORD void first_of_strip(int count, Body body) {
+        repeat<most_vectors>([&](int k) { k < count ? body(k) : void(); });
     }
 
     template <class Body>

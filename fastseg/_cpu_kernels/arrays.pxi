@@ -4,9 +4,20 @@ ctypedef fused id_t:
     int32_t
     int64_t
 
+ctypedef fused item_t:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
 ctypedef fused real_t:
     float
     double
+
+
+cdef enum:
+    # An output larger than this would not stay in the cache, so it is written past it.
+    STREAMED_BYTES = 16 * 1024 * 1024
 
 
 cdef struct Block:
@@ -146,21 +157,3 @@ cdef inline int64_t clamp(int64_t value, int64_t least, int64_t most) noexcept n
 cdef inline int64_t share_start(int64_t size, int64_t shares, int64_t share) noexcept nogil:
     """Where one of several nearly equal shares of `size` items starts."""
     return share * (size // shares) + min(share, size % shares)
-
-
-cdef cnp.ndarray new_vector(double size, int type_number):
-    """An uninitialised vector. The size is a double so that a product in it cannot wrap."""
-    if size >= 2.0 ** 53:
-        raise MemoryError(f"Unable to allocate {size:.3g} items of scratch memory")
-    cdef cnp.npy_intp length = <cnp.npy_intp>size
-    return cnp.PyArray_EMPTY(1, &length, type_number, 0)
-
-
-cdef cnp.ndarray new_scratch(double size):
-    """Bytes with room to start at `aligned` of them."""
-    return new_vector(size + 64, cnp.NPY_UINT8)
-
-
-cdef inline char* aligned(cnp.ndarray scratch) noexcept:
-    cdef char* start = cnp.PyArray_BYTES(scratch)
-    return start + (-<uintptr_t>start) % 64

@@ -112,24 +112,25 @@ cdef Summary summarise(
     const char* next_logits, const char* next_labels,
 ) noexcept nogil:
     """Summarise whole vectors of logits, while the next chunk is fetched."""
-    cdef Floats[real_t] v, center, below, label, exponential
+    cdef Floats[real_t] v, center, below, label, at_peak
+    cdef real_t centers[16]
     cdef Floats[real_t] peaks, rest, label_sum, label_dot, all_rest, all_label_sum, all_label_dot
     cdef real_t peak = largest_of(logits, count)
     cdef int64_t k = 0
     cdef int64_t stop
     center = v.all(center_of(peak))
+    center.put(centers)
+    exponentiate(logits, centers, 0, exponentials, count, next_logits)
     peaks = all_rest = all_label_sum = all_label_dot = v.all(0)
     while k < count:
         stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
         rest = label_sum = label_dot = v.all(0)
         while k < stop:
-            prefetch(beyond(next_logits, k * sizeof(real_t)))
             prefetch(beyond(next_labels, k * sizeof(real_t)))
             below = v.at(logits + k) - center
-            exponential = below.exp()
-            exponential.put(exponentials + k)
-            peaks = peaks + exponential.where_equal(below, v.all(0))
-            rest = rest + (exponential - exponential.where_equal(below, v.all(0)))
+            at_peak = v.all(1).where_equal(below, v.all(0))
+            peaks = peaks + at_peak
+            rest = rest + (v.at(exponentials + k) - at_peak)
             label = v.at(labels + k)
             label_sum = label_sum + label
             label_dot = label.times_plus(below.where_unequal(label, v.all(0)), label_dot)
@@ -167,7 +168,7 @@ cdef Summary summarise_chunk(
     cdef Summary summary = summarise(logits, labels, exponentials, count, next_logits, next_labels)
     spare_labels.put(label_buffer + tile.width)
     if parks_exponentials(job) and exponentials == <real_t*>buffers.gradient:
-        write_tile(&job.gradient, &tile, rows, exponentials)
+        write_tile(&job.gradient, &tile, rows, exponentials, False)
     return summary
 
 
@@ -234,7 +235,7 @@ cdef void differentiate_chunk(
             (value.times_plus(scale, v.all(0) - v.at(labels + k)) * cotangent).put(gradient + k)
             k += v.lanes()
     if gradient == buffer:
-        write_tile(&job.gradient, &tile, rows, buffer)
+        write_tile(&job.gradient, &tile, rows, buffer, False)
 
 
 cdef inline int64_t true_class(EntropyJob* job, int64_t row) noexcept nogil:
@@ -389,9 +390,9 @@ cdef void do_short_rows(
                 gradients + k * classes if job.gradient.data else NULL,
             )
             k += v.lanes()
-        write_tile(&job.loss, &column, rows, losses)
+        write_tile(&job.loss, &column, rows, losses, False)
         if job.gradient.data:
-            write_tile(&job.gradient, &tile, rows, gradients)
+            write_tile(&job.gradient, &tile, rows, gradients, False)
         for k in range(0 if job.labels.data else tile.count):
             if true_classes[k] < 0:
                 clear_row(job, first + k)

@@ -126,7 +126,10 @@ cdef void add_cut(Cuts* plan, const Runs* runs, Cut cut) noexcept nogil:
 
 cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns):
     """Fill `plan` with tasks over blocks, outer slices and column tiles. Return its memory."""
+    if run_start(runs, runs.segments) >= <int64_t>1 << 62:
+        raise MemoryError("Unable to allocate the scratch memory for 2**62 rows")
     cdef int64_t work = run_start(runs, runs.segments) + runs.segments
+    most_columns -= most_columns % 64  # so that no tile parts the halves of a complex number
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
     if plan.tiles > 1:

@@ -35,27 +35,42 @@ struct Exponential<double> {
     static constexpr int log_terms = 11;
 };
 
-// exp(x) for x <= 0 or NaN. Results too small to be normal are 0.
-template <class V>
-WORD V exp_of_negative(V x) {
+// Replace each x <= 0 or NaN by exp(x). Results too small to be normal are 0.
+// The steps of several go side by side, as one alone is a long chain of dependent instructions.
+template <class V, int Count>
+WORD void exponentiate(V (&x)[Count]) {
     using T = Element<V>;
     using Facts = Exponential<T>;
+    using Unsigned = Like<std::make_unsigned_t<Signed<sizeof(T)>>, V>;
     constexpr int degree = sizeof Facts::series / sizeof(T) - 1;
     // Adding this rounds to an integer, and leaves that, with the exponent's bias, in the low bits.
     constexpr T rounder = T(3LL << (Facts::mantissa_bits - 1)) + Facts::bias;
 
-    V biased = multiply_add(x, splat<V>(1.4426950408889634), splat<V>(rounder));
-    V power = biased - rounder;
-    V rest = multiply_add(power, splat<V>(-Facts::ln2_high), x);
-    rest = multiply_add(power, splat<V>(-Facts::ln2_low), rest);
-    V sum = splat<V>(Facts::series[degree]);
-#pragma GCC unroll 16
-    for (int term = degree - 1; term >= 0; term--) {
-        sum = multiply_add(sum, rest, splat<V>(Facts::series[term]));
-    }
-    using Unsigned = Like<std::make_unsigned_t<Signed<sizeof(T)>>, V>;
-    V result = sum * bit_cast<V>(bit_cast<Unsigned>(biased) << Facts::mantissa_bits);
-    return x < Facts::underflow ? V{} : result;
+    V power_of_two[Count];
+    V sum[Count];
+    repeat<Count>([&](int k) {
+        V biased = multiply_add(x[k], splat<V>(1.4426950408889634), splat<V>(rounder));
+        V power = biased - rounder;
+        V scale = bit_cast<V>(bit_cast<Unsigned>(biased) << Facts::mantissa_bits);
+        auto underflows = x[k] < Facts::underflow;
+        x[k] = multiply_add(power, splat<V>(-Facts::ln2_high), x[k]);
+        x[k] = multiply_add(power, splat<V>(-Facts::ln2_low), x[k]);
+        x[k] = underflows ? V{} : x[k];
+        power_of_two[k] = underflows ? V{} : scale;
+        sum[k] = splat<V>(Facts::series[degree]);
+    });
+    repeat<degree>([&](int step) {
+        V term = splat<V>(Facts::series[degree - 1 - step]);
+        repeat<Count>([&](int k) { sum[k] = multiply_add(sum[k], x[k], term); });
+    });
+    repeat<Count>([&](int k) { x[k] = sum[k] * power_of_two[k]; });
+}
+
+template <class V>
+WORD V exp_of_negative(V x) {
+    V one[] = {x};
+    exponentiate(one);
+    return one[0];
 }
 
 // log(1 + x) for finite x >= 0 or NaN.

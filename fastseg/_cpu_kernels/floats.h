@@ -50,4 +50,16 @@ struct Floats {
     }
 };
 
+// exp of four vectors at once, which takes little longer than that of one.
+template <class T>
+WORD __attribute__((flatten)) void exponentiate_four(Floats<T>& a, Floats<T>& b, Floats<T>& c,
+                                                       Floats<T>& d) {
+    Vector<T> values[] = {a.value, b.value, c.value, d.value};
+    exponentiate(values);
+    a.value = values[0];
+    b.value = values[1];
+    c.value = values[2];
+    d.value = values[3];
+}
+
 }  // namespace fastseg

@@ -9,7 +9,8 @@ ctypedef int64_t (*WriteShort)(Window*, int64_t, int64_t) noexcept nogil
 ctypedef void (*Start)(char*, int64_t) noexcept nogil
 ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
 ctypedef void (*Write)(const Window*, const char*, const int64_t*, int64_t, int64_t) noexcept nogil
-ctypedef void (*Scatter)(const Window*, const int64_t*, int64_t, char*, bint) noexcept nogil
+ctypedef void (*Scatter)(const Window*, const int64_t*, int64_t, char*) noexcept nogil
+ctypedef bint (*ScatterColumn)(const Recipe*, const Column*, Table) noexcept nogil
 
 cdef extern from "_cpu_kernels/accumulator.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
@@ -18,6 +19,7 @@ cdef extern from "_cpu_kernels/accumulator.h" nogil:
     Merge as_merge "SPECIALISED"(Lanes* kind, ...)
     Write as_write "SPECIALISED"(Lanes* kind, ...)
     Scatter as_scatter "SPECIALISED"(Lanes* kind, ...)
+    ScatterColumn as_scatter_column "SPECIALISED"(Lanes* kind, ...)
 
 ctypedef fused stored_float_t:
     float16
@@ -52,7 +54,8 @@ cdef struct Loops:
     Start start
     Merge merge
     Write finish
-    Scatter scatter
+    Scatter scatter_window
+    ScatterColumn scatter_column
 
 
 cdef Loops loops_of(Lanes* kind) noexcept nogil:
@@ -72,7 +75,8 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.start = as_start(kind, start_totals)
     loops.merge = as_merge(kind, merge_totals)
     loops.finish = as_write(kind, finish_totals)
-    loops.scatter = as_scatter(kind, scatter_window)
+    loops.scatter_window = as_scatter(kind, scatter_window)
+    loops.scatter_column = as_scatter_column(kind, scatter_column)
     return loops
 
 
@@ -218,5 +222,9 @@ cdef cnp.ndarray prepare_fold(
         and job.out.type == job.data.type
         and has_contiguous_rows(&job.out)
         and (job.recipe.finish == TOTAL or not is_integer(job.data.type))
+    )
+    job.streams = (
+        TUNE[6] and bytes_of(&job.out, job.out.rows) > STREAMED_BYTES
+        and (<uintptr_t>job.out.data | job.out.outer_stride | job.out.row_stride) % 64 == 0
     )
     return data

@@ -5,36 +5,36 @@
 # first one that is not.
 
 cdef inline void fold_strip(
-    Lanes* lanes, const Window* window, int64_t first, int64_t stop,
-    int64_t offset,
+    Lanes* lanes, int vectors, const Window* window, int64_t first, int64_t stop, int64_t column
 ) noexcept nogil:
-    """Fold a strip of columns, `offset` bytes into the rows, down the window."""
-    cdef int64_t strip_bytes = lanes.strip_lanes() * lanes.item_size()
+    """Fold a few vectors' worth of columns down the window."""
+    cdef int64_t offset = column * lanes.item_size()
+    cdef int64_t strip_bytes = vectors * lanes.lanes() * lanes.item_size()
     cdef const char* const* later_rows = &window.rows[window.rows_ahead]
     cdef int64_t later_offset = offset + window.bytes_ahead
-    cdef int64_t k, line
+    cdef int64_t k
     lanes.start_strip()
     for k in range(first, stop):
-        for line in range(0, strip_bytes, 64):
-            prefetch(beyond(later_rows[k], later_offset + line))
-        prefetch(beyond(later_rows[k], later_offset + strip_bytes - 1))
+        prefetch_lines(beyond(later_rows[k], later_offset), strip_bytes)
         lanes.step_strip(
-            window.rows[k] + offset, window.weights + k * window.weight_stride, window.positions[k]
+            vectors,
+            window.rows[k] + offset,
+            window.weights + k * window.weight_stride,
+            window.positions[k],
         )
 
 
 cdef inline void fold_vector(
-    Lanes* lanes, const Window* window, int64_t first, int64_t stop,
-    int64_t offset,
+    Lanes* lanes, const Window* window, int64_t first, int64_t stop, int64_t column
 ) noexcept nogil:
+    cdef int64_t offset = column * lanes.item_size()
     cdef const char* const* later_rows = &window.rows[window.rows_ahead]
     cdef int64_t later_offset = offset + window.bytes_ahead
     cdef const char* limit = window.job.data_end
     cdef int64_t k
     lanes.start_strip()
     for k in range(first, stop):
-        prefetch(beyond(later_rows[k], later_offset))
-        prefetch(beyond(later_rows[k], later_offset + lanes.lanes() * lanes.item_size() - 1))
+        prefetch_lines(beyond(later_rows[k], later_offset), lanes.lanes() * lanes.item_size())
         lanes.step_vector(
             window.rows[k] + offset,
             limit,
@@ -54,12 +54,16 @@ cdef void accumulate_rows(
         count = min(stop_slot - slot, window.chunk_rows)
         first = reach(window, slot, slot + count)
         column = 0
-        while lanes.strip_lanes() > lanes.lanes() and column + lanes.strip_lanes() <= width:
-            fold_strip(lanes, window, first, first + count, column * lanes.item_size())
-            lanes.save_strip(totals + column * lanes.total_size(), fresh)
-            column += lanes.strip_lanes()
+        while lanes.has_strip_of(8) and column + 8 * lanes.lanes() <= width:
+            fold_strip(lanes, 8, window, first, first + count, column)
+            lanes.save_strip(8, totals + column * lanes.total_size(), fresh)
+            column += 8 * lanes.lanes()
+        while lanes.has_strip_of(4) and column + 4 * lanes.lanes() <= width:
+            fold_strip(lanes, 4, window, first, first + count, column)
+            lanes.save_strip(4, totals + column * lanes.total_size(), fresh)
+            column += 4 * lanes.lanes()
         while column < width:
-            fold_vector(lanes, window, first, first + count, column * lanes.item_size())
+            fold_vector(lanes, window, first, first + count, column)
             lanes.save_vector(totals + column * lanes.total_size(), width - column, fresh)
             column += lanes.lanes()
         slot += count
@@ -74,7 +78,8 @@ cdef int64_t write_short_rows(
     cdef Runs runs = window.job.runs
     cdef Finish finish = window.job.recipe.finish
     cdef int64_t width = window.width
-    cdef int64_t slot, count, first, column, offset
+    cdef bint streams = window.job.streams
+    cdef int64_t slot, count, first, column
     cdef double divisor
     cdef char* out
     lanes.tune(&window.job.recipe)
@@ -91,15 +96,17 @@ cdef int64_t write_short_rows(
         first = reach(window, slot, slot + count)
         divisor = divisor_for(finish, count)
         column = 0
-        while column + lanes.strip_lanes() <= width:
-            offset = column * lanes.item_size()
-            fold_strip(lanes, window, first, first + count, offset)
-            lanes.write_strip(out + offset, divisor)
-            column += lanes.strip_lanes()
+        while lanes.has_strip_of(8) and column + 8 * lanes.lanes() <= width:
+            fold_strip(lanes, 8, window, first, first + count, column)
+            lanes.write_strip(8, out + column * lanes.item_size(), divisor, streams)
+            column += 8 * lanes.lanes()
+        while column + 4 * lanes.lanes() <= width:
+            fold_strip(lanes, 4, window, first, first + count, column)
+            lanes.write_strip(4, out + column * lanes.item_size(), divisor, streams)
+            column += 4 * lanes.lanes()
         while column < width:
-            offset = column * lanes.item_size()
-            fold_vector(lanes, window, first, first + count, offset)
-            lanes.write_vector(out + offset, width - column, divisor)
+            fold_vector(lanes, window, first, first + count, column)
+            lanes.write_vector(out + column * lanes.item_size(), width - column, divisor)
             column += lanes.lanes()
     return segment
 
@@ -110,7 +117,7 @@ cdef void accumulate_column(
     Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
 ) noexcept nogil:
     cdef int64_t strip = lanes.strip_lanes()
-    cdef int64_t chunk_stop, line
+    cdef int64_t chunk_stop
     cdef const char* values
     lanes.tune(&window.job.recipe)
     lanes.start_total()
@@ -119,8 +126,7 @@ cdef void accumulate_column(
         lanes.start_strip()
         while chunk_stop - slot > strip:
             values = window.data + slot * lanes.item_size()
-            for line in range(0, strip * lanes.item_size(), 64):
-                prefetch(beyond(values, TUNE[5] + line))
+            prefetch_lines(beyond(values, TUNE[5]), strip * lanes.item_size() - 63)
             lanes.step_strip_along(values, slot)
             slot += strip
         values = window.data + slot * lanes.item_size()
@@ -297,9 +303,63 @@ cdef void finish_totals(
         totals += width * lanes.total_size()
 
 
+# Scattering into a table of totals, whose spare last row takes dropped members.
+
+cdef struct Table:
+    char* totals
+    int64_t* counts  # or null
+    int64_t segments
+
+
+cdef struct Column:
+    const char* ids
+    int64_t id_stride
+    bint has_wide_ids
+    const char* values
+    int64_t value_stride
+    int64_t size
+    int64_t first_position
+    bint has_positions  # whether each id starts a record that ends with its position
+
+
+cdef inline bint scatter_values(
+    Lanes* lanes, Column column, Table table, bint has_wide_ids
+) noexcept nogil:
+    cdef bint are_valid = True
+    cdef int64_t k, segment, position
+    for k in range(column.size):
+        prefetch(beyond(column.ids, 1024))
+        prefetch(beyond(column.values, 1024))
+        if has_wide_ids:
+            segment = read_once(<const int64_t*>column.ids)
+        else:
+            segment = read_once(<const int32_t*>column.ids)
+        column.ids += column.id_stride
+        if is_rare(not is_within(segment, table.segments)):
+            are_valid &= segment < 0
+            segment = table.segments
+        position = column.first_position + k
+        if column.has_positions:
+            position = (<const int32_t*>(column.ids - 4))[0]
+        lanes.step_cell(table.totals + segment * lanes.total_size(), column.values, NULL, position)
+        if not lanes.counts_members() and table.counts:
+            table.counts[segment] += 1
+        column.values = beyond(column.values, column.value_stride)
+    return are_valid
+
+
+cdef bint scatter_column(
+    Lanes* lanes, const Recipe* recipe, const Column* column, Table table
+) noexcept nogil:
+    """Fold one value a member, with no weights, and say whether no id was too large."""
+    lanes.tune(recipe)
+    if column.has_wide_ids:
+        return scatter_values(lanes, column[0], table, True)
+    return scatter_values(lanes, column[0], table, False)
+
+
 cdef void scatter_window(
-    Lanes* lanes, const Window* window, const int64_t* segments, int64_t count, char* table,
-    bint is_far,
+    Lanes* lanes, const Window* window, const int64_t* segments, int64_t count, char* table
 ) noexcept nogil:
     """Fold each member of the window into its segment's row of a table of totals."""
     cdef int64_t width = window.width
@@ -311,13 +371,6 @@ cdef void scatter_window(
     cdef char* cells
     cdef int64_t k, column
     lanes.tune(&window.job.recipe)
-    if width == 1:
-        for k in range(count):
-            if is_far:
-                prefetch(table + segments[k + MOST_ROWS_AHEAD] * lanes.total_size())
-            cells = table + segments[k] * lanes.total_size()
-            lanes.step_cell(cells, window.rows[k], weights + k * weight_stride, window.positions[k])
-        return
     for k in range(count):
         cells = table + segments[k + MOST_ROWS_AHEAD] * row_bytes
         prefetch(cells)

@@ -107,6 +107,21 @@ WORD auto is_kept(V x, const Dials<V>& dials) {
     return (x == x) | (dials.skipna == V{});
 }
 
+// The same as a mask, since a scalar choice would compile to a branch that NaNs make unpredictable.
+template <class V>
+WORD Bits<V> kept_bits(V x, const Dials<V>& dials) {
+    if constexpr (lanes_of<V> == 1) {
+        return -Bits<V>(is_kept(x, dials));
+    } else {
+        return Bits<V>(is_kept(x, dials));
+    }
+}
+
+template <class V>
+WORD V masked(V value, Bits<V> mask) {
+    return bit_cast<V>(bit_cast<Bits<V>>(value) & mask);
+}
+
 template <class T>
 constexpr bool is_real = std::is_floating_point_v<T> || is_half<T>;
 
@@ -201,10 +216,10 @@ struct Tally : Fold<Working<T>, double, 3> {
     static constexpr bool weighted = true;
 
     STEP {
-        auto kept = is_kept(x, dials);
-        state[0] += kept ? x * weight : V{};
-        state[1] += kept ? (dials.squares == V{} ? weight : weight * weight) : V{};
-        state[2] += kept ? splat<V>(1) : V{};
+        Bits<V> kept = kept_bits(x, dials);
+        state[0] += masked(x * weight, kept);
+        state[1] += masked(dials.squares == V{} ? weight : weight * weight, kept);
+        state[2] += masked(splat<V>(1), kept);
     }
     FINISH {
         if (recipe.finish == COUNT) {
@@ -360,13 +375,13 @@ struct ArgExtreme : Fold<std::conditional_t<is_real<T>, double, int64_t>,
     }
     STEP {
         x = ordered(x, dials.order);
-        auto wins = (x > state[0]) | ((x != x) & (state[0] == state[0])) | (state[1] < 0);
-        wins = wins & is_kept(x, dials);
         if constexpr (lanes_of<V> == 1) {
-            if (__builtin_expect(!wins, 1)) {
+            if (__builtin_expect(x < state[0], 1)) {
                 return;
             }
         }
+        auto wins = (x > state[0]) | ((x != x) & (state[0] == state[0])) | (state[1] < 0);
+        wins = wins & is_kept(x, dials);
         state[0] = wins ? x : state[0];
         state[1] = wins ? position : state[1];
     }
@@ -398,17 +413,18 @@ struct Truth : Fold<T> {
     }
 };
 
-// (members, anchor, sum of x - anchor, sum of its squares). The anchor is a member, so it lies
-// within sqrt(n) deviations of the mean, and float64 sums about it lose little.
+// (members, anchor, sum of x - anchor, sum of its squares). The anchor starts as the first member
+// and moves to the mean after a few dozen, so the sums about it lose little even after an outlier.
 template <class T>
 struct Variance : Fold<double, double, 4> {
     STEP {
         if constexpr (lanes_of<V> == 1) {
-            if (__builtin_expect((x != x) | (state[0] == 0), 0)) {
+            // One rare branch serves NaN, the first member and the 64th.
+            if (__builtin_expect(x != x || __builtin_fabs(state[0] - 32) == 32, 0)) {
                 if (!is_kept(x, dials)) {
                     return;
                 }
-                state[1] = x;
+                move_anchor(state, state[0] ? state[1] + state[2] / state[0] : x);
             }
             accumulate(state, 1., x - state[1]);
         } else {
@@ -418,17 +434,30 @@ struct Variance : Fold<double, double, 4> {
         }
     }
     MERGE {
-        state[1] = state[0] == 0 ? other[1] : state[1];
-        V gap = other[0] == 0 ? V{} : other[1] - state[1];
-        state[0] += other[0];
-        state[2] += other[2] + other[0] * gap;
-        state[3] += other[3] + gap * (2 * other[2] + other[0] * gap);
+        V members = state[0] + other[0];
+        V base = state[0] == 0 ? other[1] : state[1];
+        V excess = state[2] + other[2] + (other[0] == 0 ? V{} : other[0] * (other[1] - base));
+        V mean = members == 0 ? base : base + excess / members;
+        V moved[] = {other[0], other[1], other[2], other[3]};
+        move_anchor(moved, mean);
+        move_anchor(state, mean);
+        state[0] = members;
+        state[2] += moved[2];
+        state[3] += moved[3];
     }
     FINISH {
         double deviations = total[3] - total[2] * (total[2] / total[0]);
         double variance = (deviations < 0 ? 0 : deviations) / (total[0] - recipe.ddof);
         write_real(recipe, out, recipe.finish == ROOT ? __builtin_sqrt(variance) : variance);
         return total[0] > 0 && total[0] > recipe.ddof;
+    }
+
+    template <class V>
+    static WORD void move_anchor(V* state, V anchor) {
+        V gap = state[0] == 0 ? V{} : state[1] - anchor;
+        state[3] += gap * (2 * state[2] + state[0] * gap);
+        state[2] += state[0] * gap;
+        state[1] = anchor;
     }
 
     template <class V>

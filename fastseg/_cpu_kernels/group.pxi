@@ -175,7 +175,7 @@ cdef void runs_task(void* shared, int64_t share, int _thread) noexcept nogil:
         raise_flag(&job.fault)
 
 
-def find_runs(cnp.ndarray ids, int64_t num_segments):
+cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
     cdef cnp.ndarray offsets = new_vector(num_segments + 1.0, cnp.NPY_INT64)
     cdef RunsJob job
     cdef int64_t share, segment, last = -1
@@ -190,6 +190,8 @@ def find_runs(cnp.ndarray ids, int64_t num_segments):
         job.last_before[share] = last
     if not job.fault:
         run_tasks(runs_task, &job, job.shares, id_bytes(&job.ids) + 8.0 * last)
+        # In case the first id turned negative meanwhile.
+        job.fault = job.fault or (job.shares and job.offsets[0] != 0)
     if job.fault:
         return np.zeros(num_segments + 1, np.int64), True
     for segment in range(last + 1, num_segments + 1):
@@ -271,7 +273,7 @@ cdef void start_cursors(
     offsets[segments] = slot
 
 
-def sort_members(cnp.ndarray ids, int64_t num_segments):
+cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     cdef SortJob job
     job.ids = ids_of(ids)
     cdef bint is_wide = job.ids.size > INT32_MAX

@@ -124,6 +124,15 @@ WORD V build(Function value_of) {
     return build<V>(value_of, std::make_integer_sequence<int, lanes_of<V>>{});
 }
 
+// A plain loop would do, but this is sure to be unrolled, which keeps arrays in registers.
+template <int Count, class Body>
+WORD void repeat(Body body) {
+    if constexpr (Count) {
+        repeat<Count - 1>(body);
+        body(Count - 1);
+    }
+}
+
 // 0, 1, 2, ...
 template <class V>
 WORD V lane_numbers() {
@@ -212,6 +221,15 @@ WORD const char* beyond(const void* address, int64_t bytes) {
     return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + bytes);
 }
 
+// Fetch every line of a span of constant length.
+WORD void prefetch_lines(const char* first, int64_t bytes) {
+#pragma GCC unroll 8
+    for (int64_t at = 0; at < bytes - 1; at += 64) {
+        prefetch(beyond(first, at));
+    }
+    prefetch(beyond(first, bytes - 1));
+}
+
 // Two overlapping moves cover any size from one to two units, with no loop and no call.
 template <class Unit>
 WORD void copy_ends(char* to, const char* from, int64_t bytes) {
@@ -249,6 +267,54 @@ WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
             asm("");  // or the compiler makes the loop a call again
         }
         store(to + bytes - VECTOR_BYTES, load<Whole>(from + bytes - VECTOR_BYTES));
+    }
+}
+
+// Store a vector at an aligned address, past the cache, which saves reading the line first.
+template <class V>
+WORD void stream(void* to, V value) {
+#if defined(__SSE2__)
+#if defined(__AVX2__)
+    constexpr int STEP = 32;
+#else
+    constexpr int STEP = 16;
+#endif
+    if constexpr (sizeof(V) >= STEP) {
+        for (unsigned at = 0; at < sizeof(V); at += STEP) {
+            const char* from = reinterpret_cast<const char*>(&value) + at;
+#if defined(__AVX2__)
+            _mm256_stream_si256(static_cast<__m256i*>(to) + at / STEP, load<__m256i>(from));
+#else
+            _mm_stream_si128(static_cast<__m128i*>(to) + at / STEP, load<__m128i>(from));
+#endif
+        }
+        return;
+    }
+#endif
+    store(to, value);
+}
+
+// memcpy that streams the whole lines.
+inline void stream_bytes(char* to, const char* from, int64_t bytes) {
+    int64_t at = -reinterpret_cast<uintptr_t>(to) % 64;
+    at = at < bytes ? at : bytes;
+    copy_bytes(to, from, at);
+    for (; at + 64 <= bytes; at += 64) {
+        prefetch(beyond(from + at, 1024));
+#pragma GCC unroll 4
+        for (int part = 0; part < 64; part += VECTOR_BYTES) {
+            stream(to + at + part, load<Vector<char>>(from + at + part));
+        }
+    }
+    copy_bytes(to + at, from + at, bytes - at);
+}
+
+// Lines that are partly streamed and partly stored are slow, so short ragged runs are just stored.
+WORD void move_bytes(char* to, const char* from, int64_t bytes, bool streams) {
+    if (streams && (bytes >= 512 || (reinterpret_cast<uintptr_t>(to) | bytes) % 64 == 0)) {
+        stream_bytes(to, from, bytes);
+    } else {
+        copy_bytes(to, from, bytes);
     }
 }
 

@@ -144,7 +144,7 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
             job.write_short = job.loops.write_short_even_columns
 
 
-def reduce(
+cpdef bint reduce(
     recipe, cnp.ndarray data, runs, cnp.ndarray out, cnp.ndarray weights=None,
     cnp.ndarray side=None,
 ):

@@ -139,7 +139,7 @@ cdef void scan_slots(
             if total_t is double:
                 if job.earlier.data:
                     finish_factors(job, &tile, members, rows, TileRows(0, &segments[0]), values)
-            write_tile(&job.out, &tile, members, values)
+            write_tile(&job.out, &tile, members, values, False)
         done += tile.count
 
 

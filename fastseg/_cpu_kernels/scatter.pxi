@@ -19,15 +19,34 @@ cdef struct ScatterJob:
     Loops loops
     Ids ids
     int64_t segments
+    bint counts  # whether a table has the segments' counts, after its totals
     int64_t outer  # the slice at hand, when threads share one
     int64_t tables
     char* memory
     int64_t table_bytes
-    int64_t counts_offset  # where a table's counts start; 0 if there is no need for them
+    int64_t counts_offset
 
 
-cdef inline int64_t* counts_of(const ScatterJob* job, char* table) noexcept nogil:
-    return <int64_t*>(table + job.counts_offset) if job.counts_offset else NULL
+cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
+    cdef int64_t totals_bytes = (segments + 1) * job.fold.data.width * job.loops.total_size
+    job.counts_offset = divide_up(totals_bytes, 128) * 128
+    job.table_bytes = job.counts_offset
+    if job.counts:
+        job.table_bytes += divide_up((segments + 1) * sizeof(int64_t), 128) * 128
+
+
+cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segments) noexcept nogil:
+    cdef Table table
+    table.totals = job.memory + index * job.table_bytes
+    table.counts = <int64_t*>(table.totals + job.counts_offset) if job.counts else NULL
+    table.segments = segments
+    return table
+
+
+cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
+    job.loops.start(table.totals, (table.segments + 1) * job.fold.data.width)
+    if table.counts:
+        memset(table.counts, 0, (table.segments + 1) * sizeof(int64_t))
 
 
 cdef void read_segments(
@@ -36,6 +55,7 @@ cdef void read_segments(
     cdef int64_t limit = job.segments
     cdef int64_t k, segment
     for k in range(count):
+        prefetch(beyond(ids + k, 4096))
         segment = read_once(ids + k)
         if not is_within(segment, limit):
             if segment >= 0:
@@ -44,17 +64,12 @@ cdef void read_segments(
         segments[k] = segment
 
 
-cdef void fill_table(
-    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, char* table
+cdef void fill_from_windows(
+    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
-    cdef int64_t* counts = counts_of(job, table)
-    cdef bint is_far = job.table_bytes > NEAR_TABLE_BYTES
     cdef int64_t segments[WINDOW_SLOTS + MOST_ROWS_AHEAD]
     cdef Window window
     cdef int64_t count, known, k
-    job.loops.start(table, (job.segments + 1) * job.fold.data.width)
-    if counts:
-        memset(counts, 0, (job.segments + 1) * sizeof(int64_t))
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
     while first < stop:
         move_window(&window, first)
@@ -66,54 +81,78 @@ cdef void fill_table(
             read_segments(job, <const int32_t*>job.ids.data + first, known, segments)
         for k in range(known, count + MOST_ROWS_AHEAD):
             segments[k] = 0
-        job.loops.scatter(&window, segments, count, table, is_far)
-        if counts:
+        job.loops.scatter_window(&window, segments, count, table.totals)
+        if table.counts:
             for k in range(count):
-                counts[segments[k]] += 1
+                table.counts[segments[k]] += 1
         first += count
 
 
-cdef void finish_tables(
-    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, char* table, int64_t tables
+cdef inline bint is_plain_column(const ScatterJob* job) noexcept nogil:
+    return job.fold.data.width == 1 and not (job.fold.runs.rows.data or job.fold.weights.data)
+
+
+cdef void fill_table(
+    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
-    """Merge some segments of consecutive tables into the first, and write their results."""
+    cdef Column column
+    start_table(job, table)
+    if not is_plain_column(job):
+        fill_from_windows(job, outer, first, stop, table)
+        return
+    column.id_stride = 8 if job.ids.is_wide else 4
+    column.ids = <const char*>job.ids.data + first * column.id_stride
+    column.has_wide_ids = job.ids.is_wide
+    column.values = element(&job.fold.data, outer, first, 0)
+    column.value_stride = job.fold.data.row_stride
+    column.first_position = first
+    column.has_positions = False
+    column.size = stop - first
+    if not job.loops.scatter_column(&job.fold.recipe, &column, table):
+        raise_flag(&job.fold.fault)
+
+
+cdef void write_table(
+    ScatterJob* job, int64_t outer, Table table, int64_t first, int64_t count, int64_t segment
+) noexcept nogil:
+    """Write the results of `count` rows of a table, from row `first`, which is that of `segment`."""
     cdef int64_t width = job.fold.data.width
-    cdef int64_t offset = first * width * job.loops.total_size
-    cdef int64_t* counts = counts_of(job, table)
+    cdef char* totals = table.totals + first * width * job.loops.total_size
     cdef Window window
-    cdef char* later
-    cdef int64_t index, segment
-    for index in range(1, tables):
-        later = table + index * job.table_bytes
-        job.loops.merge(table + offset, later + offset, (stop - first) * width)
-        if counts:
-            for segment in range(first, stop):
-                counts[segment] += counts_of(job, later)[segment]
     open_window(&window, &job.fold, outer, 0, width, 0)
-    if counts:
-        counts += first
-    job.loops.finish(&window, table + offset, counts, first, stop - first)
+    job.loops.finish(&window, totals, table.counts + first if table.counts else NULL, segment, count)
 
 
 cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
     cdef int64_t first = share_start(job.ids.size, job.tables, index)
     cdef int64_t stop = share_start(job.ids.size, job.tables, index + 1)
-    fill_table(job, job.outer, first, stop, job.memory + index * job.table_bytes)
+    fill_table(job, job.outer, first, stop, table_at(job, index, job.segments))
 
 
-cdef void merge_task(void* shared, int64_t index, int _thread) noexcept nogil:
+cdef void merge_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    cdef int64_t first = index * SEGMENTS_A_MERGE
-    cdef int64_t stop = min(first + SEGMENTS_A_MERGE, job.segments)
-    finish_tables(job, job.outer, first, stop, job.memory, job.tables)
+    cdef int64_t first = task * SEGMENTS_A_MERGE
+    cdef int64_t count = min(SEGMENTS_A_MERGE, job.segments - first)
+    cdef int64_t width = job.fold.data.width
+    cdef int64_t offset = first * width * job.loops.total_size
+    cdef Table table = table_at(job, 0, job.segments)
+    cdef Table later
+    cdef int64_t index, segment
+    for index in range(1, job.tables):
+        later = table_at(job, index, job.segments)
+        job.loops.merge(table.totals + offset, later.totals + offset, count * width)
+        if table.counts:
+            for segment in range(first, first + count):
+                table.counts[segment] += later.counts[segment]
+    write_table(job, job.outer, table, first, count, first)
 
 
 cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    cdef char* table = job.memory + thread * job.table_bytes
+    cdef Table table = table_at(job, thread, job.segments)
     fill_table(job, outer, 0, job.ids.size, table)
-    finish_tables(job, outer, 0, job.segments, table, 1)
+    write_table(job, outer, table, 0, job.segments, 0)
 
 
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
@@ -133,6 +172,26 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     return tables
 
 
+cdef int scatter_into_tables(ScatterJob* job) except -1:
+    cdef const Block* block = &job.fold.data
+    job.tables = tables_for(job)
+    cdef double table_work = <double>job.tables * job.table_bytes
+    cdef double slice_work = job.ids.size * (block.width * block.item_size + 8.0) + table_work
+    cdef int threads = 1
+    cdef int64_t outer
+    if job.tables == 1:
+        threads = min(threads_for(block.outer * slice_work), block.outer)
+    cdef cnp.ndarray memory = new_scratch(threads * table_work)
+    job.memory = aligned(memory)
+    if job.tables == 1:
+        return run_on_threads(whole_slice_task, job, block.outer, threads, block.outer * slice_work)
+    for outer in range(block.outer):
+        job.outer = outer
+        run_tasks(fill_task, job, job.tables, slice_work)
+        run_tasks(merge_task, job, divide_up(job.segments, SEGMENTS_A_MERGE), table_work)
+    return 0
+
+
 cdef bint needs_counts(const ScatterJob* job, Fold fold) noexcept nogil:
     """Whether the totals alone cannot say that a segment is empty, or what to divide by."""
     cdef const FoldJob* base = &job.fold
@@ -143,7 +202,7 @@ cdef bint needs_counts(const ScatterJob* job, Fold fold) noexcept nogil:
     return fold != SUM or base.recipe.finish != TOTAL or memcmp(base.empty, zeros, EMPTY_BYTES)
 
 
-def prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t segments):
+cpdef bint prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t segments):
     cdef Fold fold = <Fold><int>(<tuple>recipe)[0]
     cdef Block block = block_of(data)
     cdef int64_t width = 1 if is_column_major(&block) else block.width
@@ -161,7 +220,7 @@ def prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t segments)
     )
 
 
-def scatter(
+cpdef bint scatter(
     recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
     cnp.ndarray weights=None, cnp.ndarray side=None,
 ):
@@ -176,31 +235,10 @@ def scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size
     )
-
-    cdef const Block* block = &job.fold.data
-    cdef int64_t totals_bytes = (job.segments + 1) * block.width * job.loops.total_size
-    job.table_bytes = divide_up(totals_bytes, 128) * 128
-    job.counts_offset = 0
-    if needs_counts(&job, <Fold><int>(<tuple>recipe)[0]):
-        job.counts_offset = job.table_bytes
-        job.table_bytes += divide_up((job.segments + 1) * sizeof(int64_t), 128) * 128
-    job.tables = tables_for(&job)
-
-    cdef double table_work = <double>job.tables * job.table_bytes
-    cdef double slice_work = job.ids.size * (block.width * block.item_size + 8.0) + table_work
-    cdef int threads
-    cdef cnp.ndarray memory
-    if job.tables == 1:
-        threads = min(threads_for(block.outer * slice_work), block.outer)
-        memory = new_scratch(threads * table_work)
-        job.memory = aligned(memory)
-        run_on_threads(whole_slice_task, &job, block.outer, threads, block.outer * slice_work)
-        return job.fold.fault != 0
-    memory = new_scratch(table_work)
-    job.memory = aligned(memory)
-    cdef int64_t outer
-    for outer in range(block.outer):
-        job.outer = outer
-        run_tasks(fill_task, &job, job.tables, slice_work)
-        run_tasks(merge_task, &job, divide_up(job.segments, SEGMENTS_A_MERGE), table_work)
-    return job.fold.fault != 0
+    job.counts = needs_counts(&job, <Fold><int>(<tuple>recipe)[0])
+    size_tables(&job, job.segments)
+    if needs_buckets(&job):
+        scatter_by_buckets(&job)
+    else:
+        scatter_into_tables(&job)
+    return job.fold.fault

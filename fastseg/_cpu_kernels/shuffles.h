@@ -11,6 +11,8 @@ WORD T read_once(const T* address) {
     return *const_cast<const volatile T*>(address);
 }
 
+WORD bool is_rare(bool condition) { return __builtin_expect(condition, 0); }
+
 WORD int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
 
 WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }

@@ -27,6 +27,7 @@ cdef struct SpreadJob:
     int64_t task_outers
     int64_t task_columns
     bint skipna
+    bint streams
     double dropped
 
 
@@ -98,7 +99,10 @@ cdef void apply_rule(
     cdef const real_t* scales = operands[<int>SCALING]
     cdef const real_t* factors = operands[<int>FACTOR]
     cdef Floats[real_t] v, x, center, scale, result
+    cdef real_t exponentials[BUFFER_ITEMS]
     cdef int64_t k = 0
+    if rule == SOFTMAX or rule == RESIDUAL:
+        exponentiate(values, centers, 1, exponentials, count, beyond(values, count * sizeof(real_t)))
     while k < count:
         x = v.at(values + k)
         center = v.at(centers + k)
@@ -110,9 +114,9 @@ cdef void apply_rule(
         elif rule == DEVIATION:
             result = (x - center - v.at(shifts + k)) * scale
         elif rule == SOFTMAX:
-            result = (x - center).exp() * scale * (v.at(factors + k) - v.at(shifts + k))
+            result = v.at(exponentials + k) * scale * (v.at(factors + k) - v.at(shifts + k))
         elif rule == RESIDUAL:
-            result = v.at(factors + k) - (x - center).exp() * scale
+            result = v.at(factors + k) - v.at(exponentials + k) * scale
         else:
             result = (x - center * v.at(factors + k)) * scale
         if skipna:
@@ -172,18 +176,18 @@ cdef void spread_members(
         fill(sums, tile.count, 0)
     while tile.first_column < stop_column:
         tile.width = min(stop_column - tile.first_column, TILE_ITEMS)
-        if job.rule != DOT:
+        if job.rule != DOT and not job.streams:
             result = tile_in_place(&job.out, tile, own_rows, buffer)
         compute_tile(job, tile, members, buffers, result)
         if job.rule == DOT:
             add_row_sums(result, tile, sums)
         elif result == buffer:
-            write_tile(&job.out, tile, own_rows, buffer)
+            write_tile(&job.out, tile, own_rows, buffer, job.streams)
         tile.first_column += tile.width
     if job.rule == DOT:
         tile.first_column = 0
         tile.width = 1
-        write_tile(&job.out, tile, own_rows, sums)
+        write_tile(&job.out, tile, own_rows, sums, False)
 
 
 cdef void spread_share(const SpreadJob* job, int64_t task, real_t* buffers) noexcept nogil:
@@ -247,6 +251,7 @@ cdef run_spread(
     job.rows = ids_of(rows if data is not None else None)
     job.width = width
     job.skipna = skipna
+    job.streams = TUNE[6] and cnp.PyArray_NBYTES(out) > STREAMED_BYTES
     job.dropped = dropped
     job.run_length = job.out.rows
     job.segments = INT64_MAX

@@ -21,12 +21,6 @@ ctypedef fused stored_t:
     float
     double
 
-ctypedef fused item_t:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-
 cdef enum:
     TILE_ITEMS = 1024
     # Vector loops may run this far past the end of a buffer's values.
@@ -215,11 +209,13 @@ cdef void read_tile(
 
 
 cdef void write_tile(
-    const Block* block, const Tile* tile, TileRows rows, const work_t* buffer
+    const Block* block, const Tile* tile, TileRows rows, const work_t* buffer, bint streams
 ) noexcept nogil:
     cdef char* packed = packed_tile(block, tile, rows)
     cdef uint64_t stored[TILE_ITEMS]
-    if packed:
+    if packed and is_type_of(block.type, buffer):
+        move_bytes(packed, <const char*>buffer, tile.count * tile.width * sizeof(work_t), streams)
+    elif packed:
         narrow(buffer, packed, block.type, tile.count * tile.width)
     elif is_type_of(block.type, buffer):
         exchange(block, tile, rows, <char*>buffer, False)
@@ -252,3 +248,34 @@ cdef inline void fill(real_t* values, int64_t count, real_t value) noexcept nogi
     cdef int64_t k
     for k in range(count):
         values[k] = value
+
+
+cdef void exponentiate(
+    const real_t* values, const real_t* centers, int64_t center_step, real_t* to, int64_t count,
+    const char* upcoming,
+) noexcept nogil:
+    """Write exp(value - center) for whole vectors, while the `upcoming` values are fetched.
+
+    `center_step` is 1, or 0 for one vector of centers that serves all.
+    """
+    cdef Floats[real_t] v, a, b, c, d
+    cdef int64_t lanes = v.lanes()
+    cdef int64_t step = center_step * lanes
+    cdef int64_t k = 0
+    while k + 4 * lanes <= count:
+        prefetch_lines(beyond(upcoming, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
+        a = v.at(values + k) - v.at(centers)
+        b = v.at(values + k + lanes) - v.at(centers + step)
+        c = v.at(values + k + 2 * lanes) - v.at(centers + 2 * step)
+        d = v.at(values + k + 3 * lanes) - v.at(centers + 3 * step)
+        exponentiate_four(a, b, c, d)
+        a.put(to + k)
+        b.put(to + k + lanes)
+        c.put(to + k + 2 * lanes)
+        d.put(to + k + 3 * lanes)
+        centers += 4 * step
+        k += 4 * lanes
+    while k < count:
+        (v.at(values + k) - v.at(centers)).exp().put(to + k)
+        centers += step
+        k += lanes

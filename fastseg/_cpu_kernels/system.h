@@ -38,7 +38,10 @@ struct FloatMode {
         saved = _mm_getcsr();
         _mm_setcsr(0x1f80);
     }
-    void leave() { _mm_setcsr(saved); }
+    void leave() {
+        _mm_setcsr(saved);
+        _mm_sfence();  // other threads must see the task's streamed stores
+    }
 #else
     std::fenv_t saved;
 
@@ -69,5 +72,10 @@ inline int* single_threaded_depth() {
 
 // Any thread may raise a job's fault flag.
 inline void raise_flag(int* flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
+
+// Return the counter's value before the addition.
+inline int64_t add_atomically(int64_t* counter, int64_t amount) {
+    return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
 
 }  // namespace fastseg

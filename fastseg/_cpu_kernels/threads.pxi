@@ -92,18 +92,32 @@ cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) excep
 cdef int run_on_threads(
     Task task, void* job, int64_t count, int threads, double work_bytes
 ) except -1:
-    cdef int64_t index
+    cdef int64_t taken = 0
+    cdef int team, worker
     threads = min(threads, count)
     if threads > 1:
-        # Guided runs keep threads far apart, so that two seldom fault in the same huge page.
-        for index in prange(count, nogil=True, schedule="guided", num_threads=threads):
-            run_range(task, job, index, index + 1, threadid())
+        # libgomp ends the spare threads whenever a team shrinks, so the team is always whole.
+        team = max(threads, thread_limit())
+        for worker in prange(threads, nogil=True, schedule="static", num_threads=team):
+            take_tasks(task, job, count, &taken, threads, worker)
     elif work_bytes > BYTES_WITH_GIL:
         with nogil:
             run_range(task, job, 0, count, 0)
     else:
         run_range(task, job, 0, count, 0)
     return 0
+
+
+cdef void take_tasks(
+    Task task, void* job, int64_t count, int64_t* taken, int workers, int worker
+) noexcept nogil:
+    """Take ever shorter runs of tasks. Long ones keep two threads off the same huge page."""
+    cdef int64_t first = 0
+    cdef int64_t run
+    while first < count:
+        run = max((count - add_atomically(taken, 0)) // (2 * workers), 1)
+        first = add_atomically(taken, run)
+        run_range(task, job, first, min(first + run, count), worker)
 
 
 cdef void run_range(Task task, void* job, int64_t first, int64_t stop, int thread) noexcept nogil:

@@ -23,6 +23,7 @@ cdef struct FoldJob:
     const char* data_end
     char empty[EMPTY_BYTES]  # the empty value, repeated
     bint is_plain  # whether results go from registers to the output, with no scalar last step
+    bint streams  # whether plain results go past the cache
     bint needs_positions
     int fault
 
@@ -176,7 +177,7 @@ cdef inline void write_empty_row(const Window* window, char* out) noexcept nogil
     """For plain results, whose rows are contiguous."""
     cdef int64_t row_bytes = window.width * window.job.out.item_size
     while row_bytes > EMPTY_BYTES:
-        memcpy(out, window.job.empty, EMPTY_BYTES)
+        move_bytes(out, window.job.empty, EMPTY_BYTES, window.job.streams)
         out += EMPTY_BYTES
         row_bytes -= EMPTY_BYTES
-    copy_bytes(out, window.job.empty, row_bytes)
+    move_bytes(out, window.job.empty, row_bytes, window.job.streams)

@@ -8,6 +8,7 @@ cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
     bint openmp_binds_threads()
     int* single_threaded_depth()
     void raise_flag(int* flag)
+    int64_t add_atomically(int64_t* counter, int64_t amount)
 
     cppclass FloatMode:
         void enter()
@@ -17,9 +18,13 @@ cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
 cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
     const int VECTOR_BYTES
     void prefetch(const void* address)
+    void prefetch_lines(const char* first, int64_t bytes)
     const char* beyond(const void* address, int64_t bytes)
     void copy_bytes(char* to, const char* source, int64_t bytes)
+    void stream_bytes(char* to, const char* source, int64_t bytes)
+    void move_bytes(char* to, const char* source, int64_t bytes, bint streams)
     T read_once[T](const T* address)
+    bint is_rare(bint condition)
     int lowest_bit(uint64_t bits)
     int count_bits(uint64_t bits)
     uint64_t changes[Id](const Id* ids)
@@ -64,6 +69,8 @@ cdef extern from "_cpu_kernels/floats.h" namespace "fastseg" nogil:
         Floats[T] where_unequal(Floats[T] a, Floats[T] b)
         Floats[T] nan_where_nan(Floats[T] a)
         Floats[T] first_or(int64_t count, Floats[T] rest)
+
+    void exponentiate_four(...)
 
 
 cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
@@ -131,6 +138,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
     cppclass Lanes "auto":
         int64_t lanes()
         int64_t strip_lanes()
+        bint has_strip_of(int vectors)
         int64_t item_size()
         int64_t total_size()
         bint has_plain_result()
@@ -139,12 +147,12 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void tune(const Recipe* recipe)
 
         void start_strip()
-        void step_strip(const char* row, const void* weight, int64_t position)
+        void step_strip(int vectors, const char* row, const void* weight, int64_t position)
         void step_vector(const char* row, const char* limit, const void* weight, int64_t position)
         void step_strided(const char* first, int64_t stride)
-        void write_strip(char* out, double divisor)
+        void write_strip(int vectors, char* out, double divisor, bint streams)
         void write_vector(char* out, int64_t count, double divisor)
-        void save_strip(char* totals, bint fresh)
+        void save_strip(int vectors, char* totals, bint fresh)
         void save_vector(char* totals, int64_t count, bint fresh)
         void write_totals(const char* totals, char* out, double divisor)
 

@@ -5,6 +5,7 @@ the truth of a fault wait for it.
 """
 
 import cupy as xp
+from cupy import empty
 
 from ._cross_entropy import cross_entropy, sparse_cross_entropy
 from ._device import describe, location, share, to_host
@@ -22,6 +23,7 @@ __all__ = [
     "cumsum",
     "describe",
     "dot",
+    "empty",
     "find_runs",
     "id_range",
     "location",

@@ -1,0 +1,104 @@
+# Allocation. Large arrays come from the pool of pool.h, and are ordinary arrays that own their data.
+
+cdef extern from "_cpu_kernels/pool.h" namespace "fastseg":
+    cppclass Pool:
+        size_t limit
+        void* allocate(size_t size)
+        void release(void* memory)
+        size_t capacity(void* memory)
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyDataMemAllocator:
+        void* (*malloc)(void* context, size_t size) noexcept
+        void* (*calloc)(void* context, size_t count, size_t size) noexcept
+        void* (*realloc)(void* context, void* memory, size_t size) noexcept
+        void (*free)(void* context, void* memory, size_t size) noexcept
+
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        uint8_t version
+        PyDataMemAllocator allocator
+
+    object PyArray_Empty(int rank, cnp.npy_intp* shape, cnp.dtype dtype, int is_fortran)
+    object PyDataMem_SetHandler(object handler)
+
+cdef enum:
+    LEAST_POOLED_BYTES = 4 * 1024 * 1024
+
+cdef Pool pool
+cdef PyDataMem_Handler pool_handler
+
+
+cdef void* pool_malloc(void* _context, size_t size) noexcept:
+    return pool.allocate(size)
+
+
+cdef void* pool_calloc(void* _context, size_t count, size_t size) noexcept:
+    cdef void* memory = pool.allocate(count * size)
+    return memset(memory, 0, count * size) if memory else NULL
+
+
+cdef void* pool_realloc(void* _context, void* memory, size_t size) noexcept:
+    cdef void* moved = pool.allocate(size)
+    if moved and memory:
+        memcpy(moved, memory, min(size, pool.capacity(memory)))
+        pool.release(memory)
+    return moved
+
+
+cdef void pool_free(void* _context, void* memory, size_t _size) noexcept:
+    if memory:
+        pool.release(memory)
+
+
+pool.limit = max(int(os.environ.get("FASTSEG_POOL_MB") or 1024), 0) * 2**20
+strcpy(pool_handler.name, b"fastseg")
+pool_handler.version = 1
+pool_handler.allocator.malloc = pool_malloc
+pool_handler.allocator.calloc = pool_calloc
+pool_handler.allocator.realloc = pool_realloc
+pool_handler.allocator.free = pool_free
+cdef object pool_capsule = PyCapsule_New(&pool_handler, "mem_handler", NULL)
+
+
+cdef cnp.ndarray new_array(int rank, cnp.npy_intp* shape, cnp.dtype dtype):
+    cdef double size = dtype.itemsize
+    cdef int axis
+    for axis in range(rank):
+        size *= shape[axis]
+    Py_INCREF(dtype)  # PyArray_Empty takes a reference
+    if size < LEAST_POOLED_BYTES or not pool.limit:
+        return PyArray_Empty(rank, shape, dtype, 0)
+    usual = PyDataMem_SetHandler(pool_capsule)
+    try:
+        return PyArray_Empty(rank, shape, dtype, 0)
+    finally:
+        PyDataMem_SetHandler(usual)
+
+
+def empty(tuple shape, cnp.dtype dtype not None):
+    cdef cnp.npy_intp extents[64]
+    cdef int axis
+    if len(shape) > 64:
+        raise ValueError(f"an array cannot have {len(shape)} dimensions")
+    for axis in range(len(shape)):
+        extents[axis] = shape[axis]
+    return new_array(len(shape), extents, dtype)
+
+
+cdef cnp.ndarray new_vector(double size, int type_number):
+    """An uninitialised vector. The size is a double so that a product in it cannot wrap."""
+    if size >= 2.0 ** 53:
+        raise MemoryError(f"Unable to allocate {size:.3g} items of scratch memory")
+    cdef cnp.npy_intp length = <cnp.npy_intp>size
+    return new_array(1, &length, cnp.PyArray_DescrFromType(type_number))
+
+
+cdef cnp.ndarray new_scratch(double size):
+    """Bytes with room to start at `aligned` of them."""
+    return new_vector(size + 64, cnp.NPY_UINT8)
+
+
+cdef inline char* aligned(cnp.ndarray scratch) noexcept:
+    cdef char* start = cnp.PyArray_BYTES(scratch)
+    return start + (-<uintptr_t>start) % 64

@@ -1,0 +1,278 @@
+# The `partition` primitive: the counting sort of group.pxi, with rows in place of positions.
+#
+# Narrow rows are sorted a share at a time in a buffer that stays in the cache, and each part's run
+# is then copied out in whole lines. Others go straight to their places.
+
+cdef enum:
+    # Up to this many parts, neighbouring ids are counted in separate tables, so that one increment
+    # need not wait for the last.
+    FEW_PARTS = 256
+    MOST_BUFFERED_PARTS = 1024
+    MOST_BUFFERED_ROW_BYTES = 256
+    SHARE_BYTES = 128 * 1024
+
+
+cdef struct PartitionJob:
+    const char* data
+    char* out
+    int64_t row_bytes
+    Ids ids
+    int64_t parts
+    int64_t shares
+    int64_t share_stride  # of `starts`, in items
+    int64_t* starts  # where each share's rows of each part go; one more share has the parts' ends
+    char* buffers  # one a thread, for rows or for cursors
+    int64_t buffer_bytes
+    bint streams
+    int fault
+
+
+cdef bint count_parts(const id_t* ids, int64_t size, int64_t parts, int64_t* counts) noexcept nogil:
+    """Count the ids of each part, and say whether all are in range."""
+    cdef int64_t tables[4][FEW_PARTS + 8]
+    cdef int64_t member = 0
+    cdef int64_t part, first, second, third, fourth
+    if parts == 2:
+        return count_two_parts(ids, size, counts)
+    memset(counts, 0, parts * sizeof(int64_t))
+    if parts <= FEW_PARTS and size >= 16 * FEW_PARTS:
+        memset(tables, 0, sizeof(tables))
+        while member + 4 <= size:
+            prefetch(beyond(ids + member, 2048))
+            first, second = read_once(ids + member), read_once(ids + member + 1)
+            third, fourth = read_once(ids + member + 2), read_once(ids + member + 3)
+            if not (is_within(first, parts) and is_within(second, parts)):
+                return False
+            if not (is_within(third, parts) and is_within(fourth, parts)):
+                return False
+            tables[0][first] += 1
+            tables[1][second] += 1
+            tables[2][third] += 1
+            tables[3][fourth] += 1
+            member += 4
+        for part in range(parts):
+            counts[part] = tables[0][part] + tables[1][part] + tables[2][part] + tables[3][part]
+    while member < size:
+        part = read_once(ids + member)
+        if not is_within(part, parts):
+            return False
+        counts[part] += 1
+        member += 1
+    return True
+
+
+cdef bint count_two_parts(const id_t* ids, int64_t size, int64_t* counts) noexcept nogil:
+    cdef id_t all_bits = 0
+    cdef id_t ones
+    cdef int64_t first = 0
+    cdef int64_t member
+    counts[1] = 0
+    while first < size:
+        ones = 0
+        for member in range(first, min(first + IDS_A_PASS, size)):
+            all_bits |= ids[member]
+            ones += ids[member] & 1
+        counts[1] += ones
+        first += IDS_A_PASS
+    counts[0] = size - counts[1]
+    return is_within(all_bits, 2)
+
+
+cdef int64_t split_items(
+    const item_t* items, const id_t* ids, int64_t size, char** cursors
+) noexcept nogil:
+    """Place items in two parts, a vector at a time, and return how many were placed."""
+    cdef Splitter[item_t, id_t] splitter
+    cdef int64_t lanes = splitter.lanes()
+    cdef item_t* zeros = <item_t*>cursors[0]
+    cdef item_t* ones = <item_t*>cursors[1]
+    cdef int64_t member = 0
+    cdef uint32_t chosen
+    while lanes and member + lanes <= size:
+        prefetch(beyond(ids + member, 2048))
+        prefetch(beyond(items + member, 2048))
+        chosen = splitter.nonzero(ids + member)
+        splitter.compress(items + member, chosen, ones)
+        splitter.compress(items + member, chosen ^ ((1U << lanes) - 1), zeros)
+        ones += count_bits(chosen)
+        zeros += lanes - count_bits(chosen)
+        member += lanes
+    cursors[0] = <char*>zeros
+    cursors[1] = <char*>ones
+    return member
+
+
+cdef void buffer_items(
+    const item_t* items, const id_t* ids, int64_t size, int64_t parts, char** cursors
+) noexcept nogil:
+    cdef int64_t first = split_items(items, ids, size, cursors) if parts == 2 else 0
+    cdef int64_t member, part
+    cdef item_t* to
+    for member in range(first, size):
+        part = read_once(ids + member)
+        if not is_within(part, parts):
+            return
+        to = <item_t*>cursors[part]
+        cursors[part] = <char*>(to + 1)
+        to[0] = items[member]
+        prefetch(beyond(ids + member, 2048))
+        prefetch(beyond(items + member, 2048))
+
+
+cdef void buffer_rows(
+    const PartitionJob* job, const char* rows, const id_t* ids, int64_t size, char** cursors
+) noexcept nogil:
+    cdef int64_t row_bytes = job.row_bytes
+    cdef int64_t parts = job.parts
+    cdef int64_t item_size = row_bytes if are_aligned(rows, NULL, 0, row_bytes) else 0
+    cdef int64_t member, part
+    if item_size == 4:
+        buffer_items(<const uint32_t*>rows, ids, size, parts, cursors)
+    elif item_size == 8:
+        buffer_items(<const uint64_t*>rows, ids, size, parts, cursors)
+    elif item_size == 2:
+        buffer_items(<const uint16_t*>rows, ids, size, parts, cursors)
+    elif item_size == 1:
+        buffer_items(<const uint8_t*>rows, ids, size, parts, cursors)
+    else:
+        for member in range(size):
+            part = read_once(ids + member)
+            if not is_within(part, parts):
+                return
+            prefetch(beyond(rows, 2048))
+            copy_bytes(cursors[part], rows, row_bytes)
+            cursors[part] += row_bytes
+            rows += row_bytes
+
+
+cdef bint place_through_buffer(
+    const PartitionJob* job, const char* rows, const id_t* ids, int64_t size, const int64_t* starts,
+    char* buffer,
+) noexcept nogil:
+    """Return whether the ids still have the counts that they had."""
+    cdef const int64_t* ends = starts + job.share_stride
+    cdef char* cursors[MOST_BUFFERED_PARTS]
+    cdef char* run = buffer
+    cdef int64_t part, run_bytes
+    for part in range(job.parts):
+        cursors[part] = run
+        # The gap takes the whole vectors that `split_items` stores.
+        run += (ends[part] - starts[part]) * job.row_bytes + 64
+    buffer_rows(job, rows, ids, size, cursors)
+    run = buffer
+    for part in range(job.parts):
+        run_bytes = (ends[part] - starts[part]) * job.row_bytes
+        if cursors[part] != run + run_bytes:
+            return False
+        if part + 4 < job.parts:
+            prefetch(job.out + starts[part + 4] * job.row_bytes)
+            prefetch(job.out + ends[part + 4] * job.row_bytes)
+        move_bytes(job.out + starts[part] * job.row_bytes, run, run_bytes, job.streams)
+        run += run_bytes + 64
+    return True
+
+
+cdef bint place_directly(
+    const PartitionJob* job, const char* rows, const id_t* ids, int64_t size, const int64_t* starts,
+    int64_t* cursors,
+) noexcept nogil:
+    cdef int64_t row_bytes = job.row_bytes
+    cdef int64_t parts = job.parts
+    cdef int64_t all_rows = job.ids.size
+    cdef bint streams = job.streams
+    cdef char* out = job.out
+    cdef int64_t member, part, slot
+    memcpy(cursors, starts, parts * sizeof(int64_t))
+    for member in range(size):
+        part = read_once(ids + min(member + STAGED_ROWS_AHEAD, size - 1))
+        if row_bytes <= MOST_BUFFERED_ROW_BYTES and is_within(part, parts):
+            prefetch(beyond(out, cursors[part] * row_bytes))
+        part = read_once(ids + member)
+        if not is_within(part, parts) or cursors[part] >= all_rows:
+            return False
+        slot = cursors[part]
+        cursors[part] = slot + 1
+        move_bytes(out + slot * row_bytes, rows + member * row_bytes, row_bytes, streams)
+    return not memcmp(cursors, starts + job.share_stride, parts * sizeof(int64_t))
+
+
+cdef void count_task(void* shared, int64_t share, int _thread) noexcept nogil:
+    cdef PartitionJob* job = <PartitionJob*>shared
+    cdef int64_t first = share_start(job.ids.size, job.shares, share)
+    cdef int64_t size = share_start(job.ids.size, job.shares, share + 1) - first
+    cdef int64_t* counts = job.starts + share * job.share_stride
+    cdef bint are_valid
+    if job.ids.is_wide:
+        are_valid = count_parts(<const int64_t*>job.ids.data + first, size, job.parts, counts)
+    else:
+        are_valid = count_parts(<const int32_t*>job.ids.data + first, size, job.parts, counts)
+    if not are_valid:
+        raise_flag(&job.fault)
+
+
+cdef bint place_share(
+    const PartitionJob* job, int64_t share, const id_t* ids, char* buffer
+) noexcept nogil:
+    cdef int64_t first = share_start(job.ids.size, job.shares, share)
+    cdef int64_t size = share_start(job.ids.size, job.shares, share + 1) - first
+    cdef const int64_t* starts = job.starts + share * job.share_stride
+    cdef const char* rows = job.data + first * job.row_bytes
+    if is_buffered(job):
+        return place_through_buffer(job, rows, ids + first, size, starts, buffer)
+    return place_directly(job, rows, ids + first, size, starts, <int64_t*>buffer)
+
+
+cdef void place_task(void* shared, int64_t share, int thread) noexcept nogil:
+    cdef PartitionJob* job = <PartitionJob*>shared
+    cdef char* buffer = job.buffers + thread * job.buffer_bytes
+    cdef bint is_whole
+    if job.ids.is_wide:
+        is_whole = place_share(job, share, <const int64_t*>job.ids.data, buffer)
+    else:
+        is_whole = place_share(job, share, <const int32_t*>job.ids.data, buffer)
+    if not is_whole:
+        raise_flag(&job.fault)
+
+
+cdef inline bint is_buffered(const PartitionJob* job) noexcept nogil:
+    return job.parts <= MOST_BUFFERED_PARTS and 0 < job.row_bytes <= MOST_BUFFERED_ROW_BYTES
+
+
+def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
+    cdef cnp.ndarray out = new_array(2, cnp.PyArray_DIMS(data), data.descr)
+    cdef cnp.ndarray offsets = new_vector(parts + 1.0, cnp.NPY_INT64)
+    cdef int64_t* bounds = <int64_t*>cnp.PyArray_DATA(offsets)
+    cdef PartitionJob job
+    job.data = cnp.PyArray_BYTES(data)
+    job.out = cnp.PyArray_BYTES(out)
+    job.row_bytes = cnp.PyArray_DIM(data, 1) * cnp.PyArray_ITEMSIZE(data)
+    job.ids = ids_of(ids)
+    job.parts = parts
+    job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
+    job.fault = False
+    job.share_stride = divide_up(parts, 16) * 16
+
+    cdef double work = 2.0 * cnp.PyArray_NBYTES(data) + id_bytes(&job.ids)
+    cdef int threads = threads_for(work)
+    cdef int64_t share_rows
+    if is_buffered(&job):
+        share_rows = max(SHARE_BYTES, 256 * parts) // job.row_bytes
+        job.shares = divide_up(max(job.ids.size, 1), share_rows)
+        # Twice the share, so that even ids that have changed since they were counted stay inside.
+        job.buffer_bytes = 2 * min(share_rows, job.ids.size) * job.row_bytes + 64 * (parts + 2)
+        job.buffer_bytes = divide_up(job.buffer_bytes, 128) * 128
+    else:
+        job.shares = clamp(job.ids.size // parts, 1, threads)
+        job.buffer_bytes = job.share_stride * sizeof(int64_t)
+    threads = min(threads, job.shares)
+    cdef cnp.ndarray starts = new_scratch(8.0 * (job.shares + 1) * job.share_stride)
+    cdef cnp.ndarray buffers = new_scratch(<double>threads * job.buffer_bytes)
+    job.starts = <int64_t*>aligned(starts)
+    job.buffers = aligned(buffers)
+
+    run_tasks(count_task, &job, job.shares, 2 * id_bytes(&job.ids))
+    if not job.fault:
+        start_cursors(job.starts, job.shares, job.share_stride * sizeof(int64_t), parts, bounds)
+        memcpy(job.starts + job.shares * job.share_stride, bounds + 1, parts * sizeof(int64_t))
+        run_on_threads(place_task, &job, job.shares, threads, work)
+    return out, offsets, job.fault != 0

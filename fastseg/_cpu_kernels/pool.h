@@ -1,0 +1,121 @@
+// Memory for large results and scratch, which NumPy allocates and frees through these functions.
+//
+// Fresh pages cost more to fault in and clear than most kernels take to fill them, so a few freed
+// blocks are kept for the next call. The system may take their pages back whenever it needs them.
+// NumPy holds the GIL around each of these calls.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <cstring>
+
+namespace fastseg {
+
+class Pool {
+public:
+    size_t limit = 0;  // the most bytes to keep
+
+    void* allocate(size_t size) {
+        if (size > size_t(-1) / 2) {
+            return nullptr;
+        }
+        size_t wanted = (size + HEADER + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+        Block block = reuse(wanted);
+        if (!block.start) {
+            block = map(wanted);
+        }
+        if (!block.start) {
+            keep_at_most(0, 0);
+            block = map(wanted);
+        }
+        if (!block.start) {
+            return nullptr;
+        }
+        std::memcpy(block.start, &block.size, sizeof block.size);
+        return block.start + HEADER;
+    }
+
+    void release(void* memory) {
+        Block block = block_of(memory);
+        if (block.size > limit) {
+            munmap(block.start, block.size);
+            return;
+        }
+        keep_at_most(MOST_BLOCKS - 1, limit - block.size);
+#ifdef MADV_FREE
+        madvise(block.start, block.size, MADV_FREE);
+#endif
+        kept[count++] = block;
+    }
+
+    static size_t capacity(void* memory) { return block_of(memory).size - HEADER; }
+
+private:
+    struct Block {
+        char* start;
+        size_t size;
+    };
+
+    static constexpr size_t HEADER = 64;  // holds the block's size, and keeps lines aligned
+    static constexpr size_t HUGE_PAGE = 2 << 20;
+    static constexpr int MOST_BLOCKS = 8;
+
+    Block kept[MOST_BLOCKS];  // oldest first
+    int count = 0;
+
+    static Block block_of(void* memory) {
+        Block block = {static_cast<char*>(memory) - HEADER, 0};
+        std::memcpy(&block.size, block.start, sizeof block.size);
+        return block;
+    }
+
+    static Block map(size_t size) {
+        void* area = mmap(nullptr, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (area == MAP_FAILED) {
+            return {};
+        }
+        size_t lead = -reinterpret_cast<size_t>(area) % HUGE_PAGE;
+        char* start = static_cast<char*>(area) + lead;
+        if (lead) {
+            munmap(area, lead);
+        }
+        munmap(start + size, HUGE_PAGE - lead);
+#ifdef MADV_HUGEPAGE
+        madvise(start, size, MADV_HUGEPAGE);
+#endif
+        return {start, size};
+    }
+
+    // The newest block that is at most an eighth too large.
+    Block reuse(size_t size) {
+        for (int index = count - 1; index >= 0; index--) {
+            if (kept[index].size >= size && kept[index].size - size <= size / 8) {
+                return remove(index);
+            }
+        }
+        return {};
+    }
+
+    Block remove(int index) {
+        Block block = kept[index];
+        count--;
+        std::memmove(kept + index, kept + index + 1, (count - index) * sizeof(Block));
+        return block;
+    }
+
+    void keep_at_most(int blocks, size_t bytes) {
+        size_t total = 0;
+        for (int index = 0; index < count; index++) {
+            total += kept[index].size;
+        }
+        while (count > blocks || total > bytes) {
+            Block oldest = remove(0);
+            munmap(oldest.start, oldest.size);
+            total -= oldest.size;
+        }
+    }
+};
+
+}  // namespace fastseg
