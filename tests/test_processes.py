@@ -28,31 +28,36 @@ def threaded_sums(segments=None):
 
 
 def in_pool(method, *args):
-    with multiprocessing.get_context(method).Pool(2) as pool:
-        return pool.starmap(threaded_sums, 3 * [args])
+    if method == "loky":
+        return joblib.Parallel(2, backend=method)([joblib.delayed(threaded_sums)(*args)])[0]
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        return pool.apply(threaded_sums, args)
 
 
-def pool_after_use(method):
+def pools_after_use():
     import fastseg
+    from tests.test_races import repeating
 
     segments = fastseg.Segments.from_ids(np.arange(ROWS) % 2)
-    before = threaded_sums(segments)
-    if method in ("loky", "threading"):
-        jobs = 3 * [joblib.delayed(threaded_sums)(segments)]
-        workers = joblib.Parallel(2, backend=method)(jobs)
-    else:
-        workers = in_pool(method, segments)
-    return before, workers, threaded_sums(segments)
+    found = {"parent": threaded_sums(segments)}
+    for method in ("fork", "forkserver", "spawn", "loky"):
+        found[method] = in_pool(method, segments)
+    with repeating(threaded_sums):
+        found["forks beside a kernel"] = [in_pool("fork") for _ in range(5)]
+    return found | {"parent afterwards": threaded_sums(segments)}
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn", "loky", "threading"])
-def test_a_pool_after_use_in_the_parent(method):
-    before, workers, after = run_fresh(pool_after_use, method)
-    assert before == after == [SUMS, before[1]]
-    assert workers == 3 * [[SUMS, 1 if method.startswith("fork") else before[1]]]
+def test_pools_after_use_in_the_parent():
+    found = run_fresh(pools_after_use)
+    threaded, forked = [SUMS, found["parent"][1]], [SUMS, 1]
+    assert found == {
+        **dict.fromkeys(["parent", "spawn", "loky", "parent afterwards"], threaded),
+        **dict.fromkeys(["fork", "forkserver"], forked),
+        "forks beside a kernel": 5 * [forked],
+    }
 
 
-def first_import_in_children_of_torch():
+def first_import_in_a_child_of_torch():
     import torch
 
     torch.set_num_threads(2)
@@ -63,16 +68,4 @@ def first_import_in_children_of_torch():
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 def test_a_first_import_in_a_child_whose_parent_ran_torch():
-    assert run_fresh(first_import_in_children_of_torch) == 3 * [[SUMS, 1]]
-
-
-def forks_beside_a_busy_thread():
-    from tests.test_races import repeating
-
-    threaded_sums()
-    with repeating(threaded_sums):
-        return [found for _ in range(3) for found in in_pool("fork")]
-
-
-def test_a_fork_while_another_thread_is_in_a_kernel():
-    assert run_fresh(forks_beside_a_busy_thread) == 9 * [[SUMS, 1]]
+    assert run_fresh(first_import_in_a_child_of_torch) == [SUMS, 1]

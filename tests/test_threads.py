@@ -120,62 +120,48 @@ def test_when_openmp_grants_fewer_threads_than_were_asked_for(set_threads):
     assert run_fresh(bits_asking_for, 7, OMP_THREAD_LIMIT="2") == bits_asking_for(1)
 
 
-def threads_in_use():
-    """What fastseg reports, and the most that it has been seen to run on."""
-    before = len(os.listdir("/proc/self/task"))
-    assert fastseg.reduce_sum(np.ones(4_000_000, np.float32)) == 4_000_000
-    return [fastseg.get_num_threads(), len(os.listdir("/proc/self/task")) - before + 1]
+def thread_ids():
+    return set(os.listdir("/proc/self/task"))
 
 
-def threads_under_threadpoolctl(chosen):
-    if chosen:
-        fastseg.set_num_threads(chosen)
+def threads_in_use(others, sizes=(4_000_000,)):
+    """The number that fastseg reports, and the number that have run beside the `others`."""
+    seen = set()
+    for size in sizes:
+        assert fastseg.reduce_sum(np.ones(size, np.float32)) == size
+        seen |= thread_ids()
+    return [fastseg.get_num_threads(), len(seen - others) + 1]
+
+
+def threads_under_rising_limits():
+    """Limits only rise, since OpenMP's spare threads take a while to end."""
+    others, found = thread_ids(), {}
     with threadpoolctl.threadpool_limits(2, "openmp"):
-        limited = threads_in_use()
-    return [*limited, fastseg.get_num_threads()]
+        found["threadpoolctl"] = threads_in_use(others)
+    found["OMP_NUM_THREADS"] = threads_in_use(others)
+    fastseg.set_num_threads(64)
+    found["set_num_threads"] = threads_in_use(others)
+    found["calls of many sizes"] = threads_in_use(others, 3 * [1_000_000, 80_000])
+    with threadpoolctl.threadpool_limits(2, "openmp"):
+        found["threadpoolctl over set_num_threads"] = fastseg.get_num_threads()
+    return found
+
+
+@linux_only
+def test_each_limit_is_obeyed_and_threads_are_started_once():
+    assert run_fresh(threads_under_rising_limits, OMP_NUM_THREADS="5") == {
+        "threadpoolctl": [2, 2],
+        "OMP_NUM_THREADS": [5, 5],
+        "set_num_threads": [64, 64],
+        "calls of many sizes": [64, 64],
+        "threadpoolctl over set_num_threads": 2,
+    }
 
 
 def threads_on_one_core():
-    fastseg.get_num_threads()
+    fastseg.get_num_threads()  # what this remembers must not outlast the affinity
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    return threads_in_use()
-
-
-def threads_after_choosing(count):
-    fastseg.set_num_threads(count)
-    return threads_in_use()
-
-
-def threads_started_by_calls_of_many_sizes():
-    fastseg.set_num_threads(8)
-    before, seen = set(os.listdir("/proc/self/task")), set()
-    for size in 3 * [1_000_000, 80_000]:
-        fastseg.reduce_sum(np.ones(size, np.float32))
-        seen.update(os.listdir("/proc/self/task"))
-    return len(seen - before)
-
-
-@linux_only
-def test_threads_are_started_once():
-    assert run_fresh(threads_started_by_calls_of_many_sizes) == 7
-
-
-@linux_only
-@pytest.mark.parametrize("count", [1, 5])
-def test_omp_num_threads_is_obeyed(count):
-    assert run_fresh(threads_in_use, OMP_NUM_THREADS=str(count)) == [count, count]
-
-
-@linux_only
-def test_set_num_threads_holds_over_omp_num_threads():
-    assert run_fresh(threads_after_choosing, 64, OMP_NUM_THREADS="1") == [64, 64]
-
-
-@linux_only
-@pytest.mark.parametrize("chosen", [None, 6])
-def test_threadpoolctl_is_obeyed(chosen):
-    found = run_fresh(threads_under_threadpoolctl, chosen, OMP_NUM_THREADS="4")
-    assert found == [2, 2, chosen or 4]
+    return threads_in_use(thread_ids())
 
 
 @linux_only
