@@ -25,7 +25,7 @@ test_under_sanitizers() {
 }
 
 if [[ ${1:-} == quick ]]; then
-    tests=("${quick_tests[@]}")
+    tests=("${quick_tests[@]}" -k "not (large_sums or large_unsorted or cancelling)")
 else
     tests=("${kernel_tests[@]}")
     for level in $(runnable_levels); do

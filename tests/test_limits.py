@@ -2,7 +2,9 @@
 
 import contextlib
 import resource
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +124,17 @@ def methods_that_change_out_and_then_fail():
 @linux_only
 def test_out_is_untouched_after_a_memory_error():
     assert run_fresh(methods_that_change_out_and_then_fail, **UNPOOLED) == []
+
+
+def test_a_thread_with_a_stack_of_256_kib():
+    inputs = Inputs(3_000, 28), Inputs(20_000, 2, "float16")
+    before = threading.stack_size(256 * 1024)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            found = list(pool.map(Inputs.bits, inputs))
+    finally:
+        threading.stack_size(before)
+    assert found == [each.bits() for each in inputs]
 
 
 @pytest.fixture(scope="module")
