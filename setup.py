@@ -26,6 +26,8 @@ FLAGS = [
     "-std=c++20",
     "-O2",
     "-ftree-vectorize",
+    "-fpeel-loops",  # unrolls loops of a small constant count, as Clang does unasked
+    "-Wno-ignored-optimization-argument",
     "-g0",
     "-ffp-contract=off",  # a fused multiply-add must be the kernel's choice, not the compiler's
     "-fno-math-errno",

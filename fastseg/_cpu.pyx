@@ -22,11 +22,6 @@ from libc.string cimport memcmp, memcpy, memset, strcpy
 
 cnp.import_array()
 
-cdef int64_t TUNE[16]
-TUNE[:7] = [1024, 4096, 16, 0, 256, 2048, 1]
-def tune(int k, int64_t v):
-    TUNE[k] = v
-
 # What every kernel stands on.
 include "_cpu_kernels/words.pxi"
 include "_cpu_kernels/threads.pxi"

@@ -127,19 +127,23 @@ struct Accumulator<Kind<T>> {
         });
     }
 
-    // Step the first vector, or all and then merge them into it, with `count` members. They use masks,
-    // as a branch on the count would be missed.
-    WORD void step_some_along(const char* first, int64_t count, const char* limit) {
-        step_masked(0, first, count, limit, 0);
+    // For plain folds: make the first vector from `count` members, which fit in `used` vectors that
+    // can all be read. This and the next use masks, as a branch on the count would be missed.
+    WORD void set_along(int used, const char* first, int64_t count) {
+        if constexpr (Op::has_plain_result) {
+            start_strip();
+            first_of_strip(used, [&](int k) {
+                V alone = Op::plain(load_as<T, V>(first + k * N * sizeof(T)), dials);
+                strip[k][0] = first_lanes_or(count - k * N, alone, strip[k][0]);
+            });
+            merge_strip(used);
+        }
     }
 
+    // Step with the last `count` members, and merge the strip into its first vector.
     WORD void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position) {
         each_of_strip([&](int k) { step_masked(k, first, count, limit, position); });
-        if constexpr (vectors == 4) {
-            Op::merge(strip[0], strip[1]);
-            Op::merge(strip[2], strip[3]);
-            Op::merge(strip[0], strip[2]);
-        }
+        merge_strip(vectors);
     }
 
     // Merge the first vector's lanes into the total or, if `fresh`, overwrite it.
@@ -164,6 +168,15 @@ struct Accumulator<Kind<T>> {
     // Step a total in memory.
     WORD void step_cell(char* cell, const char* value, const void* weight, int64_t position) {
         step_wide(reinterpret_cast<Wide*>(cell), value, weight, position);
+    }
+
+    // The same for a weight of 1. The step sees no NaN that is to be skipped, so it needs no masks.
+    WORD void step_unweighted_cell(char* cell, const char* value, int64_t position) {
+        Wide x = load_as<T, Wide>(value);
+        Dials<Wide> keeping_all = {wide_dials.order, Wide{}, wide_dials.squares};
+        if (parts == 1 || __builtin_expect(x == x, 1) || wide_dials.skipna == Wide{}) {
+            Op::step(reinterpret_cast<Wide*>(cell), x, Wide(1), at<Wide>(position), keeping_all);
+        }
     }
 
     WORD void merge_total(const char* from) {
@@ -257,6 +270,16 @@ private:
         Op::step(state, x, weight_at<V>(weight), position, dials);
     }
 
+    WORD void merge_strip(int used) {
+        if constexpr (vectors == 4) {
+            if (used == 4) {
+                Op::merge(strip[0], strip[1]);
+                Op::merge(strip[2], strip[3]);
+                Op::merge(strip[0], strip[2]);
+            }
+        }
+    }
+
     WORD void step_masked(int k, const char* first, int64_t count, const char* limit,
                           int64_t position) {
         V next[parts];
@@ -267,7 +290,7 @@ private:
             if constexpr (N == 1) {
                 strip[k][part] = k < count ? next[part] : strip[k][part];
             } else {
-                strip[k][part] = first_lanes<V>(count - k * N) ? next[part] : strip[k][part];
+                strip[k][part] = first_lanes_or(count - k * N, next[part], strip[k][part]);
             }
         });
     }

@@ -6,9 +6,9 @@
 
 cdef enum:
     FAR_TABLE_BYTES = 1536 * 1024
-    BUCKET_TABLE_BYTES = 256 * 1024
+    BUCKET_TABLE_BYTES = 128 * 1024
     MOST_BUCKETS = 512
-    MEMBERS_A_BLOCK = 32768
+    MEMBERS_A_BLOCK = 16384
 
 
 cdef struct BucketJob:
@@ -34,6 +34,19 @@ cdef bint needs_buckets(const ScatterJob* job) noexcept nogil:
     )
 
 
+cdef inline bint count_batch(
+    const id_t* ids, int count, int64_t limit, int64_t dropped, int shift, int32_t* segments,
+    int32_t* counts,
+) noexcept nogil:
+    cdef int64_t batch[BATCH]
+    cdef bint are_valid = read_batch(ids, count, limit, dropped, batch)
+    cdef int k
+    for k in range(count):
+        segments[k] = batch[k]
+        counts[batch[k] >> shift] += 1
+    return are_valid
+
+
 cdef void count_buckets(
     BucketJob* job, const id_t* ids, int64_t size, int32_t* segments, int32_t* counts
 ) noexcept nogil:
@@ -41,38 +54,65 @@ cdef void count_buckets(
     cdef int64_t limit = job.scatter.segments
     cdef int shift = job.shift
     cdef int64_t dropped = job.buckets << shift
-    cdef int64_t k, segment
-    for k in range(size):
-        prefetch(beyond(ids + k, 1024))
-        segment = read_once(ids + k)
-        if not is_within(segment, limit):
-            if segment >= 0:
-                raise_flag(&job.scatter.fold.fault)
-            segment = dropped
-        segments[k] = segment
-        counts[segment >> shift] += 1
+    cdef bint are_valid = True
+    cdef int64_t k = 0
+    while k + BATCH <= size:
+        prefetch(beyond(ids + k, 2048))
+        are_valid &= count_batch(ids + k, BATCH, limit, dropped, shift, segments + k, counts)
+        k += BATCH
+    while k < size:
+        are_valid &= count_batch(ids + k, 1, limit, dropped, shift, segments + k, counts)
+        k += 1
+    if not are_valid:
+        raise_flag(&job.scatter.fold.fault)
+
+
+cdef struct RecordLayout:
+    int shift
+    int64_t size
+    int64_t value_stride
+    bint has_position
+
+
+cdef inline void write_batch(
+    RecordLayout layout, const int32_t* segments, const item_t* values, int64_t first, int count,
+    char** cursors,
+) noexcept nogil:
+    cdef int32_t buckets[BATCH]
+    cdef char* records[BATCH]
+    cdef int k
+    for k in range(count):
+        buckets[k] = read_once(segments + k) >> layout.shift
+    for k in range(count):
+        records[k] = cursors[buckets[k]]
+        cursors[buckets[k]] = records[k] + layout.size
+    for k in range(count):
+        (<int32_t*>records[k])[0] = segments[k] & ((1 << layout.shift) - 1)
+        memcpy(records[k] + 4, beyond(values, k * layout.value_stride), sizeof(item_t))
+    if layout.has_position:
+        for k in range(count):
+            (<int32_t*>(records[k] + layout.size - 4))[0] = first + k
 
 
 cdef void write_records(
     const BucketJob* job, const int32_t* segments, const item_t* values, int64_t first,
     int64_t size, char** cursors,
 ) noexcept nogil:
-    cdef int64_t stride = job.scatter.fold.data.row_stride
-    cdef bint has_positions = job.scatter.fold.needs_positions
-    cdef int64_t record_bytes = job.record_bytes
-    cdef int shift = job.shift
-    cdef int32_t within = (1 << shift) - 1
-    cdef int64_t k
-    cdef char* record
-    for k in range(size):
-        prefetch(beyond(values, 1024))
-        record = cursors[segments[k] >> shift]
-        cursors[segments[k] >> shift] = record + record_bytes
-        (<int32_t*>record)[0] = segments[k] & within
-        memcpy(record + 4, values, sizeof(item_t))
-        if has_positions:
-            (<int32_t*>(record + record_bytes - 4))[0] = first + k
-        values = <const item_t*>beyond(values, stride)
+    cdef const FoldJob* fold = &job.scatter.fold
+    cdef RecordLayout layout = RecordLayout(
+        job.shift, job.record_bytes, fold.data.row_stride, fold.needs_positions
+    )
+    cdef const item_t* batch
+    cdef int64_t k = 0
+    while k < size:
+        batch = <const item_t*>beyond(values, k * layout.value_stride)
+        if k + BATCH <= size:
+            prefetch(beyond(batch, 2048))
+            write_batch(layout, segments + k, batch, first + k, BATCH, cursors)
+            k += BATCH
+        else:
+            write_batch(layout, segments + k, batch, first + k, 1, cursors)
+            k += 1
 
 
 cdef void sort_block_task(void* shared, int64_t block, int thread) noexcept nogil:
@@ -124,7 +164,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
     column.id_stride = column.value_stride = job.record_bytes
     start_table(scatter, table)
     for block in range(job.blocks):
-        prefetch_row(records_of(job, min(block + 1, job.blocks - 1), bucket), 512)
+        column.upcoming = records_of(job, min(block + 1, job.blocks - 1), bucket)
         column.ids = records_of(job, block, bucket)
         column.values = column.ids + 4
         column.size = (records_of(job, block, bucket + 1) - column.ids) // job.record_bytes
@@ -139,7 +179,9 @@ cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     cdef int64_t outer
     job.scatter = scatter
     job.shift = 0
-    while (cell_bytes << job.shift) < BUCKET_TABLE_BYTES or scatter.segments >> job.shift >= MOST_BUCKETS:
+    while cell_bytes << job.shift < BUCKET_TABLE_BYTES:
+        job.shift += 1
+    while scatter.segments >> job.shift >= MOST_BUCKETS:
         job.shift += 1
     job.buckets = divide_up(scatter.segments, <int64_t>1 << job.shift)
     job.blocks = divide_up(members, MEMBERS_A_BLOCK)

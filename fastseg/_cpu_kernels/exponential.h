@@ -5,6 +5,8 @@
 
 namespace fastseg {
 
+constexpr double LN2 = 0.6931471805599453;
+
 template <class T>
 struct Exponential;
 
@@ -12,7 +14,6 @@ template <>
 struct Exponential<float> {
     static constexpr int mantissa_bits = 23;
     static constexpr int bias = 127;
-    static constexpr float underflow = -87.3f;
     static constexpr float ln2_high = 0x1.62e4p-1f;
     static constexpr float ln2_low = 0x1.7f7d1cp-20f;
     // A minimax fit on |r| <= ln(2) / 2 that keeps exp(0) = 1; relative error 1e-7.
@@ -25,7 +26,6 @@ template <>
 struct Exponential<double> {
     static constexpr int mantissa_bits = 52;
     static constexpr int bias = 1023;
-    static constexpr double underflow = -708.3;
     static constexpr double ln2_high = 0x1.62e42fefa38p-1;
     static constexpr double ln2_low = 0x1.ef35793c7673p-45;
     static constexpr double series[] = {
@@ -35,7 +35,7 @@ struct Exponential<double> {
     static constexpr int log_terms = 11;
 };
 
-// Replace each x <= 0 or NaN by exp(x). Results too small to be normal are 0.
+// Replace each x <= 0 or NaN by exp(x). Results well below the normal range are 0.
 // The steps of several go side by side, as one alone is a long chain of dependent instructions.
 template <class V, int Count>
 WORD void exponentiate(V (&x)[Count]) {
@@ -49,14 +49,17 @@ WORD void exponentiate(V (&x)[Count]) {
     V power_of_two[Count];
     V sum[Count];
     repeat<Count>([&](int k) {
-        V biased = multiply_add(x[k], splat<V>(1.4426950408889634), splat<V>(rounder));
+        // At the floor the power's exponent field is 0, and so is the result.
+        x[k] = larger(splat<V>(-Facts::bias * LN2), x[k]);
+        V biased = multiply_add(x[k], splat<V>(1 / LN2), splat<V>(rounder));
         V power = biased - rounder;
-        V scale = bit_cast<V>(bit_cast<Unsigned>(biased) << Facts::mantissa_bits);
-        auto underflows = x[k] < Facts::underflow;
-        x[k] = multiply_add(power, splat<V>(-Facts::ln2_high), x[k]);
-        x[k] = multiply_add(power, splat<V>(-Facts::ln2_low), x[k]);
-        x[k] = underflows ? V{} : x[k];
-        power_of_two[k] = underflows ? V{} : scale;
+        power_of_two[k] = bit_cast<V>(bit_cast<Unsigned>(biased) << Facts::mantissa_bits);
+        if constexpr (HAS_FUSED_MULTIPLY_ADD && std::is_same_v<V, Vector<float>>) {
+            x[k] = multiply_add(power, splat<V>(-LN2), x[k]);
+        } else {
+            x[k] = multiply_add(power, splat<V>(-Facts::ln2_high), x[k]);
+            x[k] = multiply_add(power, splat<V>(-Facts::ln2_low), x[k]);
+        }
         sum[k] = splat<V>(Facts::series[degree]);
     });
     repeat<degree>([&](int step) {
@@ -90,7 +93,7 @@ WORD V log_of_one_plus(V x) {
         sum = multiply_add(sum, ratio * ratio, splat<V>(2. / (2 * term + 1)));
     }
     V powers = build<V>([&](int index) { return T(lane(power, index)); });
-    return x != x ? x : multiply_add(powers, splat<V>(0.6931471805599453), ratio * sum);
+    return x != x ? x : multiply_add(powers, splat<V>(LN2), ratio * sum);
 }
 
 }  // namespace fastseg

@@ -46,7 +46,7 @@ struct Floats {
 
     WORD Floats nan_where_nan(Floats a) const { return {a.value != a.value ? a.value : value}; }
     WORD Floats first_or(int64_t count, Floats rest) const {
-        return {first_lanes<V>(count) ? value : rest.value};
+        return {first_lanes_or(count, value, rest.value)};
     }
 };
 

@@ -224,7 +224,7 @@ cdef cnp.ndarray prepare_fold(
         and (job.recipe.finish == TOTAL or not is_integer(job.data.type))
     )
     job.streams = (
-        TUNE[6] and bytes_of(&job.out, job.out.rows) > STREAMED_BYTES
+        bytes_of(&job.out, job.out.rows) > STREAMED_BYTES
         and (<uintptr_t>job.out.data | job.out.outer_stride | job.out.row_stride) % 64 == 0
     )
     return data

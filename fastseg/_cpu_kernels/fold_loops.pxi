@@ -86,7 +86,7 @@ cdef int64_t write_short_rows(
     while segment < stop_segment:
         slot = run_start(&runs, segment)
         count = run_start(&runs, segment + 1) - slot
-        if count > window.chunk_rows:
+        if count > window.short_rows:
             break
         out = window.out + segment * window.job.out.row_stride
         segment += 1
@@ -126,7 +126,7 @@ cdef void accumulate_column(
         lanes.start_strip()
         while chunk_stop - slot > strip:
             values = window.data + slot * lanes.item_size()
-            prefetch_lines(beyond(values, TUNE[5]), strip * lanes.item_size() - 63)
+            prefetch_lines(beyond(values, 512), strip * lanes.item_size() - 63)
             lanes.step_strip_along(values, slot)
             slot += strip
         values = window.data + slot * lanes.item_size()
@@ -152,27 +152,34 @@ cdef int64_t write_short_columns(
     # Where most segments fit in a vector, three of a strip's four would be wasted.
     cdef int64_t slots = run_start(&runs, stop_segment) - slot
     cdef bint are_tiny = 3 * slots <= 2 * lanes.lanes() * (stop_segment - segment)
+    cdef int64_t last_readable = (limit - data) // lanes.item_size() - strip
     cdef int64_t count, left
     cdef const char* values
     lanes.tune(&window.job.recipe)
     while segment < stop_segment:
         count = run_start(&runs, segment + 1) - slot
-        if count > CHUNK_ROWS * strip:
-            break
         values = data + slot * lanes.item_size()
-        prefetch(beyond(values, 1024))
-        lanes.start_strip()
-        if are_tiny and count <= lanes.lanes():
-            lanes.step_some_along(values, count, limit)
+        prefetch_lines(beyond(values, 2048), 65)
+        if count <= strip and slot <= last_readable:
+            if are_tiny and count <= lanes.lanes():
+                lanes.set_along(1, values, count)
+            else:
+                lanes.set_along(4, values, count)
+        elif count > CHUNK_ROWS * strip:
+            break
         else:
+            lanes.start_strip()
             left = count
             while left > strip:
+                prefetch_lines(beyond(values, 2048), strip * lanes.item_size() - 63)
                 lanes.step_strip_along(values, 0)
                 values += strip * lanes.item_size()
                 left -= strip
             lanes.end_strip_along(values, left, limit, 0)
         lanes.collapse_vector(True)
-        if count:
+        if count and finish == TOTAL:
+            lanes.write_plain_total(out, 1)
+        elif count:
             lanes.write_plain_total(out, divisor_for(finish, count))
         else:
             memcpy(out, window.job.empty, lanes.item_size())
@@ -249,7 +256,7 @@ cdef int64_t write_short_members(
         first = reach(window, slot, slot + count)
         lanes.start_total()
         fold_members(lanes, window, first, first + count)
-        lanes.finish_total(&recipe, count, destination(window, segment, 0))
+        lanes.finish_total(&recipe, count, destination(window, segment))
         segment += 1
     return segment
 
@@ -281,29 +288,40 @@ cdef void finish_totals(
     cdef Recipe recipe = window.job.recipe
     cdef int64_t width = window.width
     cdef bint by_vectors = lanes.can_write_totals() and window.job.is_plain
+    cdef Destination first = destination(window, first_segment)
+    cdef Block out = window.job.out
+    cdef Block side = window.job.side
+    cdef Destination to = first
     cdef int64_t k, count, column
-    cdef char* out
+    cdef char* row
     cdef double divisor
     lanes.tune(&recipe)
     for k in range(segments):
         count = counts[k] if counts else 1
+        row = first.out + k * out.row_stride
         column = 0
         if by_vectors and width >= lanes.lanes() and count:
-            out = destination(window, first_segment + k, 0).out
             divisor = divisor_for(recipe.finish, count)
             while column + lanes.lanes() <= width:
                 lanes.write_totals(
-                    totals + column * lanes.total_size(), out + column * lanes.item_size(), divisor
+                    totals + column * lanes.total_size(), row + column * lanes.item_size(), divisor
                 )
                 column += lanes.lanes()
         while column < width:
+            to.out = row + column * out.column_stride
+            to.side = first.side + k * side.row_stride + column * side.column_stride
+            to.empty = first.empty + (column & 1) * out.item_size
             lanes.load_total(totals + column * lanes.total_size())
-            lanes.finish_total(&recipe, count, destination(window, first_segment + k, column))
+            lanes.finish_total(&recipe, count, to)
             column += 1
         totals += width * lanes.total_size()
 
 
 # Scattering into a table of totals, whose spare last row takes dropped members.
+
+cdef enum:
+    SCATTERED_BATCH = 4  # like BATCH, but every fold is compiled this many times over
+
 
 cdef struct Table:
     char* totals
@@ -315,6 +333,7 @@ cdef struct Column:
     const char* ids
     int64_t id_stride
     bint has_wide_ids
+    const char* upcoming  # the ids to fetch meanwhile
     const char* values
     int64_t value_stride
     int64_t size
@@ -322,40 +341,53 @@ cdef struct Column:
     bint has_positions  # whether each id starts a record that ends with its position
 
 
-cdef inline bint scatter_values(
-    Lanes* lanes, Column column, Table table, bint has_wide_ids
+cdef inline bint scatter_batch(
+    Lanes* lanes, Column* column, Table table, int64_t first, int count
 ) noexcept nogil:
+    cdef const char* ids = column.ids + first * column.id_stride
+    cdef const char* values = column.values + first * column.value_stride
+    cdef int64_t batch[BATCH]
     cdef bint are_valid = True
-    cdef int64_t k, segment, position
-    for k in range(column.size):
-        prefetch(beyond(column.ids, 1024))
-        prefetch(beyond(column.values, 1024))
-        if has_wide_ids:
-            segment = read_once(<const int64_t*>column.ids)
+    cdef int64_t position
+    cdef int k
+    for k in range(count):
+        if column.has_wide_ids:
+            batch[k] = read_once(<const int64_t*>ids + k)
         else:
-            segment = read_once(<const int32_t*>column.ids)
-        column.ids += column.id_stride
-        if is_rare(not is_within(segment, table.segments)):
-            are_valid &= segment < 0
-            segment = table.segments
-        position = column.first_position + k
+            batch[k] = read_once(<const int32_t*>(ids + k * column.id_stride))
+        if is_rare(not is_within(batch[k], table.segments)):
+            are_valid &= batch[k] < 0
+            batch[k] = table.segments
+    for k in range(count):
+        position = column.first_position + first + k
         if column.has_positions:
-            position = (<const int32_t*>(column.ids - 4))[0]
-        lanes.step_cell(table.totals + segment * lanes.total_size(), column.values, NULL, position)
-        if not lanes.counts_members() and table.counts:
-            table.counts[segment] += 1
-        column.values = beyond(column.values, column.value_stride)
+            position = (<const int32_t*>(ids + (k + 1) * column.id_stride - 4))[0]
+        lanes.step_unweighted_cell(
+            table.totals + batch[k] * lanes.total_size(), values + k * column.value_stride, position
+        )
+    if not lanes.counts_members() and table.counts:
+        for k in range(count):
+            table.counts[batch[k]] += 1
     return are_valid
 
 
 cdef bint scatter_column(
-    Lanes* lanes, const Recipe* recipe, const Column* column, Table table
+    Lanes* lanes, const Recipe* recipe, const Column* given, Table table
 ) noexcept nogil:
     """Fold one value a member, with no weights, and say whether no id was too large."""
+    cdef Column column = given[0]
+    cdef bint are_valid = True
+    cdef int64_t k = 0
     lanes.tune(recipe)
-    if column.has_wide_ids:
-        return scatter_values(lanes, column[0], table, True)
-    return scatter_values(lanes, column[0], table, False)
+    while k + SCATTERED_BATCH <= column.size:
+        prefetch(beyond(column.upcoming, k * column.id_stride))
+        prefetch(beyond(column.values, k * column.value_stride + 1024))
+        are_valid &= scatter_batch(lanes, &column, table, k, SCATTERED_BATCH)
+        k += SCATTERED_BATCH
+    while k < column.size:
+        are_valid &= scatter_batch(lanes, &column, table, k, 1)
+        k += 1
+    return are_valid
 
 
 cdef void scatter_window(

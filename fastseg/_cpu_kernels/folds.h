@@ -107,21 +107,6 @@ WORD auto is_kept(V x, const Dials<V>& dials) {
     return (x == x) | (dials.skipna == V{});
 }
 
-// The same as a mask, since a scalar choice would compile to a branch that NaNs make unpredictable.
-template <class V>
-WORD Bits<V> kept_bits(V x, const Dials<V>& dials) {
-    if constexpr (lanes_of<V> == 1) {
-        return -Bits<V>(is_kept(x, dials));
-    } else {
-        return Bits<V>(is_kept(x, dials));
-    }
-}
-
-template <class V>
-WORD V masked(V value, Bits<V> mask) {
-    return bit_cast<V>(bit_cast<Bits<V>>(value) & mask);
-}
-
 template <class T>
 constexpr bool is_real = std::is_floating_point_v<T> || is_half<T>;
 
@@ -216,10 +201,10 @@ struct Tally : Fold<Working<T>, double, 3> {
     static constexpr bool weighted = true;
 
     STEP {
-        Bits<V> kept = kept_bits(x, dials);
-        state[0] += masked(x * weight, kept);
-        state[1] += masked(dials.squares == V{} ? weight : weight * weight, kept);
-        state[2] += masked(splat<V>(1), kept);
+        auto kept = is_kept(x, dials);
+        state[0] += kept ? x * weight : V{};
+        state[1] += kept ? (dials.squares == V{} ? weight : weight * weight) : V{};
+        state[2] += kept ? splat<V>(1) : V{};
     }
     FINISH {
         if (recipe.finish == COUNT) {

@@ -7,6 +7,9 @@ ctypedef fused position_t:
 cdef enum:
     MOST_SHARES = 256
     IDS_A_PASS = 4096
+    # Loops that store where ids point read this many ids first. A load may wait for the addresses of
+    # all earlier stores, so taking one id at a time is three times slower.
+    BATCH = 8
 
 
 cdef struct Survey:
@@ -131,32 +134,41 @@ cdef struct RunsJob:
     int fault
 
 
+cdef inline int64_t list_changes(const id_t* ids, int64_t size, int32_t* changed) noexcept nogil:
+    """List where an id differs from the one before it, and perhaps a few places more."""
+    cdef int64_t count = 0
+    cdef int64_t first = 0
+    cdef int64_t k
+    while first + 64 <= size:
+        prefetch_lines(beyond(ids + first, 2048), 64 * sizeof(id_t) - 63)
+        count += list_bits(changes(ids + first), first, changed + count)
+        first += 64
+    for k in range(first, size):
+        changed[count] = k
+        count += 1
+    return count
+
+
 cdef bint mark_runs(
     const id_t* ids, int64_t first, int64_t stop, int64_t current, int64_t last, int64_t* offsets
 ) noexcept nogil:
     """Write the offsets of the segments in (current, last]. Return whether the ids are in order."""
-    cdef uint64_t starts
-    cdef int64_t position, found, segment
+    cdef int32_t changed[IDS_A_PASS + 8]
+    cdef int64_t size, k, position, found, segment
     while first < stop:
-        if first and stop - first >= 64:
-            prefetch(beyond(ids + first, 1024))
-            starts = changes(ids + first)
-            position = first + 64
-        else:
-            starts = 1
-            position = first + 1
-        first, position = position, first
-        while starts:
-            found = read_once(ids + position + lowest_bit(starts))
+        size = min(stop - first, IDS_A_PASS) if first else 1  # the very first has no id before it
+        for k in range(list_changes(ids + first, size, changed)):
+            position = first + changed[k]
+            found = read_once(ids + position)
             if found < current or found > last:
                 return False
-            if found - current == 1:
-                offsets[found] = position + lowest_bit(starts)
+            if found == current + 1:
+                offsets[found] = position
             else:
                 for segment in range(current + 1, found + 1):
-                    offsets[segment] = position + lowest_bit(starts)
+                    offsets[segment] = position
             current = found
-            starts &= starts - 1
+        first += size
     return current == last
 
 
@@ -217,6 +229,40 @@ cdef struct SortJob:
     int fault
 
 
+cdef inline bint read_batch(
+    const id_t* ids, int count, int64_t limit, int64_t spare, int64_t* batch
+) noexcept nogil:
+    """Read ids, with `spare` for those outside [0, limit). Return whether none is too large."""
+    cdef bint are_valid = True
+    cdef int k
+    for k in range(count):
+        batch[k] = read_once(ids + k)
+        if is_rare(not is_within(batch[k], limit)):
+            are_valid &= batch[k] < 0
+            batch[k] = spare
+    return are_valid
+
+
+cdef inline bint sort_batch(
+    const id_t* ids, int64_t first, int count, int64_t segments, position_t* cursors,
+    position_t* order, int64_t size,
+) noexcept nogil:
+    """Count some members or, given the order, place them. Dropped ones use the spare cursor."""
+    cdef int64_t batch[BATCH]
+    cdef int64_t slots[BATCH]
+    cdef bint are_valid = read_batch(ids + first, count, segments, segments, batch)
+    cdef int k
+    for k in range(count):
+        slots[k] = cursors[batch[k]]
+        cursors[batch[k]] = slots[k] + 1
+    if order:
+        for k in range(count):
+            if is_within(slots[k], size):
+                prefetch(order + slots[k])
+                order[slots[k]] = first + k
+    return are_valid
+
+
 cdef void sort_share(
     SortJob* job, int64_t share, const id_t* ids, position_t* order
 ) noexcept nogil:
@@ -225,23 +271,19 @@ cdef void sort_share(
     cdef int64_t stop = share_start(job.ids.size, job.shares, share + 1)
     cdef int64_t segments = job.segments
     cdef int64_t size = job.ids.size
-    cdef int64_t member, segment, slot
+    cdef bint are_valid = True
     if not job.is_placing:
         memset(cursors, 0, segments * sizeof(position_t))
-        for member in range(first, stop):
-            segment = read_once(ids + member)
-            if is_within(segment, segments):
-                cursors[segment] += 1
-            elif segment >= 0:
-                raise_flag(&job.fault)
-        return
-    for member in range(first, stop):
-        segment = read_once(ids + member)
-        if is_within(segment, segments):
-            slot = cursors[segment]
-            cursors[segment] = slot + 1
-            if is_within(slot, size):
-                order[slot] = member
+        order = NULL
+    cursors[segments] = -size  # so dropped members get no slot
+    while first + BATCH <= stop:
+        are_valid &= sort_batch(ids, first, BATCH, segments, cursors, order, size)
+        first += BATCH
+    while first < stop:
+        are_valid &= sort_batch(ids, first, 1, segments, cursors, order, size)
+        first += 1
+    if not are_valid:
+        raise_flag(&job.fault)
 
 
 cdef void sort_task(void* shared, int64_t share, int _thread) noexcept nogil:
@@ -285,7 +327,7 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     job.segments = num_segments
     # A stable order is unique, so here the shares may follow the threads.
     job.shares = clamp(2 * job.ids.size // (num_segments + 1), 1, threads_for(work))
-    job.share_stride = divide_up(num_segments * (8 if is_wide else 4), 64) * 64
+    job.share_stride = divide_up((num_segments + 1) * (8 if is_wide else 4), 64) * 64
     cdef cnp.ndarray cursors = new_scratch(<double>job.shares * job.share_stride)
     job.cursors = aligned(cursors)
     job.fault = False

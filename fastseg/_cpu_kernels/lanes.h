@@ -25,6 +25,8 @@ constexpr int VECTOR_BYTES = 32;
 constexpr int VECTOR_BYTES = 16;
 #endif
 
+constexpr bool HAS_FUSED_MULTIPLY_ADD = VECTOR_BYTES > 16;
+
 struct float16 {
     uint16_t bits;
 };
@@ -139,9 +141,9 @@ WORD V lane_numbers() {
     return build<V>([](int index) { return Element<V>(index); });
 }
 
-// Vector: true in the first `count` lanes, for any count from -4 to 4 vectors' worth.
+// Vector: `first` in the first `count` lanes, for any count from -4 to 4 vectors' worth.
 template <class V>
-WORD auto first_lanes(int64_t count) {
+WORD V first_lanes_or(int64_t count, V first, V rest) {
     struct Edge {
         int8_t bytes[9 * VECTOR_BYTES] = {};
         constexpr Edge() {
@@ -151,7 +153,8 @@ WORD auto first_lanes(int64_t count) {
         }
     };
     static constexpr Edge edge;
-    return load<Bits<V>>(edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>))) < 0;
+    auto mask = load<Bits<V>>(edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>)));
+    return V((Bits<V>(first) & mask) | (Bits<V>(rest) & ~mask));
 }
 
 // Vector: its lower (0) or upper (1) half.
@@ -228,6 +231,12 @@ WORD void prefetch_lines(const char* first, int64_t bytes) {
         prefetch(beyond(first, at));
     }
     prefetch(beyond(first, bytes - 1));
+}
+
+WORD void prefetch_span(const char* first, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += 64) {
+        prefetch(beyond(first, at));
+    }
 }
 
 // Two overlapping moves cover any size from one to two units, with no loop and no call.

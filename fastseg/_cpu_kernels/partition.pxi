@@ -4,9 +4,6 @@
 # is then copied out in whole lines. Others go straight to their places.
 
 cdef enum:
-    # Up to this many parts, neighbouring ids are counted in separate tables, so that one increment
-    # need not wait for the last.
-    FEW_PARTS = 256
     MOST_BUFFERED_PARTS = 1024
     MOST_BUFFERED_ROW_BYTES = 256
     SHARE_BYTES = 128 * 1024
@@ -29,36 +26,19 @@ cdef struct PartitionJob:
 
 cdef bint count_parts(const id_t* ids, int64_t size, int64_t parts, int64_t* counts) noexcept nogil:
     """Count the ids of each part, and say whether all are in range."""
-    cdef int64_t tables[4][FEW_PARTS + 8]
     cdef int64_t member = 0
-    cdef int64_t part, first, second, third, fourth
     if parts == 2:
         return count_two_parts(ids, size, counts)
-    memset(counts, 0, parts * sizeof(int64_t))
-    if parts <= FEW_PARTS and size >= 16 * FEW_PARTS:
-        memset(tables, 0, sizeof(tables))
-        while member + 4 <= size:
-            prefetch(beyond(ids + member, 2048))
-            first, second = read_once(ids + member), read_once(ids + member + 1)
-            third, fourth = read_once(ids + member + 2), read_once(ids + member + 3)
-            if not (is_within(first, parts) and is_within(second, parts)):
-                return False
-            if not (is_within(third, parts) and is_within(fourth, parts)):
-                return False
-            tables[0][first] += 1
-            tables[1][second] += 1
-            tables[2][third] += 1
-            tables[3][fourth] += 1
-            member += 4
-        for part in range(parts):
-            counts[part] = tables[0][part] + tables[1][part] + tables[2][part] + tables[3][part]
+    # Bad ids are counted in a spare place, which must stay empty.
+    memset(counts, 0, (parts + 1) * sizeof(int64_t))
+    while member + BATCH <= size:
+        prefetch(beyond(ids + member, 2048))
+        sort_batch(ids, member, BATCH, parts, counts, <int64_t*>NULL, 0)
+        member += BATCH
     while member < size:
-        part = read_once(ids + member)
-        if not is_within(part, parts):
-            return False
-        counts[part] += 1
+        sort_batch(ids, member, 1, parts, counts, <int64_t*>NULL, 0)
         member += 1
-    return True
+    return not counts[parts]
 
 
 cdef bint count_two_parts(const id_t* ids, int64_t size, int64_t* counts) noexcept nogil:
@@ -89,8 +69,9 @@ cdef int64_t split_items(
     cdef int64_t member = 0
     cdef uint32_t chosen
     while lanes and member + lanes <= size:
-        prefetch(beyond(ids + member, 2048))
-        prefetch(beyond(items + member, 2048))
+        if not member & 15:
+            prefetch_span(beyond(ids + member, 2048), 16 * sizeof(id_t))
+            prefetch_span(beyond(items + member, 2048), 16 * sizeof(item_t))
         chosen = splitter.nonzero(ids + member)
         splitter.compress(items + member, chosen, ones)
         splitter.compress(items + member, chosen ^ ((1U << lanes) - 1), zeros)
@@ -102,21 +83,32 @@ cdef int64_t split_items(
     return member
 
 
+cdef inline void buffer_batch(
+    const item_t* items, const id_t* ids, int count, int64_t parts, char** cursors
+) noexcept nogil:
+    cdef int64_t batch[BATCH]
+    cdef char* places[BATCH]
+    cdef int k
+    read_batch(ids, count, parts, 0, batch)
+    for k in range(count):
+        places[k] = cursors[batch[k]]
+        cursors[batch[k]] = places[k] + sizeof(item_t)
+    for k in range(count):
+        (<item_t*>places[k])[0] = items[k]
+
+
 cdef void buffer_items(
     const item_t* items, const id_t* ids, int64_t size, int64_t parts, char** cursors
 ) noexcept nogil:
     cdef int64_t first = split_items(items, ids, size, cursors) if parts == 2 else 0
-    cdef int64_t member, part
-    cdef item_t* to
-    for member in range(first, size):
-        part = read_once(ids + member)
-        if not is_within(part, parts):
-            return
-        to = <item_t*>cursors[part]
-        cursors[part] = <char*>(to + 1)
-        to[0] = items[member]
-        prefetch(beyond(ids + member, 2048))
-        prefetch(beyond(items + member, 2048))
+    while first + BATCH <= size:
+        prefetch(beyond(ids + first, 2048))
+        prefetch(beyond(items + first, 2048))
+        buffer_batch(items + first, ids + first, BATCH, parts, cursors)
+        first += BATCH
+    while first < size:
+        buffer_batch(items + first, ids + first, 1, parts, cursors)
+        first += 1
 
 
 cdef void buffer_rows(
@@ -250,7 +242,7 @@ def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
     job.parts = parts
     job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
     job.fault = False
-    job.share_stride = divide_up(parts, 16) * 16
+    job.share_stride = divide_up(parts + 1, 16) * 16
 
     cdef double work = 2.0 * cnp.PyArray_NBYTES(data) + id_bytes(&job.ids)
     cdef int threads = threads_for(work)

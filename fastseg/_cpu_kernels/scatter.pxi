@@ -54,8 +54,8 @@ cdef void read_segments(
 ) noexcept nogil:
     cdef int64_t limit = job.segments
     cdef int64_t k, segment
+    prefetch_span(beyond(ids, 4096), count * sizeof(id_t))
     for k in range(count):
-        prefetch(beyond(ids + k, 4096))
         segment = read_once(ids + k)
         if not is_within(segment, limit):
             if segment >= 0:
@@ -105,6 +105,7 @@ cdef void fill_table(
     column.has_wide_ids = job.ids.is_wide
     column.values = element(&job.fold.data, outer, first, 0)
     column.value_stride = job.fold.data.row_stride
+    column.upcoming = beyond(column.ids, 1024)
     column.first_position = first
     column.has_positions = False
     column.size = stop - first

@@ -11,11 +11,30 @@ WORD T read_once(const T* address) {
     return *const_cast<const volatile T*>(address);
 }
 
-WORD bool is_rare(bool condition) { return __builtin_expect(condition, 0); }
-
-WORD int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
+// The empty statement keeps this a branch. Made into vector selects, it would send ids through memory.
+WORD bool is_rare(bool condition) {
+    if (__builtin_expect(condition, 0)) {
+        asm volatile("");
+        return true;
+    }
+    return false;
+}
 
 WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
+
+// List `base` plus each set bit's number, and return how many. They go six at a time, wanted or not,
+// since a branch on each would be missed.
+WORD int list_bits(uint64_t bits, int32_t base, int32_t* list) {
+    int count = count_bits(bits);
+    do {
+        repeat<6>([&](int k) {
+            list[k] = base + __builtin_ctzll(bits | uint64_t(1) << 63);
+            bits &= bits - 1;
+        });
+        list += 6;
+    } while (bits);
+    return count;
+}
 
 // A bit for each of 64 ids that differs from the one before it.
 template <class Id>

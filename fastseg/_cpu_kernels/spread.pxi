@@ -28,6 +28,7 @@ cdef struct SpreadJob:
     int64_t task_columns
     bint skipna
     bint streams
+    bint goes_by_rows
     double dropped
 
 
@@ -125,22 +126,65 @@ cdef void apply_rule(
         k += v.lanes()
 
 
+cdef inline bint is_read_in_place(const SpreadJob* job, int operand) noexcept nogil:
+    """Whether an operand's rows are wide enough, and fit, to be worked on where they lie."""
+    cdef const Block* block = &job.operands[operand]
+    cdef int64_t working_size = 8 if job.out.type == FLOAT64 else 4
+    return job.goes_by_rows and block.item_size == working_size == block.column_stride
+
+
+cdef void compute_by_rows(
+    const SpreadJob* job, const Tile* tile, const Members* members, const Members* upcoming,
+    const real_t** operands, real_t* result,
+) noexcept nogil:
+    """Apply the rule a member at a time, while the next tile's rows are fetched."""
+    cdef const real_t* own[5]
+    cdef const char* origins[5]
+    cdef TileRows rows[5]
+    cdef TileRows later[5]
+    cdef int64_t stride, k
+    cdef int operand
+    for operand in range(<int>OPERANDS):
+        origins[operand] = NULL
+        if is_read_in_place(job, operand):
+            origins[operand] = element(&job.operands[operand], tile.outer, 0, tile.first_column)
+            rows[operand] = operand_rows(job, members, operand)
+            later[operand] = operand_rows(job, upcoming, operand)
+    for k in range(tile.count):
+        for operand in range(<int>OPERANDS):
+            own[operand] = operands[operand] + k * tile.width
+            if not origins[operand]:
+                continue
+            stride = job.operands[operand].row_stride
+            own[operand] = <const real_t*>(origins[operand] + row_at(rows[operand], k) * stride)
+            if k < upcoming.count:
+                prefetch_row(
+                    origins[operand] + row_at(later[operand], k) * stride, tile.width * sizeof(real_t)
+                )
+        apply_rule(job.rule, job.skipna, own, result + k * tile.width, tile.width)
+
+
 cdef void compute_tile(
-    const SpreadJob* job, const Tile* tile, const Members* members, real_t* buffers, real_t* result
+    const SpreadJob* job, const Tile* tile, const Members* members, const Members* upcoming,
+    real_t* buffers, real_t* result,
 ) noexcept nogil:
     cdef const real_t* operands[5]
+    cdef Tile later = Tile(tile.outer, tile.first_column, tile.width, upcoming.count)
+    cdef const Block* block
+    cdef real_t* buffer
     cdef int operand
     cdef int64_t k
     for operand in range(<int>OPERANDS):
-        operands[operand] = buffers + operand * BUFFER_ITEMS
-        if job.operands[operand].data:
-            operands[operand] = view_tile(
-                &job.operands[operand],
-                tile,
-                operand_rows(job, members, operand),
-                buffers + operand * BUFFER_ITEMS,
-            )
-    apply_rule(job.rule, job.skipna, operands, result, tile.count * tile.width)
+        block = &job.operands[operand]
+        operands[operand] = buffer = buffers + operand * BUFFER_ITEMS
+        if block.data and not is_read_in_place(job, operand):
+            operands[operand] = view_tile(block, tile, operand_rows(job, members, operand), buffer)
+            if job.ids.data and block.rows * block.row_stride > NEAR_TABLE_BYTES:
+                prefetch_tile(block, &later, operand_rows(job, upcoming, operand))
+    if job.goes_by_rows:
+        compute_by_rows(job, tile, members, upcoming, operands, result)
+    else:
+        apply_rule(job.rule, job.skipna, operands, result, tile.count * tile.width)
     if members.any_dropped:
         for k in range(tile.count):
             if members.is_dropped[k]:
@@ -164,7 +208,8 @@ cdef void add_row_sums(const real_t* values, const Tile* tile, double* sums) noe
 
 
 cdef void spread_members(
-    const SpreadJob* job, Tile* tile, const Members* members, int64_t stop_column, real_t* buffers
+    const SpreadJob* job, Tile* tile, const Members* members, const Members* upcoming,
+    int64_t stop_column, real_t* buffers,
 ) noexcept nogil:
     """Do one tile of members, across the task's columns."""
     cdef real_t* buffer = buffers + <int>OPERANDS * BUFFER_ITEMS
@@ -178,7 +223,7 @@ cdef void spread_members(
         tile.width = min(stop_column - tile.first_column, TILE_ITEMS)
         if job.rule != DOT and not job.streams:
             result = tile_in_place(&job.out, tile, own_rows, buffer)
-        compute_tile(job, tile, members, buffers, result)
+        compute_tile(job, tile, members, upcoming, buffers, result)
         if job.rule == DOT:
             add_row_sums(result, tile, sums)
         elif result == buffer:
@@ -212,10 +257,8 @@ cdef void spread_share(const SpreadJob* job, int64_t task, real_t* buffers) noex
     while members.count:
         find_members(job, members.first + members.count, stop, upcoming)
         for outer in range(first_outer, stop_outer):
-            tile = Tile(outer, first_column, min(stop_column - first_column, 128), upcoming.count)
-            for operand in range(<int>OPERANDS if job.ids.data else 0):
-                prefetch_tile(&job.operands[operand], &tile, operand_rows(job, upcoming, operand))
-            spread_members(job, &tile, members, stop_column, buffers)
+            tile = Tile(outer, first_column, 0, 0)
+            spread_members(job, &tile, members, upcoming, stop_column, buffers)
         members, upcoming = upcoming, members
 
 
@@ -251,7 +294,8 @@ cdef run_spread(
     job.rows = ids_of(rows if data is not None else None)
     job.width = width
     job.skipna = skipna
-    job.streams = TUNE[6] and cnp.PyArray_NBYTES(out) > STREAMED_BYTES
+    job.goes_by_rows = width >= 32 and width % 16 == 0
+    job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
     job.dropped = dropped
     job.run_length = job.out.rows
     job.segments = INT64_MAX

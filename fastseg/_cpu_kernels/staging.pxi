@@ -132,15 +132,16 @@ cdef inline void exchange_items(
     cdef int64_t width = tile.width
     cdef int64_t count = tile.count
     cdef item_t* item
+    cdef item_t value
     cdef int64_t k, column
     if is_reading and width == 1:
         for k in range(count):
             packed[k] = (<item_t*>(origin + row_at(rows, k) * row_stride))[0]
     elif is_reading and not column_stride:
         for k in range(count):
-            item = <item_t*>(origin + row_at(rows, k) * row_stride)
+            value = (<item_t*>(origin + row_at(rows, k) * row_stride))[0]
             for column in range(width):
-                packed[k * width + column] = item[0]
+                packed[k * width + column] = value
     else:
         for k in range(count):
             for column in range(width):
@@ -177,11 +178,9 @@ cdef void exchange(
 
 
 cdef inline void prefetch_row(const char* row, int64_t row_bytes) noexcept nogil:
-    cdef int64_t offset = 0
-    while offset < min(row_bytes, 512):
-        prefetch(row + offset)
-        offset += 64
-    prefetch(row + row_bytes - 1)
+    prefetch_span(row, min(row_bytes, 512))
+    if row_bytes > 8:
+        prefetch(row + row_bytes - 1)
 
 
 cdef void prefetch_tile(const Block* block, const Tile* tile, TileRows rows) noexcept nogil:

@@ -11,6 +11,10 @@
 #include <omp.h>
 #endif
 
+// Kernels pass constants to their `inline` functions, and count on their being folded.
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+
 namespace fastseg {
 
 // 0 for baseline, 1 for AVX2 and 2 for AVX-512; the features are those that setup.py builds with.

@@ -38,6 +38,7 @@ cdef struct Window:
     const char* all_weights
 
     int64_t chunk_rows
+    int64_t short_rows  # the most that go straight to the output
     int64_t rows_ahead
     int64_t bytes_ahead
 
@@ -64,8 +65,8 @@ cdef void open_window(
     window.row_stride = job.data.row_stride
     window.width = width
     window.out = element(&job.out, outer, 0, column)
-    window.side = element(&job.side, outer, 0, column) if job.side.data else NULL
-    window.all_weights = element(&job.weights, outer, 0, 0) if job.weights.data else NULL
+    window.side = element(&job.side, outer, 0, column)
+    window.all_weights = element(&job.weights, outer, 0, 0)
     window.weights = <char*>&DOUBLE_ONE if job.data.type == FLOAT64 else <char*>&FLOAT_ONE
     window.weight_stride = 0
     window.first_slot = 0
@@ -76,14 +77,16 @@ cdef void open_window(
 
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     """Narrow rows are fetched some rows ahead, and wide ones further along the same row."""
-    if row_bytes <= TUNE[0]:
-        window.chunk_rows = CHUNK_ROWS
-        window.rows_ahead = clamp(TUNE[1] // row_bytes, 4, MOST_ROWS_AHEAD)
+    if row_bytes <= 1024:
+        window.chunk_rows = window.short_rows = CHUNK_ROWS
+        window.rows_ahead = clamp(2048 // row_bytes, 4, MOST_ROWS_AHEAD)
         window.bytes_ahead = 0
     else:
-        window.chunk_rows = TUNE[2]
-        window.rows_ahead = TUNE[3]
-        window.bytes_ahead = TUNE[4]
+        # Each row is a stream, and the processor follows only so many at once.
+        window.chunk_rows = 8
+        window.short_rows = 16
+        window.rows_ahead = 0
+        window.bytes_ahead = 512
 
 
 cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept nogil:
@@ -159,17 +162,14 @@ cdef void gather_weights(
     window.weight_stride = sizeof(real_t)
 
 
-cdef inline Destination destination(
-    const Window* window, int64_t segment, int64_t column
-) noexcept nogil:
+cdef inline Destination destination(const Window* window, int64_t segment) noexcept nogil:
+    """Where a segment's first column goes. A missing side has strides of 0, so it stays null."""
     cdef const FoldJob* job = window.job
     cdef Destination to
-    to.out = window.out + segment * job.out.row_stride + column * job.out.column_stride
-    to.side = NULL
-    if window.side:
-        to.side = window.side + segment * job.side.row_stride + column * job.side.column_stride
+    to.out = window.out + segment * job.out.row_stride
+    to.side = window.side + segment * job.side.row_stride
     to.side_is_double = job.side.type == FLOAT64
-    to.empty = job.empty + (column & 1) * job.out.item_size
+    to.empty = &job.empty[0]
     return to
 
 

@@ -25,7 +25,8 @@ cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
     void move_bytes(char* to, const char* source, int64_t bytes, bint streams)
     T read_once[T](const T* address)
     bint is_rare(bint condition)
-    int lowest_bit(uint64_t bits)
+    int list_bits(uint64_t bits, int32_t base, int32_t* listed)
+    void prefetch_span(const char* first, int64_t bytes)
     int count_bits(uint64_t bits)
     uint64_t changes[Id](const Id* ids)
 
@@ -157,7 +158,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void write_totals(const char* totals, char* out, double divisor)
 
         void step_strip_along(const char* first, int64_t position)
-        void step_some_along(const char* first, int64_t count, const char* limit)
+        void set_along(int vectors, const char* first, int64_t count)
         void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
         void collapse_vector(bint fresh)
 
@@ -166,6 +167,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void save_total(char* to)
         void step_total(const char* value, const void* weight, int64_t position)
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)
+        void step_unweighted_cell(char* cell, const char* value, int64_t position)
         void merge_total(const char* source)
         void write_plain_total(char* out, double divisor)
         void finish_total(const Recipe* recipe, int64_t count, Destination to)
