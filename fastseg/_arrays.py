@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from typing import Any
 
@@ -27,7 +28,8 @@ def as_array(value: Any) -> Array:
     if type(value) is not np.ndarray:
         if is_on_gpu(value) or type(value) is Outline:
             return value
-        if is_instance(value, "numpy.ma", "MaskedArray"):
+        first = value[0] if isinstance(value, list | tuple) and value else value
+        if is_instance(first, "numpy.ma", "MaskedArray"):
             raise TypeError("masked arrays are not supported: use .filled() to choose the values")
         if is_instance(value, "torch", "Tensor"):
             return as_array(torch_adapter().as_constant(value))
@@ -66,7 +68,7 @@ def cast(array: Array, dtype: DType) -> Array:
     """The array in another float or complex dtype; values past its range become infinite."""
     if array.dtype == dtype:
         return array
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         return array.astype(dtype)
 
 
@@ -75,7 +77,7 @@ def as_ids(value: Any, name: str, allow_bool: bool = False) -> Array:
     ids = as_array(value)
     if ids.dtype.kind in "iu" or (allow_bool and ids.dtype == BOOL):
         return ids
-    if (ids.dtype == object and type(ids) is not Outline) or not hasattr(value, "dtype"):
+    if (ids.dtype.kind == "O" and type(ids) is not Outline) or not hasattr(value, "dtype"):
         # NumPy makes floats of [] and of [-1, 2**63], and objects of larger integers.
         exact = np.array(value, dtype=object)
         if all(
@@ -94,7 +96,7 @@ def kernel_ids(ids: Array, backend: Backend) -> Array:
     dtype = ids.dtype
     if dtype is not INT32 and dtype is not INT64:
         ids = ids.ravel()
-        if dtype == object:
+        if dtype.kind == "O":
             ids = np.clip(ids, -INT64_MAX - 1, INT64_MAX)
         elif dtype == UINT64:
             ids = backend_of(ids).xp.minimum(ids, np.uint64(INT64_MAX))
@@ -113,6 +115,17 @@ def as_integer(value: Any, name: str) -> int:
     if isinstance(number, bool) or not hasattr(number, "__index__") or np.ndim(number):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     return operator.index(number)
+
+
+def as_real(value: Any, name: str) -> float:
+    """A Python float from a real number or a 0-d array."""
+    if type(value) is float or type(value) is int:
+        return float(value)
+    refuse_lazy(value, name)
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {value!r}")
+    return float(number)
 
 
 def as_count(value: Any, name: str) -> int:

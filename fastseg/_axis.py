@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._arrays import as_array, as_axis, cast
+from ._arrays import Outline, as_array, as_axis, cast
 from ._backend import CPU, backend_of
 from ._call import Call, operation
-from ._dtypes import BOOL, widest_dtype
+from ._dtypes import BOOL, KINDS, widest_dtype
 from ._errors import InvalidArgumentError
 from ._grouping import Grouping
 from ._primitives import Array, DType, Recipe
@@ -25,8 +25,10 @@ Axes: TypeAlias = int | Sequence[int] | np.ndarray[Any, Any] | None
 
 @functools.cache
 def axis_recipe(reduction: Reduction, dtype: DType) -> Recipe:
+    if reduction in (ANY, ALL):
+        return reduction.recipe(BOOL)
     reduction.check_dtype(dtype)
-    return reduction.recipe(BOOL if reduction in (ANY, ALL) else dtype)
+    return reduction.recipe(dtype)
 
 
 def as_axes(axis: Any, rank: int) -> list[int]:
@@ -40,14 +42,24 @@ def as_axes(axis: Any, rank: int) -> list[int]:
     return axes
 
 
+def _truth(data: Array) -> Array:
+    if data.dtype.kind == "O" and not data.ndim:
+        # NumPy wraps a generator or a set whole, and the wrapper's truth is not its elements'.
+        raise TypeError(f"all and any take an array, not {type(data.item()).__name__}")
+    return data.astype(BOOL)
+
+
 class AxisReduce(Call[Array]):
     """Reduce the axes in the order in which they lie in memory, so that nothing is transposed."""
 
     def __init__(self, reduction: Reduction, data: Any, axis: Any, keepdims: bool) -> None:
         self.reduction = reduction
-        self.data = data = as_array(data)
+        data = as_array(data)
         self.backend = backend_of(data)
         self.recipe = axis_recipe(reduction, data.dtype)
+        if data.dtype not in KINDS and type(data) is not Outline:
+            data = _truth(data)  # the others have refused such a dtype
+        self.data = data
         self.axes = as_axes(axis, data.ndim)
         self.keepdims = keepdims
         self.order = list(range(data.ndim))
@@ -266,7 +278,7 @@ def reduce_all(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
     Parameters
     ----------
     input_tensor : array_like
-        Bools or numbers.
+        Of any dtype.
     axis : int or sequence of int, optional
         The axes to reduce: by default all, and none for ``[]``. Negative ones count from the end.
     keepdims : bool
@@ -292,7 +304,7 @@ def reduce_any(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
     Parameters
     ----------
     input_tensor : array_like
-        Bools or numbers.
+        Of any dtype.
     axis : int or sequence of int, optional
         The axes to reduce: by default all, and none for ``[]``. Negative ones count from the end.
     keepdims : bool

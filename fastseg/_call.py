@@ -47,8 +47,7 @@ class Call(ABC, Generic[Result]):
 
 def operation(plan: Callable[Arguments, Call[Result]]) -> Callable[Arguments, Result]:
     """Make a public function of `plan`, which stays at hand as its `__wrapped__`."""
-
-    shortcut = getattr(plan, "shortcut", None)
+    shortcut = getattr(plan, "_shortcut", None)
 
     @functools.wraps(plan)
     def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
@@ -60,6 +59,7 @@ def operation(plan: Callable[Arguments, Call[Result]]) -> Callable[Arguments, Re
 
     signature = inspect.signature(plan)
     returns = signature.return_annotation.removeprefix("Call[").removesuffix("]")
+    function.__annotations__ = plan.__annotations__ | {"return": returns}
     function.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
     return function
 
@@ -74,7 +74,7 @@ def with_shortcut(
 
     def attach(plan: Plan) -> Plan:
         shortcut = kernels.Shortcut(functools.partial(recipe_for, reduction), is_sorted, gathers)
-        plan.shortcut = shortcut.run  # type: ignore[attr-defined]
+        plan._shortcut = shortcut.run  # type: ignore[attr-defined]
         return plan
 
     return attach

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ._arrays import (
     as_axis,
     as_ids,
     as_integer,
+    as_real,
     cast,
     kernel_ids,
     move,
@@ -129,11 +129,9 @@ def _broadcast_shape(labels: tuple[int, ...], logits: tuple[int, ...]) -> tuple[
 
 def sparse_options(ignore_index: Any, label_smoothing: Any) -> tuple[int | None, float]:
     ignored = None if ignore_index is None else as_integer(ignore_index, "ignore_index")
-    if ignored is not None and not -INT64_MAX <= ignored < INT64_MAX:
+    if ignored is not None and not -INT64_MAX - 1 <= ignored <= INT64_MAX:
         raise InvalidArgumentError(f"ignore_index must lie within int64, but is {ignored}")
-    if not isinstance(label_smoothing, numbers.Real):
-        raise TypeError(f"label_smoothing must be a real number, not {label_smoothing!r}")
-    smoothing = float(label_smoothing)
+    smoothing = as_real(label_smoothing, "label_smoothing")
     if not 0 <= smoothing <= 1:
         raise InvalidArgumentError(f"label_smoothing must be in [0, 1], but is {smoothing}")
     return ignored, smoothing
@@ -162,8 +160,10 @@ class Sparse(Call[Any]):
 
     def result(self) -> Any:
         loss, backprop, fault = self._run(self.fused, None)
-        if fault:
+        # Labels past int64 saturate at its limits, where the kernel may take them for ignored.
+        if fault or (self.labels.dtype.kind != "i" and abs(self.ignore_index or 0) >= INT64_MAX):
             explain_labels(to_host(self.labels), self.logits.shape[-1], self.ignore_index)
+        if fault:
             raise ids_changed()
         loss = _as_loss(self.backend, loss, self.labels.shape)
         return (loss, backprop) if self.fused else loss

@@ -32,6 +32,10 @@ _NAMES = {
 # NumPy's own kinds would let longdouble in and keep bfloat16 out.
 KINDS: dict[DType, str] = {np.dtype(name): kind for kind in _NAMES for name in _NAMES[kind]}
 
+# Aliases such as ulonglong, and dtypes with metadata, equal these. A recipe is cached for all of
+# them, so it must not keep its first caller's spelling.
+_STANDARD = {dtype: dtype for dtype in KINDS}
+
 
 def require_kind(dtype: DType, kinds: str, subject: str) -> str:
     """Return the dtype's kind, or refuse it if that is not one of `kinds`."""
@@ -61,11 +65,13 @@ def widest_dtype(dtype: DType) -> DType:
 
 def largest_finite(dtype: DType) -> Any:
     """The greatest finite value of an integer or float dtype."""
-    return ml_dtypes.finfo(dtype).max if KINDS[dtype] == "f" else np.iinfo(dtype).max
+    limits: Any = ml_dtypes.finfo if KINDS[dtype] == "f" else np.iinfo
+    return limits(dtype).max
 
 
 def nearest_value(value: float, dtype: DType) -> np.ndarray[Any, Any]:
     """A one-value vector in which, for integers, infinities become the limits and NaN becomes 0."""
+    dtype = _STANDARD[dtype]
     if KINDS[dtype] in "fc" or math.isfinite(value):
         return np.array([value]).astype(dtype)
     low, high = _integer_limits(dtype)
@@ -95,7 +101,7 @@ def _held(number: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
         wide = np.array([complex(number) if kind == "c" else float(number.real)])
     except OverflowError:
         return None
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         held = wide.astype(dtype)
     return held if np.isfinite(held) == np.isfinite(wide) else None
 

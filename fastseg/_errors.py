@@ -34,7 +34,7 @@ class InvalidArgumentError(ValueError):
 
 
 def overflows(shape: tuple[int, ...], itemsize: int) -> bool:
-    """Whether no array can have this shape. As in NumPy, an extent of 0 does not excuse the rest."""
+    """Whether no array can have this shape. As in NumPy, an extent of 0 excuses no other."""
     return math.prod(filter(None, shape)) * itemsize > MAX_BYTES
 
 

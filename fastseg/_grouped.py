@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from ._arrays import cast
 from ._call import Call
 from ._dtypes import real_dtype, working_dtype
@@ -78,7 +80,8 @@ class GroupedCall(Call[Array]):
         shape = self.shape_with(rows)
         check_size(shape, dtype.itemsize)
         if out is not None:
-            if out.shape != shape or out.dtype.newbyteorder("=") != dtype:
+            given = out.dtype if out.dtype.isnative else out.dtype.newbyteorder("=")
+            if out.shape != shape or given != dtype:
                 raise InvalidArgumentError(
                     f"out must have shape {shape} and dtype {dtype}, "
                     f"but has shape {out.shape} and dtype {out.dtype}"
@@ -88,14 +91,15 @@ class GroupedCall(Call[Array]):
                 and out.dtype.isnative
                 and getattr(out.flags, "aligned", True)
             ):
-                return out
+                # A subclass may reshape in its own way, as numpy.matrix does.
+                return np.asarray(out) if isinstance(out, np.ndarray) else out
         return self.grouping.backend.empty(shape, dtype)
 
     @staticmethod
     def deliver(result: Array, out: Array | None) -> Array:
         if out is None or out is result:
             return result
-        out[...] = result
+        out[...] = result  # NumPy copies nothing from a plain view of `out` itself
         return out
 
     def new_gradient(self) -> tuple[Array, Array]:

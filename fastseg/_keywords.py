@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
+from ._arrays import as_real
 from ._backend import CPU, is_on_gpu
 from ._dtypes import exact_value, require_kind
 from ._errors import InvalidArgumentError
@@ -23,14 +23,13 @@ def method_recipe(
 ) -> Recipe:
     kind = require_kind(dtype, reduction.method_kinds, reduction.name)
     result_dtype = float_for_integers(dtype) if weighted else reduction.method_dtype(dtype)
-    if not isinstance(ddof, numbers.Real):
-        raise TypeError(f"ddof must be a real number, not {ddof!r}")
+    ddof = as_real(ddof, "ddof")
     if not math.isfinite(ddof):
         raise InvalidArgumentError(f"ddof must be finite, but is {ddof}")
     recipe = reduction.recipe(result_dtype)
     empty = recipe.empty if fill_value is None else exact_value(fill_value, result_dtype)
     skips = kind in "fc" and (bool(skipna) or reduction is COUNT)
-    return Recipe(recipe.fold, recipe.finish, empty, skips, float(ddof))
+    return Recipe(recipe.fold, recipe.finish, empty, skips, ddof)
 
 
 def check_weights(weights: Array, members: int, shape: tuple[int, ...], axis: int) -> None:
@@ -55,7 +54,7 @@ def check_out(out: Any, backend: Backend, *inputs: Any) -> None:
         raise InvalidArgumentError("out is read-only, or a broadcast view")
     for array in inputs:
         if backend is CPU and isinstance(array, np.ndarray):
-            overlaps = np.may_share_memory(out, array, max_work=_OVERLAP_WORK)  # type: ignore[call-arg, unused-ignore]
+            overlaps = xp.may_share_memory(out, array, max_work=_OVERLAP_WORK)
         else:
             overlaps = is_on_gpu(array) and backend is not CPU and xp.may_share_memory(out, array)
         if overlaps:

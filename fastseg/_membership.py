@@ -48,7 +48,7 @@ class Membership:
         return self._on_gpu[location]()
 
     def check_rows(self, rows: int, axis: int, by_segment: bool = False) -> None:
-        """Check the length of the axis that holds a row a member, or with `by_segment` a segment."""
+        """Check that an axis has a row a member or, with `by_segment`, a row a segment."""
         host = self.host
         if by_segment:
             if rows != host.num_segments:
@@ -67,11 +67,11 @@ class Membership:
 
     def describe(self) -> str:
         host = self.host
-        facts = [f"{host.num_segments} segments of {host.size} members"]
+        facts = [f"{_counted(host.num_segments, 'segment')} of {_counted(host.size, 'member')}"]
         if host.ids is not None and (dropped := np.count_nonzero(host.ids < 0)):
             facts.append(f"{dropped} dropped")
         if host.indices is not None:
-            facts.append(f"gathered from at least {self.table_rows} rows")
+            facts.append(f"gathered from at least {_counted(self.table_rows, 'row')}")
         if self.keys is not None:
             facts.append(f"keys of {' and '.join(str(key.dtype) for key in self.keys)}")
         return ", ".join(facts)
@@ -180,6 +180,10 @@ def from_state(state: dict[str, Any]) -> Membership:
     if state["offsets"] is not None:
         return from_offsets(state["offsets"], state["indices"])
     return from_ids(state["ids"], state["num_segments"], state["indices"], state["keys"])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _host_vector(value: Any, name: str) -> HostIds:

@@ -125,8 +125,8 @@ ARGMIN = Reduction(
 ARGMAX = Reduction(
     "argmax", Fold.ARGMAX, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
 )
-ANY = Reduction("any", Fold.ANY, kinds="biufc", method_dtype=lambda _: BOOL)
-ALL = Reduction("all", Fold.ALL, empty=1, kinds="biufc", method_dtype=lambda _: BOOL)
+ANY = Reduction("any", Fold.ANY, method_dtype=lambda _: BOOL)
+ALL = Reduction("all", Fold.ALL, empty=1, method_dtype=lambda _: BOOL)
 COUNT = Reduction("count", Fold.SUM, Finish.COUNT, method_dtype=lambda _: INT64)
 LOGSUMEXP = Reduction(
     "logsumexp",

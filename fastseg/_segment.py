@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from ._arrays import as_array, as_count, as_ids, kernel_ids, require_rows, require_vector, to_host
 from ._backend import backend_of
 from ._call import Call, operation, with_shortcut
@@ -56,7 +58,11 @@ def plan_sorted(
     given = None if num_segments is None else as_count(num_segments, "num_segments")
     segments = given or 0
     # Reading an id waits for a GPU, so leave the last id to the kernel unless it is needed first.
-    if len(ids) and (given is None or overflows((given, *data.shape[1:]), data.itemsize)):
+    if len(ids) and (
+        given is None
+        or type(ids) is np.ndarray
+        or overflows((given, *data.shape[1:]), data.itemsize)
+    ):
         segments = segments_for_last_id(int(ids[-1]), given)
 
     def explain() -> None:

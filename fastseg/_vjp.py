@@ -47,7 +47,7 @@ def vjp(
     array([0., 5., 5., 1.])
     """
     if inspect.ismethod(op):
-        op, args = op.__func__, (op.__self__, *args)
+        args, op = (op.__self__, *args), op.__func__
     plan = getattr(op, "__wrapped__", None)
     if plan is None or not op.__module__.startswith("fastseg."):
         raise TypeError(f"vjp takes a fastseg function or a bound Segments method, not {op!r}")

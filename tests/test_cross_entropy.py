@@ -165,7 +165,7 @@ def test_smoothing(check):
 
 @pytest.mark.parametrize(
     ("ignore_index", "dtype"),
-    [(-100, "int8"), (0, "int32"), (255, "uint8"), (2**40, "int64"), (2**62, "uint64")],
+    [(-100, "int8"), (0, "int32"), (255, "uint8"), (-(2**63), "int64"), (2**63 - 1, "uint64")],
 )
 @pytest.mark.parametrize("classes", [3, 70])
 def test_ignored_rows_are_zero_whatever_their_logits(check, rng, ignore_index, dtype, classes):
@@ -188,7 +188,7 @@ def test_ignore_index_is_never_narrowed(fs, ignore_index):
 def test_a_label_past_int64_is_not_mistaken_for_an_ignored_one(fs):
     labels = np.array([2**64 - 1], np.uint64)
     for ignore_index in (-1, 2**63 - 1):
-        with invalid():
+        with invalid(f"label value of {2**64 - 1} "):
             getattr(fs, SPARSE)(labels, floats([[0, 0]]), ignore_index=ignore_index)
 
 

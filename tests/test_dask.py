@@ -228,3 +228,10 @@ def test_sparse_gradient_is_lazy_along_the_columns(rng):
     grad, rest = arrays.values(rng, (2, 5)), ([3, 0, 3], [0, 1, 1], 4)
     result = fastseg.sparse_segment_mean_grad(da.from_array(grad, (-1, 2)), *rest)
     reference.assert_close(computed(result), reference.sparse_segment_mean_grad(grad, *rest))
+
+
+@pytest.mark.parametrize("chunks", [1, -1])
+def test_the_truth_of_strings(chunks):
+    words = da.from_array(np.array([["a", "b"], ["a", ""], ["", ""]]), chunks)
+    assert fastseg.reduce_all(words, 1).compute().tolist() == [True, False, False]
+    assert fastseg.reduce_any(words, 1).compute().tolist() == [True, True, False]

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import fastseg
+from fastseg._axis import axis_recipe
+from fastseg._segment import sorted_recipe
+from fastseg._unsorted import unsorted_recipe
 from tests import arrays, reference
 from tests.checks import assert_same_bits, assert_values, invalid, leaves
 from tests.reference import assert_close
@@ -227,8 +230,10 @@ def test_c_aliases_of_the_integer_dtypes(check, dtype):
 @pytest.mark.cpu_only
 @each_data_call
 def test_masked_data_is_refused(fs, data, call):
-    with pytest.raises(TypeError, match=r"\.filled\(\)"):
-        call(fs, np.ma.masked_array(data), IDS)
+    masked = np.ma.masked_array(data)
+    for given in (masked, list(masked)):
+        with pytest.raises(TypeError, match=r"\.filled\(\)"):
+            call(fs, given, IDS)
 
 
 @pytest.mark.cpu_only
@@ -286,3 +291,52 @@ def test_losses_name_a_refused_dtype(fs, dtype, ending):
 def test_other_dtypes_are_refused(fs, name, dtype):
     with pytest.raises(TypeError, match="float"):
         DATA_CALLS[name](fs, np.zeros((6, 4), dtype), IDS)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["O", "U2", "S2", "T", "m8[s]", "longdouble", "float8_e5m2"])
+def test_all_and_any_take_the_truth_of_any_dtype(dtype):
+    data = np.zeros((3, 2), dtype)
+    data[0] = data[1, 0] = np.ones((), dtype)
+    assert fastseg.reduce_all(data, 1).tolist() == [True, False, False]
+    assert fastseg.reduce_any(data, 1).tolist() == [True, True, False]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("falsehoods", [iter([False]), {False}, None])
+def test_all_and_any_refuse_what_is_no_array(falsehoods):
+    with pytest.raises(TypeError, match=type(falsehoods).__name__):
+        fastseg.reduce_all(falsehoods)
+
+
+def test_real_options_may_be_0_d_arrays(fs, data):
+    groups = fs.Segments.from_ids(IDS)
+    loss = fs.sparse_softmax_cross_entropy_with_logits
+    for half in (np.array(0.5), np.float32(0.5), arrays.BFLOAT16.type(0.5)):
+        assert_same_bits(groups.var(data, ddof=half), groups.var(data, ddof=0.5))
+        assert_same_bits(
+            loss(IDS, data, label_smoothing=half), loss(IDS, data, label_smoothing=0.5)
+        )
+
+
+@pytest.mark.cpu_only
+def test_a_cast_that_underflows_ignores_numpys_error_settings():
+    ones, tiny = np.ones(2, np.float32), np.full(2, 1e-60)
+    groups = fastseg.Segments.from_ids([0, 0], 2)
+    with np.errstate(all="raise"):
+        assert not groups.sum(ones, weights=tiny, fill_value=1e-60).any()
+        assert not fastseg.vjp(groups.sum, ones)[1](tiny).any()
+        assert not fastseg.softmax_cross_entropy_with_logits(tiny, ones)
+        assert not fastseg.reduce_prod(np.full((2, 2, 2), 1e-30, np.float32), [0, 2]).any()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["segment_prod", "unsorted_segment_prod", "reduce_prod"])
+def test_one_calls_spelling_of_a_dtype_does_not_reach_the_next(name):
+    """Equal dtypes share a cached recipe, and torch refuses `ulonglong`."""
+    for recipes in (sorted_recipe, unsorted_recipe, axis_recipe):
+        recipes.cache_clear()
+    args = (0,) if name == "reduce_prod" else ([0], 1)
+    for spelling in (np.ulonglong, np.dtype("uint64", metadata={"unit": "m"}), np.uint64):
+        result = getattr(fastseg, name)(np.ones((1, 1), spelling), *args)
+    assert (result.dtype.type, result.dtype.metadata) == (np.uint64, None)

@@ -121,6 +121,17 @@ def test_out_is_overwritten_and_returned(groups, rng, op, layout):
         assert groups(op, data, axis=1, out=out) is out
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("op", METHODS)
+@pytest.mark.parametrize("kind", [np.matrix, np.recarray, np.memmap])
+def test_out_may_be_a_subclass_of_ndarray(groups, rng, op, kind):
+    data = arrays.values(rng, (rows_for(op, groups), 2))
+    expected = groups(op, data)
+    out = arrays.garbage(expected.shape, expected.dtype).view(kind)
+    assert getattr(groups.target, op)(data, out=out) is out
+    assert out.tobytes() == expected.tobytes()
+
+
 @pytest.mark.parametrize("op", METHODS)
 def test_out_must_match(groups, op):
     data = np.ones((rows_for(op, groups), 2), np.float32)

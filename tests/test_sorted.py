@@ -97,6 +97,12 @@ def test_errors_and_their_order(fs, op, shape, ids, num_segments, phrase):
         getattr(fs, f"segment_{op}")(np.ones(shape, np.float32), np.array(ids), num_segments)
 
 
+@pytest.mark.cpu_only
+def test_the_last_id_is_checked_before_the_result_is_allocated(fs):
+    with invalid("segment ids must be < num_segments"):
+        fs.segment_sum([1.0], [2**55], 2**55)
+
+
 @pytest.mark.parametrize("op", ARITHMETIC)
 def test_a_huge_last_id_overflows_at_once(fs, op):
     with invalid("Encountered overflow when multiplying"):

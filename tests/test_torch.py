@@ -1,5 +1,6 @@
 """Tensors in, tensors out: the values of the NumPy path, over the tensors' own memory."""
 
+import inspect
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import torch
 import fastseg
 from fastseg import InvalidArgumentError, Segments
 from fastseg._interop.torch.arrays import to_array, to_tensor
+from fastseg._interop.torch.request import OPERATIONS
 from tests import arrays
 from tests.torch_calls import CALLS, as_list, assert_same, call, tensors
 
@@ -223,3 +225,12 @@ def test_forked_loader_workers_after_either_import_order(first):
     command = [sys.executable, "-c", LOADER.format(first=first)]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120)
     assert printed.stdout.splitlines() == [f"{200_000 * item} 1 200000" for item in range(4)]
+
+
+@pytest.mark.parametrize("name", ["segment_mean", "unsorted_segment_max", "sparse_segment_sum"])
+def test_clean_tensors_need_no_plan(name, rng, monkeypatch):
+    function, arguments = call(name, rng)
+    expected = function(**arguments)
+    monkeypatch.setitem(OPERATIONS, name, OPERATIONS[name]._replace(plan=None))
+    bound = inspect.signature(function).bind(**tensors(arguments))
+    assert_same(function(*bound.args), tensors(expected))

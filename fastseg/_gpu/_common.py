@@ -220,12 +220,6 @@ DEVICE u64 decode_integer(u64 bits, int size, int kind) {
 }
 
 template <class Real>
-DEVICE Real load_float(const Input& block, i64 outer, i64 row, i64 inner) {
-    const u64 bits = load_bits(block.at(outer, row, inner), block.size);
-    return decode_float<Real>(bits, block.size, block.kind);
-}
-
-template <class Real>
 DEVICE void store_float(const Output& block, i64 outer, i64 row, i64 inner, Real value) {
     const u64 bits = encode_float(value, block.size, block.kind);
     store_bits(block.at(outer, row, inner), block.size, bits);

@@ -40,7 +40,7 @@ def argument_values(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     for value in (*args, *kwargs.values()):
         if not isinstance(value, _SEQUENCES):
             values.append(value)
-        elif len(value) <= _SHORT_LIST or getattr(value[0], "ndim", 0):
+        elif len(value) <= _SHORT_LIST or getattr(value[0], "ndim", None):
             values.extend(value)
         else:
             # Most likely numbers, and there may be millions.

@@ -36,7 +36,7 @@ run_eagerly_after_break(
 
 
 def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
-    """Do as `run` does with half its overhead, for the usual eager call on the CPU. Else None."""
+    """Do as `run` does with less overhead, for the usual eager call on the CPU. Else None."""
     if not is_plain_mode():
         return None
     operation = OPERATIONS[function.__name__]
@@ -53,13 +53,17 @@ def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Te
             requires_grad |= value.requires_grad
             value = to_array(value)
         values.append(value)
-    if kwargs:
-        named = dict(zip(kwargs, values[len(args) :], strict=True))
-        call = operation.plan(*values[: len(args)], **named)
-    else:
-        call = operation.plan(*values)
+    named = dict(zip(kwargs, values[len(args) :], strict=True)) if kwargs else kwargs
+    positional = tuple(values[: len(args)])
+    # A gradient needs the plan, which keeps the members' order for it.
+    needs_gradient = requires_grad and torch.is_grad_enabled()
+    if operation.shortcut is not None and not needs_gradient:
+        array = operation.shortcut(positional, named)
+        if array is not None:
+            return to_tensor(array)
+    call = operation.plan(*positional, **named)
     result = to_tensor(call.result())
-    if requires_grad and torch.is_grad_enabled():
+    if needs_gradient:
         parts = split(function, args, kwargs)
         assert parts is not None
         return autograd.attach(result, call, *parts)

@@ -33,6 +33,7 @@ class Operation(NamedTuple):
 
     name: str
     plan: Callable[..., Call[Any]]
+    shortcut: Callable[[tuple[Any, ...], dict[str, Any]], Array | None] | None
     positional: tuple[str, ...]
     data: str
     data_position: int
@@ -57,6 +58,7 @@ def _describe(function: Any) -> Operation:
     return Operation(
         name,
         function.__wrapped__,
+        getattr(function, "_shortcut", None),
         tuple(key for key, each in parameters.items() if each.kind is not each.KEYWORD_ONLY),
         data,
         list(parameters).index(data),

@@ -1,0 +1,59 @@
+"""Clean NumPy arguments skip the plan, and get the plan's own bits."""
+
+import pytest
+
+import fastseg
+from tests import arrays
+from tests.checks import assert_same_bits
+
+pytestmark = pytest.mark.cpu_only
+
+NAMES = [
+    *(f"{family}segment_{op}" for family in ("", "unsorted_") for op in arrays.ARITHMETIC),
+    *(f"sparse_segment_{op}" for op in arrays.LINEAR),
+]
+
+
+def arguments(rng, name, shape, segments, dtype="float32", id_dtype="int64"):
+    rows = shape[0]
+    data = arrays.values(rng, shape, dtype, "special" if segments > rows else "plain")
+    if name.startswith("unsorted"):
+        vectors = [arrays.ids(rng, rows, segments, dropped=0.1)]
+    else:
+        indices = [rng.integers(0, rows, rows)] if name.startswith("sparse") else []
+        vectors = [*indices, arrays.sorted_ids(rng, rows, segments)]
+    return (data, *(vector.astype(id_dtype) for vector in vectors), segments)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_shortcut_and_the_plan_give_the_same_bits(rng, name):
+    function = getattr(fastseg, name)
+    for dtype in arrays.FLOATS if "sqrt_n" in name else arrays.REALS:
+        for shape, segments in [((9,), 20), ((3000,), 5), ((300, 3), 7), ((200, 2, 20), 30)]:
+            args = arguments(rng, name, shape, segments, dtype, rng.choice(["int32", "int64"]))
+            planned = function.__wrapped__(*args).result()
+            assert_same_bits(function._shortcut(args, {}), planned)
+            assert_same_bits(function._shortcut(args[:-1], {"num_segments": segments}), planned)
+
+
+@pytest.mark.parametrize("name", ["segment_sum", "sparse_segment_mean"])
+def test_the_shortcut_takes_the_size_from_the_last_id(rng, name):
+    function = getattr(fastseg, name)
+    args = arguments(rng, name, (50, 3), 9)[:-1]
+    assert_same_bits(function._shortcut(args, {}), function.__wrapped__(*args).result())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_bad_ids_are_left_to_the_plan(rng, name):
+    function = getattr(fastseg, name)
+    args = arguments(rng, name, (50, 3), 9)
+    args[1][20] = 50
+    assert function._shortcut(args, {}) is None
+    with pytest.raises(fastseg.InvalidArgumentError):
+        function(*args)
+
+
+@pytest.mark.parametrize("name", ["unsorted_segment_sum", "sparse_segment_sum_with_num_segments"])
+def test_a_required_size_is_still_required(rng, name):
+    with pytest.raises(TypeError, match="num_segments"):
+        getattr(fastseg, name)(*arguments(rng, name, (5,), 2)[:-1])
