@@ -9,6 +9,7 @@ import platform
 import re
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -20,13 +21,8 @@ Call: TypeAlias = Callable[[], Any]
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 
 
-def _process_bytes(key: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(rf"{key}:\s+(\d+) kB", status)[0])
-
-
 class Cpu:
-    """Wall-clock time, and resident memory."""
+    """Wall-clock time, and allocated memory."""
 
     xp = np
     batch_seconds = 1e-4
@@ -44,17 +40,20 @@ class Cpu:
         return (time.perf_counter() - start) / number
 
     def peak_extra_bytes(self, call: Call) -> float:
-        """Return the rise in resident memory, which sees C's allocations too; NaN without glibc."""
-        if not _HAS_GLIBC:
-            return math.nan
-        self.release()
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        before = _process_bytes("VmRSS")
-        call()
-        return max(0, _process_bytes("VmHWM") - before)
+        """Return the most that a call has allocated at once, its result included.
+
+        NumPy allocates all of fastseg's scratch, so tracemalloc sees it. Resident memory would
+        miss the blocks that a warm call takes from fastseg's pool.
+        """
+        tracemalloc.start()
+        try:
+            call()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
 
     def release(self) -> None:
-        """Hand freed memory back, so that using it again counts."""
+        """Hand freed memory back, so that idle workers hold little."""
         if _HAS_GLIBC:
             ctypes.CDLL(None).malloc_trim(0)
 

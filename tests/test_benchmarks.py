@@ -7,6 +7,7 @@ import json
 import numpy as np
 import pytest
 
+import fastseg
 from asv_bench import suite, workloads
 from asv_bench.agreement import find_difference, take_sample
 from asv_bench.contest import Contest
@@ -37,7 +38,15 @@ def test_every_asv_case_runs(benchmarks, monkeypatch):
         assert benchmark.traffic.moved > 0 or params[0] == (0, 2, 4)
     if isinstance(benchmark, suite.Measured):
         assert benchmark.track_gigabytes_per_second(*params) > 0
-        assert not benchmark.track_peak_extra_memory(*params) > benchmark.traffic.memory_bound
+        assert 0 < benchmark.track_peak_extra_memory(*params) <= benchmark.traffic.memory_bound
+
+
+def test_peak_memory_counts_a_result_that_reuses_freed_memory():
+    def call():
+        return fastseg.segment_sum(np.ones(1), [2**20 - 1])
+
+    size = call().nbytes
+    assert Cpu().peak_extra_bytes(call) >= size
 
 
 def test_the_race_reports_every_workload_and_can_be_rerun_against(tmp_path, capsys):

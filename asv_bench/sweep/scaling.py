@@ -11,7 +11,7 @@ from .cliffs import best_seconds
 
 _ABOUT_TEN = 13
 _NOTICEABLE = 1.15
-_RESIDENT_NOISE = 4e6  # bytes: memory is counted in pages of up to 2 MB
+_FIXED_SCRATCH = 4e6  # bytes: below this, buffers of a fixed size decide the ratio
 
 
 def tenfold_rows(contest: Contest, scale: float) -> list[str]:
@@ -20,7 +20,7 @@ def tenfold_rows(contest: Contest, scale: float) -> list[str]:
     for workload in LARGE_CALLS:
         small, large = (contest.run(workload.scaled(scale * times)) for times in (1, 10))
         time = best_seconds(large) / best_seconds(small)
-        memory = large.peak_bytes / max(small.peak_bytes, _RESIDENT_NOISE)
+        memory = large.peak_bytes / max(small.peak_bytes, _FIXED_SCRATCH)
         print(f"    {workload.title:<70} {time:5.1f} {memory:5.1f}", flush=True)
         if time > _ABOUT_TEN or memory > _ABOUT_TEN:
             flags.append(f"{workload.title}: {time:.1f} times the time, {memory:.1f} the memory")
