@@ -1,0 +1,92 @@
+"""Large results reuse freed memory, and are ordinary arrays all the same."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy._core.multiarray import get_handler_name
+
+import fastseg
+from tests.fresh_python import linux_only, run_fresh
+
+pytestmark = pytest.mark.cpu_only
+
+MIB = 2**20
+ROWS = MIB  # of float32: the smallest result that is pooled
+
+
+def filled(value, rows=ROWS):
+    return fastseg.Segments.from_lengths([rows]).broadcast(np.float32([value]))
+
+
+def test_a_result_owns_its_data_and_other_arrays_stay_out_of_the_pool():
+    result = filled(1)
+    assert result.flags.owndata
+    assert result.flags.writeable
+    assert get_handler_name(result.copy()) == get_handler_name(np.empty(1))
+
+
+@pytest.mark.parametrize("rows", [0, 5, ROWS + 1, 3 * ROWS])
+def test_resizing_keeps_the_values_and_adds_zeros(rows):
+    filled(7, max(rows, ROWS))
+    result = filled(1)
+    result.resize(rows, refcheck=False)
+    assert (result[:ROWS] == 1).all()
+    assert not result[ROWS:].any()
+
+
+def test_live_results_never_share_memory(rng):
+    live = {}
+    for value in range(40):
+        # A view alone keeps its block, and storing it frees the one that had its place.
+        live[rng.integers(12)] = value, filled(value, ROWS + rng.integers(ROWS // 4))[::1021]
+        assert all((view == expected).all() for expected, view in live.values())
+
+
+ONE, LAST = np.ones(1, np.float32), np.array([ROWS - 1])
+ZEROS_THEN_ONE = {
+    "sorted": lambda: fastseg.segment_max(ONE, LAST),
+    "unsorted": lambda: fastseg.unsorted_segment_sum(ONE, LAST, ROWS),
+    "sparse": lambda: fastseg.sparse_segment_mean(ONE, [0], LAST),
+    "grad": lambda: fastseg.sparse_segment_sum_grad(ONE, LAST, [0], ROWS),
+    "stitch": lambda: fastseg.dynamic_stitch([LAST], [ONE]),
+    "cumsum": lambda: last_member_only().cumsum(np.ones(ROWS, np.float32)),
+    "softmax": lambda: last_member_only().softmax(np.ones(ROWS, np.float32)),
+    "broadcast": lambda: last_member_only().broadcast(ONE),
+    "vjp": lambda: fastseg.vjp(last_member_only().max, np.ones(ROWS, np.float32))[1](ONE),
+}
+
+
+def last_member_only():
+    return fastseg.Segments.from_ids(np.repeat(np.int32([-1, 0]), [ROWS - 1, 1]))
+
+
+@pytest.mark.parametrize("call", ZEROS_THEN_ONE.values(), ids=ZEROS_THEN_ONE)
+def test_what_a_block_held_before_never_shows(call):
+    stale = [filled(np.nan, rows) for rows in (ROWS, 2 * ROWS) for _ in range(3)]
+    del stale
+    result = call()
+    assert not result[:-1].any()
+    assert result[-1] == 1
+
+
+def mapped_mebibytes():
+    return int(Path("/proc/self/status").read_text().split("VmSize:")[1].split()[0]) / 1024
+
+
+def mebibytes_kept_of_twelve_blocks():
+    """Each is 16 MiB. They are mapped one by one, so the address space shows which are kept."""
+    fastseg.set_num_threads(1)
+    groups = fastseg.Segments.from_lengths([1])
+    row = np.ones((1, 15 * MIB // 4), np.float32)
+    before = mapped_mebibytes()
+    results = [groups.broadcast(row) for _ in range(12)]
+    del results
+    return mapped_mebibytes() - before
+
+
+@linux_only
+@pytest.mark.parametrize(("limit", "blocks"), [("", 8), ("40", 2), ("0", 0)])
+def test_the_pool_keeps_few_blocks_and_no_more_than_its_limit(limit, blocks):
+    kept = run_fresh(mebibytes_kept_of_twelve_blocks, FASTSEG_POOL_MB=limit)
+    assert kept == pytest.approx(16 * blocks, abs=4)
