@@ -11,7 +11,7 @@ BUILT := $(VENV)/built
 group = $(addprefix $(VENV)/group-,$(1))
 
 .PHONY: demo test test-gpu test-gpu-emulated test-long test-sanitize test-sanitize-quick \
-	test-machines test-package test-package-quick lint docs bench sweep bench-check setup
+	test-machines test-package test-package-quick lint docs bench bench-dask sweep bench-check setup
 .SECONDARY:
 
 demo: $(BUILT) $(call group,demo)
@@ -66,11 +66,18 @@ docs: $(BUILT) $(call group,tools)
 bench: $(BUILT) $(call group,test bench)
 	$(PYTHON) -m asv_bench.race $(ARGS)
 
+bench-dask: $(BUILT) $(call group,test bench)
+	$(PYTHON) -m asv_bench.dask_race $(ARGS)
+
 sweep: $(BUILT) $(call group,test)
 	$(PYTHON) -m asv_bench.sweep $(ARGS)
 
+# asv loads every benchmark and runs the main ones once, on tiny inputs.
 bench-check: $(BUILT) $(call group,test tools)
-	scripts/check_asv.sh
+	asv machine --yes
+	asv check --python=same
+	FASTSEG_BENCH_SCALE=0.001 asv run --python=same --quick --dry-run --show-stderr \
+		--launch-method=forkserver --bench 'Table|Corners'
 
 # All that CI needs, so that its checks can then run side by side.
 setup: $(BUILT) $(call group,test tools nvrtc)

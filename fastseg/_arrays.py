@@ -98,7 +98,11 @@ def kernel_ids(ids: Array, backend: Backend) -> Array:
         ids = ids.ravel()
         if dtype.kind == "O":
             ids = np.clip(ids, -INT64_MAX - 1, INT64_MAX)
-        elif dtype == UINT64:
+        elif type(ids) is np.ndarray and dtype.kind == "u" and dtype.itemsize >= 4:
+            signed = ids.view(INT32 if dtype.itemsize == 4 else INT64)
+            if CPU.id_range([signed])[0] >= 0:
+                return kernel_ids(signed, backend)  # with no copy
+        if dtype == UINT64:
             ids = backend_of(ids).xp.minimum(ids, np.uint64(INT64_MAX))
         ids = ids.astype(INT32 if np.can_cast(dtype, INT32) else INT64, copy=False)
     if backend is CPU and type(ids) is np.ndarray:

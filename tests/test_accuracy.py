@@ -276,3 +276,12 @@ def test_narrow_subnormals_survive(check, route, dtype, width):
     data = np.full((3, width), 2, f"u{np.dtype(dtype).itemsize}")
     for op, bits in [("sum", 6), ("max", 2), ("mean", 2)]:
         assert (one_segment(check, route, op, data.view(dtype)).view(data.dtype) == bits).all()
+
+
+@pytest.mark.parametrize("width", [1, 16])
+def test_variance_gradient_far_from_zero(fs, rng, width):
+    data = (1e5 + rng.standard_normal((640, width))).astype(np.float32)
+    _, pullback = fs.vjp(fs.Segments.from_lengths([640]).var, data)
+    wide = data.astype(np.float64)
+    expected = 2 * (wide - wide.mean(axis=0)) / 640
+    np.testing.assert_allclose(pullback(np.ones((1, width))), expected, rtol=1e-5, atol=1e-9)

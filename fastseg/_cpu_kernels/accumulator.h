@@ -29,7 +29,8 @@ struct Accumulator<Kind<T>> {
     using V = Vector<Narrow, N>;
 
     // A cheap step needs four chains to hide its latency; a costly one would only spill them.
-    static constexpr int vectors = Op::has_plain_result || (std::is_same_v<Op, Truth<T>> && N > 1) ? 4 : 1;
+    static constexpr int vectors =
+        Op::has_plain_result || (std::is_same_v<Op, Truth<T>> && N > 1) ? 4 : 1;
 
     // Floats also have a double strip, which takes a common row of 64 or 128 in fewer passes.
     static constexpr int most_vectors = vectors == 4 && is_real<T> && !is_half<T> ? 8 : vectors;
@@ -66,7 +67,8 @@ struct Accumulator<Kind<T>> {
     }
 
     // The first vector alone. Lanes past the end of the row hold anything.
-    WORD void step_vector(const char* row, const char* limit, const void* weight, int64_t position) {
+    WORD void step_vector(const char* row, const char* limit, const void* weight,
+                          int64_t position) {
         step(strip[0], load_within<T, V>(row, limit), weight, at<V>(position));
     }
 
@@ -93,16 +95,18 @@ struct Accumulator<Kind<T>> {
         write_plain(strip[0][0], out, count, divisor);
     }
 
-    // Merge into totals in memory or, if `fresh`, overwrite them. Whole vectors of them are touched.
+    // Merge into totals in memory or, if `fresh`, overwrite them. It touches whole vectors.
     WORD void save_strip(int count, char* totals, bool fresh) {
-        first_of_strip(count, [&](int k) { save(strip[k], totals + k * N * sizeof total, N, fresh); });
+        first_of_strip(count, [&](int k) {
+            save(strip[k], totals + k * N * sizeof total, N, fresh);
+        });
     }
 
     WORD void save_vector(char* totals, int64_t count, bool fresh) {
         save(strip[0], totals, count, fresh);
     }
 
-    // One vector of plain results from totals in memory. Halves take the scalar path, to round once.
+    // One vector of plain results from totals in memory. Halves go one by one, to round once.
     static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
 
     WORD void write_totals(const char* totals, char* out, double divisor) {
@@ -141,7 +145,8 @@ struct Accumulator<Kind<T>> {
     }
 
     // Step with the last `count` members, and merge the strip into its first vector.
-    WORD void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position) {
+    WORD void end_strip_along(const char* first, int64_t count, const char* limit,
+                              int64_t position) {
         each_of_strip([&](int k) { step_masked(k, first, count, limit, position); });
         merge_strip(vectors);
     }

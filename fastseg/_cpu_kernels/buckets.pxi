@@ -1,8 +1,8 @@
 # Scattering one column into more segments than the cache can hold.
 #
 # Each block of members is first sorted by *bucket*, a range of segments whose table does fit, into
-# records of (segment within the bucket, value, perhaps position). Each bucket then folds its records
-# from every block, in order, and writes its results.
+# records of (segment within the bucket, value, perhaps position). Each bucket then folds its
+# records from every block, in order, and writes its results.
 
 cdef enum:
     FAR_TABLE_BYTES = 1536 * 1024
@@ -146,7 +146,9 @@ cdef void sort_block_task(void* shared, int64_t block, int thread) noexcept nogi
     stream_bytes(job.records + first * job.record_bytes, records, size * job.record_bytes)
 
 
-cdef inline const char* records_of(const BucketJob* job, int64_t block, int64_t bucket) noexcept nogil:
+cdef inline const char* records_of(
+    const BucketJob* job, int64_t block, int64_t bucket
+) noexcept nogil:
     cdef int64_t start = block * MEMBERS_A_BLOCK + job.starts[block * (job.buckets + 2) + bucket]
     return job.records + start * job.record_bytes
 

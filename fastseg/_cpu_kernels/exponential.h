@@ -83,7 +83,8 @@ WORD V log_of_one_plus(V x) {
     using Facts = Exponential<T>;
     // 1 + x = 2**power * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
     Bits<V> bits = bit_cast<Bits<V>>(x + T(1));
-    Bits<V> power = (bits - bit_cast<Bits<V>>(splat<V>(0.7071067811865476))) >> Facts::mantissa_bits;
+    Bits<V> root_of_half = bit_cast<Bits<V>>(splat<V>(0.7071067811865476));
+    Bits<V> power = (bits - root_of_half) >> Facts::mantissa_bits;
     V mantissa = bit_cast<V>(bits - (power << Facts::mantissa_bits));
     V above_one = power == 0 ? x : mantissa - T(1);
     V ratio = above_one / (above_one + T(2));

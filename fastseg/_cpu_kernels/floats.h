@@ -42,7 +42,9 @@ struct Floats {
 
     // These keep the lanes where the condition holds, and give 0 in the others.
     WORD Floats where_equal(Floats a, Floats b) const { return {a.value == b.value ? value : V{}}; }
-    WORD Floats where_unequal(Floats a, Floats b) const { return {a.value != b.value ? value : V{}}; }
+    WORD Floats where_unequal(Floats a, Floats b) const {
+        return {a.value != b.value ? value : V{}};
+    }
 
     WORD Floats nan_where_nan(Floats a) const { return {a.value != a.value ? a.value : value}; }
     WORD Floats first_or(int64_t count, Floats rest) const {

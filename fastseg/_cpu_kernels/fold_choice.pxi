@@ -80,8 +80,23 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     return loops
 
 
+cdef bint wants_exact_mean(const FoldJob* job) noexcept nogil:
+    """Whether this is the float64 mean that a variance's gradient subtracts from narrower data.
+
+    Sums in float32 would leave an error as large as small deviations from it.
+    """
+    return (
+        job.recipe.finish == MEAN
+        and job.side.data
+        and not job.weights.data
+        and job.out.item_size == 8 > job.data.item_size
+    )
+
+
 cdef Loops float_loops(stored_float_t* _type, Fold fold, const FoldJob* job) noexcept nogil:
     cdef bint counts_members = job.recipe.skipna or job.side.data or job.recipe.finish == COUNT
+    if fold == SUM and wants_exact_mean(job):
+        fold = VARIANCE
     if fold == SUM:
         if counts_members or (job.weights.data and job.recipe.finish != TOTAL):
             return loops_of(<Accumulator[Tally[stored_float_t]]*>NULL)
@@ -223,8 +238,10 @@ cdef cnp.ndarray prepare_fold(
         and has_contiguous_rows(&job.out)
         and (job.recipe.finish == TOTAL or not is_integer(job.data.type))
     )
+    cdef int64_t extents = job.out.outer_stride | job.out.row_stride
+    extents |= job.out.width * job.out.item_size
     job.streams = (
         bytes_of(&job.out, job.out.rows) > STREAMED_BYTES
-        and (<uintptr_t>job.out.data | job.out.outer_stride | job.out.row_stride) % 64 == 0
+        and (<uintptr_t>job.out.data | extents) % 64 == 0
     )
     return data

@@ -5,85 +5,10 @@
 // it had anything to write; the caller writes the empty value if not.
 #pragma once
 
-#include "convert.h"
 #include "exponential.h"
+#include "recipe.h"
 
 namespace fastseg {
-
-enum Type { INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64,
-            FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 };
-
-// As in _primitives.py.
-enum Finish { TOTAL, MEAN, SQRT_N, COUNT, ROOT, PEAK };
-
-struct Recipe {
-    Finish finish;
-    bool skipna;
-    bool reversed;  // a minimum is a maximum in reversed order, and `all` is `any` of the false
-    bool is_unsigned;
-    int64_t sign_bits;  // for the truth of floats: the bits that tell -0.0 from 0.0
-    double ddof;
-    Type out_type;
-    int64_t out_size;
-};
-
-template <class Real>
-struct Complex {
-    Real real;
-    Real imag;
-
-    Complex() = default;
-    template <class Number>
-    WORD Complex(Number value) : real(value), imag(0) {}
-    template <class Other>
-    WORD Complex(Complex<Other> other) : real(other.real), imag(other.imag) {}
-
-    WORD bool operator==(Complex other) const { return real == other.real && imag == other.imag; }
-    WORD bool operator!=(Complex other) const { return !(*this == other); }
-    WORD Complex operator*(Complex other) const {
-        Complex product;
-        product.real = real * other.real - imag * other.imag;
-        product.imag = real * other.imag + imag * other.real;
-        return product;
-    }
-};
-
-using complex64 = Complex<float>;
-using complex128 = Complex<double>;
-
-inline __attribute__((noinline)) void write_half(Type type, char* out, double value) {
-    type == FLOAT16 ? store_as<float16>(out, value) : store_as<bfloat16>(out, value);
-}
-
-inline __attribute__((noinline)) void write_empty(const Recipe& recipe, char* out, const char* empty) {
-    copy_bytes(out, empty, recipe.out_size);
-}
-
-WORD void write_real(const Recipe& recipe, char* out, double value) {
-    if (recipe.out_type == FLOAT32) {
-        store_as<float>(out, value);
-    } else if (recipe.out_type == FLOAT64) {
-        store(out, value);
-    } else {
-        write_half(recipe.out_type, out, value);
-    }
-}
-
-WORD void write_integer(const Recipe& recipe, char* out, int64_t value) {
-    if (recipe.out_size == 8) {
-        store(out, value);
-    } else if (recipe.out_size == 4) {
-        store_as<int32_t>(out, value);
-    } else if (recipe.out_size == 2) {
-        store_as<int16_t>(out, value);
-    } else {
-        store_as<int8_t>(out, value);
-    }
-}
-
-WORD double divisor_for(Finish finish, double count) {
-    return finish == SQRT_N ? __builtin_sqrt(count) : finish == MEAN ? count : 1.;
-}
 
 // The recipe's switches as lanes, so that a step has no branch.
 template <class V>
@@ -431,6 +356,11 @@ struct Variance : Fold<double, double, 4> {
         state[3] += moved[3];
     }
     FINISH {
+        if (recipe.finish == MEAN) {
+            side = total[0];
+            write_real(recipe, out, total[1] + total[2] / total[0]);
+            return side;
+        }
         double deviations = total[3] - total[2] * (total[2] / total[0]);
         double variance = (deviations < 0 ? 0 : deviations) / (total[0] - recipe.ddof);
         write_real(recipe, out, recipe.finish == ROOT ? __builtin_sqrt(variance) : variance);

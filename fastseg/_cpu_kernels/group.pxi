@@ -7,8 +7,8 @@ ctypedef fused position_t:
 cdef enum:
     MOST_SHARES = 256
     IDS_A_PASS = 4096
-    # Loops that store where ids point read this many ids first. A load may wait for the addresses of
-    # all earlier stores, so taking one id at a time is three times slower.
+    # Loops that store where ids point read this many ids first. A load may wait for the addresses
+    # of all earlier stores, so taking one id at a time is three times slower.
     BATCH = 8
 
 

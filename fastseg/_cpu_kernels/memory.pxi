@@ -1,4 +1,4 @@
-# Allocation. Large arrays come from the pool of pool.h, and are ordinary arrays that own their data.
+# Allocation. Large arrays come from the pool of pool.h, and own their data as any array does.
 
 cdef extern from "_cpu_kernels/pool.h" namespace "fastseg":
     cppclass Pool:
@@ -51,7 +51,10 @@ cdef void pool_free(void* _context, void* memory, size_t _size) noexcept:
         pool.release(memory)
 
 
-pool.limit = max(int(os.environ.get("FASTSEG_POOL_MB") or 1024), 0) * 2**20
+cdef str megabytes = os.environ.get("FASTSEG_POOL_MB") or "1024"
+if not megabytes.isdecimal():
+    raise ValueError(f"FASTSEG_POOL_MB must be a whole number of megabytes, but is {megabytes!r}")
+pool.limit = min(int(megabytes) * 2**20, sys.maxsize)
 strcpy(pool_handler.name, b"fastseg")
 pool_handler.version = 1
 pool_handler.allocator.malloc = pool_malloc
@@ -66,8 +69,11 @@ cdef cnp.ndarray new_array(int rank, cnp.npy_intp* shape, cnp.dtype dtype):
     cdef int axis
     for axis in range(rank):
         size *= shape[axis]
+    if size >= 2.0 ** 63:
+        raise MemoryError(f"Unable to allocate {size:.3g} bytes")
     Py_INCREF(dtype)  # PyArray_Empty takes a reference
-    if size < LEAST_POOLED_BYTES or not pool.limit:
+    # Dask's tasks skip the pool, since its workers would count the kept pages against their limit.
+    if size < LEAST_POOLED_BYTES or not pool.limit or single_threaded_depth()[0]:
         return PyArray_Empty(rank, shape, dtype, 0)
     usual = PyDataMem_SetHandler(pool_capsule)
     try:

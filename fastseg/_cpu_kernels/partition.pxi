@@ -4,7 +4,7 @@
 # is then copied out in whole lines. Others go straight to their places.
 
 cdef enum:
-    MOST_BUFFERED_PARTS = 1024
+    MOST_BUFFERED_PARTS = 4096
     MOST_BUFFERED_ROW_BYTES = 256
     SHARE_BYTES = 128 * 1024
 
@@ -84,7 +84,7 @@ cdef int64_t split_items(
 
 
 cdef inline void buffer_batch(
-    const item_t* items, const id_t* ids, int count, int64_t parts, char** cursors
+    const char* rows, int64_t row_bytes, const id_t* ids, int count, int64_t parts, char** cursors
 ) noexcept nogil:
     cdef int64_t batch[BATCH]
     cdef char* places[BATCH]
@@ -92,49 +92,45 @@ cdef inline void buffer_batch(
     read_batch(ids, count, parts, 0, batch)
     for k in range(count):
         places[k] = cursors[batch[k]]
-        cursors[batch[k]] = places[k] + sizeof(item_t)
+        cursors[batch[k]] = places[k] + row_bytes
     for k in range(count):
-        (<item_t*>places[k])[0] = items[k]
+        copy_bytes(places[k], rows + k * row_bytes, row_bytes)
 
 
-cdef void buffer_items(
-    const item_t* items, const id_t* ids, int64_t size, int64_t parts, char** cursors
+cdef inline void buffer_rows_of(
+    const char* rows, int64_t row_bytes, const id_t* ids, int64_t first, int64_t size,
+    int64_t parts, char** cursors,
 ) noexcept nogil:
-    cdef int64_t first = split_items(items, ids, size, cursors) if parts == 2 else 0
     while first + BATCH <= size:
         prefetch(beyond(ids + first, 2048))
-        prefetch(beyond(items + first, 2048))
-        buffer_batch(items + first, ids + first, BATCH, parts, cursors)
+        prefetch_span(beyond(rows, first * row_bytes + 2048), BATCH * row_bytes)
+        buffer_batch(rows + first * row_bytes, row_bytes, ids + first, BATCH, parts, cursors)
         first += BATCH
     while first < size:
-        buffer_batch(items + first, ids + first, 1, parts, cursors)
+        buffer_batch(rows + first * row_bytes, row_bytes, ids + first, 1, parts, cursors)
         first += 1
 
 
 cdef void buffer_rows(
     const PartitionJob* job, const char* rows, const id_t* ids, int64_t size, char** cursors
 ) noexcept nogil:
-    cdef int64_t row_bytes = job.row_bytes
+    """The commonest sizes of row each get a copy of the loop, in which the size is a constant."""
     cdef int64_t parts = job.parts
-    cdef int64_t item_size = row_bytes if are_aligned(rows, NULL, 0, row_bytes) else 0
-    cdef int64_t member, part
-    if item_size == 4:
-        buffer_items(<const uint32_t*>rows, ids, size, parts, cursors)
-    elif item_size == 8:
-        buffer_items(<const uint64_t*>rows, ids, size, parts, cursors)
-    elif item_size == 2:
-        buffer_items(<const uint16_t*>rows, ids, size, parts, cursors)
-    elif item_size == 1:
-        buffer_items(<const uint8_t*>rows, ids, size, parts, cursors)
+    cdef int64_t first = 0
+    if job.row_bytes == 4:
+        if parts == 2 and are_aligned(rows, NULL, 0, 4):
+            first = split_items(<const uint32_t*>rows, ids, size, cursors)
+        buffer_rows_of(rows, 4, ids, first, size, parts, cursors)
+    elif job.row_bytes == 8:
+        if parts == 2 and are_aligned(rows, NULL, 0, 8):
+            first = split_items(<const uint64_t*>rows, ids, size, cursors)
+        buffer_rows_of(rows, 8, ids, first, size, parts, cursors)
+    elif job.row_bytes == 2:
+        buffer_rows_of(rows, 2, ids, first, size, parts, cursors)
+    elif job.row_bytes == 1:
+        buffer_rows_of(rows, 1, ids, first, size, parts, cursors)
     else:
-        for member in range(size):
-            part = read_once(ids + member)
-            if not is_within(part, parts):
-                return
-            prefetch(beyond(rows, 2048))
-            copy_bytes(cursors[part], rows, row_bytes)
-            cursors[part] += row_bytes
-            rows += row_bytes
+        buffer_rows_of(rows, job.row_bytes, ids, first, size, parts, cursors)
 
 
 cdef bint place_through_buffer(

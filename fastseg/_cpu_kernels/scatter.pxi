@@ -116,12 +116,13 @@ cdef void fill_table(
 cdef void write_table(
     ScatterJob* job, int64_t outer, Table table, int64_t first, int64_t count, int64_t segment
 ) noexcept nogil:
-    """Write the results of `count` rows of a table, from row `first`, which is that of `segment`."""
+    """Write the results of `count` rows of a table, from row `first`, which is `segment`'s."""
     cdef int64_t width = job.fold.data.width
     cdef char* totals = table.totals + first * width * job.loops.total_size
+    cdef int64_t* counts = table.counts + first if table.counts else NULL
     cdef Window window
     open_window(&window, &job.fold, outer, 0, width, 0)
-    job.loops.finish(&window, totals, table.counts + first if table.counts else NULL, segment, count)
+    job.loops.finish(&window, totals, counts, segment, count)
 
 
 cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:

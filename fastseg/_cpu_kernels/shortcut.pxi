@@ -54,7 +54,9 @@ cdef class Shortcut:
             given = kwargs.get("num_segments")
         else:
             return None
-        if not (is_clean(args[0]) and are_clean_ids(args[1]) and are_clean_ids(args[self.arrays - 1])):
+        if not (is_clean(args[0]) and are_clean_ids(args[1])):
+            return None
+        if self.arrays == 3 and not are_clean_ids(args[2]):
             return None
         cdef cnp.ndarray data = args[0]
         cdef cnp.ndarray ids = args[self.arrays - 1]
@@ -65,6 +67,8 @@ cdef class Shortcut:
         if given is None and self.is_sorted:
             given = <object>id_at(&members, members.size - 1) + 1
         if type(given) is not int or not 0 < given < 2**62 // cnp.PyArray_NBYTES(data) // 8:
+            return None
+        if self.is_sorted and id_at(&members, members.size - 1) >= given:
             return None
         recipe = self.recipe(data)
         return None if recipe is None else self.fold(recipe, data, ids, indices, given)

@@ -11,7 +11,7 @@ WORD T read_once(const T* address) {
     return *const_cast<const volatile T*>(address);
 }
 
-// The empty statement keeps this a branch. Made into vector selects, it would send ids through memory.
+// The empty statement keeps this a branch. As vector selects, it would send ids through memory.
 WORD bool is_rare(bool condition) {
     if (__builtin_expect(condition, 0)) {
         asm volatile("");
@@ -22,8 +22,8 @@ WORD bool is_rare(bool condition) {
 
 WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
-// List `base` plus each set bit's number, and return how many. They go six at a time, wanted or not,
-// since a branch on each would be missed.
+// List `base` plus each set bit's number, and return how many. They go six at a time, wanted or
+// not, since a branch on each would be missed.
 WORD int list_bits(uint64_t bits, int32_t base, int32_t* list) {
     int count = count_bits(bits);
     do {

@@ -103,7 +103,7 @@ cdef void apply_rule(
     cdef real_t exponentials[BUFFER_ITEMS]
     cdef int64_t k = 0
     if rule == SOFTMAX or rule == RESIDUAL:
-        exponentiate(values, centers, 1, exponentials, count, beyond(values, count * sizeof(real_t)))
+        exponentiate(values, centers, 1, exponentials, count, <const char*>(values + count))
     while k < count:
         x = v.at(values + k)
         center = v.at(centers + k)
@@ -142,6 +142,7 @@ cdef void compute_by_rows(
     cdef const char* origins[5]
     cdef TileRows rows[5]
     cdef TileRows later[5]
+    cdef int64_t row_bytes = tile.width * sizeof(real_t)
     cdef int64_t stride, k
     cdef int operand
     for operand in range(<int>OPERANDS):
@@ -158,9 +159,7 @@ cdef void compute_by_rows(
             stride = job.operands[operand].row_stride
             own[operand] = <const real_t*>(origins[operand] + row_at(rows[operand], k) * stride)
             if k < upcoming.count:
-                prefetch_row(
-                    origins[operand] + row_at(later[operand], k) * stride, tile.width * sizeof(real_t)
-                )
+                prefetch_row(origins[operand] + row_at(later[operand], k) * stride, row_bytes)
         apply_rule(job.rule, job.skipna, own, result + k * tile.width, tile.width)
 
 
@@ -316,7 +315,7 @@ cdef run_spread(
     job.task_columns = width if rule == DOT else min(width, ITEMS_A_TASK)
     cdef bint are_interleaved = job.out.outer_stride < job.out.row_stride
     cdef int64_t slice_items = min(job.out.rows * width, ITEMS_A_TASK)
-    job.task_outers = clamp(max(ITEMS_A_TASK // slice_items, 16 * are_interleaved), 1, job.out.outer)
+    job.task_outers = clamp(ITEMS_A_TASK // slice_items, 16 * are_interleaved, job.out.outer)
     job.task_members = divide_up(ITEMS_A_TASK * 4, job.tile_members * width) * job.tile_members
     cdef int64_t tasks = divide_up(job.out.rows, job.task_members)
     tasks *= divide_up(job.out.outer, job.task_outers) * divide_up(width, job.task_columns)
