@@ -41,5 +41,5 @@ smoke_tests=(
 quick_tests=(-q tests/test_{kernel_shapes,partition,cross_entropy}.py)
 kernel_tests=(
     "${quick_tests[@]}" tests/test_{sorted,unsorted,sparse,axis,accuracy,inputs,gradients}.py
-    tests/test_{segments_methods,properties,large_results,races}.py
+    tests/test_{segments_methods,properties,large_results,many_segments,shortcut,races}.py
 )

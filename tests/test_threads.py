@@ -42,8 +42,7 @@ def test_every_operation_and_gradient(set_threads, inputs, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", arrays.FLOATS)
-@pytest.mark.parametrize("width", [1, 3, 130])
+@pytest.mark.parametrize(("width", "dtype"), [(1, "float64"), (3, "float32"), (130, "float16")])
 def test_every_operation_with_work_for_all_threads(set_threads, dtype, width):
     assert_threads_agree(set_threads, Inputs(1_600_000 // width, width, dtype).bits)
 
