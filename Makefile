@@ -52,7 +52,7 @@ test-package: $(call group,tools)
 
 # The same without optimisation, which takes less than half as long.
 test-package-quick: $(call group,tools)
-	FASTSEG_BUILD_FLAGS=-O0 scripts/check_package.sh
+	FASTSEG_BUILD_FLAGS="-O0 -s" scripts/check_package.sh
 
 lint: $(BUILT) $(call group,test tools)
 	ruff check .

@@ -27,6 +27,7 @@ plugins:
       handlers:
         python:
           options:
+            allow_inspection: false
             docstring_style: numpy
             docstring_section_style: list
             extensions: [docs/griffe_operations.py]

@@ -19,6 +19,7 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 LEVELS = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
     LEVELS |= {"avx2": AVX2, "avx512": AVX512}
+ALL_LEVELS = list(LEVELS)
 if os.environ.get("FASTSEG_BUILD_LEVELS"):
     LEVELS = {level: LEVELS[level] for level in os.environ["FASTSEG_BUILD_LEVELS"].split(",")}
 
@@ -41,6 +42,18 @@ EXTRA_FLAGS = shlex.split(os.environ.get("FASTSEG_BUILD_FLAGS", ""))
 
 KERNELS = sorted(map(str, Path("fastseg/_cpu_kernels").iterdir()))
 
+# Tools that import every module of a package must get an error, not an illegal instruction.
+MODULE_SOURCE = """\
+#include "_cpu.cpp"
+
+PyMODINIT_FUNC PyInit__cpu_{level}() {{
+    if (fastseg::supported_simd_level() < {rank}) {{
+        return PyErr_Format(PyExc_ImportError, "this processor cannot run {level} code");
+    }}
+    return PyInit__cpu();
+}}
+"""
+
 
 class BuildLevels(build_ext):
     def build_extensions(self) -> None:
@@ -56,9 +69,9 @@ class BuildLevels(build_ext):
             # Each level needs a source file, and so an object file, of its own.
             module = extension.name.rpartition(".")[2]
             source = Path(generated).with_name(f"{module}.cpp")
-            text = f'#define PyInit__cpu PyInit_{module}\n#include "{Path(generated).name}"\n'
+            level = module.removeprefix("_cpu_")
             if not source.exists():
-                source.write_text(text)
+                source.write_text(MODULE_SOURCE.format(level=level, rank=ALL_LEVELS.index(level)))
             extension.sources = [str(source)]
             extension.extra_compile_args += compile_openmp
             extension.extra_link_args += link_openmp

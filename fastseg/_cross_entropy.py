@@ -160,6 +160,7 @@ class Sparse(Call[Any]):
 
     def result(self) -> Any:
         loss, backprop, fault = self._run(self.fused, None)
+        fault = bool(fault)  # each asking would wait for a GPU
         # Labels past int64 saturate at its limits, where the kernel may take them for ignored.
         if fault or (self.labels.dtype.kind != "i" and abs(self.ignore_index or 0) >= INT64_MAX):
             explain_labels(to_host(self.labels), self.logits.shape[-1], self.ignore_index)

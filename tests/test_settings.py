@@ -69,3 +69,17 @@ def test_a_bad_thread_count_changes_nothing(set_threads):
     with pytest.raises(TypeError):
         set_threads(2.0)
     assert fastseg.get_num_threads() == 1
+
+
+def test_importing_every_module_does_not_crash():
+    """As documentation tools do, which reaches the builds for better processors."""
+    code = """
+import importlib, pkgutil, fastseg
+for module in pkgutil.iter_modules(fastseg.__path__):
+    if module.name.startswith("_cpu_"):
+        try:
+            importlib.import_module("fastseg." + module.name)
+        except ImportError as error:
+            assert "cannot run" in str(error)
+"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

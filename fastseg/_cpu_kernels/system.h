@@ -1,7 +1,10 @@
 // What the kernels ask of the processor, the operating system and OpenMP.
 #pragma once
 
+#include <sched.h>
+
 #include <cfenv>
+#include <climits>
 #include <cstdint>
 
 #if defined(__SSE2__)
@@ -60,14 +63,23 @@ struct FloatMode {
 #ifdef _OPENMP
 constexpr int OPENMP_VERSION = _OPENMP;
 inline int openmp_threads() { return omp_get_max_threads(); }
-inline int openmp_cores() { return omp_get_num_procs(); }
 inline bool openmp_binds_threads() { return omp_get_proc_bind() != omp_proc_bind_false; }
 #else
 constexpr int OPENMP_VERSION = 0;
 inline int openmp_threads() { return 1; }
-inline int openmp_cores() { return 1; }
 inline bool openmp_binds_threads() { return false; }
 #endif
+
+// The cores that this thread may run on now. LLVM's OpenMP would answer from when it started.
+inline int cores_in_affinity() {
+#ifdef __linux__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0) {
+        return CPU_COUNT(&cores);
+    }
+#endif
+    return INT_MAX;
+}
 
 inline int* single_threaded_depth() {
     static thread_local int depth = 0;

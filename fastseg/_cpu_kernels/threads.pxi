@@ -53,7 +53,7 @@ cpdef int thread_limit() except -1:
         import joblib  # slow to import, but it knows a container's quota
 
         allowed_cores = joblib.cpu_count()
-    return min(current, allowed_cores, openmp_cores())
+    return min(current, allowed_cores, cores_in_affinity())
 
 
 def choose_threads(int threads):

@@ -4,7 +4,7 @@ cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
     const int OPENMP_VERSION
     int supported_simd_level()
     int openmp_threads()
-    int openmp_cores()
+    int cores_in_affinity()
     bint openmp_binds_threads()
     int* single_threaded_depth()
     void raise_flag(int* flag)
