@@ -91,6 +91,6 @@ $(VENV)/group-%: pyproject.toml | $(PYTHON)
 	touch $@
 
 $(BUILT): setup.py $(KERNELS) $(call group,build)
-	@echo "Compiling the kernels, which takes a minute or two"
+	@echo "Compiling the kernels, which takes a few minutes"
 	$(PIP) install --no-build-isolation --editable .
 	touch $@
