@@ -25,4 +25,4 @@ install_and_use "$wheel"
 
 # The wheel has shown that every level builds, so one will do here.
 export FASTSEG_BUILD_LEVELS=baseline FASTSEG_SIMD=baseline
-install_and_use "fastseg-kernels @ git+file://$root"
+install_and_use "git+file://$root"
