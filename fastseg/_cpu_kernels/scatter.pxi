@@ -52,16 +52,9 @@ cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
 cdef void read_segments(
     ScatterJob* job, const id_t* ids, int64_t count, int64_t* segments
 ) noexcept nogil:
-    cdef int64_t limit = job.segments
-    cdef int64_t k, segment
     prefetch_span(beyond(ids, 4096), count * sizeof(id_t))
-    for k in range(count):
-        segment = read_once(ids + k)
-        if not is_within(segment, limit):
-            if segment >= 0:
-                raise_flag(&job.fold.fault)
-            segment = limit
-        segments[k] = segment
+    if not read_batch(ids, count, job.segments, job.segments, segments):
+        raise_flag(&job.fold.fault)
 
 
 cdef void fill_from_windows(
