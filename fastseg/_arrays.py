@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numbers
 import operator
+import sys
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -28,9 +30,7 @@ def as_array(value: Any) -> Array:
     if type(value) is not np.ndarray:
         if is_on_gpu(value) or type(value) is Outline:
             return value
-        first = value[0] if isinstance(value, list | tuple) and value else value
-        if is_instance(first, "numpy.ma", "MaskedArray"):
-            raise TypeError("masked arrays are not supported: use .filled() to choose the values")
+        _refuse_masked(value)
         if is_instance(value, "torch", "Tensor"):
             return as_array(torch_adapter().as_constant(value))
         refuse_lazy(value, "this argument")
@@ -40,6 +40,18 @@ def as_array(value: Any) -> Array:
     if value.dtype.isnative and value.flags.aligned:
         return value
     return value.astype(value.dtype.newbyteorder("="))
+
+
+def _refuse_masked(value: Any) -> None:
+    """Raise for a masked array, alone or in a list: NumPy would use the values under the mask."""
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+    kinds = {type(value)}
+    if isinstance(value, list | tuple | deque) and value:
+        _refuse_masked(value[0])
+        kinds.update(map(type, value))
+    for kind in kinds:
+        if issubclass(kind, masked):
+            raise TypeError("masked arrays are not supported: use .filled() to choose the values")
 
 
 def refuse_lazy(value: Any, name: str) -> None:
@@ -80,13 +92,15 @@ def as_ids(value: Any, name: str, allow_bool: bool = False) -> Array:
     if (ids.dtype.kind == "O" and type(ids) is not Outline) or not hasattr(value, "dtype"):
         # NumPy makes floats of [] and of [-1, 2**63], and objects of larger integers.
         exact = np.array(value, dtype=object)
-        if all(
-            isinstance(each, int | np.integer) and type(each) is not bool for each in exact.flat
-        ):
+        if all(map(_is_integer_type, set(map(type, exact.ravel())))):
             return exact
     raise TypeError(
         f"{name} must be integers, not {ids.dtype}: cast them, as with .astype('int64')"
     )
+
+
+def _is_integer_type(kind: type) -> bool:
+    return issubclass(kind, int | np.integer) and not issubclass(kind, bool | np.timedelta64)
 
 
 def kernel_ids(ids: Array, backend: Backend) -> Array:
@@ -110,12 +124,20 @@ def kernel_ids(ids: Array, backend: Backend) -> Array:
     return backend.xp.ascontiguousarray(move(ids, backend).reshape(-1))
 
 
+def as_scalar(value: Any, name: str) -> Any:
+    """The Python value in a NumPy scalar or a 0-d array. Anything else is left as it is."""
+    if type(value) is int or type(value) is float:
+        return value
+    _refuse_masked(value)
+    refuse_lazy(value, name)
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
 def as_integer(value: Any, name: str) -> int:
     """A Python integer from one, a NumPy integer or a 0-d array."""
     if type(value) is int:
         return value
-    refuse_lazy(value, name)
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    number = as_scalar(value, name)
     if isinstance(number, bool) or not hasattr(number, "__index__") or np.ndim(number):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     return operator.index(number)
@@ -123,11 +145,8 @@ def as_integer(value: Any, name: str) -> int:
 
 def as_real(value: Any, name: str) -> float:
     """A Python float from a real number or a 0-d array."""
-    if type(value) is float or type(value) is int:
-        return float(value)
-    refuse_lazy(value, name)
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, numbers.Real):
+    number = as_scalar(value, name)
+    if not isinstance(number, (float, int, numbers.Real)):  # the abstract class is slow to ask
         raise TypeError(f"{name} must be a real number, not {value!r}")
     return float(number)
 

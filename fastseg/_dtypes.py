@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import cmath
+import functools
 import math
-import numbers
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from ._errors import InvalidArgumentError
 from ._primitives import DType
 
 BOOL = np.dtype(np.bool_)
@@ -69,8 +69,12 @@ def largest_finite(dtype: DType) -> Any:
     return limits(dtype).max
 
 
+@functools.cache
 def nearest_value(value: float, dtype: DType) -> np.ndarray[Any, Any]:
-    """A one-value vector in which, for integers, infinities become the limits and NaN becomes 0."""
+    """A one-value vector, shared by all callers, of a constant in the code.
+
+    For integers, infinities become the limits and NaN becomes 0.
+    """
     dtype = _STANDARD[dtype]
     if KINDS[dtype] in "fc" or math.isfinite(value):
         return np.array([value]).astype(dtype)
@@ -78,18 +82,8 @@ def nearest_value(value: float, dtype: DType) -> np.ndarray[Any, Any]:
     return np.array([0 if math.isnan(value) else high if value > 0 else low], dtype)
 
 
-def exact_value(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
-    """A one-value vector of a fill value, which may be rounded but not wrapped or cut."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, numbers.Complex):
-        raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
-    held = _held(number, dtype)
-    if held is None:
-        raise InvalidArgumentError(f"fill_value {number!r} cannot be held by dtype {dtype}")
-    return held
-
-
-def _held(number: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
+def held_value(number: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
+    """A one-value vector of the number, perhaps rounded. None if it would be wrapped or cut."""
     kind = KINDS[dtype]
     if number.imag and kind != "c":
         return None
@@ -98,12 +92,12 @@ def _held(number: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
         fits = low <= number.real <= high and number.real == int(number.real)
         return np.array([int(number.real)], dtype) if fits else None
     try:
-        wide = np.array([complex(number) if kind == "c" else float(number.real)])
+        wide = complex(number) if kind == "c" else float(number.real)
     except OverflowError:
         return None
     with np.errstate(all="ignore"):
-        held = wide.astype(dtype)
-    return held if np.isfinite(held) == np.isfinite(wide) else None
+        held = np.array([wide]).astype(dtype)
+    return held if cmath.isfinite(held.item()) == cmath.isfinite(wide) else None
 
 
 def _integer_limits(dtype: DType) -> tuple[int, int]:

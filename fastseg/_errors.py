@@ -55,7 +55,7 @@ def describe(name: str, ids: HostIds, flat_position: int, places: Places = None)
     """Spell one element as `name[1,0] = 7`."""
     place = places[flat_position] if places else np.unravel_index(flat_position, ids.shape)
     position = ",".join(map(str, place))
-    return f"{name}{f'[{position}]' if position else ''} = {int(ids.flat[flat_position])}"
+    return f"{name}{f'[{position}]' if position else ''} = {int(ids.item(flat_position))}"
 
 
 def segments_for_last_id(last_id: int, num_segments: int | None) -> int:
@@ -160,7 +160,7 @@ def explain_labels(
     bad = first_true(np.asarray(outside & (labels != ignore_index)))
     if bad is not None:
         raise InvalidArgumentError(
-            f"Received a label value of {labels.flat[bad]} which is outside the valid range "
+            f"Received a label value of {labels.item(bad)} which is outside the valid range "
             f"of [0, {classes}): {describe('labels', labels, bad, places)}"
         )
 

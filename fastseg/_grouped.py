@@ -25,6 +25,15 @@ def as_reals(block: Array) -> Array:
     return block.view(real_dtype(block.dtype))
 
 
+def _as_zeros_and_ones(bools: Array) -> Array:
+    """Bools as uint8. To NumPy any byte but 0 is true, and Pillow's bitmaps use 255."""
+    raw = bools.view("uint8")
+    if not isinstance(raw, np.ndarray):
+        return raw
+    unrepeated = raw[tuple(slice(None if stride else 1) for stride in raw.strides)]
+    return np.minimum(raw, 1) if unrepeated.max(initial=0) > 1 else raw
+
+
 class GroupedCall(Call[Array]):
     """A call on `data` whose axes `start:stop` are its rows.
 
@@ -70,7 +79,13 @@ class GroupedCall(Call[Array]):
 
     def data_block(self) -> Array:
         block = self.to_block(self.data, self.data_rows())
-        return block.view("uint8") if block.dtype.kind == "b" else block
+        if block.dtype.kind != "b":
+            return block
+        return block.view("uint8") if self.needs_only_truth() else _as_zeros_and_ones(block)
+
+    def needs_only_truth(self) -> bool:
+        """Whether the kernel asks of each value only if it is 0."""
+        return False
 
     def new_block(self, like: Array, rows: int, dtype: DType) -> Array:
         return self.grouping.backend.empty((like.shape[0], rows, like.shape[2]), dtype)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,7 +65,11 @@ def _code_column(key: Any, name: str) -> Coded:
         key = key.detach().cpu()
         if str(key.dtype) == "torch.bfloat16":
             return _code_array(key.float().numpy().astype(BFLOAT16), name)
+    if is_instance(getattr(key, "type", None), "pyarrow", "DictionaryType"):
+        key = key.cast(key.type.value_type)  # else NumPy gets some value in place of each null
     array = to_host(as_array(key))
+    if isinstance(key, Sequence) and array.ndim == 1 and array.tolist() != list(key):
+        return _code_list(list(key), name)  # NumPy changed a value of a range or a deque
     if array.dtype.kind == "f" and hasattr(key, "null_count") and np.isnan(array).any():
         # Arrow and Polars round integers to floats when some are null.
         return _code_list(key.to_pylist() if hasattr(key, "to_pylist") else list(key), name)

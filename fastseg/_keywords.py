@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import numbers
 from typing import Any
 
 import numpy as np
 
-from ._arrays import as_real
+from ._arrays import as_real, as_scalar
 from ._backend import CPU, is_on_gpu
-from ._dtypes import exact_value, require_kind
+from ._dtypes import held_value, require_kind
 from ._errors import InvalidArgumentError
 from ._primitives import Array, Backend, DType, Recipe
 from ._reductions import COUNT, Reduction, float_for_integers
@@ -21,15 +23,32 @@ _OVERLAP_WORK = 100_000
 def method_recipe(
     reduction: Reduction, dtype: DType, fill_value: Any, skipna: bool, weighted: bool, ddof: Any
 ) -> Recipe:
-    kind = require_kind(dtype, reduction.method_kinds, reduction.name)
-    result_dtype = float_for_integers(dtype) if weighted else reduction.method_dtype(dtype)
+    recipe = _default_recipe(reduction, dtype, bool(skipna), weighted)
     ddof = as_real(ddof, "ddof")
     if not math.isfinite(ddof):
         raise InvalidArgumentError(f"ddof must be finite, but is {ddof}")
-    recipe = reduction.recipe(result_dtype)
-    empty = recipe.empty if fill_value is None else exact_value(fill_value, result_dtype)
-    skips = kind in "fc" and (bool(skipna) or reduction is COUNT)
-    return Recipe(recipe.fold, recipe.finish, empty, skips, ddof)
+    if fill_value is None and not ddof:
+        return recipe
+    empty = recipe.empty if fill_value is None else _as_fill(fill_value, recipe.empty.dtype)
+    return Recipe(recipe.fold, recipe.finish, empty, recipe.skipna, ddof)
+
+
+@functools.cache
+def _default_recipe(reduction: Reduction, dtype: DType, skipna: bool, weighted: bool) -> Recipe:
+    kind = require_kind(dtype, reduction.method_kinds, reduction.name)
+    result_dtype = float_for_integers(dtype) if weighted else reduction.method_dtype(dtype)
+    skips = kind in "fc" and (skipna or reduction is COUNT)
+    return reduction.recipe(result_dtype)._replace(skipna=skips)
+
+
+def _as_fill(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    number = as_scalar(value, "fill_value")
+    if not isinstance(number, numbers.Complex):
+        raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
+    held = held_value(number, dtype)
+    if held is None:
+        raise InvalidArgumentError(f"fill_value {number!r} cannot be held by dtype {dtype}")
+    return held
 
 
 def check_weights(weights: Array, members: int, shape: tuple[int, ...], axis: int) -> None:

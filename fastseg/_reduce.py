@@ -83,6 +83,9 @@ class Reduce(GroupedCall):
             return block.astype(FLOAT64)
         return block
 
+    def needs_only_truth(self) -> bool:
+        return self.recipe.fold in (Fold.ANY, Fold.ALL)
+
     def weight_block(self) -> Array | None:
         if self.weights is None:
             return None

@@ -692,7 +692,7 @@ class Segments:
         self, data: Any, axis: Any, out: Any, by_segment: bool = False
     ) -> tuple[Array, Grouping, int, Array | None]:
         given, data = data, as_array(data)
-        require_rows(data)
+        require_rows(data, "values" if by_segment else "data")
         axis = as_axis(axis, data.ndim)
         self._membership.check_rows(data.shape[axis], axis, by_segment)
         backend = backend_of(data)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _interop
@@ -49,7 +49,8 @@ def vjp(
     if inspect.ismethod(op):
         args, op = (op.__self__, *args), op.__func__
     plan = getattr(op, "__wrapped__", None)
-    if plan is None or not op.__module__.startswith("fastseg."):
+    # A user's decorator copies `__module__`, but what it wraps is a function that has a plan.
+    if plan is None or hasattr(plan, "__wrapped__") or not op.__module__.startswith("fastseg."):
         raise TypeError(f"vjp takes a fastseg function or a bound Segments method, not {op!r}")
     if kwargs.get("out") is not None:
         raise TypeError("vjp does not take out=: the result must be a new array")
@@ -64,10 +65,10 @@ def vjp(
         call = plan(*args, **kwargs)
         names = differentiated_names(op.__name__, call.inputs(), wrt)
         result = call.result()
-    parts = result if isinstance(result, list) else [result]
+    is_list = isinstance(result, list)
+    parts = result if is_list else [result]
     layouts = [(part.shape, part.dtype) for part in parts]
     backend = backend_of(as_array(parts[0]))
-    is_list = isinstance(result, list)
 
     def pullback(cotangent: Any) -> Any:
         given = list(cotangent) if is_list else [cotangent]
@@ -92,7 +93,8 @@ def differentiated_names(
     """The names that `wrt` asks for, each that of a float or complex input."""
     if not inputs:
         raise TypeError(f"{op_name} is not differentiable")
-    names = [next(iter(inputs))] if wrt is None else [wrt] if isinstance(wrt, str) else list(wrt)
+    wrt = next(iter(inputs)) if wrt is None else wrt
+    names = [wrt] if isinstance(wrt, str) or not isinstance(wrt, Iterable) else list(wrt)
     for name in names:
         if name not in inputs:
             raise InvalidArgumentError(

@@ -333,6 +333,7 @@ def test_what_vjp_refuses(fs):
         ((groups.sum, data), {"out": np.ones(2, np.float32)}, "out"),
         ((groups.sum, data), {"wrt": "weights"}, "weights"),
         ((groups.sum, data), {"wrt": "nonsense"}, "nonsense"),
+        ((groups.sum, data), {"wrt": 0}, "choose from data"),
         ((fs.segment_sum, data, [0, 1]), {"wrt": "segment_ids"}, "segment_ids"),
         ((getattr(fs, SPARSE), 0, data), {"wrt": "labels"}, "labels"),
         ((fs.sparse_segment_sum_grad, data, [0], [0], 1), {}, "sparse_segment_sum_grad"),
@@ -348,6 +349,12 @@ def test_what_vjp_refuses(fs):
     ]:
         with pytest.raises((TypeError, fastseg.InvalidArgumentError), match=cause):
             fs.vjp(*call, **options)
+
+
+@pytest.mark.cpu_only
+def test_vjp_refuses_a_function_that_a_user_has_decorated():
+    with pytest.raises(TypeError, match="vjp takes a fastseg function"):
+        fastseg.vjp(np.errstate(all="ignore")(fastseg.reduce_sum), np.ones(2))
 
 
 def test_bad_ids_are_refused_by_vjp_as_by_the_op(fs):

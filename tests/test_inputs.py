@@ -1,6 +1,7 @@
 """Arrays as people hold them: any kind, layout and id dtype, or an error that names the cause."""
 
 import pickle
+from collections import deque
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 import fastseg
 from fastseg._axis import axis_recipe
+from fastseg._dtypes import nearest_value
 from fastseg._segment import sorted_recipe
 from fastseg._unsorted import unsorted_recipe
 from tests import arrays, reference
@@ -231,7 +233,7 @@ def test_c_aliases_of_the_integer_dtypes(check, dtype):
 @each_data_call
 def test_masked_data_is_refused(fs, data, call):
     masked = np.ma.masked_array(data)
-    for given in (masked, list(masked)):
+    for given in (masked, list(masked), deque(masked), [*data[:-1], masked[-1]], [[masked]] * 6):
         with pytest.raises(TypeError, match=r"\.filled\(\)"):
             call(fs, given, IDS)
 
@@ -239,8 +241,44 @@ def test_masked_data_is_refused(fs, data, call):
 @pytest.mark.cpu_only
 @each_call
 def test_masked_ids_are_refused(fs, data, call):
+    masked = np.ma.masked_equal(IDS, 3)
+    for given in (masked, list(masked)):
+        with pytest.raises(TypeError, match=r"\.filled\(\)"):
+            call(fs, data, given)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("option", ["axis", "ddof", "fill_value"])
+def test_masked_options_are_refused(fs, data, option):
     with pytest.raises(TypeError, match=r"\.filled\(\)"):
-        call(fs, data, np.ma.masked_array(IDS))
+        fs.Segments.from_ids(IDS).var(data, **{option: np.ma.masked_array(0, mask=True)})
+
+
+@pytest.mark.cpu_only
+@each_call
+def test_durations_are_no_ids_though_numpy_counts_them_as_integers(fs, data, call):
+    with pytest.raises(TypeError, match="timedelta64"):
+        call(fs, data, list(IDS.astype("m8[s]")))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("op", [op for op in arrays.METHODS if "bool" in arrays.method_dtypes(op)])
+def test_a_bool_is_one_whatever_its_byte(fs, op):
+    """Pillow's bitmaps, and views of uint8, hold other bytes than 1."""
+    bools = np.uint8([[2, 0], [255, 1], [0, 128], [7, 128], [9, 0], [255, 0]]).view(bool)
+    method = getattr(fs.Segments.from_ids(IDS, 6), op)
+    for given in (bools, arrays.repeated(bools, 0)):
+        np.testing.assert_array_equal(method(given), method(given.tolist()))
+
+
+@pytest.mark.cpu_only
+def test_a_bad_id_is_named_past_the_32_axes_of_numpys_iterators(fs):
+    ids = np.full((1,) * 40, 5)
+    for given in (ids, ids.astype(object)):
+        with invalid("0,0] = 5 is out of range [0, 2)"):
+            fs.unsorted_segment_sum(ids, given, 2)
+        with invalid("label value of 5"):
+            fs.sparse_softmax_cross_entropy_with_logits(given, np.ones((*ids.shape, 2)))
 
 
 def refusals():
@@ -334,7 +372,7 @@ def test_a_cast_that_underflows_ignores_numpys_error_settings():
 @pytest.mark.parametrize("name", ["segment_prod", "unsorted_segment_prod", "reduce_prod"])
 def test_one_calls_spelling_of_a_dtype_does_not_reach_the_next(name):
     """Equal dtypes share a cached recipe, and torch refuses `ulonglong`."""
-    for recipes in (sorted_recipe, unsorted_recipe, axis_recipe):
+    for recipes in (sorted_recipe, unsorted_recipe, axis_recipe, nearest_value):
         recipes.cache_clear()
     args = (0,) if name == "reduce_prod" else ([0], 1)
     for spelling in (np.ulonglong, np.dtype("uint64", metadata={"unit": "m"}), np.uint64):

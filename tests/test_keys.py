@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+from collections import deque
 
 import ml_dtypes
 import numpy as np
@@ -150,6 +151,10 @@ class TestOnTheHost:
             (pd.Series(["a\0c", "a\0b"], dtype="string[python]"), [1, 0], ["a\0b", "a\0c"], "O"),
             ([(1, 2), (0, 5), (1, 2)], [1, 0, 1], [(0, 5), (1, 2)], "O"),
             ([np.datetime64("2020-01-02"), None], [0, -1], [datetime.date(2020, 1, 2)], "M"),
+            (deque(["1", 1]), [1, 0], [1, "1"], "O"),
+            (range(2**63 - 1, 2**63 + 1), [0, 1], [2**63 - 1, 2**63], "O"),
+            (pa.chunked_array([["b", None, "a"]]).dictionary_encode(), [1, -1, 0], ["a", "b"], "O"),
+            (pa.chunked_array([[7, None, 5]]).dictionary_encode(), [1, -1, 0], [5, 7], "i"),
             (range(3, 0, -1), [2, 1, 0], [1, 2, 3], "i"),
             (pd.arrays.ArrowExtensionArray(pa.array([0.0, np.nan, -0.0])), [0, -1, 0], [0], "f"),
             ([], [], [], "f"),

@@ -6,12 +6,14 @@ many fresh examples over them.
 
 import os
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests import arrays
+from tests import arrays, reference
 from tests.arrays import ARITHMETIC, LINEAR
+from tests.checks import invalid
 from tests.random_calls import RandomCall, Traits
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -28,7 +30,7 @@ FUNCTIONS = [
 DIFFERENTIABLE_FUNCTIONS = [
     (family, op) for family, op in FUNCTIONS if not op.endswith(("grad", "backprop", "all", "any"))
 ]
-TEST_COUNT = len(FUNCTIONS + DIFFERENTIABLE_FUNCTIONS + arrays.METHODS + arrays.DIFFERENTIABLE)
+TEST_COUNT = 2 + len(FUNCTIONS + DIFFERENTIABLE_FUNCTIONS + arrays.METHODS + arrays.DIFFERENTIABLE)
 LONG_RUN = int(os.environ.get("FASTSEG_EXAMPLES", "0"))
 
 
@@ -89,6 +91,42 @@ def test_gradients_of_functions(check, backend, family, op):
 
     flavors = arrays.FLAVORS if op in ("min", "max", "sum", "mean") else ["plain", "ties"]
     for_all(backend, run, inexact(accepted_dtypes(family, op)), flavors)
+
+
+def test_bad_ids_and_indices_of_a_segments(check, fs, backend):
+    def run(call):
+        count, size, rows = call.extent(), call.segment_count(), call.extent() + 1
+        ids, indices = call.ids(count, size, dropped=True), call.ids(count, rows)
+        data = call.data((rows, *call.row_shape()))
+        kept = ids >= 0
+        # A table is not needed to refuse an index that none can have, so those are named first.
+        for wrong, phrase in [
+            (ids >= size, "segment_ids[{}] = "),
+            (kept & ((indices < 0) | (indices >= 2**63 - 1)), "indices[{}] == "),
+            (kept & (indices >= rows), "indices[{}] == "),
+        ]:
+            if wrong.any():
+                with invalid(phrase.format(*reference.first(wrong))):
+                    fs.Segments.from_ids(ids, size, indices=indices).sum(data)
+                return
+        check.segments("from_ids", ids, size, indices=indices)("sum", data)
+
+    for_all(backend, run, arrays.DTYPES, spoiled=[True])
+
+
+def test_keys(fs, backend):
+    def run(call):
+        count = call.extent()
+        columns = [call.data((count,)), call.ids(count, call.segment_count(), dropped=True)]
+        rows = list(zip(*(reference.native(each).tolist() for each in columns), strict=True))
+        present = sorted({row for row in rows if not np.isnan(row[0])})
+        groups = fs.Segments.from_keys(*columns)
+        assert list(zip(*(key.tolist() for key in groups.keys), strict=True)) == present
+        numbers = {row: number for number, row in enumerate(present, 1)}
+        found = groups.broadcast(np.arange(1, len(present) + 1))
+        assert found.tolist() == [numbers.get(row, 0) for row in rows]
+
+    for_all(backend, run, ["bool", *arrays.REALS])
 
 
 def method_call(check, call, op):

@@ -89,10 +89,10 @@ def test_a_dropped_members_index_is_not_looked_at(check, rng, op, width):
         ("from_ids", ([0, 1],), [0], "indices"),
         ("from_ids", ([0, 1],), [[0, 1]], "indices"),
         ("from_ids", ([0, 1],), [0, -1], "indices[1]"),
-        ("from_offsets", ([0, 2],), [0, 1, 2, 3], "offsets"),
-        ("from_offsets", ([0, 5],), [0, 1, 2, 3], "offsets"),
-        ("from_offsets", ([1, 2],), None, "offsets"),
-        ("from_offsets", ([0, 3, 2, 4],), None, "offsets"),
+        ("from_offsets", ([0, 2],), [0, 1, 2, 3], "the offsets stop short"),
+        ("from_offsets", ([0, 5],), [0, 1, 2, 3], "the offsets run past"),
+        ("from_offsets", ([1, 2],), None, "offsets must start at 0"),
+        ("from_offsets", ([0, 3, 2, 4],), None, "offsets must not decrease"),
         ("from_offsets", ([0, -1],), None, "offsets"),
         ("from_offsets", ([0, 2**63 - 1, -(2**63), -1, 4],), None, "offsets"),
         ("from_offsets", (np.uint8([0, 3, 2]),), None, "offsets"),
@@ -100,7 +100,7 @@ def test_a_dropped_members_index_is_not_looked_at(check, rng, op, width):
         ("from_offsets", ([],), None, "offsets"),
         ("from_offsets", ([[0, 1]],), None, "offsets"),
         ("from_offsets", ([0, 2],), [0, -3], "indices[1]"),
-        ("from_lengths", ([2, -1],), None, "lengths"),
+        ("from_lengths", ([2, -1],), None, "lengths cannot be negative"),
         ("from_lengths", ([2, 1],), [0, 1], "lengths"),
         ("from_lengths", ([[2]],), None, "lengths"),
         ("from_lengths", ([2**62] * 4 + [1],), None, "overflow"),
@@ -176,6 +176,20 @@ def test_pickles_of_state_version_1_still_load(backend, name):
     assert_restored(backend, stored[name], name)
 
 
+@pytest.mark.parametrize(
+    ("name", "change", "phrase"),
+    [
+        ("ids", {"version": 2}, "upgrade fastseg"),
+        ("ids", {"num_segments": 2}, "out of range"),
+        ("offsets", {"offsets": np.array([0, 9, 5])}, "must not decrease"),
+    ],
+)
+def test_a_pickled_state_is_checked_when_loaded(name, change, phrase):
+    state = EXAMPLES[name][0]().__getstate__() | change
+    with invalid(phrase):
+        object.__new__(fastseg.Segments).__setstate__(state)
+
+
 def assert_restored(backend, restored, name):
     build, expected = EXAMPLES[name]
     assert total(backend, restored) == expected
@@ -183,5 +197,6 @@ def assert_restored(backend, restored, name):
     assert not restored.counts.flags.writeable
     if name == "keys":
         assert [key.tolist() for key in restored.keys] == [["a", "a", "b"], [1, 2, 1]]
+        assert not any(key.flags.writeable for key in restored.keys)
     else:
         assert restored.keys is None

@@ -198,8 +198,9 @@ def test_bad_input_leaves_out_untouched(check, groups, op):
 
 
 def test_broadcast_needs_a_row_a_segment(groups):
-    with invalid("values"):
-        groups.target.broadcast(DATA)
+    for values in (DATA, DATA[0, ...]):
+        with invalid("values"):
+            groups.target.broadcast(values)
 
 
 @pytest.mark.parametrize("op", FILLABLE)
