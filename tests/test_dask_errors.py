@@ -105,6 +105,34 @@ IDS = da.zeros(4, dtype=int, chunks=2)
 SEGMENTS = fastseg.Segments.from_lengths([4])
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("data", lambda resized: fastseg.segment_sum(resized(DATA), [0, 0, 1, 1])),
+        ("data", lambda resized: fastseg.unsorted_segment_sum(resized(DATA), IDS, 1)),
+        ("data", lambda resized: fastseg.sparse_segment_sum(resized(DATA), [1, 3], [0, 0])),
+        ("data", lambda resized: SEGMENTS.sum(resized(DATA)[None], axis=1)),
+        ("segment_ids", lambda resized: fastseg.segment_sum(DATA, resized(IDS), 1)),
+        ("indices", lambda resized: fastseg.sparse_segment_sum(DATA, resized(IDS), IDS, 1)),
+    ],
+)
+def test_a_chunk_of_another_length_than_declared_is_refused(name, call, rows):
+    result = call(lambda array: array.map_blocks(np.resize, rows, meta=array._meta))
+    with invalid(f"a chunk of {name} has ({rows},) rows, but its Dask array declares (2,)"):
+        result.compute()
+
+
+@pytest.mark.parametrize("call", [fastseg.reduce_sum, SEGMENTS.sum, SEGMENTS.max])
+def test_a_chunk_of_another_dtype_than_declared_is_cast_or_refused(call):
+    def declared(dtype, true_dtype):
+        return DATA.map_blocks(lambda block: block.astype(true_dtype), meta=np.empty(0, dtype))
+
+    assert call(declared("float64", "int64")).compute() == call(np.ones(4))
+    with pytest.raises(TypeError, match="dtype float64, but its Dask array declares int64"):
+        call(declared("int64", "float64")).compute()
+
+
 @pytest.mark.parametrize(
     ("call", "advice"),
     [

@@ -57,7 +57,7 @@ def reduce(call: AxisReduce, function: Any) -> Lazy:
 
 
 def _start(merger: Merger, data: Array, axis: tuple[int, ...], keepdims: bool) -> Fields:
-    return merger.start(AxisChunk(as_array(data), axis))
+    return merger.start(AxisChunk(merger.conform(as_array(data)), axis))
 
 
 def _merge(merger: Merger, partials: Any, axis: tuple[int, ...], keepdims: bool) -> Fields:

@@ -100,7 +100,11 @@ class _Graph:
         else:
             member_chunks = self.chunks[call.start]
             members, reaches = self._members()
-        operands = [(chunked(self.data, self.chunks), data_axes), (members, self.row_axes)]
+        operands = [
+            (chunked(self.data, self.chunks), data_axes),
+            (windows(self.chunks[call.start : self.stop]), range(call.start, self.stop)),
+            (members, self.row_axes),
+        ]
         if call.weights is not None:
             weights = chunked(call.weights, [member_chunks, *self.chunks[1:]])
             operands.append((weights, [self.member_axis, *range(1, weights.ndim)]))

@@ -69,6 +69,19 @@ def windows(chunks: Sequence[Any]) -> Any:
     return ArraySliceDep(tuple(chunks))
 
 
+def fitting(chunk: Array, window: Window, name: str, first_axis: int = 0) -> Array:
+    """A chunk that is as long as its window. Dask takes an array's `chunks` on trust."""
+    chunk = as_array(chunk)
+    declared = tuple(span.stop - span.start for span in window)
+    found = chunk.shape[first_axis : first_axis + len(window)]
+    if found != declared:
+        raise InvalidArgumentError(
+            f"a chunk of {name} has {found} rows, but its Dask array declares {declared}: "
+            "pass the true chunks= to the map_blocks or from_delayed that made it"
+        )
+    return chunk
+
+
 def blockwise(
     name: str,
     task: Callable[..., Any],

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays import as_array, cast, kernel_ids
+from ..._arrays import cast, kernel_ids
 from ..._backend import CPU
 from ..._dtypes import COMPLEX128, FLOAT64, INT64
 from ..._errors import HostIds
@@ -19,7 +19,7 @@ from ..._primitives import Array, DType, Finish
 from ..._reduce import Reduce
 from ..._reductions import COUNT, SUM, Reduction
 from ._checks import IdRule, Witness
-from ._chunks import Window
+from ._chunks import Window, fitting
 
 # Sorting an id costs about as much as keeping this many more elements in a table.
 _ELEMENTS_A_SORTED_ID = 16
@@ -61,7 +61,7 @@ class Numbering:
     """How many elements a row of a chunk of data has."""
 
     def members(self, ids: Array, window: Window) -> Members:
-        ids = as_array(ids)
+        ids = fitting(ids, window, "segment_ids")
         witnesses, is_sound = self.rule.examine(ids, None, window) if self.rule else ([], True)
         members = self._number(kernel_ids(ids, CPU)) if is_sound else Members(NO_SEGMENTS)
         return members._replace(first=window[0].start, witnesses=witnesses)
@@ -70,7 +70,7 @@ class Numbering:
         self, bounds: HostIds, ids: Array, indices: Array, window: Window
     ) -> dict[int | None, Members]:
         """Deal members out to the chunks of a table, by the first row of each; None has no rows."""
-        ids, indices = as_array(ids), as_array(indices)
+        ids, indices = fitting(ids, window, "segment_ids"), fitting(indices, window, "indices")
         witnesses, is_sound = self.rule.examine(ids, indices, window) if self.rule else ([], True)
         routed: dict[int | None, Members] = {None: Members(NO_SEGMENTS, witnesses=witnesses)}
         if not is_sound:

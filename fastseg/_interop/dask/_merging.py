@@ -43,6 +43,8 @@ _PAIRWISE: dict[Fold, tuple[Reduction, np.ufunc]] = {
     Fold.LOGSUMEXP: (LOGSUMEXP, np.logaddexp),
 }
 
+_HELD_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+
 
 class Chunk(Protocol):
     """One chunk of data, with whatever says which of its rows go together."""
@@ -72,6 +74,18 @@ class Merger(ABC):
     recipe: Recipe
     data_dtype: DType
     weighted: bool
+
+    def conform(self, data: Array) -> Array:
+        """A chunk in the dtype that the recipe is for. Dask takes an array's `dtype` on trust."""
+        declared = self.data_dtype
+        if data.dtype == declared or self.recipe.fold in (Fold.ANY, Fold.ALL):
+            return data
+        if KINDS.get(data.dtype, "?") not in _HELD_KINDS[KINDS[declared]]:
+            raise TypeError(
+                f"a chunk has dtype {data.dtype}, but its Dask array declares {declared}: "
+                "pass the true dtype= to the map_blocks or from_delayed that made it"
+            )
+        return data.astype(declared)
 
     @abstractmethod
     def start(self, chunk: Array) -> Fields:

@@ -14,6 +14,7 @@ from ..._arrays import as_array
 from ..._errors import HostIds
 from ..._primitives import Array
 from ._checks import IdRule, Witness
+from ._chunks import Window, fitting
 from ._members import NO_SEGMENTS, Members, SegmentChunk, grouping_of
 from ._merging import Fields, Merger
 
@@ -38,9 +39,11 @@ class TableTasks:
     gathered: bool
     rule: IdRule | None
 
-    def fold(self, data: Array, members: Members, weights: Array | None = None) -> Table:
-        data = as_array(data)
+    def fold(
+        self, data: Array, rows: Window, members: Members, weights: Array | None = None
+    ) -> Table:
         start, stop = self.start, self.stop
+        data = self.merger.conform(fitting(data, rows, "data", start))
         fields: Fields = ()
         if len(members.segments):
             if weights is not None:
