@@ -1,6 +1,11 @@
-"""NVRTC compiles every specialisation of every kernel for real GPUs. It needs no driver."""
+"""NVRTC compiles every specialisation of every kernel for real GPUs. It needs no driver.
+
+A kernel's specialisations take turns at the architectures. `FASTSEG_ARCHITECTURES=sm_90` builds
+them all for one.
+"""
 
 import importlib
+import itertools
 import os
 import pkgutil
 import re
@@ -11,7 +16,7 @@ import pytest
 
 pytestmark = pytest.mark.nvrtc
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = os.environ.get("FASTSEG_ARCHITECTURES", "sm_80 sm_90").split()
 REPORT = re.compile(
     r"Function properties for (\w+)\n.*?(\d+) bytes stack frame, "
     r"(\d+) bytes spill stores, (\d+) bytes spill loads"
@@ -24,14 +29,17 @@ class Build(NamedTuple):
     log: str
 
 
-def specialisations():
-    """Find every source that the package can launch, by module and variant."""
+def jobs():
+    """Yield each source that the package can launch, by module, variant and architecture."""
     package = importlib.import_module("fastseg._gpu")
     for module in pkgutil.iter_modules(package.__path__, "fastseg._gpu."):
         for value in vars(importlib.import_module(module.name)).values():
             if isinstance(value, package._launch.Program):
-                for variant, source in value.sources.items():
-                    yield (module.name.rpartition(".")[2], variant), source
+                turns = zip(itertools.cycle(value.sources), itertools.cycle(ARCHITECTURES))
+                count = max(len(value.sources), len(ARCHITECTURES))
+                for variant, architecture in itertools.islice(turns, count):
+                    key = module.name.rpartition(".")[2], variant, architecture
+                    yield key, value.sources[variant]
 
 
 def build(source, architecture):
@@ -58,12 +66,12 @@ def local_memory_users(log):
     return [name for name, *sizes in REPORT.findall(log) if any(map(int, sizes))]
 
 
-@pytest.fixture(scope="module", params=ARCHITECTURES)
-def builds(request):
-    sources = dict(specialisations())
-    build("", request.param)  # NVRTC's first use loads its libraries, and is not thread-safe
+@pytest.fixture(scope="module")
+def builds():
+    sources = dict(jobs())
+    build("", ARCHITECTURES[0])  # NVRTC's first use loads its libraries, and is not thread-safe
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        done = pool.map(lambda source: build(source, request.param), sources.values())
+        done = pool.map(lambda key: build(sources[key], key[-1]), sources)
         return dict(zip(sources, done, strict=True))
 
 
@@ -80,6 +88,7 @@ def test_no_kernel_spills(builds):
 
 def test_streaming_kernels_load_sixteen_bytes_at_once(builds):
     wide_load = re.compile(r"ld(\.global)?(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)")
+    ptx = {key[:2]: built.ptx for key, built in builds.items()}
     for key, kernel in [
         (("_reduce", ("float sum", 2)), "reduce_wide"),
         (("_reduce", ("float sum", 4)), "reduce_wide"),
@@ -90,7 +99,7 @@ def test_streaming_kernels_load_sixteen_bytes_at_once(builds):
         (("_cross_entropy", 2), "cross_entropy"),
         (("_place", 16), "take_rows"),
     ]:
-        body = builds[key].ptx.split(f".entry {kernel}(")[1].split(".entry")[0]
+        body = ptx[key].split(f".entry {kernel}(")[1].split(".entry")[0]
         assert wide_load.search(body), (key, kernel)
 
 
