@@ -99,6 +99,11 @@ def test_nothing_is_copied_either_way(dtype):
     assert to_tensor(result).data_ptr() == result.ctypes.data
 
 
+def test_what_numpy_is_handed_follows_the_dlpack_protocol(monkeypatch):
+    monkeypatch.setattr(np, "from_dlpack", torch.from_dlpack)  # which asks for the device too
+    assert to_array(IDS).data_ptr() == IDS.data_ptr()
+
+
 def test_inputs_are_left_as_they_were():
     data, ids = torch.ones(3), IDS.clone()
     result = fastseg.reduce_sum(data, [])

@@ -221,3 +221,23 @@ def test_function_transforms():
     _, pullback = torch.func.vjp(loss, batch[0])
     with torch.no_grad():
         assert_same(pullback(torch.tensor(1.0))[0], expected[0])
+
+
+def test_function_transforms_of_an_empty_batch():
+    assert torch.vmap(Segments.from_ids(IDS, 5).max, 1)(torch.ones(3, 0)).shape == (0, 5)
+    jacobian = torch.func.jacrev(lambda x: fastseg.unsorted_segment_sum(x, [-1, -1], 0))
+    assert jacobian(torch.ones(2)).shape == (0, 2)
+
+
+def test_segments_built_inside_a_function_transform():
+    def energy(x, ids):
+        by_key = Segments.from_keys(ids.half())
+        return Segments.from_ids(ids + 1).sum(x).square().sum() + by_key.mean(x).sum()
+
+    data = torch.tensor([1.0, 2.0, 4.0])
+    assert torch.func.grad(energy)(data, IDS).tolist() == [6.5, 6.5, 9]
+    assert torch.func.jacrev(torch.func.grad(energy))(data, IDS)[0].tolist() == [2, 2, 0]
+    with pytest.raises(TypeError, match="vmap cannot batch the ids"):
+        torch.vmap(energy)(data[None], IDS[None])
+    with pytest.raises(TypeError, match="requires grad"):
+        torch.func.grad(lambda x: Segments.from_ids(IDS).sum(np.ones(3), weights=x))(data)

@@ -79,6 +79,36 @@ def test_operators_give_the_eager_values_in_the_promised_layout(name, rng):
             assert [(x.shape, x.dtype) for x in fakes] == [(x.shape, x.dtype) for x in expected]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "weights",
+    [
+        np.arange(4.0)[::-1],
+        np.broadcast_to(2.0, 4),
+        np.arange(4, dtype=">f4"),
+        np.arange(4, dtype=np.ulonglong),
+        np.arange(4).astype("bfloat16"),
+    ],
+)
+def test_operators_take_the_numpy_arrays_that_eager_calls_take(weights):
+    def total(x):
+        return Segments.from_ids(IDS.numpy()[::-1]).sum(x, weights=weights)
+
+    data = torch.arange(4.0)
+    assert_same(total(data.as_subclass(Subclass)), total(data))
+    assert_same(make_fx(total)(data)(data), total(data))
+
+
+def test_operators_refuse_masked_arrays_and_ids_that_have_no_values():
+    data = torch.ones(4).as_subclass(Subclass)
+    with pytest.raises(TypeError, match="filled"):
+        fastseg.segment_sum(data, np.ma.masked_less(IDS.numpy(), 1))
+    with pytest.raises(TypeError, match="meta device"):
+        fastseg.segment_sum(torch.ones(4), IDS.to("meta"), 3)
+    with pytest.raises(InvalidArgumentError, match="Segments that is gone"):
+        Segments.from_ids(IDS.to("meta"), 3).sum(torch.ones(4))
+
+
 def test_every_family_in_one_graph():
     segments = Segments.from_ids([1, 0, 1, -1, 0], 3, indices=[3, 3, 0, 0, 1])
     host_ids = IDS.numpy()
@@ -176,7 +206,8 @@ def test_a_compiled_function_transform_falls_back_to_eager():
 
 class Pool(torch.nn.Module):
     def forward(self, x, ids):
-        return fastseg.unsorted_segment_sum(Segments.from_ids(ids).softmax(x) * x, ids, 3)
+        pooled = fastseg.unsorted_segment_sum(Segments.from_ids(ids).softmax(x) * x, ids, 3)
+        return fastseg.segment_max(pooled, [0, 1, 1], 2)
 
 
 def test_export_and_make_fx():

@@ -21,7 +21,15 @@ from ..._segments import Segments
 from .. import argument_values, device_scope
 from . import autograd
 from .arrays import numpy_dtype, stream_scope, to_array, to_tensor, to_writable_array
-from .modes import PLAIN_TENSORS, is_plain_mode, is_recorded, is_traced, run_eagerly_after_break
+from .modes import (
+    PLAIN_TENSORS,
+    is_plain_mode,
+    is_recorded,
+    is_traced,
+    run_eagerly_after_break,
+    transform_layers,
+    without_transforms,
+)
 from .operators import build_segments
 from .request import OPERATIONS, Request, split
 
@@ -116,12 +124,14 @@ def vjp(
 
 def as_constant(tensor: Tensor) -> Array:
     """The array of a tensor in a call whose result will not be a tensor."""
-    if tensor.requires_grad and torch.is_grad_enabled():
+    layers = transform_layers(tensor)
+    if torch.is_grad_enabled() and any(layer.requires_grad for layer in layers):
         raise TypeError(
             "a tensor requires grad, but the data is not a tensor, so the result can have no "
             "gradient: make the data a tensor, or use .detach()"
         )
-    return to_array(tensor)
+    with without_transforms():
+        return to_array(layers[-1])
 
 
 def _without_tensors(

@@ -50,6 +50,9 @@ class _Exported:
     def __dlpack__(self, dl_device: Any = None, copy: Any = None, max_version: Any = None) -> Any:
         return to_dlpack(self.tensor)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.tensor.__dlpack_device__()
+
 
 def numpy_dtype(tensor: Tensor) -> DType:
     dtype = _NUMPY_DTYPES.get(tensor.dtype)
@@ -131,8 +134,13 @@ def _cuda_scope(devices: set[int]) -> Iterator[None]:
         raise InvalidArgumentError(f"the arrays are on different GPUs: devices {sorted(devices)}")
     (device,) = devices
     cuda = _cupy().cuda
-    with cuda.Device(device), cuda.Stream.from_external(torch.cuda.current_stream(device)):
-        yield
+    with cuda.Device(device):
+        previous = cuda.get_current_stream()
+        try:
+            with cuda.Stream.from_external(torch.cuda.current_stream(device)):
+                yield
+        finally:
+            previous.use()  # leaving the block forgets a stream that the caller chose with `use`
 
 
 def _cupy() -> Any:

@@ -65,6 +65,10 @@ class _Function(Function):
     def vmap(cls, info: Any, dims: tuple[int | None, ...], *args: Any) -> Any:
         """One call an example."""
         pairs = list(zip(args, dims, strict=True))
+        if not info.batch_size:
+            # An example of zeros gives the shapes of the outputs.
+            zeros = (arg if dim is None else arg.sum(dim, dtype=arg.dtype) for arg, dim in pairs)
+            return tuple(output[None][:0] for output in _apply(cls, *zeros)), 0
         examples = [
             _apply(cls, *(arg if dim is None else arg.select(dim, at) for arg, dim in pairs))
             for at in range(info.batch_size)

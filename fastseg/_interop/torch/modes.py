@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_transforming
-from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C import _DisableFuncTorch as without_transforms
+from torch._C import _functorch, _is_tracing, _len_torch_dispatch_stack
 from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
@@ -20,6 +21,8 @@ __all__ = [
     "is_traced",
     "is_transforming",
     "run_eagerly_after_break",
+    "transform_layers",
+    "without_transforms",
 ]
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
@@ -53,6 +56,19 @@ def is_recorded(tensors: Sequence[Tensor]) -> bool:
             if tensor.requires_grad:
                 return True
     return is_transforming() or forward_ad._current_level >= 0
+
+
+def transform_layers(tensor: Tensor) -> list[Tensor]:
+    """A tensor and those that `torch.func` has wrapped in it. Only the last one has memory."""
+    layers = [tensor]
+    while _functorch.is_gradtrackingtensor(layers[-1]):
+        layers.append(_functorch.get_unwrapped(layers[-1]))
+    if _functorch.is_batchedtensor(layers[-1]):
+        raise TypeError(
+            "vmap cannot batch the ids of a Segments, or a call whose data is not a tensor: "
+            "pass tensors to a function such as unsorted_segment_sum"
+        )
+    return layers
 
 
 def run_eagerly_after_break(*functions: Callable[..., Any]) -> None:

@@ -15,10 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._arrays import as_array
 from ..._membership import Membership
 from ..._segments import Segments
 from ..handles import membership_of
-from .arrays import require_dense, to_array
+from .arrays import require_dense, to_array, to_tensor
 from .request import ARRAY_NAMES, OPERATIONS, Request, Slot
 from .shapes import empty_results
 
@@ -150,7 +151,11 @@ def _as_tensor(value: Any) -> Tensor:
     if _is_bare(value):
         return torch.zeros(0, dtype=torch.int64)
     # By way of NumPy, so that Python floats keep their 64 bits.
-    return torch.as_tensor(np.asarray(list(value) if isinstance(value, range) else value))
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(np.asarray(list(value) if isinstance(value, range) else value))
+    # A copy, since torch has no read-only or reversed tensors, and knows one name for each dtype.
+    array = as_array(value)
+    return to_tensor(array.astype(array.dtype.name))
 
 
 def _as_promised(tensor: Tensor) -> Tensor:
@@ -172,7 +177,11 @@ def _fake_result(
     request: str, tensors: list[Tensor], sizes: list[int], handle: Tensor | None
 ) -> list[Tensor]:
     decoded = decode(request, sizes, handle)
-    return empty_results(decoded.operation, decoded.fill(tensors))
+    results = empty_results(decoded.operation, decoded.fill(tensors))
+    # torch comes here if any tensor is on the meta device, and would return the unwritten memory.
+    if any(each.is_meta for each in tensors) and not all(each.is_meta for each in results):
+        raise TypeError("an argument is on the meta device, but the data is not")
+    return results
 
 
 @torch.library.custom_op("fastseg::gradient", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
@@ -221,4 +230,4 @@ def segments_operator(
 def _fake_segments(
     constructor: str, vector: Tensor, num_segments: int | None, indices: Tensor | None
 ) -> Tensor:
-    return torch.empty(1, dtype=torch.int64, device="cpu")
+    return torch.zeros(1, dtype=torch.int64, device="cpu")
