@@ -17,8 +17,8 @@ FAULTS = {
     "write_past_the_end": "out[size] = 1;",
     "write_before_the_start": "out[-1] = 1;",
     "null_pointer": "*(int*)(size_t)(size * 0) = 1;",
-    "misaligned_vector": "*(int4*)(out + 1) = make_int4(1, 2, 3, 4);",
-    "misaligned_struct": "Pack pack = *(Pack*)(out + 2); out[0] = pack.words[0];",
+    "misaligned_store": "*(Pack*)(out + 1) = Pack{};",
+    "misaligned_load": "Pack pack = *(Pack*)(out + 2); out[0] = pack.words[0];",
     "shared_overrun": "tile[thread + 1] = 1;",
     "wide_shift": "out[0] = 1 << thread;",
     "zero_divisor": "out[0] = size / thread;",
@@ -85,8 +85,8 @@ def seeds(count=20):
     ("fault", "message"),
     [
         ("null_pointer", "illegal memory access"),
-        ("misaligned_vector", "misaligned address"),
-        ("misaligned_struct", "misaligned address"),
+        ("misaligned_store", "misaligned address"),
+        ("misaligned_load", "misaligned address"),
         ("shared_overrun", r"out of bounds on line 13, in thread \(63, 0, 0\)"),
         ("wide_shift", "shift by more bits"),
         ("zero_divisor", "division by zero"),
@@ -249,21 +249,15 @@ def test_source_that_nvrtc_refuses_does_not_compile(line):
 INTRINSICS = {
     "__shfl_sync(~0u, lane, 3, 8)": LANES // 8 * 8 + 3,
     "__shfl_up_sync(~0u, lane, 2, 16)": np.where(LANES % 16 < 2, LANES, LANES - 2),
-    "__shfl_down_sync(~0u, lane, 5)": np.where(LANES < 27, LANES + 5, LANES),
     "__shfl_xor_sync(~0u, lane, 4, 4)": LANES & ~4,
     "__shfl_xor_sync(~0u, lane * 1e10, 1)": (LANES ^ 1) * 10**10,
     "__shfl_sync(0xffffu << lane / 16 * 16, lane, 15, 16)": LANES | 15,
     "__ballot_sync(~0u, lane % 4 == 3)": 0x88888888,
-    "__any_sync(~0u, lane == 9) + 2 * __all_sync(~0u, lane != 9)": 1,
-    "__match_any_sync(~0u, (long long)(lane / 8) << 32)": 0xFF << LANES // 8 * 8,
-    "__reduce_add_sync(~0u, lane)": 496,
-    "__reduce_min_sync(~0u, lane - 3) * __reduce_max_sync(~0u, lane - 3)": -84,
-    "__syncthreads_count(lane < 5)": 10,
-    "__syncthreads_or(threadIdx.y) + 2 * __syncthreads_and(threadIdx.y)": 1,
+    "__any_sync(~0u, lane == 9) + 2 * __any_sync(~0u, lane > 31)": 1,
     "__clz(lane) + 100 * __ffs(lane)": [
         32 - x.bit_length() + 100 * (x & -x).bit_length() for x in range(32)
     ],
-    "__half2float(__float2half_rn(2048.0f + lane))": (2048.0 + LANES).astype(np.float16),
+    "__double2float_rz(-0x1p25 - lane)": -(2**25) - LANES // 4 * 4,
 }
 
 
@@ -274,7 +268,6 @@ def test_intrinsics(backend):
         for row, expression in enumerate(INTRINSICS)
     )
     source = f"""
-    #include <cuda_fp16.h>
     extern "C" __global__ void intrinsics(long long* out) {{
         int lane = threadIdx.x;
         {statements}

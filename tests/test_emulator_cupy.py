@@ -139,6 +139,14 @@ def test_refusals(cupy, error, code):
         exec(code, {"cupy": cupy, "np": np, "x": cupy.ones(3), "host": np.ones(3)})
 
 
+def test_leaving_a_block_forgets_a_stream_chosen_with_use(cupy):
+    with cupy.cuda.Stream() as enclosing:
+        cupy.cuda.Stream().use()
+        with cupy.cuda.Stream():
+            pass
+        assert cupy.cuda.get_current_stream() == enclosing
+
+
 def test_results_stay_on_the_device(cupy):
     x = cupy.arange(6).reshape(2, 3)
     for result in (x[1, 2], x.sum(), x.max(), np.float32(2) * x, np.int8(1) < x, np.sqrt(x)):

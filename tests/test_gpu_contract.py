@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.device_only
 
 ROWS, WIDTH, SEGMENTS = 600, 4, 7
 
-# Each call, and how often it may wait: twice only if the ids set the size of its output.
+# Each call, and how often it may wait: twice to size its output and then check ids, or in a vjp.
 CALLS = {
     "fs.segment_sum(data, sorted_ids, SEGMENTS)": 1,
     "fs.segment_mean(data, sorted_ids)": 2,
@@ -30,7 +31,7 @@ CALLS = {
     "fs.reduce_sum(data)": 0,
     "fs.reduce_logsumexp(data, 0)": 0,
     "fs.dynamic_partition(data, ids, SEGMENTS)": 1,
-    "fs.dynamic_stitch([indices, ids], [data, data])": 2,
+    "fs.dynamic_stitch([indices, ids], [data, data])": 1,
     "fs.softmax_cross_entropy_with_logits(data, data)": 0,
     "fs.softmax_cross_entropy_with_backprop(labels=data, logits=data)": 0,
     "fs.sparse_softmax_cross_entropy_with_logits(labels, data)": 1,
@@ -252,6 +253,29 @@ def test_one_segments_serves_two_devices(cupy, other_device, grouping):
             )
             assert all(part.device == device for part in parts_of(result)), code
             assert_matches_cpu(result, code, grouping)
+
+
+def test_segments_read_their_ids_in_the_stream_of_the_ids_device(cupy, other_device, delay):
+    with other_device, cupy.cuda.Stream(non_blocking=True):
+        source = upload(cupy)["ids"]
+        ids = cupy.zeros_like(source)
+        delay()
+        ids[...] = source
+        with cupy.cuda.Device(0):
+            groups = evaluate(GROUPINGS[0], {"ids": ids})
+    np.testing.assert_array_equal(groups.counts, host_arrays()["lengths"])
+
+
+def test_torchs_stream_is_current_only_during_a_call(cupy, monkeypatch):
+    torch = importlib.import_module("torch")
+    of_torch = cupy.cuda.Stream()
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: of_torch)
+    on_gpu = SimpleNamespace(is_cuda=True, device=torch.device("cuda", 0))
+    with cupy.cuda.Stream():
+        chosen = cupy.cuda.Stream().use()
+        with importlib.import_module("fastseg._interop.torch.arrays").stream_scope([on_gpu]):
+            assert cupy.cuda.get_current_stream() == of_torch
+        assert cupy.cuda.get_current_stream() == chosen
 
 
 @pytest.mark.parametrize(

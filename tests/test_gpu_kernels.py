@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fastseg._primitives import Derivative, Finish, Fold, Recipe, Rule, Runs, Terms
-from tests.checks import assert_same_bits
+from tests.checks import assert_same_bits, invalid
 from tests.reference_accuracy import BFLOAT16
 
 pytestmark = pytest.mark.device_only
@@ -294,3 +294,10 @@ def test_garbage_ids_are_reported_and_stay_in_bounds(gpu, send, rng, dtype, widt
     gpu.dot(terms, send(table), ids, ids, dots)
     np.testing.assert_array_equal(dots.get().ravel(), (picked**2).sum(axis=1))
     np.testing.assert_array_equal(gpu.stitch([ids], [send(picked)], limit).get(), table[0])
+
+
+def test_a_grid_beyond_cudas_limit_is_refused(gpu):
+    """Only a broadcast array can be so large."""
+    ids = gpu.xp.broadcast_to(gpu.xp.zeros(1, np.int32), (2**42 + 1,))
+    with invalid("too large for a GPU"):
+        gpu.check_range(ids, 1)

@@ -27,7 +27,8 @@ def describe() -> str:
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
     """Return an array's values in NumPy. This waits for the GPU."""
-    values: np.ndarray[Any, Any] = cupy.asnumpy(array)
+    with array.device:  # or CuPy would copy in the current stream of another device
+        values: np.ndarray[Any, Any] = array.get()
     return values
 
 

@@ -11,7 +11,10 @@ from typing import Any
 import cupy
 import numpy as np
 
+from .._errors import InvalidArgumentError
+
 WARP = 32
+MOST_GRID_BLOCKS = 2**31 - 1
 
 # Whether a multiply is fused with an add must not depend on the path that loaded its operands.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -72,9 +75,12 @@ class Program:
         """
         if threads == 0:  # CuPy would run an empty grid as one block
             return
+        blocks = ceil_div(threads, self.threads)
+        if blocks > MOST_GRID_BLOCKS:  # CuPy would keep only the low 32 bits
+            raise InvalidArgumentError(f"the input is too large for a GPU: {blocks} blocks of work")
         kernel = _kernel(self.sources[variant], name)
         values = tuple([by_value(item) if type(item) is tuple else item for item in arguments])
-        kernel((ceil_div(threads, self.threads),), (self.threads,), values)
+        kernel((blocks,), (self.threads,), values)
 
 
 @functools.cache

@@ -11,8 +11,9 @@ g++ and the headers in `native/`, on x86-64 Linux. These raise `KernelError`:
 Races and reads of unwritten memory show as wrong values: threads and blocks run in a shuffled
 order, and fresh global and shared memory is poisoned.
 
-It knows no inline PTX, dynamic shared memory or `__device__` variables, and blocks cannot wait for
-each other. It keeps subnormals and fuses no multiply with an add, so bits can differ from a GPU's.
+It knows only the intrinsics in `native/cuda_shim.h`, and no inline PTX, dynamic shared memory or
+`__device__` variables. Blocks cannot wait for each other. It keeps subnormals and uses the host's
+`exp` and `log`, so bits can differ from a GPU's.
 """
 
 import sys

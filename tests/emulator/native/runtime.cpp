@@ -61,7 +61,6 @@ struct Warp {
 struct Barrier {
     int arrived[MAX_THREADS];
     int count;
-    int votes;
 };
 
 Thread threads[MAX_THREADS];
@@ -128,42 +127,20 @@ void open_barrier_if_full() {
         return;
     }
     for (int i = 0; i < barrier.count; i++) {
-        threads[barrier.arrived[i]].result = barrier.votes;
         wake(barrier.arrived[i], 0);
     }
     barrier.count = 0;
-    barrier.votes = 0;
 }
 
 #define FOR_EACH_LANE(lane, mask) \
     for (unsigned rest = mask, lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
 
-// The result that all of a group's lanes share, if its operation has one.
-Word common_result(Collective operation, const Thread* lanes, unsigned group) {
-    if (operation == Collective::shuffle) {
-        return 0;
-    }
-    bool is_extreme = operation == Collective::min || operation == Collective::max;
-    long long total = is_extreme ? lanes[__builtin_ctz(group)].value : 0;
+Word count_votes(const Thread* lanes, unsigned group) {
+    Word votes = 0;
     FOR_EACH_LANE(lane, group) {
-        long long value = lanes[lane].value;
-        if (operation == Collective::ballot) {
-            total |= value << lane;
-        } else if (operation == Collective::add) {
-            total += value;
-        } else if (operation == Collective::min ? value < total : value > total) {
-            total = value;
-        }
+        votes |= lanes[lane].value << lane;
     }
-    return total;
-}
-
-unsigned lanes_holding(Word value, const Thread* lanes, unsigned group) {
-    unsigned matches = 0;
-    FOR_EACH_LANE(lane, group) {
-        matches |= unsigned(lanes[lane].value == value) << lane;
-    }
-    return matches;
+    return votes;
 }
 
 // Finish the collective that `thread` waits in, if all the live lanes of its mask are there.
@@ -180,16 +157,14 @@ void finish_collective_if_full(int thread) {
             return;
         }
     }
-    Word common = common_result(caller.operation, lanes, group);
+    Word votes = caller.operation == Collective::ballot ? count_votes(lanes, group) : 0;
     int first = ready_count;
     FOR_EACH_LANE(lane, group) {
         Thread& member = lanes[lane];
         if (caller.operation == Collective::shuffle) {
             member.result = group >> member.source & 1 ? lanes[member.source].value : UNDEFINED;
-        } else if (caller.operation == Collective::match) {
-            member.result = lanes_holding(member.value, lanes, group);
         } else {
-            member.result = common;
+            member.result = votes;
         }
         wake(&member - threads, first);
     }
@@ -221,7 +196,6 @@ void* fresh_stack(int thread) {
 void run_block() {
     memset(warps, 0, sizeof warps);
     barrier.count = 0;
-    barrier.votes = 0;
     ready_count = 0;
     live_count = 0;
     for (unsigned z = 0; z < blockDim.z; z++) {
@@ -293,7 +267,7 @@ struct SourceLocation {
 
 }  // namespace
 
-int meet_block(bool vote, int line) {
+void meet_block(int line) {
     Thread& self = threads[current];
     self.line = line;
     if (barrier.count > 0 && threads[barrier.arrived[0]].line != line) {
@@ -301,10 +275,8 @@ int meet_block(bool vote, int line) {
              threads[barrier.arrived[0]].line, line);
     }
     barrier.arrived[barrier.count++] = current;
-    barrier.votes += vote;
     open_barrier_if_full();
     run_next(&self.stack_pointer);
-    return self.result;
 }
 
 Word meet_warp(Collective operation, unsigned mask, Word value, unsigned source, int line) {
@@ -321,14 +293,6 @@ Word meet_warp(Collective operation, unsigned mask, Word value, unsigned source,
     finish_collective_if_full(current);
     run_next(&self.stack_pointer);
     return self.result;
-}
-
-unsigned short double_to_half_bits(double value) {
-    return __builtin_bit_cast(unsigned short, static_cast<_Float16>(value));
-}
-
-float half_bits_to_float(unsigned short bits) {
-    return __builtin_bit_cast(_Float16, bits);
 }
 
 #pragma GCC visibility push(default)

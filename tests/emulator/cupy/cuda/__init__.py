@@ -21,7 +21,7 @@ _stream_handles = _itertools.count(0x1000, 0x10)
 
 
 class Device:
-    """One of the two emulated GPUs. It is small, so that small inputs fill it."""
+    """One of the two emulated GPUs."""
 
     def __init__(self, device=None):
         self.id = _current.device_id if device is None else int(device)
@@ -41,14 +41,6 @@ class Device:
 
     def __exit__(self, *args):
         runtime.setDevice(_current.entered_devices.pop())
-
-    @property
-    def attributes(self):
-        return {"MultiProcessorCount": 4, "MaxThreadsPerBlock": 1024, "WarpSize": 32}
-
-    @property
-    def compute_capability(self):
-        return "80"
 
     def use(self):
         runtime.setDevice(self.id)
@@ -84,6 +76,11 @@ class Stream:
         self.device_id = -1 if null else _current.device_id
         self._own_queue = None if null else _timeline.Queue(self.device_id, not non_blocking)
 
+    @classmethod
+    def from_external(cls, obj):
+        """Here the only other library's streams are the stand-in's own."""
+        return obj
+
     @property
     def _queue(self):
         return self._own_queue or _timeline.default_queues[_current.device_id]
@@ -95,14 +92,15 @@ class Stream:
         return self.ptr
 
     def __enter__(self):
-        previous = _current.device_id, get_current_stream()
         self.use()
-        _current.entered_streams.append(previous)
+        _current.entered_streams.append((_current.device_id, self))
         return self
 
     def __exit__(self, *args):
-        device_id, stream = _current.entered_streams.pop()
-        _current.streams[device_id] = stream
+        """Go back to the stream of the enclosing block, whatever `use` has chosen since."""
+        device_id, _ = _current.entered_streams.pop()
+        enclosing = dict(_current.entered_streams).get(device_id, Stream.null)
+        _current.streams[device_id] = enclosing
 
     def use(self):
         if self.device_id not in (-1, _current.device_id):
