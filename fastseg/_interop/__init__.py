@@ -17,6 +17,12 @@ from typing import Any
 from .._backend import is_instance, is_on_gpu
 from .._errors import InvalidArgumentError
 
+DATA_NAMES = ("data", "input_tensor", "values", "logits", "grad")
+"""The first of these that a function has is its data, which decides the kind of the result."""
+
+ARRAY_NAMES = frozenset({"segment_ids", "indices", "partitions", "labels", "weights"})
+"""The arrays beside the data, which may be of another kind."""
+
 _SEQUENCES = (list, tuple)
 _SHORT_LIST = 16
 

@@ -19,12 +19,11 @@ from ..._errors import InvalidArgumentError
 from ..._grouped import GroupedCall
 from ..._partition import Partition
 from ..._reduce import Reduce
-from .. import argument_values
+from .. import ARRAY_NAMES, DATA_NAMES, argument_values
 from . import _blockwise, _by_axis, _by_segment
 from ._chunks import outline
 
-_ARRAYS = {"data", "input_tensor", "logits", "values", "grad", "labels", "weights"}
-_ARRAYS |= {"segment_ids", "indices", "partitions"}
+_ARRAYS = ARRAY_NAMES.union(DATA_NAMES)
 
 
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

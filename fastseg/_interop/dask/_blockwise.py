@@ -20,6 +20,7 @@ from ..._grouped import GroupedCall
 from ..._memberwise import MemberwiseCall
 from ..._partition import Partition, dynamic_partition
 from ..._primitives import Array
+from .. import DATA_NAMES
 from ._checks import verdicts
 from ._chunks import Lazy, blockwise, chunked, chunks_of, outline
 
@@ -89,7 +90,7 @@ def sparse_cross_entropy(call: Sparse, function: Any) -> Any:
 def on_whole_axis(call: GroupedCall, function: Any, arguments: dict[str, Any]) -> Lazy:
     """An operation that has no partial results: lazy over chunks of the other axes only."""
     name, axis = function.__name__, call.start
-    key = next(key for key in ("data", "values", "grad") if key in arguments)
+    key = next(key for key in DATA_NAMES if key in arguments)
     others = {other: value for other, value in arguments.items() if other != key}
     for other, value in others.items():
         refuse_lazy(value, f"{other} of {name}")

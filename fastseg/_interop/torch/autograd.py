@@ -13,9 +13,10 @@ from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import Function
 
 from ..._call import Call
+from .. import ARRAY_NAMES
 from .modes import is_recorded, is_traced, is_transforming, run_eagerly_after_break
 from .operators import decode, encode, gradient_operator, result_operator
-from .request import ARRAY_NAMES, Planned, Request
+from .request import Planned, Request
 
 
 def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -18,9 +18,10 @@ from torch import Tensor
 from ..._arrays import as_array
 from ..._membership import Membership
 from ..._segments import Segments
+from .. import ARRAY_NAMES
 from ..handles import membership_of
 from .arrays import require_dense, to_array, to_tensor
-from .request import ARRAY_NAMES, OPERATIONS, Request, Slot
+from .request import OPERATIONS, Request, Slot
 from .shapes import empty_results
 
 _SIZE_NAMES = ("num_segments", "output_dim0")

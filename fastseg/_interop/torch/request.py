@@ -15,16 +15,12 @@ from ..._backend import is_on_gpu
 from ..._call import Call
 from ..._primitives import Array
 from ..._vjp import differentiated_names
+from .. import ARRAY_NAMES, DATA_NAMES
 from .arrays import stream_scope, to_array, to_tensor
 
 Slot: TypeAlias = tuple[str, int | None]
 """Where a tensor belongs: an argument's name and, if that is a list, the position in it."""
 
-ARRAY_NAMES = frozenset({"segment_ids", "indices", "partitions", "labels", "weights"})
-"""The arrays beside the data, which need not be tensors."""
-
-# The first of these that a function has is its data, which decides the kind of the result.
-_DATA_NAMES = ("data", "input_tensor", "values", "logits", "grad")
 _LINEAR_NAMES = ("sum", "mean", "sqrt_n", "broadcast", "partition", "stitch")
 
 
@@ -53,7 +49,7 @@ def _only(outputs: Sequence[Tensor]) -> Tensor:
 def _describe(function: Any) -> Operation:
     name = function.__name__
     parameters = inspect.signature(function).parameters
-    data = next(key for key in _DATA_NAMES if key in parameters)
+    data = next(key for key in DATA_NAMES if key in parameters)
     pack = list if name == "dynamic_partition" else tuple if name.endswith("_backprop") else _only
     return Operation(
         name,
