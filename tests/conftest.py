@@ -1,6 +1,7 @@
 """The `--backend` option, its fixtures and the markers that depend on it."""
 
 import collections
+import gc
 import importlib
 import sys
 import zlib
@@ -35,6 +36,17 @@ def pytest_configure(config):
             importlib.import_module("cupy").zeros(1).get()
         except Exception as error:
             raise pytest.UsageError(f"--backend=gpu needs CuPy and a GPU: {error}") from error
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector the million lasting objects of torch, Dask and the tests."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def seed_of(item):

@@ -1,6 +1,8 @@
 """Run a test's function in a new interpreter, for what a process can set or do only once."""
 
+import importlib
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -35,3 +37,28 @@ def run_fresh(function, *args, **variables):
             raise
     assert process.returncode == 0
     return json.loads(printed)
+
+
+def run_with_each_setting(function, variable, values):
+    """Map each value of a variable that fastseg reads at import to `function()`, or to its error.
+
+    Each runs in a fork of one new interpreter, and so on one thread.
+    """
+    return run_fresh(_fork_for_each, function.__module__, function.__name__, variable, values)
+
+
+def _fork_for_each(module, name, variable, values):
+    importlib.import_module("ml_dtypes")  # most of the time that importing fastseg takes
+    found = {}
+    for value in values:
+        os.environ[variable] = value
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            try:
+                found[value] = pool.apply(_import_and_call, (module, name))
+            except ValueError as error:
+                found[value] = str(error)
+    return found
+
+
+def _import_and_call(module, name):
+    return getattr(importlib.import_module(module), name)()

@@ -69,7 +69,9 @@ class Segments:
         self.indices = None if indices is None else np.asarray(indices).astype(np.int64)
         self.kept = self.ids >= 0
         self.counts = np.bincount(self.ids[self.kept], minlength=self.num_segments)
-        self.order = np.argsort(self.ids, kind="stable")[np.count_nonzero(~self.kept) :]
+        # NumPy sorts narrow integers much faster.
+        narrow = np.maximum(self.ids, -1).astype(np.min_scalar_type(-1 - len(self.counts)))
+        self.order = np.argsort(narrow, kind="stable")[np.count_nonzero(~self.kept) :]
         self.starts = np.cumsum(self.counts) - self.counts
 
     @classmethod
@@ -87,25 +89,28 @@ class Segments:
         return cls.from_lengths(np.diff(offsets), indices=indices)
 
     def members(self, table):
-        if self.indices is None:
-            return table
-        rows = np.zeros((len(self.ids), *table.shape[1:]), table.dtype)
-        rows[self.kept] = table[self.indices[self.kept]]
-        return rows
+        return table if self.indices is None else self._rows_at(table, self.indices)
 
     def fold(self, ufunc, rows, identity=0):
         result = np.full((self.num_segments, *rows.shape[1:]), identity, rows.dtype)
         used = self.counts > 0
         if used.any():
-            result[used] = ufunc.reduceat(rows[self.order], self.starts[used], dtype=rows.dtype)
+            ordered = rows.take(self.order, axis=0)
+            result[used] = ufunc.reduceat(ordered, self.starts[used], dtype=rows.dtype)
         return result
 
     def total(self, rows):
         return self.fold(np.add, rows)
 
     def spread(self, values):
-        rows = np.zeros((len(self.ids), *values.shape[1:]), values.dtype)
-        rows[self.kept] = values[self.ids[self.kept]]
+        return self._rows_at(values, self.ids)
+
+    def _rows_at(self, table, positions):
+        """Each member's row of a table, or zeros for a dropped one."""
+        if self.kept.all():
+            return table.take(positions, axis=0)
+        rows = np.zeros((len(self.ids), *table.shape[1:]), table.dtype)
+        rows[self.kept] = table.take(positions[self.kept], axis=0)
         return rows
 
     def present(self, rows, skipna):
@@ -130,12 +135,13 @@ class Segments:
 
     def divisor(self, name, weights, mask):
         """What `sum`, `mean` or `sqrt_n` divides by, and how much cancellation that suffers."""
-        weights = np.where(mask, weights, 0)
         if name == "sum":
             return np.ones((self.num_segments, *mask.shape[1:])), 0
+        weights = np.where(mask, weights, 0)
         if name == "sqrt_n":
             return np.sqrt(self.total(weights**2)), 1
-        return self.total(weights), self.total(np.abs(weights)) / np.abs(self.total(weights))
+        total = self.total(weights)
+        return total, self.total(np.abs(weights)) / np.abs(total)
 
     def _linear(self, name, rows, default, fill_value=None, skipna=False, weights=None):
         dtype = float_dtype(rows.dtype)

@@ -1,5 +1,6 @@
 """Every benchmark runs once on small inputs, and the tools around them reach the right verdicts."""
 
+import contextlib
 import inspect
 import itertools
 import json
@@ -17,6 +18,7 @@ from asv_bench.sweep import scaling
 from asv_bench.sweep.__main__ import main as sweep
 from asv_bench.sweep.cliffs import find_cliffs
 from asv_bench.traffic import count_traffic, least_seconds
+from asv_bench.worker import start_workers
 
 pytestmark = pytest.mark.cpu_only
 
@@ -49,6 +51,20 @@ def test_peak_memory_counts_a_result_that_reuses_freed_memory():
     assert Cpu().peak_extra_bytes(call) >= size
 
 
+@pytest.fixture(scope="module")
+def shared_workers():
+    """Starting a worker takes longer than racing it, so all runs get the same ones."""
+    with start_workers(["numpy"]) as workers, pytest.MonkeyPatch.context() as patch:
+
+        def lend(peers, gpu=False):
+            return contextlib.nullcontext([w for w in workers if w.name in ("fastseg", *peers)])
+
+        for main in (race, sweep):
+            patch.setattr(f"{main.__module__}.start_workers", lend)
+        yield
+
+
+@pytest.mark.usefixtures("shared_workers")
 def test_the_race_reports_every_workload_and_can_be_rerun_against(tmp_path, capsys):
     options = ["--scale", SCALE, "--rounds", "1"]
     assert race([*options, "--peers", "numpy", "--output", str(tmp_path)]) == 0
@@ -69,6 +85,7 @@ def test_the_race_reports_every_workload_and_can_be_rerun_against(tmp_path, caps
     assert all("numpy" in line for line in lines)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_the_sweep_runs_a_series_and_every_scaling_check(capsys, monkeypatch):
     for name in ("LARGE_CALLS", "GIANT_SEGMENTS"):
         monkeypatch.setattr(scaling, name, getattr(scaling, name)[:1])

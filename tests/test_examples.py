@@ -1,10 +1,12 @@
 """The NumPy examples run, and print what is true."""
 
+import functools
 import re
 import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 pytestmark = pytest.mark.cpu_only
@@ -12,7 +14,8 @@ pytestmark = pytest.mark.cpu_only
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def test_flights(capsys):
+def test_flights(capsys, monkeypatch):
+    monkeypatch.setattr(pd, "read_csv", functools.cache(pd.read_csv))  # the check reads it too
     example = runpy.run_path(str(EXAMPLES / "flights.py"), run_name="__main__")
     printed = capsys.readouterr().out
     words = " ".join(printed.split())

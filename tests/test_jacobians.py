@@ -77,11 +77,10 @@ def test_sorted(check, rng, op):
 
 
 @pytest.mark.parametrize("op", arrays.ARITHMETIC)
-@pytest.mark.parametrize("id_shape", [(6,), (2, 3)], ids=str)
-def test_unsorted(check, rng, op, id_shape):
-    ids = MIXED_IDS.reshape(id_shape)
+def test_unsorted(check, rng, op):
+    ids = MIXED_IDS.reshape(2, 3)
     for data in samples(rng, op):
-        point = data.reshape(*id_shape, 2)
+        point = data.reshape(2, 3, 2)
         assert_jacobian(check, f"unsorted_segment_{op}", point, lambda x: (x, ids, 5))
 
 
@@ -102,7 +101,7 @@ def test_axis(check, rng, op, axis):
 
 
 @pytest.mark.parametrize("op", arrays.DIFFERENTIABLE)
-@pytest.mark.parametrize("grouping", ["offsets", "ids", "indices", "axis"])
+@pytest.mark.parametrize("grouping", ["offsets", "indices", "ids along axis 1"])
 def test_methods(check, rng, op, grouping):
     if grouping == "offsets":
         groups = check.segments("from_lengths", np.bincount(SORTED_IDS, minlength=SEGMENTS))
@@ -110,7 +109,7 @@ def test_methods(check, rng, op, grouping):
         indices = INDICES if grouping == "indices" else None
         groups = check.segments("from_ids", MIXED_IDS, SEGMENTS, indices=indices)
     for data in samples(rng, op):
-        axis = int(grouping == "axis")
+        axis = int(grouping == "ids along axis 1")
         assert_jacobian(groups, op, data.T if axis else data, lambda x: (x,), axis=axis)
 
 

@@ -1,4 +1,4 @@
-"""Results that are cut into tiles, written past the cache, or put in memory that is used again."""
+"""Results that are cut into tiles, or written past the cache."""
 
 import numpy as np
 import pytest
@@ -51,16 +51,3 @@ def test_streamed_rows(rng, width):
     assert np.array_equal(segments.broadcast(data[:3]), data[ids])
     pullback = fastseg.vjp(segments.sum, data, weights=data[:, 0])[1]
     assert np.array_equal(pullback(data[:3]), data[ids] * data[:, :1])
-
-
-def test_a_large_result_is_an_ordinary_array_that_later_calls_leave_alone():
-    def filled(value):
-        return fastseg.Segments.from_lengths([1], indices=[0]).sum(np.full((1, 2**20), value))
-
-    kept, view = filled(1.0), filled(2.0)[0, 1:]
-    assert all((filled(value) == value).all() for value in (3.0, 4.0))
-    assert (view == 2).all()
-    kept.resize(2**21, refcheck=False)
-    assert (kept[: 2**20] == 1).all()
-    assert not kept[2**20 :].any()
-    assert not fastseg.segment_sum(np.zeros(1), [2**20 - 1]).any()

@@ -1,4 +1,4 @@
-"""100,000 calls, many of which fail, leave no objects, references or memory behind."""
+"""Calls by the thousand, many of which fail, leave no objects, references or memory behind."""
 
 import gc
 import sys
@@ -12,8 +12,6 @@ from tests.every_call import NAMES, Call, Inputs, flatten
 from tests.fresh_python import linux_only
 
 pytestmark = [pytest.mark.cpu_only, linux_only]
-
-CALLS = 100_000
 
 
 def failing(call, error, **changes):
@@ -47,12 +45,18 @@ def resident_kibibytes():
     return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0])
 
 
-def test_nothing_is_left_behind():
+@pytest.mark.parametrize(
+    ("count", "kibibytes"), [(20_000, 400), pytest.param(100_000, 1024, marks=pytest.mark.slow)]
+)
+def test_nothing_is_left_behind(count, kibibytes):
     inputs = Inputs(12, 3)
     calls = [inputs.call(name) for name in NAMES]
     actions = [action for call in calls for action in actions_for(call)]
     actions += [lambda: inputs.grouping("gathered").counts]
-    rounds = -(-CALLS // len(actions))
+    actions += [lambda: fastseg.Segments.from_keys(inputs.shuffled, inputs.weights).keys]
+    build = Call(fastseg.Segments.from_ids, {"segment_ids": inputs.shuffled})
+    actions += [failing(build, fastseg.InvalidArgumentError, num_segments=0)]
+    rounds = -(-count // len(actions))
     given = [leaf for call in calls for leaf in flatten([*call.arguments.values()]) if leaf.ndim]
     dtypes = map(np.dtype, ["float32", "float64", "int32", "int64", "uint8"])
     watched = [*given, *dtypes, None, True, False, fastseg.InvalidArgumentError, fastseg.Segments]
@@ -68,4 +72,4 @@ def test_nothing_is_left_behind():
     counts, memory = counts_after(10), resident_kibibytes()
     # A leak in any one action would add at least one a round.
     assert abs(counts_after(rounds) - counts).max() < rounds / 2
-    assert resident_kibibytes() - memory < 1024
+    assert resident_kibibytes() - memory < kibibytes

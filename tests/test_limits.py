@@ -1,6 +1,8 @@
 """Absurd sizes, a cap on memory, and inputs that must not be written."""
 
 import contextlib
+import functools
+import itertools
 import resource
 import threading
 import time
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 
 import fastseg
-from tests.every_call import NAMES, Inputs, digest
+from tests.every_call import METHODS, NAMES, Inputs, digest
 from tests.fresh_python import linux_only, run_fresh
 
 pytestmark = pytest.mark.cpu_only
@@ -72,58 +74,62 @@ def test_a_broadcast_array_too_long_ever_to_read_is_refused(size):
         fastseg.Segments.from_lengths([size - 1, 1]).max(data)
 
 
-def failures_under_a_rising_cap():
-    """Raise the cap until each call succeeds, so that its allocations fail one after another."""
+def attempts_under_a_rising_cap(attempt):
+    """Yield None for each of its allocations that fails in turn, and then `attempt`'s result."""
+    for step in itertools.count():
+        try:
+            with memory_cap(step**2 * 2**15):
+                found = attempt()
+        except MemoryError:
+            yield None
+        else:
+            yield found
+            return
+
+
+def memory_errors():
+    """Count each call's, without and with `out`, and name the calls that one of them spoiled."""
     fastseg.set_num_threads(2)
     np.setbufsize(16)  # NumPy itself crashes if a ufunc cannot allocate its buffer
     inputs = Inputs(20_000, 12)
-    failures = {}
+    errors = {"counts": [], "wrong results": [], "counts with out": [], "changed outs": []}
     for name in NAMES:
         expected = inputs.call(name).bits()
-        call, found, failures[name] = inputs.call(name), None, 0
-        while found is None:
-            try:
-                with memory_cap(failures[name] ** 2 * 2**15):
-                    found = call.with_gradients()
-            except MemoryError:
-                failures[name] += 1
-        assert digest(found) == expected, name
-    return failures
-
-
-# With this, glibc maps each array afresh, and cannot serve it from memory that it has kept.
-UNPOOLED = {
-    "MALLOC_MMAP_THRESHOLD_": "16384",
-    "MALLOC_TRIM_THRESHOLD_": "0",
-    "MALLOC_ARENA_MAX": "1",
-}
-
-
-@linux_only
-def test_a_failed_allocation_is_a_memory_error_and_spoils_nothing():
-    failures = run_fresh(failures_under_a_rising_cap, **UNPOOLED)
-    assert sum(count > 1 for count in failures.values()) > len(NAMES) / 2
-
-
-def methods_that_change_out_and_then_fail():
-    fastseg.set_num_threads(1)
-    np.setbufsize(16)
+        *failed, found = attempts_under_a_rising_cap(inputs.call(name).with_gradients)
+        errors["counts"].append(len(failed))
+        errors["wrong results"] += [name] * (digest(found) != expected)
     inputs = Inputs(60_000, 3)
-    spoiled = []
-    for name in [name for name in NAMES if "." in name]:
+    for name in METHODS:
         out = np.ones_like(inputs.call(name).result())
-        call = inputs.call(name)
-        try:
-            with memory_cap(2**16):
-                call.function(**call.arguments, out=out)
-        except MemoryError:
-            spoiled += [] if (out == 1).all() else [name]
-    return spoiled
+        function, arguments = inputs.call(name)
+        attempts = attempts_under_a_rising_cap(functools.partial(function, **arguments, out=out))
+        intact = [(out == 1).all() for found in attempts if found is None]
+        errors["counts with out"].append(len(intact))
+        errors["changed outs"] += [name] * (not all(intact))
+    return errors
+
+
+@pytest.fixture(scope="module")
+def errors():
+    # With these, glibc maps each array afresh, and cannot serve it from memory that it has kept.
+    return run_fresh(
+        memory_errors,
+        MALLOC_MMAP_THRESHOLD_="16384",
+        MALLOC_TRIM_THRESHOLD_="0",
+        MALLOC_ARENA_MAX="1",
+    )
 
 
 @linux_only
-def test_out_is_untouched_after_a_memory_error():
-    assert run_fresh(methods_that_change_out_and_then_fail, **UNPOOLED) == []
+def test_a_failed_allocation_is_a_memory_error_and_spoils_nothing(errors):
+    assert np.median(errors["counts"]) > 1
+    assert errors["wrong results"] == []
+
+
+@linux_only
+def test_out_is_untouched_after_a_memory_error(errors):
+    assert np.median(errors["counts with out"]) > 1
+    assert errors["changed outs"] == []
 
 
 def test_a_thread_with_a_stack_of_256_kib():

@@ -7,7 +7,7 @@ import pytest
 from numpy._core.multiarray import get_handler_name
 
 import fastseg
-from tests.fresh_python import linux_only, run_fresh
+from tests.fresh_python import linux_only, run_with_each_setting
 
 pytestmark = pytest.mark.cpu_only
 
@@ -76,7 +76,6 @@ def mapped_mebibytes():
 
 def mebibytes_kept_of_twelve_blocks():
     """Each is 16 MiB. They are mapped one by one, so the address space shows which are kept."""
-    fastseg.set_num_threads(1)
     groups = fastseg.Segments.from_lengths([1])
     row = np.ones((1, 15 * MIB // 4), np.float32)
     before = mapped_mebibytes()
@@ -86,7 +85,7 @@ def mebibytes_kept_of_twelve_blocks():
 
 
 @linux_only
-@pytest.mark.parametrize(("limit", "blocks"), [("", 8), ("40", 2), ("0", 0)])
-def test_the_pool_keeps_few_blocks_and_no_more_than_its_limit(limit, blocks):
-    kept = run_fresh(mebibytes_kept_of_twelve_blocks, FASTSEG_POOL_MB=limit)
-    assert kept == pytest.approx(16 * blocks, abs=4)
+def test_the_pool_keeps_few_blocks_and_no_more_than_its_limit():
+    expected = {"": 8 * 16, "40": 2 * 16, "0": 0}
+    kept = run_with_each_setting(mebibytes_kept_of_twelve_blocks, "FASTSEG_POOL_MB", [*expected])
+    assert kept == pytest.approx(expected, abs=4)

@@ -1,17 +1,17 @@
 """Forked children and process pools. A child that used its parent's OpenMP threads would hang.
 
-The scenarios run in new interpreters, and import fastseg only when they mean to.
+test_torch.py has the child that is the first to import fastseg, after its parent ran torch.
 """
 
-import importlib.util
 import multiprocessing
-import sys
 
 import joblib
 import numpy as np
 import pytest
 
+import fastseg
 from tests.fresh_python import linux_only, run_fresh
+from tests.test_races import repeating
 
 pytestmark = [pytest.mark.cpu_only, linux_only]
 
@@ -20,8 +20,6 @@ SUMS = [ROWS / 2, ROWS / 2]
 
 
 def threaded_sums(segments=None):
-    import fastseg
-
     fastseg.set_num_threads(2)
     segments = segments or fastseg.Segments.from_ids(np.arange(ROWS) % 2)
     return segments.sum(np.ones(ROWS)).tolist(), fastseg.get_num_threads()
@@ -35,9 +33,6 @@ def in_pool(method, *args):
 
 
 def pools_after_use():
-    import fastseg
-    from tests.test_races import repeating
-
     segments = fastseg.Segments.from_ids(np.arange(ROWS) % 2)
     found = {"parent": threaded_sums(segments)}
     for method in ("fork", "forkserver", "spawn", "loky"):
@@ -55,17 +50,3 @@ def test_pools_after_use_in_the_parent():
         **dict.fromkeys(["fork", "forkserver"], forked),
         "forks beside a kernel": 5 * [forked],
     }
-
-
-def first_import_in_a_child_of_torch():
-    import torch
-
-    torch.set_num_threads(2)
-    torch.ones(2_000_000).exp()
-    assert "fastseg" not in sys.modules
-    return in_pool("fork")
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
-def test_a_first_import_in_a_child_whose_parent_ran_torch():
-    assert run_fresh(first_import_in_a_child_of_torch) == [SUMS, 1]

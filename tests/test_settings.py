@@ -1,62 +1,51 @@
 """Thread settings, `show_config` and the cap on the SIMD level."""
 
-import os
-import subprocess
-import sys
+import contextlib
+import importlib
+import io
+import pkgutil
 
 import numpy as np
 import pytest
 
 import fastseg
+from fastseg._cpu_backend import kernels
 from tests.checks import invalid
+from tests.fresh_python import run_with_each_setting
 
 pytestmark = pytest.mark.cpu_only
 
 LEVELS = ["baseline", "avx2", "avx512"]
 
 
-def parse(printed):
-    return dict(line.split(": ", 1) for line in printed.splitlines())
+def shown_config():
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert fastseg.show_config() is None
+    return dict(line.split(": ", 1) for line in printed.getvalue().splitlines())
 
 
-def show_config_under(cap):
-    environment = {name: value for name, value in os.environ.items() if name != "FASTSEG_SIMD"}
-    return subprocess.run(
-        [sys.executable, "-c", "import fastseg; fastseg.show_config()"],
-        env=environment | ({"FASTSEG_SIMD": cap} if cap else {}),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+def loaded_level():
+    return kernels.__name__.removeprefix("fastseg._cpu_")
 
 
-@pytest.fixture(scope="module")
-def best_level():
-    return parse(show_config_under(None).stdout)["SIMD"].split()[0]
-
-
-def test_show_config(capsys):
-    assert fastseg.show_config() is None
-    config = parse(capsys.readouterr().out)
+def test_show_config():
+    config = shown_config()
     assert list(config) == ["version", "SIMD", "OpenMP", "threads", "GPU"]
     assert config["version"] == fastseg.__version__
+    assert config["SIMD"] == loaded_level()
     assert config["threads"] == str(fastseg.get_num_threads())
 
 
-@pytest.mark.parametrize("cap", LEVELS)
-def test_the_variable_caps_the_simd_level(best_level, cap):
-    level = parse(show_config_under(cap).stdout)["SIMD"].split()[0]
-    assert level == min(cap, best_level, key=LEVELS.index)
-
-
-def test_an_unknown_simd_level_is_reported():
-    assert "FASTSEG_SIMD" in show_config_under("avx3").stderr
+def test_the_variable_caps_the_simd_level_and_an_unknown_one_is_reported():
+    found = run_with_each_setting(loaded_level, "FASTSEG_SIMD", ["", "avx3", *LEVELS])
+    best = found.pop("")
+    assert "FASTSEG_SIMD" in found.pop("avx3")
+    assert found == {cap: min(cap, best, key=LEVELS.index) for cap in LEVELS}
 
 
 @pytest.mark.parametrize("count", [1, 3, np.int64(2)])
-def test_the_thread_count_is_kept(set_threads, capsys, count):
-    fastseg.show_config()
-    has_openmp = not parse(capsys.readouterr().out)["OpenMP"].startswith("no")
+def test_the_thread_count_is_kept(set_threads, count):
+    has_openmp = not shown_config()["OpenMP"].startswith("no")
     set_threads(count)
     assert fastseg.get_num_threads() == (count if has_openmp else 1)
 
@@ -73,13 +62,9 @@ def test_a_bad_thread_count_changes_nothing(set_threads):
 
 def test_importing_every_module_does_not_crash():
     """As documentation tools do, which reaches the builds for better processors."""
-    code = """
-import importlib, pkgutil, fastseg
-for module in pkgutil.iter_modules(fastseg.__path__):
-    if module.name.startswith("_cpu_"):
-        try:
-            importlib.import_module("fastseg." + module.name)
-        except ImportError as error:
-            assert "cannot run" in str(error)
-"""
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    for module in pkgutil.iter_modules(fastseg.__path__):
+        if module.name.startswith("_cpu_"):
+            try:
+                importlib.import_module(f"fastseg.{module.name}")
+            except ImportError as error:
+                assert "cannot run" in str(error)

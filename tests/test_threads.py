@@ -110,15 +110,6 @@ def test_a_kernel_keeps_subnormals_and_the_callers_mode(subnormal_inputs):
     assert (tiny + tiny).all()
 
 
-def bits_asking_for(threads):
-    fastseg.set_num_threads(threads)
-    return Inputs(30_000, 4).bits()
-
-
-def test_when_openmp_grants_fewer_threads_than_were_asked_for(set_threads):
-    assert run_fresh(bits_asking_for, 7, OMP_THREAD_LIMIT="2") == bits_asking_for(1)
-
-
 def thread_ids():
     return set(os.listdir("/proc/self/task"))
 
@@ -157,12 +148,29 @@ def test_each_limit_is_obeyed_and_threads_are_started_once():
     }
 
 
-def threads_on_one_core():
+def bits_asking_for(threads):
+    fastseg.set_num_threads(threads)
+    return Inputs(30_000, 4).bits()
+
+
+def on_one_core():
     fastseg.get_num_threads()  # what this remembers must not outlast the affinity
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    return threads_in_use(thread_ids())
+    return {"threads": threads_in_use(thread_ids()), "bits": bits_asking_for(7)}
+
+
+@pytest.fixture(scope="module")
+def confined():
+    return run_fresh(on_one_core, OMP_THREAD_LIMIT="2", OMP_STACKSIZE="256K")
 
 
 @linux_only
-def test_cpu_affinity_is_obeyed():
-    assert run_fresh(threads_on_one_core) == [1, 1]
+def test_cpu_affinity_is_obeyed(confined):
+    assert confined["threads"] == [1, 1]
+
+
+@linux_only
+def test_when_openmp_grants_fewer_threads_than_were_asked_for_and_small_stacks(
+    set_threads, confined
+):
+    assert confined["bits"] == bits_asking_for(1)
