@@ -12,7 +12,7 @@ _MOST_THREADS = 1024
 def set_num_threads(n: int) -> None:
     """Set the number of threads for CPU kernels in this process. No result depends on it.
 
-    By default fastseg uses OpenMP's setting (``OMP_NUM_THREADS``), up to the cores that the process
+    The default is ``OMP_NUM_THREADS`` if that is set, and else the number of cores that the process
     may use. A limit that threadpoolctl sets below OpenMP's first setting holds over both.
 
     Parameters
