@@ -12,7 +12,8 @@ import numpy as np
 
 from ._arrays import Outline, as_array, as_axis, cast
 from ._backend import CPU, backend_of
-from ._call import Call, operation
+from ._call import Call, operation, with_shortcut
+from ._cpu_backend import kernels
 from ._dtypes import BOOL, KINDS, widest_dtype
 from ._errors import InvalidArgumentError
 from ._grouping import Grouping
@@ -31,12 +32,17 @@ def axis_recipe(reduction: Reduction, dtype: DType) -> Recipe:
     return reduction.recipe(dtype)
 
 
+def _shortcut(reduction: Reduction) -> Any:
+    return kernels.AxisShortcut(functools.partial(axis_recipe, reduction))
+
+
 def as_axes(axis: Any, rank: int) -> list[int]:
     if axis is None:
         return list(range(rank))
     if getattr(axis, "ndim", 0):
         axis = axis.tolist()
-    axes = [as_axis(each, rank) for each in (axis if isinstance(axis, Sequence) else [axis])]
+    is_several = isinstance(axis, Sequence) and not isinstance(axis, str | bytes)
+    axes = [as_axis(each, rank) for each in (axis if is_several else [axis])]
     if len(set(axes)) < len(axes):
         raise InvalidArgumentError(f"Invalid reduction arguments: duplicate dimension in {axis}")
     return axes
@@ -141,6 +147,7 @@ class AxisReduce(Call[Array]):
 
 
 @operation
+@with_shortcut(_shortcut(SUM))
 def reduce_sum(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Sum the elements along some axes.
 
@@ -167,6 +174,7 @@ def reduce_sum(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
+@with_shortcut(_shortcut(PROD))
 def reduce_prod(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Multiply the elements along some axes.
 
@@ -193,6 +201,7 @@ def reduce_prod(input_tensor: Array, axis: Axes = None, keepdims: bool = False) 
 
 
 @operation
+@with_shortcut(_shortcut(MIN))
 def reduce_min(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Find the minimum of the elements along some axes.
 
@@ -219,6 +228,7 @@ def reduce_min(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
+@with_shortcut(_shortcut(MAX))
 def reduce_max(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Find the maximum of the elements along some axes.
 
@@ -245,6 +255,7 @@ def reduce_max(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
+@with_shortcut(_shortcut(MEAN))
 def reduce_mean(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Average the elements along some axes.
 
@@ -324,6 +335,7 @@ def reduce_any(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
+@with_shortcut(_shortcut(LOGSUMEXP))
 def reduce_logsumexp(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Compute, without overflow, log(sum(exp(x))) of the elements along some axes.
 

@@ -64,17 +64,21 @@ def operation(plan: Callable[Arguments, Call[Result]]) -> Callable[Arguments, Re
     return function
 
 
-def with_shortcut(
+def with_shortcut(shortcut: Any) -> Callable[[Plan], Plan]:
+    """Let clean NumPy arguments skip the plan, by one of the shortcuts of shortcut.pxi."""
+
+    def attach(plan: Plan) -> Plan:
+        plan._shortcut = shortcut.run  # type: ignore[attr-defined]
+        return plan
+
+    return attach
+
+
+def segment_shortcut(
     recipe_for: Callable[[Reduction, DType], Recipe],
     reduction: Reduction,
     is_sorted: bool = True,
     gathers: bool = False,
 ) -> Callable[[Plan], Plan]:
-    """Let clean NumPy arguments of a segment function skip the plan; see shortcut.pxi."""
-
-    def attach(plan: Plan) -> Plan:
-        shortcut = kernels.Shortcut(functools.partial(recipe_for, reduction), is_sorted, gathers)
-        plan._shortcut = shortcut.run  # type: ignore[attr-defined]
-        return plan
-
-    return attach
+    recipes = functools.partial(recipe_for, reduction)
+    return with_shortcut(kernels.SegmentShortcut(recipes, is_sorted, gathers))

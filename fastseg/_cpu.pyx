@@ -18,7 +18,7 @@ from libc.stdint cimport (
     uint32_t, uint64_t, uintptr_t,
 )
 from libc.stdlib cimport llabs
-from libc.string cimport memcmp, memcpy, memset, strcpy
+from libc.string cimport memcmp, memcpy, memmove, memset, strcpy
 
 cnp.import_array()
 
@@ -27,17 +27,23 @@ include "_cpu_kernels/words.pxi"
 include "_cpu_kernels/threads.pxi"
 include "_cpu_kernels/arrays.pxi"
 include "_cpu_kernels/memory.pxi"
-include "_cpu_kernels/group.pxi"
+include "_cpu_kernels/ids.pxi"
+include "_cpu_kernels/runs.pxi"
+include "_cpu_kernels/buckets.pxi"
+include "_cpu_kernels/sort.pxi"
+include "_cpu_kernels/far_sort.pxi"
 include "_cpu_kernels/cuts.pxi"
 
 # Folds, which are compiled for each dtype.
 include "_cpu_kernels/window.pxi"
-include "_cpu_kernels/fold_loops.pxi"
+include "_cpu_kernels/fold_rows.pxi"
+include "_cpu_kernels/fold_columns.pxi"
+include "_cpu_kernels/fold_totals.pxi"
 include "_cpu_kernels/scatter_loops.pxi"
 include "_cpu_kernels/fold_choice.pxi"
 include "_cpu_kernels/reduce.pxi"
 include "_cpu_kernels/scatter.pxi"
-include "_cpu_kernels/buckets.pxi"
+include "_cpu_kernels/far_scatter.pxi"
 include "_cpu_kernels/shortcut.pxi"
 
 # Kernels that work on staged tiles, or on bytes.

@@ -22,7 +22,8 @@ from ._arrays import (
 )
 from ._axis import AxisReduce
 from ._backend import CPU, backend_of
-from ._call import Call, operation
+from ._call import Call, operation, with_shortcut
+from ._cpu_backend import kernels
 from ._dtypes import require_kind, working_dtype
 from ._errors import InvalidArgumentError, check_size, explain_labels, ids_changed
 from ._primitives import Array, Backend, Derivative, DType
@@ -186,6 +187,7 @@ class Sparse(Call[Any]):
 
 
 @operation
+@with_shortcut(kernels.EntropyShortcut(is_sparse=False, is_fused=False))
 def softmax_cross_entropy_with_logits(labels: Array, logits: Array, axis: int = -1) -> Call[Array]:
     """Compute ``-sum(labels * log_softmax(logits))`` along the class axis.
 
@@ -212,6 +214,7 @@ def softmax_cross_entropy_with_logits(labels: Array, logits: Array, axis: int = 
 
 
 @operation
+@with_shortcut(kernels.EntropyShortcut(is_sparse=False, is_fused=True))
 def softmax_cross_entropy_with_backprop(
     *, labels: Array, logits: Array
 ) -> Call[tuple[Array, Array]]:
@@ -238,6 +241,7 @@ def softmax_cross_entropy_with_backprop(
 
 
 @operation
+@with_shortcut(kernels.EntropyShortcut(is_sparse=True, is_fused=False))
 def sparse_softmax_cross_entropy_with_logits(
     labels: Array, logits: Array, *, ignore_index: int | None = None, label_smoothing: float = 0.0
 ) -> Call[Array]:
@@ -269,6 +273,7 @@ def sparse_softmax_cross_entropy_with_logits(
 
 
 @operation
+@with_shortcut(kernels.EntropyShortcut(is_sparse=True, is_fused=True))
 def sparse_softmax_cross_entropy_with_backprop(
     *, labels: Array, logits: Array, ignore_index: int | None = None, label_smoothing: float = 0.0
 ) -> Call[tuple[Array, Array]]:

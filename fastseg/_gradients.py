@@ -114,7 +114,8 @@ def variance_gradient(call: Reduce, cotangent: Array) -> Array:
         slope = xp.where(deviation == 0, 0.0, slope / (2 * deviation))
     if call.paired:
         slope = xp.repeat(slope, 2, axis=2)
-    mean, count = call.statistics(block, Finish.MEAN, FLOAT64)
+    # The rounding of a plain sum could be as large as the deviations.
+    mean, count = call.statistics(block, Finish.MEAN, FLOAT64, Fold.VARIANCE)
     freedom = count - call.recipe.ddof
     # The mean goes in two parts, as one float32 would round away small deviations from it.
     center = cast(mean, working_dtype(block.dtype))

@@ -43,7 +43,9 @@ class Fold(IntEnum):
     ARGMAX = 5
     ANY = 6  # any dtype
     ALL = 7
-    VARIANCE = 8  # floats; the sum of squared deviations, over count - ddof
+    # floats; the sum of squared deviations, over count - ddof. With MEAN: the mean that they are
+    # from, which is exact for equal members; side: the count
+    VARIANCE = 8
     LOGSUMEXP = 9  # floats; side: the sum of exp(x - largest), where equal infinities differ by 0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._arrays import as_array, as_count, as_ids, kernel_ids, require_rows, require_vector, to_host
 from ._backend import backend_of
-from ._call import Call, operation, with_shortcut
+from ._call import Call, operation, segment_shortcut
 from ._errors import InvalidArgumentError, explain_sorted, overflows, segments_for_last_id
 from ._grouping import Grouping
 from ._primitives import Array, DType, Recipe
@@ -82,7 +82,7 @@ def plan_sorted(
 
 
 @operation
-@with_shortcut(sorted_recipe, SUM)
+@segment_shortcut(sorted_recipe, SUM)
 def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum the rows of each sorted segment.
 
@@ -109,7 +109,7 @@ def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None
 
 
 @operation
-@with_shortcut(sorted_recipe, MEAN)
+@segment_shortcut(sorted_recipe, MEAN)
 def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Average the rows of each sorted segment.
 
@@ -137,7 +137,7 @@ def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = Non
 
 
 @operation
-@with_shortcut(sorted_recipe, SQRT_N)
+@segment_shortcut(sorted_recipe, SQRT_N)
 def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum, over the square root of their count, the rows of each sorted segment.
 
@@ -164,7 +164,7 @@ def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = N
 
 
 @operation
-@with_shortcut(sorted_recipe, PROD)
+@segment_shortcut(sorted_recipe, PROD)
 def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Multiply the rows of each sorted segment.
 
@@ -191,7 +191,7 @@ def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = Non
 
 
 @operation
-@with_shortcut(sorted_recipe, MIN)
+@segment_shortcut(sorted_recipe, MIN)
 def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the minimum of the rows of each sorted segment.
 
@@ -218,7 +218,7 @@ def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None
 
 
 @operation
-@with_shortcut(sorted_recipe, MAX)
+@segment_shortcut(sorted_recipe, MAX)
 def segment_max(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the maximum of the rows of each sorted segment.
 

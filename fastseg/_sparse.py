@@ -8,7 +8,7 @@ import numpy as np
 
 from ._arrays import as_array, as_count, kernel_ids, require_rows, to_host
 from ._backend import backend_of
-from ._call import Call, operation, with_shortcut
+from ._call import Call, operation, segment_shortcut
 from ._dtypes import require_kind
 from ._errors import explain_sparse_gradient
 from ._gradients import apply_scale, inverse_counts
@@ -70,7 +70,7 @@ class SparseGradient(GroupedCall):
 
 
 @operation
-@with_shortcut(sorted_recipe, SUM, gathers=True)
+@segment_shortcut(sorted_recipe, SUM, gathers=True)
 def sparse_segment_sum(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:
@@ -101,7 +101,7 @@ def sparse_segment_sum(
 
 
 @operation
-@with_shortcut(sorted_recipe, MEAN, gathers=True)
+@segment_shortcut(sorted_recipe, MEAN, gathers=True)
 def sparse_segment_mean(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:
@@ -132,7 +132,7 @@ def sparse_segment_mean(
 
 
 @operation
-@with_shortcut(sorted_recipe, SQRT_N, gathers=True)
+@segment_shortcut(sorted_recipe, SQRT_N, gathers=True)
 def sparse_segment_sqrt_n(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._arrays import as_array, as_count, as_ids, kernel_ids, to_host
 from ._backend import backend_of
-from ._call import Call, operation, with_shortcut
+from ._call import Call, operation, segment_shortcut
 from ._dtypes import FLOAT32, FLOAT64, largest_finite
 from ._errors import InvalidArgumentError, explain_unsorted
 from ._grouping import Grouping
@@ -47,7 +47,7 @@ def plan_unsorted(reduction: Reduction, data: Any, segment_ids: Any, num_segment
 
 
 @operation
-@with_shortcut(unsorted_recipe, SUM, is_sorted=False)
+@segment_shortcut(unsorted_recipe, SUM, is_sorted=False)
 def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Sum the rows of each segment, in any order.
 
@@ -74,7 +74,7 @@ def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> 
 
 
 @operation
-@with_shortcut(unsorted_recipe, MEAN, is_sorted=False)
+@segment_shortcut(unsorted_recipe, MEAN, is_sorted=False)
 def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Average the rows of each segment, in any order.
 
@@ -102,7 +102,7 @@ def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) ->
 
 
 @operation
-@with_shortcut(unsorted_recipe, SQRT_N, is_sorted=False)
+@segment_shortcut(unsorted_recipe, SQRT_N, is_sorted=False)
 def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Sum, over the square root of their count, the rows of each segment, in any order.
 
@@ -129,7 +129,7 @@ def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) 
 
 
 @operation
-@with_shortcut(unsorted_recipe, PROD, is_sorted=False)
+@segment_shortcut(unsorted_recipe, PROD, is_sorted=False)
 def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Multiply the rows of each segment, in any order.
 
@@ -156,7 +156,7 @@ def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) ->
 
 
 @operation
-@with_shortcut(unsorted_recipe, MIN, is_sorted=False)
+@segment_shortcut(unsorted_recipe, MIN, is_sorted=False)
 def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Find the minimum of the rows of each segment, in any order.
 
@@ -183,7 +183,7 @@ def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> 
 
 
 @operation
-@with_shortcut(unsorted_recipe, MAX, is_sorted=False)
+@segment_shortcut(unsorted_recipe, MAX, is_sorted=False)
 def unsorted_segment_max(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Find the maximum of the rows of each segment, in any order.
 

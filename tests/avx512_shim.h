@@ -88,6 +88,8 @@ __m512i compress(uint32_t chosen, __m512i source) {
 #define _mm512_cvtph_ps shim::from_halves
 #define _mm512_fmadd_ps shim::multiply_add
 #define _mm512_fmadd_pd shim::multiply_add
+#define _mm512_max_ps(a, b) ((a) > (b) ? (a) : (b))
+#define _mm512_max_pd(a, b) ((a) > (b) ? (a) : (b))
 #define _mm512_movepi32_mask shim::signs<__v16si>
 #define _mm512_movepi64_mask shim::signs<__v8di>
 #define _mm512_maskz_compress_epi32 shim::compress<__v16si>

@@ -87,11 +87,12 @@ def _within_bounds(result, expected):
         return (result == value) | both_nan
     bound = expected.slack + last_place(value, expected.dtype)
     fine = (np.abs(result - value) <= bound) | (result == value) | both_nan
+    largest = float(ml_dtypes.finfo(real_dtype(expected.dtype)).max)
     if kind(expected.dtype) == "c":
         # Complex arithmetic has many spellings of an infinity.
-        fine |= ~np.isfinite(result) & ~np.isfinite(value)
+        overflows = np.maximum(np.abs(value.real), np.abs(value.imag)) + bound > largest
+        fine |= ~np.isfinite(result) & (~np.isfinite(value) | overflows)
     else:
-        largest = float(ml_dtypes.finfo(expected.dtype).max)
         fine |= np.isinf(result) & (np.sign(result) * value + bound > largest)
     return fine | np.isposinf(expected.slack)
 

@@ -285,3 +285,13 @@ def test_variance_gradient_far_from_zero(fs, rng, width):
     wide = data.astype(np.float64)
     expected = 2 * (wide - wide.mean(axis=0)) / 640
     np.testing.assert_allclose(pullback(np.ones((1, width))), expected, rtol=1e-5, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize("width", [1, 16])
+def test_equal_members_have_no_variance_gradient(fs, is_sorted, dtype, width):
+    data = np.full((377, width), 0.1, dtype)
+    ids = np.arange(377) % 2
+    _, pullback = fs.vjp(fs.Segments.from_ids(np.sort(ids) if is_sorted else ids).var, data)
+    assert not pullback(np.ones((2, width))).any()

@@ -166,7 +166,7 @@ def test_errors(fs, op, shape, axis, phrase):
         getattr(fs, f"reduce_{op}")(np.ones(shape, np.float32), axis)
 
 
-@pytest.mark.parametrize("axis", [1.0, [0.0], "0"], ids=repr)
+@pytest.mark.parametrize("axis", [1.0, [0.0], "0", "", b"\0"], ids=repr)
 def test_an_axis_must_be_an_integer(fs, axis):
     with pytest.raises(TypeError):
         fs.reduce_sum(np.ones((2, 3), np.float32), axis)

@@ -48,6 +48,15 @@ def test_logits_of_any_size(check, rng, dtype, scale, offset, classes):
     check_all_four(check, rng, logits)
 
 
+@pytest.mark.parametrize("classes", [40, 2100])
+@pytest.mark.parametrize("others", [-30, -3, 0])
+def test_tied_peaks(check, rng, classes, others):
+    logits = np.full((6, classes), others, np.float32)
+    for peaks, row in enumerate(logits):
+        row[rng.choice(classes, peaks + 1, replace=False)] = 0
+    check_all_four(check, rng, logits)
+
+
 @pytest.mark.parametrize("classes", [2, 10, 300])
 def test_confident_right_answers(check, rng, classes):
     """Where softmax - labels cancels, the backprop keeps its absolute bound."""

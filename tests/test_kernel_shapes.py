@@ -6,9 +6,9 @@ import pytest
 from tests import arrays
 from tests.checks import FUNCTION_ROUTES, ROUTES, assert_same_bits, invalid, routes, with_routes
 
-WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 130]
+WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 130]
 LENGTHS = [0, 1, 2, 3, 7, 8, 9, 0, 0, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 1, 0]
-SHORT_LENGTHS = [0, 1, 2, 9, 0, 37, 4, 0]
+SHORT_LENGTHS = [0, 1, 2, 9, 0, 67, 4, 0]
 EVERY_FOLD = ["sum", "prod", "min", "max", "var", "argmax", "any", "logsumexp", "softmax", "cumsum"]
 
 
@@ -62,7 +62,9 @@ def test_widths_on_every_route(check, rng, route, op):
 @pytest.mark.parametrize("op", EVERY_FOLD)
 def test_very_wide_rows(check, backend, rng, op):
     ids = arrays.ids_of_lengths([2, 0, 3])
-    for route, width in [("gathered", 1031), ("offsets", backend.size(70_001, 9_001))]:
+    check.random(rng, "offsets", op, ids, 4, (backend.size(70_001, 9_001),), "float32", flavor(op))
+    ids = arrays.ids_of_lengths([2, 0, 19])
+    for route, width in [("gathered", 1031), ("gathered", 1077), ("offsets", 300)]:
         check.random(rng, route, op, ids, 4, (width,), "float32", flavor(op))
 
 
@@ -71,6 +73,39 @@ def test_segment_lengths_around_each_block_size(check, rng, route, op):
     ids = arrays.ids_of_lengths(LENGTHS)
     for width in (1, 2, 3, 32):
         check.random(rng, route, op, ids, len(LENGTHS), (width,), "float32", flavor(op))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "min"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32", "uint64"])
+@pytest.mark.parametrize("width", [1, 3])
+def test_many_tiny_segments(check, rng, op, dtype, width):
+    lengths = rng.choice([0, 0, 1, 1, 2, 3, 4, 5, 8, 9], 203)
+    ids = arrays.ids_of_lengths(lengths)
+    for each in ("plain", "special"):
+        check.random(rng, "sorted", op, ids, len(lengths), (width,), dtype, each)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64"])
+def test_a_short_last_axis(check, rng, op, dtype):
+    for length in range(1, 14):
+        check(f"reduce_{op}", arrays.values(rng, (43, length), dtype, "special"), 1)
+
+
+@pytest.mark.parametrize("width", [1, 4, 40])
+def test_ids_are_not_narrowed_at_any_place_in_a_vector(fs, width):
+    data = np.ones((300, width), np.float32)
+    for at in [*range(16), 299]:
+        ids = np.arange(300) % 100
+        for dropped in (-(2**32), -(2**32) + 1, -(2**63), -(2**31)):
+            ids[at] = dropped
+            assert fs.unsorted_segment_sum(data, ids, 100).sum() == 299 * width
+        for bad in (2**31, 2**32 - 1, 2**32, 2**32 + 1):
+            ids[at] = bad
+            with invalid(f"segment_ids[{at}] = {bad} is out of range"):
+                fs.unsorted_segment_sum(data, ids, 100)
+            with invalid(f"partitions[{at}] = {bad} is not in"):
+                fs.dynamic_partition(data, ids, 100)
 
 
 @pytest.mark.parametrize("op", [*EVERY_FOLD, "mean"])

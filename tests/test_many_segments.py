@@ -1,4 +1,4 @@
-"""One column scattered into more segments than the cache holds, which goes bucket by bucket."""
+"""Scattering and sorting into more segments than the cache holds, which go bucket by bucket."""
 
 import numpy as np
 import pytest
@@ -8,14 +8,14 @@ from tests.checks import assert_same_bits, invalid
 
 pytestmark = pytest.mark.cpu_only
 
-SEGMENTS = 262_147  # the last bucket is short
+SEGMENTS = 524_291  # the last bucket is short
 MEMBERS = 2 * 16_384 + 1_001  # and so is the last block of members
 
 
 @pytest.fixture
 def ids(rng):
     """Few segments have members, so that each has some in every block."""
-    edges = [2**power + step for power in range(10, 19) for step in (-1, 0)]
+    edges = [2**power + step for power in range(10, 20) for step in (-1, 0)]
     used = [0, SEGMENTS - 1, *edges, *rng.integers(0, SEGMENTS, 2_000), *[-1, -(2**31)] * 100]
     return rng.choice(used, MEMBERS)
 
@@ -66,3 +66,17 @@ def test_a_bad_id_is_named(fs, ids, at, bad):
     ids[at] = bad
     with invalid(f"segment_ids[{at}] = {bad} is out of range [0, {SEGMENTS})"):
         fs.unsorted_segment_sum(np.ones(MEMBERS, np.float32), ids, SEGMENTS)
+
+
+@pytest.mark.parametrize("segments", [4_096, 8_191, 8_192, 70_001])
+@pytest.mark.parametrize("skew", arrays.SKEWS)
+def test_members_are_sorted_stably(check, rng, segments, skew):
+    ids = arrays.ids(rng, MEMBERS, segments, skew, dropped=0.05)
+    check.by("ids", "cumsum", arrays.values(rng, MEMBERS, "int32"), ids, segments)
+
+
+@pytest.mark.parametrize("bad", [SEGMENTS, 2**32 + 1])
+def test_a_bad_id_is_named_by_the_sort(fs, ids, bad):
+    ids[20_000] = bad
+    with invalid(f"segment_ids[20000] = {bad} is out of range [0, {SEGMENTS})"):
+        fs.unsorted_segment_sum(np.ones((MEMBERS, 3), np.float32), ids, SEGMENTS)

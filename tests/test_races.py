@@ -96,9 +96,11 @@ def test_ids_that_change_during_a_call(rng, name, shape):
     assert_survives_changing_ids(rng, call.bits, call.ids())
 
 
-def test_ids_that_change_among_more_segments_than_the_cache_holds(rng):
-    ids = rng.integers(0, 250_000, 100_000)
-    arguments = {"data": rng.random(len(ids)), "segment_ids": ids, "num_segments": 250_000}
+@pytest.mark.parametrize("width", [1, 3], ids=["scattered", "sorted"])
+def test_ids_that_change_among_more_segments_than_the_cache_holds(rng, width):
+    ids = rng.integers(0, 300_000, 100_000)
+    data = rng.random((len(ids), width))
+    arguments = {"data": data, "segment_ids": ids, "num_segments": 300_000}
     assert_survives_changing_ids(rng, Call(fastseg.unsorted_segment_mean, arguments).bits, [ids])
 
 

@@ -1,10 +1,11 @@
 """Clean NumPy arguments skip the plan, and get the plan's own bits."""
 
+import numpy as np
 import pytest
 
 import fastseg
 from tests import arrays
-from tests.checks import assert_same_bits
+from tests.checks import assert_same_bits, leaves
 
 pytestmark = pytest.mark.cpu_only
 
@@ -57,3 +58,44 @@ def test_bad_ids_are_left_to_the_plan(rng, name):
 def test_a_required_size_is_still_required(rng, name):
     with pytest.raises(TypeError, match="num_segments"):
         getattr(fastseg, name)(*arguments(rng, name, (5,), 2)[:-1])
+
+
+@pytest.mark.parametrize("op", ["sum", "prod", "min", "max", "mean", "logsumexp"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_axis_reductions(rng, op, order):
+    function = getattr(fastseg, f"reduce_{op}")
+    for dtype in arrays.FLOATS if op == "logsumexp" else arrays.REALS:
+        for shape in [(70,), (90, 4), (1, 70), (3, 1, 80), (5, 70, 9)]:
+            data = np.asarray(arrays.values(rng, shape, dtype, op=op), order=order)
+            for axis in [*range(-1, len(shape)), *[None] * (order == "C")]:
+                planned = function.__wrapped__(data, axis).result()
+                found = function._shortcut((data,), {"axis": axis})
+                assert_same_bits(found, planned)
+                assert type(found) is type(planned)
+                assert found.flags.c_contiguous == planned.flags.c_contiguous
+
+
+@pytest.mark.parametrize("axis", [2, -3, 2**70, True, (0,)], ids=repr)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_other_axes_are_left_to_the_plan(axis, order):
+    assert fastseg.reduce_sum._shortcut((np.ones((2, 3), order=order), axis), {}) is None
+
+
+@pytest.mark.parametrize("family", ["", "sparse_"])
+@pytest.mark.parametrize("result", ["logits", "backprop"])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 3), (3, 1500)], ids=str)
+def test_cross_entropies(rng, family, result, shape):
+    function = getattr(fastseg, f"{family}softmax_cross_entropy_with_{result}")
+    for dtype in ("float32", "float64"):
+        labels = rng.integers(0, shape[1], shape[0]) if family else rng.random(shape, dtype)
+        given = {"labels": labels, "logits": arrays.values(rng, shape, dtype)}
+        found, planned = function._shortcut((), given), function.__wrapped__(**given).result()
+        for each, expected in zip(leaves(found), leaves(planned), strict=True):
+            assert_same_bits(each, expected)
+
+
+@pytest.mark.parametrize("family", ["", "sparse_"])
+def test_a_backprop_still_needs_keywords(family):
+    labels = np.zeros(2, int) if family else np.ones((2, 3))
+    with pytest.raises(TypeError, match="positional"):
+        getattr(fastseg, f"{family}softmax_cross_entropy_with_backprop")(labels, np.ones((2, 3)))

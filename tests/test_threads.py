@@ -61,10 +61,10 @@ def test_along_a_later_axis(set_threads, rng, op, shape):
     assert_threads_agree(set_threads, call.bits)
 
 
-@pytest.mark.parametrize("op", ["sum", "mean", "var", "argmax"])
+@pytest.mark.parametrize("op", ["sum", "mean", "var", "argmax", "cumsum"])
 def test_one_column_into_more_segments_than_the_cache_holds(set_threads, rng, op):
-    ids = arrays.ids(rng, 100_000, 250_000, "zipf", dropped=0.1)
-    method = getattr(fastseg.Segments.from_ids(ids, 250_000), op)
+    ids = arrays.ids(rng, 100_000, 530_000, "zipf", dropped=0.1)
+    method = getattr(fastseg.Segments.from_ids(ids, 530_000), op)
     call = Call(method, {"data": arrays.values(rng, len(ids))})
     assert_threads_agree(set_threads, call.bits)
 

@@ -4,7 +4,7 @@
 // type. Totals in memory are arrays of scalar totals.
 #pragma once
 
-#include "folds.h"
+#include "neighbours.h"
 
 namespace fastseg {
 
@@ -39,6 +39,7 @@ struct Accumulator<Kind<T>> {
     Wide total[parts];
     Dials<V> dials;
     Dials<Wide> wide_dials;
+    Finish finish;
 
     static WORD int64_t lanes() { return N; }
     static WORD int64_t strip_lanes() { return vectors * N; }
@@ -46,12 +47,14 @@ struct Accumulator<Kind<T>> {
     static WORD int64_t item_size() { return sizeof(T); }
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
+    static WORD bool is_weighted() { return Op::weighted; }
     // Whether a total knows if it is empty, and its own divisor.
     static WORD bool counts_members() { return parts > 1 || std::is_same_v<Op, Truth<T>>; }
 
     WORD void tune(const Recipe* recipe) {
         dials = dials_for<V>(*recipe);
         wide_dials = dials_for<Wide>(*recipe);
+        finish = recipe->finish;
     }
 
     // Down the rows: each lane is a column.
@@ -60,16 +63,39 @@ struct Accumulator<Kind<T>> {
         repeat<most_vectors>([&](int k) { Op::start(strip[k]); });
     }
 
-    WORD void step_strip(int count, const char* row, const void* weight, int64_t position) {
+    // The strip's second half starts `overlap` lanes early, so it fits any width above a half.
+    WORD void step_strip(int count, int64_t overlap, const char* row, const void* weight,
+                         int64_t position) {
         first_of_strip(count, [&](int k) {
-            step(strip[k], load_as<T, V>(row + k * N * sizeof(T)), weight, at<V>(position));
+            V x = load_as<T, V>(row + offset_in_strip(k, count, overlap));
+            step(strip[k], x, weight, at<V>(position));
         });
+    }
+
+    static WORD void prefetch_strip(int count, int64_t overlap, const char* row) {
+        first_of_strip(count, [&](int k) {
+            if (k * N * sizeof(T) % 64 == 0) {
+                prefetch(beyond(row, offset_in_strip(k, count, overlap)));
+            }
+        });
+        prefetch(beyond(row, offset_in_strip(count, count, overlap) - 1));
     }
 
     // The first vector alone. Lanes past the end of the row hold anything.
     WORD void step_vector(const char* row, const char* limit, const void* weight,
                           int64_t position) {
         step(strip[0], load_within<T, V>(row, limit), weight, at<V>(position));
+    }
+
+    // For plain folds: the same with no weight, if `left`, from -4 to 4, is positive.
+    WORD void step_vector_if(int64_t left, const char* row, const char* limit) {
+        if constexpr (Op::has_plain_result) {
+            V nothing;
+            Op::start(&nothing);
+            V alone = Op::plain(load_within<T, V>(row, limit), dials);
+            alone = first_lanes_or(left * N, alone, nothing);
+            Op::merge(strip[0], &alone);
+        }
     }
 
     // The first vector alone, from values `stride` bytes apart.
@@ -81,18 +107,29 @@ struct Accumulator<Kind<T>> {
         }
     }
 
-    WORD void write_strip(int count, char* out, double divisor, bool streams) {
+    WORD void write_strip(int count, int64_t overlap, char* out, int64_t members, bool streams) {
         if constexpr (Op::has_plain_result) {
             first_of_strip(count, [&](int k) {
-                auto result = to_stored<T>(divided(Op::plain(strip[k][0], dials), divisor));
-                char* to = out + k * sizeof result;
+                auto result = to_stored<T>(divided(Op::plain(strip[k][0], dials), members));
+                char* to = out + offset_in_strip(k, count, overlap);
                 streams ? stream(to, result) : store(to, result);
             });
         }
     }
 
-    WORD void write_vector(char* out, int64_t count, double divisor) {
-        write_plain(strip[0][0], out, count, divisor);
+    WORD void write_vector(char* out, int64_t count, int64_t members) {
+        if constexpr (Op::has_plain_result) {
+            store_first(out, to_stored<T>(divided(Op::plain(strip[0][0], dials), members)), count);
+        }
+    }
+
+    // The same or, if there were no members, `empty`; with no branch on that.
+    WORD void write_vector_or(const char* empty, int64_t members, char* out, int64_t count) {
+        if constexpr (Op::has_plain_result) {
+            auto result = to_stored<T>(divided(Op::plain(strip[0][0], dials), members));
+            using Raw = decltype(result);
+            store_first(out, first_lanes_or((members > 0) * N, result, load<Raw>(empty)), count);
+        }
     }
 
     // Merge into totals in memory or, if `fresh`, overwrite them. It touches whole vectors.
@@ -109,7 +146,7 @@ struct Accumulator<Kind<T>> {
     // One vector of plain results from totals in memory. Halves go one by one, to round once.
     static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
 
-    WORD void write_totals(const char* totals, char* out, double divisor) {
+    WORD void write_totals(const char* totals, char* out, int64_t members) {
         if constexpr (Op::has_plain_result && !is_half<T>) {
             using Totals = Vector<Wide>;
             for (int k = 0; k < N; k += lanes_of<Totals>) {
@@ -117,7 +154,7 @@ struct Accumulator<Kind<T>> {
                 if constexpr (std::is_same_v<Narrow, Wide>) {
                     value = Op::plain(value, dials);
                 }
-                store_as<T>(out + k * sizeof(T), divided(value, divisor));
+                store_as<T>(out + k * sizeof(T), divided(value, members));
             }
         }
     }
@@ -153,6 +190,28 @@ struct Accumulator<Kind<T>> {
 
     // Merge the first vector's lanes into the total or, if `fresh`, overwrite it.
     WORD void collapse_vector(bool fresh) { collapse<V>(strip[0], fresh); }
+
+    // Very short segments, some at a time: see neighbours.h.
+
+    static constexpr bool has_quick_shuffles =
+        Op::has_plain_result && !Op::weighted && std::is_same_v<T, Narrow> && sizeof(T) >= 4;
+
+    // 0 for a fold that cannot do this.
+    static WORD int64_t neighbours() { return has_quick_shuffles ? 16 / sizeof(T) : 0; }
+
+    WORD void write_even_neighbours(const char* first, int64_t length, char* out) {
+        if constexpr (has_quick_shuffles) {
+            tuned_neighbours().write_even(first, length, out);
+        }
+    }
+
+    WORD bool write_ragged_neighbours(const char* data, const int64_t* offsets, const char* empty,
+                                      char* out) {
+        if constexpr (has_quick_shuffles) {
+            return tuned_neighbours().write_ragged(data, offsets, empty, out);
+        }
+        return false;
+    }
 
     // The scalar total.
 
@@ -190,9 +249,13 @@ struct Accumulator<Kind<T>> {
         Op::merge(total, other);
     }
 
-    WORD void write_plain_total(char* out, double divisor) {
+    WORD void write_total_or(const char* empty, int64_t members, char* out) {
         if constexpr (Op::has_plain_result) {
-            store_as<T>(out, divided(Op::plain(total[0], wide_dials), divisor));
+            using Raw = Signed<sizeof(T)>;
+            Wide result = divided(Op::plain(total[0], wide_dials), members);
+            Raw bits = bit_cast<Raw>(to_stored<T>(result));
+            Raw mask = -Raw(members > 0);
+            store(out, Raw((bits & mask) | (load<Raw>(empty) & ~mask)));
         }
     }
 
@@ -216,6 +279,10 @@ private:
     template <class Body>
     static WORD void first_of_strip(int count, Body body) {
         repeat<most_vectors>([&](int k) { k < count ? body(k) : void(); });
+    }
+
+    static WORD int64_t offset_in_strip(int k, int count, int64_t overlap) {
+        return (k * N - (2 * k >= count ? overlap : 0)) * int64_t(sizeof(T));
     }
 
     template <class Body>
@@ -263,9 +330,9 @@ private:
     }
 
     template <class U>
-    static WORD U divided(U value, double divisor) {
-        if constexpr (std::is_floating_point_v<Element<U>>) {
-            return divisor == 1 ? value : value / Element<U>(divisor);
+    WORD U divided(U value, int64_t members) {
+        if constexpr (std::is_base_of_v<FloatSum<T>, Op>) {
+            return finish == TOTAL ? value : value / Element<U>(divisor_for(finish, members));
         } else {
             return value;
         }
@@ -273,6 +340,11 @@ private:
 
     WORD void step(V* state, V x, const void* weight, V position) {
         Op::step(state, x, weight_at<V>(weight), position, dials);
+    }
+
+    WORD auto tuned_neighbours() {
+        using Folds = Neighbours<Op, T>;
+        return Folds{{splat<typename Folds::V>(dials.order[0])}, finish};
     }
 
     WORD void merge_strip(int used) {
@@ -303,12 +375,6 @@ private:
     WORD void step_wide(Wide* state, const char* value, const void* weight, int64_t position) {
         Wide x = load_as<T, Wide>(value);
         Op::step(state, x, weight_at<Wide>(weight), at<Wide>(position), wide_dials);
-    }
-
-    WORD void write_plain(V state, char* out, int64_t count, double divisor) {
-        if constexpr (Op::has_plain_result) {
-            store_first_as<T>(out, divided(Op::plain(state, dials), divisor), count);
-        }
     }
 
     template <class U>

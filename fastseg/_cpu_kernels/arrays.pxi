@@ -18,6 +18,8 @@ ctypedef fused real_t:
 cdef enum:
     # An output larger than this would not stay in the cache, so it is written past it.
     STREAMED_BYTES = 16 * 1024 * 1024
+    # How far ahead a stream is fetched. Further gains nothing, and crowds the queue of misses.
+    BYTES_AHEAD = 1024
 
 
 cdef struct Block:
@@ -66,19 +68,20 @@ cdef inline bint is_unsigned(Type type) noexcept nogil:
 
 
 cdef Block block_of(cnp.ndarray array) noexcept:
+    """Of an array of rank 3. A matrix has one outer slice, and a vector one column too."""
     cdef Block block
     memset(&block, 0, sizeof(block))
     if array is None:
         return block
-    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(array)
-    cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
+    cdef int rank = cnp.PyArray_NDIM(array)
+    cdef int rows_axis = rank == 3
     block.data = cnp.PyArray_BYTES(array)
-    block.outer = shape[0]
-    block.rows = shape[1]
-    block.width = shape[2]
-    block.outer_stride = strides[0] if shape[0] > 1 else 0
-    block.row_stride = strides[1] if shape[1] > 1 else 0
-    block.column_stride = strides[2] if shape[2] > 1 else 0
+    block.outer = cnp.PyArray_DIM(array, 0) if rank == 3 else 1
+    block.rows = cnp.PyArray_DIM(array, rows_axis)
+    block.width = cnp.PyArray_DIM(array, rank - 1) if rank > 1 else 1
+    block.outer_stride = cnp.PyArray_STRIDE(array, 0) if block.outer > 1 else 0
+    block.row_stride = cnp.PyArray_STRIDE(array, rows_axis) if block.rows > 1 else 0
+    block.column_stride = cnp.PyArray_STRIDE(array, rank - 1) if block.width > 1 else 0
     block.item_size = cnp.PyArray_ITEMSIZE(array)
     block.type = type_of(array)
     return block
@@ -126,6 +129,12 @@ cdef inline void stack_outers(Block* block) noexcept nogil:
 
 cdef inline double bytes_of(const Block* block, int64_t rows) noexcept nogil:
     return <double>block.outer * rows * block.width * block.item_size
+
+
+cdef inline void prefetch_row(const char* row, int64_t row_bytes) noexcept nogil:
+    prefetch_span(row, min(row_bytes, 512))
+    if row_bytes > 8:
+        prefetch(row + row_bytes - 1)
 
 
 cdef Ids ids_of(cnp.ndarray array) noexcept:

@@ -166,13 +166,12 @@ WORD void store_as(void* to, V value) {
     store(to, to_stored<T>(value));
 }
 
-template <class T, class V>
-WORD void store_first_as(char* to, V value, int64_t count) {
-    auto stored = to_stored<T>(value);
+template <class V>
+WORD void store_first(char* to, V value, int64_t count) {
     if (count >= lanes_of<V>) {
-        store(to, stored);
+        store(to, value);
     } else {
-        copy_few_bytes(to, reinterpret_cast<const char*>(&stored), count * sizeof(T));
+        copy_few_bytes(to, reinterpret_cast<const char*>(&value), count * sizeof(Element<V>));
     }
 }
 

@@ -1,7 +1,7 @@
 # The cross-entropy primitives.
 #
 # A long row is read once, in chunks that fit the first-level cache. Each chunk is summarised about
-# its own largest logit, and its exponentials are parked in the gradient; once the summaries are
+# its own largest logit, and its exponentials are parked; once the summaries are
 # merged, a second pass rescales them. few_classes.pxi has the loops for short rows.
 #
 # Integer labels are a constant label (the smoothing) plus a correction at the true class.
@@ -9,6 +9,10 @@
 # As in _primitives.py.
 cdef enum Derivative:
     BACKPROP, LOGITS, LABELS
+
+# Where the exponentials wait between the passes.
+cdef enum Parking:
+    NOWHERE, IN_GRADIENT, IN_SCRATCH
 
 cdef enum:
     FEW_CLASSES = 24
@@ -20,7 +24,7 @@ cdef enum:
 
 cdef struct Summary:
     double peak
-    double peaks  # how many logits equal it
+    double peaks  # how many logits equal it; or 1, if the rest outweighs that
     # The sum of exp(logit - peak) over the others, kept apart so that a softmax near 1 is exact.
     double rest
     double label_sum
@@ -42,6 +46,9 @@ cdef struct EntropyJob:
     int64_t task_rows
     Summary* summaries  # for split rows: each one's chunks, and then their merger
     bint is_differentiating
+    Parking parking
+    char* scratch  # a row for each thread
+    int64_t scratch_bytes
     int fault
 
 
@@ -49,6 +56,14 @@ cdef struct Buffers:
     double logits[BUFFER_ITEMS]
     double labels[BUFFER_ITEMS]
     double gradient[BUFFER_ITEMS]
+    char* scratch
+
+
+cdef struct Upcoming:
+    # What to fetch for the next chunk while this one is computed.
+    const char* logits
+    const char* labels
+    const char* gradient
 
 
 cdef inline double read_one(const Block* block, int64_t row, int64_t column) noexcept nogil:
@@ -85,8 +100,9 @@ cdef inline Tile chunk_tile(const EntropyJob* job, int64_t chunk) noexcept nogil
     return Tile(0, first, min(job.logits.width - first, TILE_ITEMS), 1)
 
 
-cdef inline bint parks_exponentials(const EntropyJob* job) noexcept nogil:
-    return job.gradient.data and job.gradient.item_size > 2 and job.derivative != LABELS
+cdef inline const char* upcoming(const Block* block, int64_t row, const Tile* tile) noexcept nogil:
+    cdef int64_t bytes_ahead = max(tile.width * block.item_size, 2 * BYTES_AHEAD)
+    return beyond(element(block, 0, row, tile.first_column), bytes_ahead)
 
 
 cdef inline double center_of(double peak) noexcept nogil:
@@ -95,50 +111,110 @@ cdef inline double center_of(double peak) noexcept nogil:
 
 
 cdef inline real_t largest_of(const real_t* logits, int64_t count) noexcept nogil:
-    cdef Floats[real_t] v, even, odd
+    cdef Floats[real_t] v, a, b, c, d
     cdef int64_t k = 0
-    even = odd = v.all(-INFINITY)
-    while k + 2 * v.lanes() <= count:
-        even = even.max(v.at(logits + k))
-        odd = odd.max(v.at(logits + k + v.lanes()))
-        k += 2 * v.lanes()
-    if k < count:
-        even = even.max(v.at(logits + k))
-    return even.max(odd).largest()
+    a = b = c = d = v.all(-INFINITY)
+    while k + 4 * v.lanes() <= count:
+        a = a.max(v.at(logits + k))
+        b = b.max(v.at(logits + k + v.lanes()))
+        c = c.max(v.at(logits + k + 2 * v.lanes()))
+        d = d.max(v.at(logits + k + 3 * v.lanes()))
+        k += 4 * v.lanes()
+    while k < count:
+        a = a.max(v.at(logits + k))
+        k += v.lanes()
+    return a.max(b).max(c.max(d)).largest()
 
 
 cdef Summary summarise(
-    const real_t* logits, const real_t* labels, real_t* exponentials, int64_t count,
-    const char* next_logits, const char* next_labels,
+    const real_t* logits, const real_t* labels, real_t* exponentials, int64_t count, Upcoming ahead
 ) noexcept nogil:
-    """Summarise whole vectors of logits, while the next chunk is fetched."""
-    cdef Floats[real_t] v, center, below, label, at_peak
-    cdef real_t centers[16]
-    cdef Floats[real_t] peaks, rest, label_sum, label_dot, all_rest, all_label_sum, all_label_dot
+    """Summarise logits that are padded to whole vectors, and write their exponentials."""
+    cdef Floats[real_t] v, center, a, b, c, d, dot, total, label, label_sum, label_dot
+    cdef int64_t lanes = v.lanes()
     cdef real_t peak = largest_of(logits, count)
     cdef int64_t k = 0
-    cdef int64_t stop
     center = v.all(center_of(peak))
-    center.put(centers)
-    exponentiate(logits, centers, 0, exponentials, count, next_logits)
-    peaks = all_rest = all_label_sum = all_label_dot = v.all(0)
+    total = label_sum = label_dot = v.all(0)
+    while k + 4 * lanes <= count:
+        prefetch_lines(beyond(ahead.logits, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
+        prefetch_lines(beyond(ahead.labels, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
+        prefetch_lines(beyond(ahead.gradient, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
+        a = v.at(logits + k) - center
+        b = v.at(logits + k + lanes) - center
+        c = v.at(logits + k + 2 * lanes) - center
+        d = v.at(logits + k + 3 * lanes) - center
+        dot = a * v.at(labels + k)
+        dot = b.times_plus(v.at(labels + k + lanes), dot)
+        dot = c.times_plus(v.at(labels + k + 2 * lanes), dot)
+        dot = d.times_plus(v.at(labels + k + 3 * lanes), dot)
+        label_dot = label_dot + dot
+        label = v.at(labels + k) + v.at(labels + k + lanes)
+        label = label + (v.at(labels + k + 2 * lanes) + v.at(labels + k + 3 * lanes))
+        label_sum = label_sum + label
+        exponentiate_four(a, b, c, d)
+        a.put(exponentials + k)
+        b.put(exponentials + k + lanes)
+        c.put(exponentials + k + 2 * lanes)
+        d.put(exponentials + k + 3 * lanes)
+        total = total + ((a + b) + (c + d))
+        k += 4 * lanes
+    while k < count:
+        a = v.at(logits + k) - center
+        label = v.at(labels + k)
+        label_sum = label_sum + label
+        label_dot = label.times_plus(a.where_unequal(label, v.all(0)), label_dot)
+        a = a.exp()
+        a.put(exponentials + k)
+        total = total + a
+        k += lanes
+    cdef Summary summary = Summary(peak, 1, total.sum() - 1.0, label_sum.sum(), label_dot.sum())
+    if not summary.rest >= 1:
+        count_peaks(logits, exponentials, count, &summary)
+    if summary.label_dot != summary.label_dot:
+        summary.label_dot = dot_without_zeros(logits, labels, count, center_of(peak))
+    return summary
+
+
+cdef void count_peaks(
+    const real_t* logits, const real_t* exponentials, int64_t count, Summary* summary
+) noexcept nogil:
+    """Sum the exponentials again, apart from a peak that outweighs them."""
+    cdef Floats[real_t] v, center, at_peak, peaks, rest
+    cdef int64_t k = 0
+    cdef int64_t stop
+    center = v.all(center_of(summary.peak))
+    peaks = v.all(0)
+    summary.rest = 0
     while k < count:
         stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
-        rest = label_sum = label_dot = v.all(0)
+        rest = v.all(0)
         while k < stop:
-            prefetch(beyond(next_labels, k * sizeof(real_t)))
-            below = v.at(logits + k) - center
-            at_peak = v.all(1).where_equal(below, v.all(0))
+            at_peak = v.all(1).where_equal(v.at(logits + k) - center, v.all(0))
             peaks = peaks + at_peak
             rest = rest + (v.at(exponentials + k) - at_peak)
-            label = v.at(labels + k)
-            label_sum = label_sum + label
-            label_dot = label.times_plus(below.where_unequal(label, v.all(0)), label_dot)
             k += v.lanes()
-        all_rest = all_rest + rest
-        all_label_sum = all_label_sum + label_sum
-        all_label_dot = all_label_dot + label_dot
-    return Summary(peak, peaks.sum(), all_rest.sum(), all_label_sum.sum(), all_label_dot.sum())
+        summary.rest += rest.sum()
+    summary.peaks = peaks.sum()
+
+
+cdef double dot_without_zeros(
+    const real_t* logits, const real_t* labels, int64_t count, double center
+) noexcept nogil:
+    """The labels' dot product again, in which a zero label adds nothing even at -inf."""
+    cdef Floats[real_t] v, below, dot
+    cdef double whole = 0
+    cdef int64_t k = 0
+    cdef int64_t stop
+    while k < count:
+        stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
+        dot = v.all(0)
+        while k < stop:
+            below = (v.at(logits + k) - v.all(center)).where_unequal(v.at(labels + k), v.all(0))
+            dot = dot + below * v.at(labels + k)
+            k += v.lanes()
+        whole += dot.sum()
+    return whole
 
 
 cdef Summary summarise_chunk(
@@ -157,18 +233,17 @@ cdef Summary summarise_chunk(
     if is_ragged:
         v.all(-INFINITY).put(logit_buffer + tile.width)
         v.all(0).put(label_buffer + tile.width)
-    if parks_exponentials(job):
+    if job.parking == IN_SCRATCH:
+        exponentials = <real_t*>buffers.scratch + tile.first_column
+    elif job.parking == IN_GRADIENT:
         exponentials = tile_in_place(&job.gradient, &tile, rows, exponentials)
-    cdef int64_t chunk_bytes = max(tile.width * job.logits.item_size, 2048)
-    cdef const char* stored_logits = element(&job.logits, 0, row, tile.first_column)
-    cdef const char* next_logits = beyond(stored_logits, chunk_bytes)
-    cdef const char* next_labels = <const char*>labels
-    if job.labels.data:
-        next_labels = beyond(element(&job.labels, 0, row, tile.first_column), chunk_bytes)
-    cdef int64_t count = divide_up(tile.width, v.lanes()) * v.lanes()
-    cdef Summary summary = summarise(logits, labels, exponentials, count, next_logits, next_labels)
+    cdef Upcoming ahead
+    ahead.logits = upcoming(&job.logits, row, &tile)
+    ahead.labels = upcoming(&job.labels, row, &tile) if job.labels.data else <const char*>labels
+    ahead.gradient = upcoming(&job.gradient, row, &tile) if job.gradient.data else ahead.logits
+    cdef Summary summary = summarise(logits, labels, exponentials, tile.width, ahead)
     spare_labels.put(label_buffer + tile.width)
-    if parks_exponentials(job) and exponentials == <real_t*>buffers.gradient:
+    if job.parking == IN_GRADIENT and exponentials == <real_t*>buffers.gradient:
         write_tile(&job.gradient, &tile, rows, exponentials, False)
     return summary
 
@@ -207,10 +282,12 @@ cdef void differentiate_chunk(
     cdef TileRows rows = TileRows(row, NULL)
     cdef real_t* buffer = <real_t*>buffers.gradient
     cdef real_t* gradient = tile_in_place(&job.gradient, &tile, rows, buffer)
-    cdef bint is_parked = parks_exponentials(job)
-    cdef const real_t* sources = view_tile(
-        &job.gradient if is_parked else &job.logits, &tile, rows, buffer
-    )
+    cdef const real_t* sources
+    if job.parking == IN_SCRATCH:
+        sources = <real_t*>buffers.scratch + tile.first_column
+    else:
+        sources = view_tile(&job.gradient if job.parking else &job.logits, &tile, rows, buffer)
+    cdef bint is_parked = job.parking != NOWHERE
     cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
     cdef double to_softmax = 1 / (whole.peaks + whole.rest)
     if chunk_peak != whole.peak:
@@ -312,26 +389,28 @@ cdef void do_chunks(EntropyJob* job, int64_t task, Buffers* buffers, real_t* kin
             chunks[chunk] = summarise_chunk(job, row, chunk, buffers, kind)
 
 
-cdef void do_share(EntropyJob* job, int64_t task, real_t* kind) noexcept nogil:
+cdef void do_share(EntropyJob* job, int64_t task, int thread, real_t* kind) noexcept nogil:
     cdef Buffers buffers
     cdef int64_t first = task * job.task_rows
     cdef int64_t stop = min(first + job.task_rows, job.logits.rows)
     if job.logits.width <= FEW_CLASSES:
         do_short_rows(job, first, stop, &buffers, kind)
         return
-    fill(<real_t*>buffers.labels, BUFFER_ITEMS, <real_t>(job.smoothing / job.logits.width))
+    if not job.labels.data:
+        fill(<real_t*>buffers.labels, BUFFER_ITEMS, <real_t>(job.smoothing / job.logits.width))
+    buffers.scratch = job.scratch + thread * job.scratch_bytes
     if job.summaries:
         do_chunks(job, task, &buffers, kind)
     else:
         do_long_rows(job, first, stop, &buffers, kind)
 
 
-cdef void entropy_task(void* shared, int64_t task, int _thread) noexcept nogil:
+cdef void entropy_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef EntropyJob* job = <EntropyJob*>shared
     if job.logits.type == FLOAT64:
-        do_share(job, task, <double*>NULL)
+        do_share(job, task, thread, <double*>NULL)
     else:
-        do_share(job, task, <float*>NULL)
+        do_share(job, task, thread, <float*>NULL)
 
 
 cdef void split_row_task(void* shared, int64_t row, int _thread) noexcept nogil:
@@ -344,41 +423,65 @@ cdef void split_row_task(void* shared, int64_t row, int _thread) noexcept nogil:
         chunks[job.chunks] = merge_summaries(chunks, job.chunks)
 
 
-cdef run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent):
-    job.logits = block_of(logits[None])
-    job.loss = block_of(loss[None, :, None])
-    job.gradient = block_of(None if gradient is None else gradient[None])
-    job.cotangent = block_of(None if cotangent is None else cotangent[None, :, None])
-    job.chunks = divide_up(job.logits.width, TILE_ITEMS)
-    job.task_rows = divide_up(ITEMS_A_TASK // 2, job.logits.width)
+cdef Parking choose_parking(const EntropyJob* job, bint splits_rows) noexcept nogil:
+    if not job.gradient.data or job.derivative == LABELS:
+        return NOWHERE
+    if job.gradient.item_size > 2 and job.chunks > 1:
+        return IN_GRADIENT
+    # A half would round them, and a short row that ends inside a vector would be copied twice.
+    return NOWHERE if splits_rows else IN_SCRATCH
+
+
+cdef int run_whole_rows(EntropyJob* job, int threads, double work) except -1:
+    cdef int64_t tasks = divide_up(job.logits.rows, job.task_rows)
+    threads = min(threads, tasks)
+    if job.parking == IN_SCRATCH:
+        job.scratch_bytes = job.chunks * TILE_ITEMS * max(job.logits.item_size, sizeof(float))
+    cdef cnp.ndarray scratch = new_scratch(threads * job.scratch_bytes)
+    job.scratch = aligned(scratch)
+    return run_on_threads(entropy_task, job, tasks, threads, work)
+
+
+cdef int run_split_rows(EntropyJob* job, int threads, double work) except -1:
     cdef int64_t rows = job.logits.rows
-    cdef double work = 16.0 * rows * job.logits.width
-    # The chunks and their order are the same either way, so this choice may follow the threads.
-    cdef int threads = threads_for(work)
-    cdef bint are_few = threads > 1 and rows < 4 * threads and job.chunks > CHUNKS_A_TASK
-    if job.chunks <= MOST_CHUNKS_A_THREAD and not are_few:
-        run_on_threads(entropy_task, job, divide_up(rows, job.task_rows), threads, work)
-        return
     cdef cnp.ndarray summaries = new_scratch(rows * (job.chunks + 1.0) * sizeof(Summary))
     cdef int64_t tasks = rows * divide_up(job.chunks, CHUNKS_A_TASK)
     job.summaries = <Summary*>aligned(summaries)
     run_on_threads(entropy_task, job, tasks, threads, work)
     run_tasks(split_row_task, job, rows, summaries.nbytes)
     job.is_differentiating = True
-    if gradient is not None:
+    if job.gradient.data:
         run_on_threads(entropy_task, job, tasks, threads, work)
-    run_tasks(split_row_task, job, rows, 0)
+    return run_tasks(split_row_task, job, rows, 0)
 
 
-def cross_entropy(logits, labels, loss, gradient=None, derivative=BACKPROP, cotangent=None):
+cdef int run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent) except -1:
+    job.logits = block_of(logits)
+    job.loss = block_of(loss)
+    job.gradient = block_of(gradient)
+    job.cotangent = block_of(cotangent)
+    job.chunks = divide_up(job.logits.width, TILE_ITEMS)
+    job.task_rows = divide_up(ITEMS_A_TASK // 2, job.logits.width)
+    cdef double work = 16.0 * job.logits.rows * job.logits.width
+    # The chunks and their order are the same either way, so this choice may follow the threads.
+    cdef int threads = threads_for(work)
+    cdef bint are_few = threads > 1 and job.logits.rows < 4 * threads and job.chunks > CHUNKS_A_TASK
+    cdef bint splits_rows = are_few or job.chunks > MOST_CHUNKS_A_THREAD
+    job.parking = choose_parking(job, splits_rows)
+    if splits_rows:
+        return run_split_rows(job, threads, work)
+    return run_whole_rows(job, threads, work)
+
+
+cpdef cross_entropy(logits, labels, loss, gradient=None, int derivative=BACKPROP, cotangent=None):
     cdef EntropyJob job
     memset(&job, 0, sizeof(job))
-    job.labels = block_of(labels[None])
-    job.derivative = <Derivative><int>derivative
+    job.labels = block_of(labels)
+    job.derivative = <Derivative>derivative
     run_cross_entropy(&job, logits, loss, gradient, cotangent)
 
 
-def sparse_cross_entropy(
+cpdef bint sparse_cross_entropy(
     logits, labels, ignore_index, double smoothing, loss, gradient=None, cotangent=None
 ):
     cdef EntropyJob job

@@ -7,7 +7,7 @@
 cdef enum:
     # A piece has at least this many rows, which keeps the carries far smaller than the input.
     LEAST_PIECE_ROWS = 256
-    LEAST_BLOCK_BYTES = 32 * 1024
+    LEAST_BLOCK_BYTES = 64 * 1024
     MOST_BLOCK_BYTES = 1024 * 1024
     WANTED_BLOCKS = 256
 

@@ -9,8 +9,8 @@ ctypedef int64_t (*WriteShort)(Window*, int64_t, int64_t) noexcept nogil
 ctypedef void (*Start)(char*, int64_t) noexcept nogil
 ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
 ctypedef void (*Write)(const Window*, const char*, const int64_t*, int64_t, int64_t) noexcept nogil
-ctypedef void (*Scatter)(const Window*, const int64_t*, int64_t, char*) noexcept nogil
-ctypedef bint (*ScatterColumn)(const Recipe*, const Column*, Table) noexcept nogil
+ctypedef void (*Scatter)(const Window*, const int32_t*, int64_t, char*) noexcept nogil
+ctypedef void (*ScatterColumn)(const Recipe*, const Column*, char*, int64_t*) noexcept nogil
 
 cdef extern from "_cpu_kernels/accumulator.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
@@ -40,6 +40,7 @@ ctypedef fused stored_unsigned_t:
 
 
 cdef struct Loops:
+    int64_t lanes
     int64_t strip_lanes
     int64_t total_size
     bint has_plain_result
@@ -48,6 +49,7 @@ cdef struct Loops:
     Accumulate accumulate_column
     Accumulate accumulate_members
     WriteShort write_short_rows
+    WriteShort write_short_vectors
     WriteShort write_short_columns
     WriteShort write_short_even_columns
     WriteShort write_short_members
@@ -61,6 +63,7 @@ cdef struct Loops:
 cdef Loops loops_of(Lanes* kind) noexcept nogil:
     """The loops for an accumulator's type. The pointer is null: only static words are used."""
     cdef Loops loops
+    loops.lanes = kind.lanes()
     loops.strip_lanes = kind.strip_lanes()
     loops.total_size = kind.total_size()
     loops.has_plain_result = kind.has_plain_result()
@@ -69,6 +72,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.accumulate_column = as_accumulate(kind, accumulate_column)
     loops.accumulate_members = as_accumulate(kind, accumulate_members)
     loops.write_short_rows = as_write_short(kind, write_short_rows)
+    loops.write_short_vectors = as_write_short(kind, write_short_vectors)
     loops.write_short_columns = as_write_short(kind, write_short_columns)
     loops.write_short_even_columns = as_write_short(kind, write_short_even_columns)
     loops.write_short_members = as_write_short(kind, write_short_members)
@@ -80,23 +84,8 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     return loops
 
 
-cdef bint wants_exact_mean(const FoldJob* job) noexcept nogil:
-    """Whether this is the float64 mean that a variance's gradient subtracts from narrower data.
-
-    Sums in float32 would leave an error as large as small deviations from it.
-    """
-    return (
-        job.recipe.finish == MEAN
-        and job.side.data
-        and not job.weights.data
-        and job.out.item_size == 8 > job.data.item_size
-    )
-
-
 cdef Loops float_loops(stored_float_t* _type, Fold fold, const FoldJob* job) noexcept nogil:
     cdef bint counts_members = job.recipe.skipna or job.side.data or job.recipe.finish == COUNT
-    if fold == SUM and wants_exact_mean(job):
-        fold = VARIANCE
     if fold == SUM:
         if counts_members or (job.weights.data and job.recipe.finish != TOTAL):
             return loops_of(<Accumulator[Tally[stored_float_t]]*>NULL)

@@ -226,7 +226,11 @@ struct FloatProduct : Fold<std::conditional_t<is_real<T>, double, complex128>,
 template <class V>
 WORD V larger_or_nan(V best, V x) {
     best = larger(x, best);
-    return x != x ? x : best;
+    if constexpr (lanes_of<V> == 1) {
+        return x != x ? x : best;
+    } else {
+        return V(Bits<V>(best) | (x != x));  // all ones is a NaN, and quicker than a blend
+    }
 }
 
 template <class T>

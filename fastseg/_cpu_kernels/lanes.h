@@ -141,7 +141,7 @@ WORD V lane_numbers() {
     return build<V>([](int index) { return Element<V>(index); });
 }
 
-// Vector: `first` in the first `count` lanes, for any count from -4 to 4 vectors' worth.
+// Vector: `first` in the first `count` lanes, for any count within 4 full vectors' worth of 0.
 template <class V>
 WORD V first_lanes_or(int64_t count, V first, V rest) {
     struct Edge {
@@ -157,15 +157,39 @@ WORD V first_lanes_or(int64_t count, V first, V rest) {
     return V((Bits<V>(first) & mask) | (Bits<V>(rest) & ~mask));
 }
 
+// Vector: `First`, `First + Step`, ... of the lanes of `a` and then `b`.
+template <int First, int Step, class V, int... Lane>
+WORD auto pick_lanes(V a, V b, std::integer_sequence<int, Lane...>) {
+    if constexpr (sizeof...(Lane) == 1) {
+        return a[First];
+    } else {
+        return __builtin_shufflevector(a, b, (First + Step * Lane)...);
+    }
+}
+
 // Vector: its lower (0) or upper (1) half.
 template <int Which, class V>
 WORD auto half_of(V value) {
-    using Half = Vector<Element<V>, lanes_of<V> / 2>;
-    return build<Half>([&](int index) { return value[Which * lanes_of<Half> + index]; });
+    constexpr int HALF = lanes_of<V> / 2;
+    return pick_lanes<Which * HALF, 1>(value, value, std::make_integer_sequence<int, HALF>{});
+}
+
+// Vector: the even (0) or odd (1) lanes of `a`, and then those of `b`.
+template <int Which, class V>
+WORD V alternate_lanes(V a, V b) {
+    return pick_lanes<Which, 2>(a, b, std::make_integer_sequence<int, lanes_of<V>>{});
 }
 
 template <class V>
 WORD V larger(V a, V b) {
+#ifdef FULL_WIDTH
+    // GCC finds this instruction only if neither side is a constant.
+    if constexpr (std::is_same_v<V, Vector<float>>) {
+        return FULL_WIDTH(max_ps)(a, b);
+    } else if constexpr (std::is_same_v<V, Vector<double>>) {
+        return FULL_WIDTH(max_pd)(a, b);
+    }
+#endif
     return a > b ? a : b;
 }
 
@@ -217,6 +241,7 @@ WORD uint32_t mask_bits(Mask mask) {
 
 WORD void prefetch(const void* address) {
     __builtin_prefetch(address);
+    asm volatile("");  // or GCC drops the calls of any function that does nothing but prefetch
 }
 
 // An address for `prefetch` alone, which may lie outside the array.
@@ -276,6 +301,15 @@ WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
             asm("");  // or the compiler makes the loop a call again
         }
         store(to + bytes - VECTOR_BYTES, load<Whole>(from + bytes - VECTOR_BYTES));
+    }
+}
+
+// The same, but one move if the size is a small constant.
+WORD void copy_row(char* to, const char* from, int64_t bytes) {
+    if (__builtin_constant_p(bytes)) {
+        std::memcpy(to, from, bytes);
+    } else {
+        copy_bytes(to, from, bytes);
     }
 }
 

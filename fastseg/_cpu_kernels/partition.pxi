@@ -1,4 +1,4 @@
-# The `partition` primitive: the counting sort of group.pxi, with rows in place of positions.
+# The `partition` primitive: the counting sort of sort.pxi, with rows in place of positions.
 #
 # Narrow rows are sorted a share at a time in a buffer that stays in the cache, and each part's run
 # is then copied out in whole lines. Others go straight to their places.
@@ -24,21 +24,24 @@ cdef struct PartitionJob:
     int fault
 
 
-cdef bint count_parts(const id_t* ids, int64_t size, int64_t parts, int64_t* counts) noexcept nogil:
+cdef bint count_parts(
+    const PartitionJob* job, int64_t first, int64_t size, int64_t* counts
+) noexcept nogil:
     """Count the ids of each part, and say whether all are in range."""
-    cdef int64_t member = 0
-    if parts == 2:
-        return count_two_parts(ids, size, counts)
+    cdef int64_t clean[IDS_A_CLEANING]
+    cdef int64_t stop = first + size
     # Bad ids are counted in a spare place, which must stay empty.
-    memset(counts, 0, (parts + 1) * sizeof(int64_t))
-    while member + BATCH <= size:
-        prefetch(beyond(ids + member, 2048))
-        sort_batch(ids, member, BATCH, parts, counts, <int64_t*>NULL, 0)
-        member += BATCH
-    while member < size:
-        sort_batch(ids, member, 1, parts, counts, <int64_t*>NULL, 0)
-        member += 1
-    return not counts[parts]
+    memset(counts, 0, (job.parts + 1) * sizeof(int64_t))
+    while first < stop:
+        size = min(stop - first, IDS_A_CLEANING)
+        if job.parts <= INT32_MAX:
+            clean_ids(&job.ids, first, size, job.parts, <int32_t*>clean)
+            tally(<const int32_t*>clean, size, counts)
+        else:
+            clean_ids(&job.ids, first, size, job.parts, <int64_t*>clean)
+            tally(<const int64_t*>clean, size, counts)
+        first += size
+    return not counts[job.parts]
 
 
 cdef bint count_two_parts(const id_t* ids, int64_t size, int64_t* counts) noexcept nogil:
@@ -70,8 +73,8 @@ cdef int64_t split_items(
     cdef uint32_t chosen
     while lanes and member + lanes <= size:
         if not member & 15:
-            prefetch_span(beyond(ids + member, 2048), 16 * sizeof(id_t))
-            prefetch_span(beyond(items + member, 2048), 16 * sizeof(item_t))
+            prefetch_span(beyond(ids + member, BYTES_AHEAD), 16 * sizeof(id_t))
+            prefetch_span(beyond(items + member, BYTES_AHEAD), 16 * sizeof(item_t))
         chosen = splitter.nonzero(ids + member)
         splitter.compress(items + member, chosen, ones)
         splitter.compress(items + member, chosen ^ ((1U << lanes) - 1), zeros)
@@ -83,70 +86,87 @@ cdef int64_t split_items(
     return member
 
 
+cdef int64_t split_rows(
+    const PartitionJob* job, int64_t first, const id_t* ids, int64_t size, char** cursors
+) noexcept nogil:
+    cdef const char* rows = job.data + first * job.row_bytes
+    if job.row_bytes == 4 and are_aligned(rows, NULL, 0, 4):
+        return split_items(<const uint32_t*>rows, ids, size, cursors)
+    if job.row_bytes == 8 and are_aligned(rows, NULL, 0, 8):
+        return split_items(<const uint64_t*>rows, ids, size, cursors)
+    return 0
+
+
 cdef inline void buffer_batch(
-    const char* rows, int64_t row_bytes, const id_t* ids, int count, int64_t parts, char** cursors
+    const char* rows, int64_t row_bytes, const int32_t* parts, int count, char** cursors
 ) noexcept nogil:
     cdef int64_t batch[BATCH]
     cdef char* places[BATCH]
     cdef int k
-    read_batch(ids, count, parts, 0, batch)
+    for k in range(count):
+        batch[k] = read_once(parts + k)
     for k in range(count):
         places[k] = cursors[batch[k]]
         cursors[batch[k]] = places[k] + row_bytes
     for k in range(count):
-        copy_bytes(places[k], rows + k * row_bytes, row_bytes)
+        copy_row(places[k], rows + k * row_bytes, row_bytes)
 
 
 cdef inline void buffer_rows_of(
-    const char* rows, int64_t row_bytes, const id_t* ids, int64_t first, int64_t size,
-    int64_t parts, char** cursors,
+    const char* rows, int64_t row_bytes, const int32_t* parts, int64_t size, char** cursors
 ) noexcept nogil:
-    while first + BATCH <= size:
-        prefetch(beyond(ids + first, 2048))
-        prefetch_span(beyond(rows, first * row_bytes + 2048), BATCH * row_bytes)
-        buffer_batch(rows + first * row_bytes, row_bytes, ids + first, BATCH, parts, cursors)
-        first += BATCH
-    while first < size:
-        buffer_batch(rows + first * row_bytes, row_bytes, ids + first, 1, parts, cursors)
-        first += 1
+    cdef const int32_t* stop = parts + size
+    while stop - parts >= BATCH:
+        prefetch_span(beyond(rows, 2 * BYTES_AHEAD), BATCH * row_bytes)
+        buffer_batch(rows, row_bytes, parts, BATCH, cursors)
+        rows += BATCH * row_bytes
+        parts += BATCH
+    while parts < stop:
+        buffer_batch(rows, row_bytes, parts, 1, cursors)
+        rows += row_bytes
+        parts += 1
 
 
 cdef void buffer_rows(
-    const PartitionJob* job, const char* rows, const id_t* ids, int64_t size, char** cursors
+    const char* rows, int64_t row_bytes, const int32_t* parts, int64_t size, char** cursors
 ) noexcept nogil:
     """The commonest sizes of row each get a copy of the loop, in which the size is a constant."""
-    cdef int64_t parts = job.parts
-    cdef int64_t first = 0
-    if job.row_bytes == 4:
-        if parts == 2 and are_aligned(rows, NULL, 0, 4):
-            first = split_items(<const uint32_t*>rows, ids, size, cursors)
-        buffer_rows_of(rows, 4, ids, first, size, parts, cursors)
-    elif job.row_bytes == 8:
-        if parts == 2 and are_aligned(rows, NULL, 0, 8):
-            first = split_items(<const uint64_t*>rows, ids, size, cursors)
-        buffer_rows_of(rows, 8, ids, first, size, parts, cursors)
-    elif job.row_bytes == 2:
-        buffer_rows_of(rows, 2, ids, first, size, parts, cursors)
-    elif job.row_bytes == 1:
-        buffer_rows_of(rows, 1, ids, first, size, parts, cursors)
+    if row_bytes == 16:
+        buffer_rows_of(rows, 16, parts, size, cursors)
+    elif row_bytes == 8:
+        buffer_rows_of(rows, 8, parts, size, cursors)
+    elif row_bytes == 4:
+        buffer_rows_of(rows, 4, parts, size, cursors)
+    elif row_bytes == 2:
+        buffer_rows_of(rows, 2, parts, size, cursors)
+    elif row_bytes == 1:
+        buffer_rows_of(rows, 1, parts, size, cursors)
     else:
-        buffer_rows_of(rows, job.row_bytes, ids, first, size, parts, cursors)
+        buffer_rows_of(rows, row_bytes, parts, size, cursors)
 
 
 cdef bint place_through_buffer(
-    const PartitionJob* job, const char* rows, const id_t* ids, int64_t size, const int64_t* starts,
+    const PartitionJob* job, int64_t first, int64_t stop, const id_t* ids, const int64_t* starts,
     char* buffer,
 ) noexcept nogil:
     """Return whether the ids still have the counts that they had."""
     cdef const int64_t* ends = starts + job.share_stride
-    cdef char* cursors[MOST_BUFFERED_PARTS]
+    cdef char* cursors[MOST_BUFFERED_PARTS + 1]
+    cdef int32_t clean[IDS_A_CLEANING]
     cdef char* run = buffer
-    cdef int64_t part, run_bytes
+    cdef int64_t part, run_bytes, count
     for part in range(job.parts):
         cursors[part] = run
         # The gap takes the whole vectors that `split_items` stores.
         run += (ends[part] - starts[part]) * job.row_bytes + 64
-    buffer_rows(job, rows, ids, size, cursors)
+    cursors[job.parts] = run
+    if job.parts == 2:
+        first += split_rows(job, first, ids + first, stop - first, cursors)
+    while first < stop:
+        count = min(stop - first, IDS_A_CLEANING)
+        clean_from(ids + first, count, job.parts, &clean[0])
+        buffer_rows(job.data + first * job.row_bytes, job.row_bytes, clean, count, cursors)
+        first += count
     run = buffer
     for part in range(job.parts):
         run_bytes = (ends[part] - starts[part]) * job.row_bytes
@@ -190,10 +210,12 @@ cdef void count_task(void* shared, int64_t share, int _thread) noexcept nogil:
     cdef int64_t size = share_start(job.ids.size, job.shares, share + 1) - first
     cdef int64_t* counts = job.starts + share * job.share_stride
     cdef bint are_valid
-    if job.ids.is_wide:
-        are_valid = count_parts(<const int64_t*>job.ids.data + first, size, job.parts, counts)
+    if job.parts != 2:
+        are_valid = count_parts(job, first, size, counts)
+    elif job.ids.is_wide:
+        are_valid = count_two_parts(<const int64_t*>job.ids.data + first, size, counts)
     else:
-        are_valid = count_parts(<const int32_t*>job.ids.data + first, size, job.parts, counts)
+        are_valid = count_two_parts(<const int32_t*>job.ids.data + first, size, counts)
     if not are_valid:
         raise_flag(&job.fault)
 
@@ -206,7 +228,7 @@ cdef bint place_share(
     cdef const int64_t* starts = job.starts + share * job.share_stride
     cdef const char* rows = job.data + first * job.row_bytes
     if is_buffered(job):
-        return place_through_buffer(job, rows, ids + first, size, starts, buffer)
+        return place_through_buffer(job, first, first + size, ids, starts, buffer)
     return place_directly(job, rows, ids + first, size, starts, <int64_t*>buffer)
 
 

@@ -129,6 +129,8 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     if data.width > 1:
         job.accumulate = job.loops.accumulate_rows
         job.write_short = job.loops.write_short_rows if fold.is_plain else NULL
+        if fold.is_plain and slots and data.width <= job.loops.lanes and not fold.weights.data:
+            job.write_short = job.loops.write_short_vectors
         if is_packed and data.width < strip and not fold.needs_positions:
             if together * data.width * job.loops.total_size <= TOTALS_BYTES:
                 job.rows_as_one = together
@@ -151,9 +153,10 @@ cpdef bint reduce(
     cdef ReduceJob job
     if not cnp.PyArray_SIZE(out):
         return False
-    job.fold.runs = runs_of(<tuple>runs, cnp.PyArray_DIM(data, 1))
+    cdef int64_t rows = block_of(data).rows
+    job.fold.runs = runs_of(<tuple>runs, rows)
     cdef int64_t slots = run_start(&job.fold.runs, job.fold.runs.segments)
-    if slots and not cnp.PyArray_DIM(data, 1):
+    if slots and not rows:
         return True
     data = prepare_fold(&job.fold, &job.loops, <tuple>recipe, data, out, weights, side, slots)
     stack_as_segments(&job.fold)

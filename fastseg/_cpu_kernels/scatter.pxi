@@ -9,9 +9,9 @@ cdef enum:
     # With this many outer slices, each thread takes whole ones.
     OUTERS_FOR_ALL_THREADS = 16
     SEGMENTS_A_MERGE = 4096
-    NEAR_TABLE_BYTES = 128 * 1024
-    MOST_SCATTERED_COLUMNS = 8
-    MOST_COLUMNS_INTO_NEAR_TABLE = 64
+    NEAR_TABLE_BYTES = 512 * 1024
+    MOST_COLUMNS_INTO_FAR_TABLE = 16
+    MOST_SCATTERED_COLUMNS = 64
 
 
 cdef struct ScatterJob:
@@ -49,61 +49,76 @@ cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
         memset(table.counts, 0, (table.segments + 1) * sizeof(int64_t))
 
 
-cdef void read_segments(
-    ScatterJob* job, const id_t* ids, int64_t count, int64_t* segments
+cdef inline void read_segments(
+    ScatterJob* job, int64_t first, int64_t count, int32_t* segments
 ) noexcept nogil:
-    prefetch_span(beyond(ids, 4096), count * sizeof(id_t))
-    if not read_batch(ids, count, job.segments, job.segments, segments):
+    if not clean_ids(&job.ids, first, count, job.segments, segments):
         raise_flag(&job.fold.fault)
 
 
-cdef void fill_from_windows(
+cdef void fill_by_rows(
     ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
-    cdef int64_t segments[WINDOW_SLOTS + MOST_ROWS_AHEAD]
+    cdef int32_t segments[WINDOW_SLOTS + CELLS_AHEAD]
     cdef Window window
-    cdef int64_t count, known, k
+    cdef int64_t count, known
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
     while first < stop:
         move_window(&window, first)
         count = window.stop_slot - first
-        known = min(stop - first, count + MOST_ROWS_AHEAD)
-        if job.ids.is_wide:
-            read_segments(job, <const int64_t*>job.ids.data + first, known, segments)
-        else:
-            read_segments(job, <const int32_t*>job.ids.data + first, known, segments)
-        for k in range(known, count + MOST_ROWS_AHEAD):
-            segments[k] = 0
+        known = min(stop - first, count + CELLS_AHEAD)
+        read_segments(job, first, known, segments)
+        memset(segments + known, 0, (count + CELLS_AHEAD - known) * sizeof(int32_t))
         job.loops.scatter_window(&window, segments, count, table.totals)
         if table.counts:
-            for k in range(count):
-                table.counts[segments[k]] += 1
+            tally(<const int32_t*>segments, count, table.counts)
         first += count
 
 
-cdef inline bint is_plain_column(const ScatterJob* job) noexcept nogil:
-    return job.fold.data.width == 1 and not (job.fold.runs.rows.data or job.fold.weights.data)
+cdef void fill_by_columns(
+    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
+) noexcept nogil:
+    cdef const Block* data = &job.fold.data
+    cdef int32_t width = data.width
+    cdef int32_t cells[IDS_A_CLEANING]
+    cdef int64_t* counts = table.counts if width == 1 else NULL
+    cdef Column column
+    cdef char* totals
+    cdef int64_t k
+    column.cells = <const char*>cells
+    column.cell_stride = sizeof(int32_t)
+    column.value_stride = data.row_stride
+    column.bytes_ahead = BYTES_AHEAD if width == 1 else IDS_A_CLEANING * data.row_stride
+    column.has_positions = False
+    while first < stop:
+        column.size = min(stop - first, IDS_A_CLEANING)
+        column.first_position = first
+        read_segments(job, first, column.size, cells)
+        if width > 1:
+            if table.counts:
+                tally(<const int32_t*>cells, column.size, table.counts)
+            for k in range(column.size):
+                cells[k] *= width
+        for k in range(width):
+            column.values = element(data, outer, first, k)
+            totals = table.totals + k * job.loops.total_size
+            job.loops.scatter_column(&job.fold.recipe, &column, totals, counts)
+        first += column.size
+
+
+cdef inline bint is_unweighted_and_direct(const ScatterJob* job) noexcept nogil:
+    return not (job.fold.runs.rows.data or job.fold.weights.data)
 
 
 cdef void fill_table(
     ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
-    cdef Column column
+    cdef bint fills_a_vector = job.fold.data.width >= job.loops.lanes
     start_table(job, table)
-    if not is_plain_column(job):
-        fill_from_windows(job, outer, first, stop, table)
-        return
-    column.id_stride = 8 if job.ids.is_wide else 4
-    column.ids = <const char*>job.ids.data + first * column.id_stride
-    column.has_wide_ids = job.ids.is_wide
-    column.values = element(&job.fold.data, outer, first, 0)
-    column.value_stride = job.fold.data.row_stride
-    column.upcoming = beyond(column.ids, 1024)
-    column.first_position = first
-    column.has_positions = False
-    column.size = stop - first
-    if not job.loops.scatter_column(&job.fold.recipe, &column, table):
-        raise_flag(&job.fold.fault)
+    if is_unweighted_and_direct(job) and not (fills_a_vector and job.loops.has_plain_result):
+        fill_by_columns(job, outer, first, stop, table)
+    else:
+        fill_by_rows(job, outer, first, stop, table)
 
 
 cdef void write_table(
@@ -202,17 +217,14 @@ cpdef bint prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t se
     cdef Block block = block_of(data)
     cdef int64_t width = 1 if is_column_major(&block) else block.width
     cdef double cells = <double>segments * width
-    if fold == LOGSUMEXP:
+    if fold == LOGSUMEXP or cells + width > INT32_MAX:
         return False
     if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3]:
         return width <= 2
-    if width <= MOST_SCATTERED_COLUMNS:
-        return width <= 2 or cells <= 2.0 * members
-    return (
-        width <= MOST_COLUMNS_INTO_NEAR_TABLE
-        and 8 * cells <= NEAR_TABLE_BYTES
-        and members >= 32 * segments
-    )
+    if width > MOST_COLUMNS_INTO_FAR_TABLE and 8 * cells > NEAR_TABLE_BYTES:
+        return False
+    # The wider a row, the cheaper it is to gather, and the more members must repay its cells.
+    return width <= 2 or (width <= MOST_SCATTERED_COLUMNS and cells * width <= 16.0 * members)
 
 
 cpdef bint scatter(
@@ -223,9 +235,9 @@ cpdef bint scatter(
     if not cnp.PyArray_SIZE(out):
         return False
     job.ids = ids_of(ids)
-    if not cnp.PyArray_DIM(data, 1):
+    if not block_of(data).rows:
         job.ids.size = 0  # with no rows to gather, any members are dropped ones
-    job.segments = cnp.PyArray_DIM(out, 1)
+    job.segments = block_of(out).rows
     job.fold.runs = Runs(NULL, job.ids.size, 1, ids_of(None), ids_of(rows))
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size

@@ -1,8 +1,8 @@
-# The loops, compiled like those of fold_loops.pxi, that scatter into a table of totals. Its spare
+# The loops, compiled like those of fold_rows.pxi, that scatter into a table of totals. Its spare
 # last row takes dropped members.
 
 cdef enum:
-    SCATTERED_BATCH = 4  # like BATCH, but every fold is compiled this many times over
+    CELLS_AHEAD = 16
 
 
 cdef struct Table:
@@ -12,91 +12,84 @@ cdef struct Table:
 
 
 cdef struct Column:
-    const char* ids
-    int64_t id_stride
-    bint has_wide_ids
-    const char* upcoming  # the ids to fetch meanwhile
+    const char* cells  # of int32: each member's clean id or, in a wider table, its first cell
+    int64_t cell_stride
     const char* values
     int64_t value_stride
+    int64_t bytes_ahead  # of the values to fetch meanwhile
     int64_t size
     int64_t first_position
-    bint has_positions  # whether each id starts a record that ends with its position
+    bint has_positions  # whether each cell starts a record that ends with its position
 
 
-cdef inline bint scatter_batch(
-    Lanes* lanes, Column* column, Table table, int64_t first, int count
+cdef inline void scatter_batch(
+    Lanes* lanes, Column* column, char* totals, int64_t* counts, int count
 ) noexcept nogil:
-    cdef const char* ids = column.ids + first * column.id_stride
-    cdef const char* values = column.values + first * column.value_stride
+    """Fold the column's first few members, and move it past them."""
+    cdef const char* records = column.cells
     cdef int64_t batch[BATCH]
-    cdef bint are_valid = True
     cdef int64_t position
     cdef int k
     for k in range(count):
-        if column.has_wide_ids:
-            batch[k] = read_once(<const int64_t*>ids + k)
-        else:
-            batch[k] = read_once(<const int32_t*>(ids + k * column.id_stride))
-        if is_rare(not is_within(batch[k], table.segments)):
-            are_valid &= batch[k] < 0
-            batch[k] = table.segments
+        batch[k] = read_once(<const int32_t*>column.cells)
+        column.cells += column.cell_stride
     for k in range(count):
-        position = column.first_position + first + k
+        position = column.first_position + k
         if column.has_positions:
-            position = (<const int32_t*>(ids + (k + 1) * column.id_stride - 4))[0]
-        lanes.step_unweighted_cell(
-            table.totals + batch[k] * lanes.total_size(), values + k * column.value_stride, position
-        )
-    if not lanes.counts_members() and table.counts:
+            position = (<const int32_t*>(records + (k + 1) * column.cell_stride - 4))[0]
+        if k % 4 == 0:
+            prefetch(beyond(column.values, column.bytes_ahead))
+        lanes.step_unweighted_cell(totals + batch[k] * lanes.total_size(), column.values, position)
+        column.values = beyond(column.values, column.value_stride)
+    column.first_position += count
+    if not lanes.counts_members() and counts:
         for k in range(count):
-            table.counts[batch[k]] += 1
-    return are_valid
+            counts[batch[k]] += 1
 
 
-cdef bint scatter_column(
-    Lanes* lanes, const Recipe* recipe, const Column* given, Table table
+cdef void scatter_column(
+    Lanes* lanes, const Recipe* recipe, const Column* given, char* totals, int64_t* counts
 ) noexcept nogil:
-    """Fold one value a member, with no weights, and say whether no id was too large."""
+    """Fold one value a member, with no weights. `counts` may be null."""
     cdef Column column = given[0]
-    cdef bint are_valid = True
-    cdef int64_t k = 0
+    # A costlier step leaves too few registers for a whole batch.
+    cdef int count = BATCH if lanes.has_plain_result() else BATCH // 2
     lanes.tune(recipe)
-    while k + SCATTERED_BATCH <= column.size:
-        prefetch(beyond(column.upcoming, k * column.id_stride))
-        prefetch(beyond(column.values, k * column.value_stride + 1024))
-        are_valid &= scatter_batch(lanes, &column, table, k, SCATTERED_BATCH)
-        k += SCATTERED_BATCH
-    while k < column.size:
-        are_valid &= scatter_batch(lanes, &column, table, k, 1)
-        k += 1
-    return are_valid
+    while column.size >= count:
+        scatter_batch(lanes, &column, totals, counts, count)
+        column.size -= count
+    while column.size:
+        scatter_batch(lanes, &column, totals, counts, 1)
+        column.size -= 1
 
 
 cdef void scatter_window(
-    Lanes* lanes, const Window* window, const int64_t* segments, int64_t count, char* table
+    Lanes* lanes, const Window* window, const int32_t* segments, int64_t count, char* table
 ) noexcept nogil:
     """Fold each member of the window into its segment's row of a table of totals."""
     cdef int64_t width = window.width
     cdef int64_t row_bytes = width * lanes.total_size()
     cdef const char* weights = window.weights
     cdef int64_t weight_stride = window.weight_stride
+    cdef const char* const* later_rows = &window.rows[window.rows_ahead]
+    cdef char* next_cells = table + segments[0] * row_bytes
     cdef const char* weight
     cdef const char* row
     cdef char* cells
     cdef int64_t k, column
     lanes.tune(&window.job.recipe)
     for k in range(count):
-        cells = table + segments[k + MOST_ROWS_AHEAD] * row_bytes
-        prefetch(cells)
-        prefetch(cells + row_bytes - 1)
-        prefetch(window.rows[k + window.rows_ahead])
-        cells = table + segments[k] * row_bytes
+        cells = next_cells
+        # Read before this member's stores, for the reason that BATCH gives.
+        next_cells = table + read_once(segments + k + 1) * row_bytes
+        prefetch_row(table + segments[k + CELLS_AHEAD] * row_bytes, row_bytes)
+        prefetch_row(later_rows[k], width * lanes.item_size())
         row = window.rows[k]
         weight = weights + k * weight_stride
         column = 0
         while lanes.has_plain_result() and column + lanes.lanes() <= width:
             lanes.start_strip()
-            lanes.step_vector(row + column * lanes.item_size(), window.job.data_end, weight, 0)
+            lanes.step_strip(1, 0, row + column * lanes.item_size(), weight, 0)
             lanes.save_vector(cells + column * lanes.total_size(), lanes.lanes(), False)
             column += lanes.lanes()
         while column < width:

@@ -22,28 +22,51 @@ cdef bint are_clean_ids(object value) noexcept:
     )
 
 
-cdef cnp.ndarray as_block(cnp.ndarray array):
+cdef cnp.ndarray as_block(cnp.ndarray array, int64_t outer, int64_t rows):
     cdef cnp.npy_intp shape[3]
     cdef cnp.PyArray_Dims dims
-    shape[0] = 1
-    shape[1] = cnp.PyArray_DIM(array, 0)
-    shape[2] = cnp.PyArray_SIZE(array) // shape[1]
+    shape[0] = outer
+    shape[1] = rows
+    shape[2] = cnp.PyArray_SIZE(array) // (outer * rows)
     dims.ptr = shape
     dims.len = 3
     return cnp.PyArray_Newshape(array, &dims, cnp.NPY_CORDER)
 
 
-cdef class Shortcut:
-    """For a segment function whose array arguments are `data`, perhaps `indices`, and the ids."""
+cdef class Recipes:
+    """A function's recipe for each real dtype, or None where the plan must decide."""
 
     cdef object recipe_for
-    cdef dict recipes
+    cdef dict known
+
+    def __init__(self, recipe_for):
+        self.recipe_for = recipe_for
+        self.known = {}
+
+    cdef get(self, cnp.ndarray data):
+        number = cnp.PyArray_TYPE(data)
+        if number not in self.known:
+            try:
+                is_complex = cnp.PyArray_ISCOMPLEX(data)
+                self.known[number] = None if is_complex else self.recipe_for(data.dtype)
+            except TypeError:
+                return None
+        return self.known[number]
+
+
+cdef inline cnp.dtype dtype_of_result(recipe):
+    return (<cnp.ndarray>(<tuple>recipe)[2]).descr
+
+
+cdef class SegmentShortcut:
+    """For a segment function whose array arguments are `data`, perhaps `indices`, and the ids."""
+
+    cdef Recipes recipes
     cdef bint is_sorted
     cdef int arrays
 
     def __init__(self, recipe_for, bint is_sorted, bint gathers=False):
-        self.recipe_for = recipe_for
-        self.recipes = {}
+        self.recipes = Recipes(recipe_for)
         self.is_sorted = is_sorted
         self.arrays = 3 if gathers else 2
 
@@ -66,30 +89,24 @@ cdef class Shortcut:
             return None
         if given is None and self.is_sorted:
             given = <object>id_at(&members, members.size - 1) + 1
-        if type(given) is not int or not 0 < given < 2**62 // cnp.PyArray_NBYTES(data) // 8:
+        if type(given) is not int or not 0 < given < 2**31:
             return None
-        if self.is_sorted and id_at(&members, members.size - 1) >= given:
+        cdef int64_t segments = given
+        if <double>segments * cnp.PyArray_NBYTES(data) / cnp.PyArray_DIM(data, 0) >= 2.0 ** 59:
             return None
-        recipe = self.recipe(data)
-        return None if recipe is None else self.fold(recipe, data, ids, indices, given)
-
-    cdef recipe(self, cnp.ndarray data):
-        number = cnp.PyArray_TYPE(data)
-        if number not in self.recipes:
-            try:
-                is_complex = cnp.PyArray_ISCOMPLEX(data)
-                self.recipes[number] = None if is_complex else self.recipe_for(data.dtype)
-            except TypeError:
-                return None
-        return self.recipes[number]
+        if self.is_sorted and id_at(&members, members.size - 1) >= segments:
+            return None
+        recipe = self.recipes.get(data)
+        return None if recipe is None else self.fold(recipe, data, ids, indices, segments)
 
     cdef fold(self, recipe, cnp.ndarray data, ids, indices, int64_t segments):
         cdef cnp.npy_intp shape[64]
-        memcpy(shape, cnp.PyArray_DIMS(data), cnp.PyArray_NDIM(data) * sizeof(cnp.npy_intp))
+        cdef int rank = cnp.PyArray_NDIM(data)
+        memcpy(shape, cnp.PyArray_DIMS(data), rank * sizeof(cnp.npy_intp))
         shape[0] = segments
-        result = new_array(cnp.PyArray_NDIM(data), shape, (<cnp.ndarray>(<tuple>recipe)[2]).descr)
-        block = as_block(data)
-        out = as_block(result)
+        result = new_array(rank, shape, dtype_of_result(recipe))
+        block = as_block(data, 1, cnp.PyArray_DIM(data, 0)) if rank > 2 else data
+        out = as_block(result, 1, segments) if rank > 2 else result
         if self.is_sorted:
             offsets, fault = find_runs(ids, segments)
             fault = fault or reduce(recipe, block, (offsets, None, indices), out)
@@ -99,3 +116,87 @@ cdef class Shortcut:
             offsets, order, fault = sort_members(ids, segments)
             fault = fault or reduce(recipe, block, (offsets, order, order), out)
         return None if fault else result
+
+
+cdef class AxisShortcut:
+    """For a reduction of all axes or, in Fortran order too, of one."""
+
+    cdef Recipes recipes
+
+    def __init__(self, recipe_for):
+        self.recipes = Recipes(recipe_for)
+
+    def run(self, tuple args, dict kwargs):
+        if len(args) == 2 and not kwargs:
+            axis = args[1]
+        elif len(args) == 1 and len(kwargs) == ("axis" in kwargs):
+            axis = kwargs.get("axis")
+        else:
+            return None
+        data = args[0]
+        if is_clean(data):
+            return self.along(data, axis)
+        if type(data) is cnp.ndarray and is_clean(data.T) and type(axis) is int:
+            result = self.along(data.T, -1 - axis)
+            return None if result is None else result.T
+        return None
+
+    cdef along(self, cnp.ndarray data, axis):
+        cdef int rank = cnp.PyArray_NDIM(data)
+        recipe = self.recipes.get(data)
+        if recipe is not None and axis is None:
+            return self.fold(recipe, data, 0, rank)
+        if recipe is not None and type(axis) is int and -rank <= axis < rank:
+            return self.fold(recipe, data, axis % rank, axis % rank + 1)
+        return None
+
+    cdef fold(self, recipe, cnp.ndarray data, int start, int stop):
+        cdef cnp.npy_intp shape[64]
+        cdef cnp.npy_intp* extents = cnp.PyArray_DIMS(data)
+        cdef int after = cnp.PyArray_NDIM(data) - stop
+        cdef int64_t outer = cnp.PyArray_MultiplyList(extents, start)
+        cdef int64_t rows = cnp.PyArray_MultiplyList(extents + start, stop - start)
+        memcpy(shape, extents, start * sizeof(cnp.npy_intp))
+        memcpy(shape + start, extents + stop, after * sizeof(cnp.npy_intp))
+        result = new_array(start + after, shape, dtype_of_result(recipe))
+        reduce(recipe, as_block(data, outer, rows), (None, None, None), as_block(result, outer, 1))
+        return result if start + after else result[()]
+
+
+cdef class EntropyShortcut:
+    """For a matrix of float logits, with like labels or a class for each row."""
+
+    cdef bint is_sparse
+    cdef bint is_fused
+
+    def __init__(self, bint is_sparse, bint is_fused):
+        self.is_sparse = is_sparse
+        self.is_fused = is_fused
+
+    def run(self, tuple args, dict kwargs):
+        if len(args) == 2 and not (kwargs or self.is_fused):
+            labels, logits = args
+        elif len(kwargs) == 2 and not args:
+            labels, logits = kwargs.get("labels"), kwargs.get("logits")
+        else:
+            return None
+        if not (is_clean(logits) and is_clean(labels) and self.takes(labels, logits)):
+            return None
+        return self.compute(labels, logits)
+
+    cdef bint takes(self, cnp.ndarray labels, cnp.ndarray logits) noexcept:
+        cdef int number = cnp.PyArray_TYPE(logits)
+        if number not in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) or cnp.PyArray_NDIM(logits) != 2:
+            return False
+        if self.is_sparse:
+            return are_clean_ids(labels) and cnp.PyArray_SIZE(labels) == cnp.PyArray_DIM(logits, 0)
+        return cnp.PyArray_TYPE(labels) == number and cnp.PyArray_SAMESHAPE(labels, logits)
+
+    cdef compute(self, labels, cnp.ndarray logits):
+        loss = new_array(1, cnp.PyArray_DIMS(logits), logits.descr)
+        backprop = new_array(2, cnp.PyArray_DIMS(logits), logits.descr) if self.is_fused else None
+        if not self.is_sparse:
+            cross_entropy(logits, labels, loss, backprop)
+        elif sparse_cross_entropy(logits, labels, None, 0, loss, backprop):
+            return None
+        return (loss, backprop) if self.is_fused else loss

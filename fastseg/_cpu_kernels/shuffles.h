@@ -11,7 +11,61 @@ WORD T read_once(const T* address) {
     return *const_cast<const volatile T*>(address);
 }
 
-// The empty statement keeps this a branch. As vector selects, it would send ids through memory.
+// Copies ids, with `limit` in place of those outside [0, limit), and notes any that is too large.
+template <class Id, class Clean>
+struct Cleaner {
+    // Narrowing takes shuffles, which are slow across more than 16 bytes.
+    static constexpr bool narrows = sizeof(Id) > sizeof(Clean);
+    static constexpr int N = (narrows ? 16 : VECTOR_BYTES) / sizeof(Clean);
+    using V = Vector<Clean, N>;
+    Clean limit;
+    V too_large;
+
+    WORD void start(int64_t given) {
+        limit = given;
+        too_large = V{};
+    }
+
+    WORD void clean_sixteen(const Id* ids, Clean* to) {
+        repeat<16 / N>([&](int k) {
+            V value = read(ids + k * N);
+            V large = value > limit - 1;
+            too_large |= large;
+            store(to + k * N, (large | value) < 0 ? splat<V>(limit) : value);
+        });
+    }
+
+    WORD void clean_one(const Id* id, Clean* to) {
+        int64_t value = read_once(id);
+        too_large |= splat<V>(-(value >= limit));
+        *to = value < 0 || value >= limit ? limit : value;
+    }
+
+    WORD bool are_valid() const { return !sum_of_lanes(too_large); }
+
+private:
+    template <class Stored>
+    static WORD auto read_lanes_once(const void* from) {
+        typedef Stored Unaligned __attribute__((vector_size(N * sizeof(Stored)), aligned(1)));
+        return Vector<Stored, N>(*static_cast<const volatile Unaligned*>(from));
+    }
+
+    // An id that does not fit becomes -1, or the largest that does.
+    static WORD V read(const Id* ids) {
+        if constexpr (narrows) {
+            V earlier = read_lanes_once<Clean>(ids);
+            V later = read_lanes_once<Clean>(ids + N / 2);
+            V low = alternate_lanes<0>(earlier, later);
+            V high = alternate_lanes<1>(earlier, later);
+            V overflows = (high != 0) | (low < 0);
+            return ((low | overflows) & INT32_MAX) | high >> 31;
+        } else {
+            return convert<Clean>(read_lanes_once<Id>(ids));
+        }
+    }
+};
+
+// The empty statement keeps this a branch, which the compiler might turn into selects.
 WORD bool is_rare(bool condition) {
     if (__builtin_expect(condition, 0)) {
         asm volatile("");

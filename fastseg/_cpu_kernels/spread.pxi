@@ -103,7 +103,7 @@ cdef void apply_rule(
     cdef real_t exponentials[BUFFER_ITEMS]
     cdef int64_t k = 0
     if rule == SOFTMAX or rule == RESIDUAL:
-        exponentiate(values, centers, 1, exponentials, count, <const char*>(values + count))
+        exponentiate(values, centers, exponentials, count)
     while k < count:
         x = v.at(values + k)
         center = v.at(centers + k)

@@ -177,12 +177,6 @@ cdef void exchange(
         exchange_items(block, tile, rows, <uint8_t*>packed, is_reading)
 
 
-cdef inline void prefetch_row(const char* row, int64_t row_bytes) noexcept nogil:
-    prefetch_span(row, min(row_bytes, 512))
-    if row_bytes > 8:
-        prefetch(row + row_bytes - 1)
-
-
 cdef void prefetch_tile(const Block* block, const Tile* tile, TileRows rows) noexcept nogil:
     cdef int64_t k
     if not (block.data and rows.listed):
@@ -250,31 +244,24 @@ cdef inline void fill(real_t* values, int64_t count, real_t value) noexcept nogi
 
 
 cdef void exponentiate(
-    const real_t* values, const real_t* centers, int64_t center_step, real_t* to, int64_t count,
-    const char* upcoming,
+    const real_t* values, const real_t* centers, real_t* to, int64_t count
 ) noexcept nogil:
-    """Write exp(value - center) for whole vectors, while the `upcoming` values are fetched.
-
-    `center_step` is 1, or 0 for one vector of centers that serves all.
-    """
+    """Write exp(value - center) for whole vectors, while the values after them are fetched."""
     cdef Floats[real_t] v, a, b, c, d
     cdef int64_t lanes = v.lanes()
-    cdef int64_t step = center_step * lanes
     cdef int64_t k = 0
     while k + 4 * lanes <= count:
-        prefetch_lines(beyond(upcoming, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
-        a = v.at(values + k) - v.at(centers)
-        b = v.at(values + k + lanes) - v.at(centers + step)
-        c = v.at(values + k + 2 * lanes) - v.at(centers + 2 * step)
-        d = v.at(values + k + 3 * lanes) - v.at(centers + 3 * step)
+        prefetch_lines(beyond(values + k, count * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
+        a = v.at(values + k) - v.at(centers + k)
+        b = v.at(values + k + lanes) - v.at(centers + k + lanes)
+        c = v.at(values + k + 2 * lanes) - v.at(centers + k + 2 * lanes)
+        d = v.at(values + k + 3 * lanes) - v.at(centers + k + 3 * lanes)
         exponentiate_four(a, b, c, d)
         a.put(to + k)
         b.put(to + k + lanes)
         c.put(to + k + 2 * lanes)
         d.put(to + k + 3 * lanes)
-        centers += 4 * step
         k += 4 * lanes
     while k < count:
-        (v.at(values + k) - v.at(centers)).exp().put(to + k)
-        centers += step
+        (v.at(values + k) - v.at(centers + k)).exp().put(to + k)
         k += lanes

@@ -89,6 +89,10 @@ inline int* single_threaded_depth() {
 // Any thread may raise a job's fault flag.
 inline void raise_flag(int* flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
 
+inline int64_t read_atomically(const int64_t* counter) {
+    return __atomic_load_n(counter, __ATOMIC_RELAXED);
+}
+
 // Return the counter's value before the addition.
 inline int64_t add_atomically(int64_t* counter, int64_t amount) {
     return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);

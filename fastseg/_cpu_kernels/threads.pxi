@@ -13,6 +13,15 @@ cdef enum:
     # Nor does less than this repay handing over the GIL.
     BYTES_WITH_GIL = 16 * 1024
     FORKED_WITHOUT_EXEC = 0x40
+    MOST_QUEUES = 64
+
+
+cdef struct Queue:
+    # A stretch of the tasks, on cache lines of its own.
+    int64_t next
+    int64_t stop
+    char padding[112]
+
 
 cdef int chosen_threads = 0
 cdef int allowed_cores = 0
@@ -92,14 +101,18 @@ cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) excep
 cdef int run_on_threads(
     Task task, void* job, int64_t count, int threads, double work_bytes
 ) except -1:
-    cdef int64_t taken = 0
-    cdef int team, worker
+    cdef Queue queues[MOST_QUEUES]
+    cdef int team, worker, queue_count
     threads = min(threads, count)
     if threads > 1:
+        queue_count = min(threads, MOST_QUEUES)
+        for worker in range(queue_count):
+            queues[worker].next = share_start(count, queue_count, worker)
+            queues[worker].stop = share_start(count, queue_count, worker + 1)
         # libgomp ends the spare threads whenever a team shrinks, so the team is always whole.
         team = max(threads, thread_limit())
         for worker in prange(threads, nogil=True, schedule="static", num_threads=team):
-            take_tasks(task, job, count, &taken, threads, worker)
+            take_tasks(task, job, queues, queue_count, worker)
     elif work_bytes > BYTES_WITH_GIL:
         with nogil:
             run_range(task, job, 0, count, 0)
@@ -109,15 +122,23 @@ cdef int run_on_threads(
 
 
 cdef void take_tasks(
-    Task task, void* job, int64_t count, int64_t* taken, int workers, int worker
+    Task task, void* job, Queue* queues, int queue_count, int worker
 ) noexcept nogil:
-    """Take ever shorter runs of tasks. Long ones keep two threads off the same huge page."""
-    cdef int64_t first = 0
-    cdef int64_t run
-    while first < count:
-        run = max((count - add_atomically(taken, 0)) // (2 * workers), 1)
-        first = add_atomically(taken, run)
-        run_range(task, job, first, min(first + run, count), worker)
+    """Empty the worker's own queue, in ever shorter runs, and then help with the others.
+
+    So a thread meets the same data in each pass and each call, which its cache may still hold.
+    """
+    cdef Queue* queue
+    cdef int64_t left, run, first
+    cdef int turn
+    for turn in range(queue_count):
+        queue = queues + (worker + turn) % queue_count
+        left = queue.stop - read_atomically(&queue.next)
+        while left > 0:
+            run = divide_up(left, 8)
+            first = add_atomically(&queue.next, run)
+            run_range(task, job, first, min(first + run, queue.stop), worker)
+            left = queue.stop - read_atomically(&queue.next)
 
 
 cdef void run_range(Task task, void* job, int64_t first, int64_t stop, int thread) noexcept nogil:

@@ -6,9 +6,12 @@
 cdef enum:
     WINDOW_SLOTS = 512
     MOST_ROWS_AHEAD = 32
-    # The rows that are folded in float32 before their sum joins a float64 total. 32 keeps the
-    # rounding error below 2e-6 of the sum of magnitudes.
-    CHUNK_ROWS = 32
+    SPARE_ROWS = MOST_ROWS_AHEAD + 4  # `write_short_vectors` looks at four at a time
+    GATHERED_BYTES_AHEAD = 8192
+    # The rows that are folded in float32 before their sum joins a float64 total. Each may add
+    # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6.
+    CHUNK_ROWS = 64
+    CHUNK_STRIPS = 32  # the same along a column, where the lanes are then summed too
     TOTALS_BYTES = 32 * 1024
     EMPTY_BYTES = 64
 
@@ -33,6 +36,7 @@ cdef struct Window:
     const char* data  # row 0 of this tile
     int64_t row_stride
     int64_t width
+    bint streams
     char* out
     char* side
     const char* all_weights
@@ -40,14 +44,14 @@ cdef struct Window:
     int64_t chunk_rows
     int64_t short_rows  # the most that go straight to the output
     int64_t rows_ahead
-    int64_t bytes_ahead
+    int64_t streamed_width  # the width, if each row is long enough to be a stream; or 0
 
     int64_t first_slot
     int64_t stop_slot
     int64_t last_wanted  # the slot past which this task needs nothing
     const char* weights
     int64_t weight_stride
-    const char* rows[WINDOW_SLOTS + MOST_ROWS_AHEAD]
+    const char* rows[WINDOW_SLOTS + SPARE_ROWS]
     int64_t positions[WINDOW_SLOTS]
     double weight_buffer[WINDOW_SLOTS]
 
@@ -64,29 +68,32 @@ cdef void open_window(
     window.data = element(&job.data, outer, 0, column)
     window.row_stride = job.data.row_stride
     window.width = width
+    window.streams = job.streams
     window.out = element(&job.out, outer, 0, column)
     window.side = element(&job.side, outer, 0, column)
     window.all_weights = element(&job.weights, outer, 0, 0)
     window.weights = <char*>&DOUBLE_ONE if job.data.type == FLOAT64 else <char*>&FLOAT_ONE
     window.weight_stride = 0
     window.first_slot = 0
-    window.stop_slot = 0
+    window.stop_slot = -1
     window.last_wanted = stop_slot
     choose_reach(window, row_bytes)
 
 
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
-    """Narrow rows are fetched some rows ahead, and wide ones further along the same row."""
-    if row_bytes <= 1024:
-        window.chunk_rows = window.short_rows = CHUNK_ROWS
-        window.rows_ahead = clamp(2048 // row_bytes, 4, MOST_ROWS_AHEAD)
-        window.bytes_ahead = 0
-    else:
-        # Each row is a stream, and the processor follows only so many at once.
-        window.chunk_rows = 8
+    """Narrow rows are fetched some rows ahead. Wide ones are streams that the processor follows."""
+    cdef bint gathers = window.job.runs.rows.data != NULL
+    # Gathered rows that hit the cache pass quickly, so those that miss it need a longer lead.
+    cdef int64_t lead = GATHERED_BYTES_AHEAD if gathers else BYTES_AHEAD
+    if row_bytes > lead // 2:
+        # It follows only so many at once.
+        window.chunk_rows = window.rows_ahead = 8
         window.short_rows = 16
-        window.rows_ahead = 0
-        window.bytes_ahead = 512
+        window.streamed_width = window.width
+    else:
+        window.chunk_rows = window.short_rows = CHUNK_ROWS
+        window.rows_ahead = min(lead // row_bytes, MOST_ROWS_AHEAD)
+        window.streamed_width = 0
 
 
 cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept nogil:
@@ -99,7 +106,7 @@ cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept 
 cdef void move_window(Window* window, int64_t first) noexcept nogil:
     cdef FoldJob* job = window.job
     cdef int64_t count = min(window.last_wanted - first, WINDOW_SLOTS)
-    cdef int64_t known = min(window.last_wanted - first, count + window.rows_ahead)
+    cdef int64_t known = min(window.last_wanted - first, count + SPARE_ROWS)
     cdef const char** rows = window.rows
     cdef const char* row = window.data
     cdef int64_t stride = window.row_stride
@@ -107,13 +114,12 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
     window.first_slot = first
     window.stop_slot = first + count
     if not job.runs.rows.data:
-        for k in range(known):
-            rows[k] = row + (first + k) * stride
+        space_rows(rows, row + first * stride, stride, known)
     elif job.runs.rows.is_wide:
         gather_rows(window, <const int64_t*>job.runs.rows.data + first, known)
     else:
         gather_rows(window, <const int32_t*>job.runs.rows.data + first, known)
-    for k in range(known, count + window.rows_ahead):
+    for k in range(known, count + SPARE_ROWS):
         rows[k] = row
     if job.needs_positions:
         for k in range(count):
@@ -132,6 +138,15 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
 # Called through a pointer, so that it is not flattened into every loop.
 cdef void (*move_window_out_of_line)(Window*, int64_t) noexcept nogil
 move_window_out_of_line = move_window
+
+
+cdef void space_rows(
+    const char** rows, const char* row, int64_t stride, int64_t count
+) noexcept nogil:
+    cdef int64_t k
+    for k in range(count):
+        rows[k] = row
+        row = beyond(row, stride)
 
 
 cdef void gather_rows(Window* window, const id_t* indices, int64_t count) noexcept nogil:

@@ -8,6 +8,7 @@ cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
     bint openmp_binds_threads()
     int* single_threaded_depth()
     void raise_flag(int* flag)
+    int64_t read_atomically(const int64_t* counter)
     int64_t add_atomically(int64_t* counter, int64_t amount)
 
     cppclass FloatMode:
@@ -21,6 +22,7 @@ cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
     void prefetch_lines(const char* first, int64_t bytes)
     const char* beyond(const void* address, int64_t bytes)
     void copy_bytes(char* to, const char* source, int64_t bytes)
+    void copy_row(char* to, const char* source, int64_t bytes)
     void stream_bytes(char* to, const char* source, int64_t bytes)
     void move_bytes(char* to, const char* source, int64_t bytes, bint streams)
     T read_once[T](const T* address)
@@ -41,6 +43,12 @@ cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
         void widen_one(const T* source, Work* to)
         void narrow(const Work* source, T* to)
         void narrow_one(const Work* source, T* to)
+
+    cppclass Cleaner[Id, Clean]:
+        void start(int64_t limit)
+        void clean_sixteen(const Id* ids, Clean* to)
+        void clean_one(const Id* id, Clean* to)
+        bint are_valid()
 
     cppclass Splitter[Item, Id]:
         int64_t lanes()
@@ -98,7 +106,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         bint side_is_double
         const char* empty
 
-    double divisor_for(Finish finish, double count)
+    int64_t members_for(Finish finish, double count)
 
     cppclass complex64:
         pass
@@ -143,24 +151,35 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         int64_t item_size()
         int64_t total_size()
         bint has_plain_result()
+        bint is_weighted()
         bint counts_members()
         bint can_write_totals()
+        int64_t neighbours()
         void tune(const Recipe* recipe)
 
         void start_strip()
-        void step_strip(int vectors, const char* row, const void* weight, int64_t position)
+        void step_strip(
+            int vectors, int64_t overlap, const char* row, const void* weight, int64_t position
+        )
+        void prefetch_strip(int vectors, int64_t overlap, const char* row)
+        void step_vector_if(int64_t left, const char* row, const char* limit)
         void step_vector(const char* row, const char* limit, const void* weight, int64_t position)
         void step_strided(const char* first, int64_t stride)
-        void write_strip(int vectors, char* out, double divisor, bint streams)
-        void write_vector(char* out, int64_t count, double divisor)
+        void write_strip(int vectors, int64_t overlap, char* out, int64_t members, bint streams)
+        void write_vector(char* out, int64_t count, int64_t members)
+        void write_vector_or(const char* empty, int64_t members, char* out, int64_t count)
         void save_strip(int vectors, char* totals, bint fresh)
         void save_vector(char* totals, int64_t count, bint fresh)
-        void write_totals(const char* totals, char* out, double divisor)
+        void write_totals(const char* totals, char* out, int64_t members)
 
         void step_strip_along(const char* first, int64_t position)
         void set_along(int vectors, const char* first, int64_t count)
         void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
         void collapse_vector(bint fresh)
+        void write_even_neighbours(const char* first, int64_t length, char* out)
+        bint write_ragged_neighbours(
+            const char* data, const int64_t* offsets, const char* empty, char* out
+        )
 
         void start_total()
         void load_total(const char* source)
@@ -169,7 +188,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)
         void step_unweighted_cell(char* cell, const char* value, int64_t position)
         void merge_total(const char* source)
-        void write_plain_total(char* out, double divisor)
+        void write_total_or(const char* empty, int64_t members, char* out)
         void finish_total(const Recipe* recipe, int64_t count, Destination to)
 
     cppclass Accumulator[Op](Lanes):

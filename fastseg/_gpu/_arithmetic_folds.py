@@ -2,8 +2,7 @@
 
 FLOAT_SUM = r"""
 // Only the few members of one `add` are summed in the working type, so the error does not grow
-// with a segment's length. For a float64 result, such as the mean behind a variance's gradient,
-// not even they are.
+// with a segment's length. For a float64 result, not even they are.
 struct Fold : OfFloats {
     struct State {
         double total;

@@ -140,7 +140,11 @@ struct Fold : OfFloats {
     }
 
     static DEVICE Outcome finish(State state, i64, const Task& task) {
-        double squares = state.squares - state.total * (state.total / state.count);
+        const double offset = state.total / state.count;
+        if (task.finish == MEAN) {
+            return {state.count == 0, task.encode(state.pivot + offset), 0, state.count};
+        }
+        double squares = state.squares - state.total * offset;
         if (squares < 0) squares = 0;
         // With finite members, only squares that overflowed can have left a NaN.
         if (is_nan(squares) && isfinite(state.total)) squares = infinity();

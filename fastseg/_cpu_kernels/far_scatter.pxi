@@ -1,0 +1,75 @@
+# Scattering one column into more segments than the cache can hold: bucket by bucket.
+
+cdef enum:
+    FAR_TABLE_BYTES = 4 * 1024 * 1024
+    BUCKET_TABLE_BYTES = 256 * 1024
+
+
+cdef struct FarScatterJob:
+    ScatterJob* scatter
+    Buckets buckets
+
+
+cdef bint needs_buckets(const ScatterJob* job) noexcept nogil:
+    return (
+        is_unweighted_and_direct(job)
+        and job.fold.data.width == 1
+        and job.table_bytes > FAR_TABLE_BYTES
+        and job.fold.data.outer < OUTERS_FOR_ALL_THREADS
+        and job.fold.data.item_size <= 8
+        and MEMBERS_A_BLOCK <= job.ids.size <= INT32_MAX
+    )
+
+
+cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept nogil:
+    cdef const Buckets* buckets = &(<const FarScatterJob*>shared).buckets
+    cdef ScatterJob* scatter = (<FarScatterJob*>shared).scatter
+    cdef int64_t first = bucket << buckets.shift
+    cdef int64_t segments = min(scatter.segments, (bucket + 1) << buckets.shift) - first
+    cdef Table table = table_at(scatter, thread, segments)
+    # Where segment 0 would be.
+    cdef char* totals = <char*>beyond(table.totals, -first * scatter.loops.total_size)
+    cdef int64_t* counts = <int64_t*>beyond(table.counts, -first * 8) if table.counts else NULL
+    cdef Records records
+    cdef Column column
+    cdef int64_t block
+    column.has_positions = True
+    column.first_position = 0
+    column.cell_stride = column.value_stride = buckets.record_bytes
+    start_table(scatter, table)
+    for block in range(buckets.blocks):
+        records = records_of(buckets, block, bucket)
+        column.cells = records.first
+        column.values = records.first + 4
+        column.bytes_ahead = records.bytes_ahead
+        column.size = records.count
+        scatter.loops.scatter_column(&scatter.fold.recipe, &column, totals, counts)
+    write_table(scatter, scatter.outer, table, 0, segments, first)
+
+
+cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
+    cdef const Block* data = &scatter.fold.data
+    cdef int64_t cell_bytes = scatter.loops.total_size + 8 * scatter.counts
+    cdef double work = 16.0 * scatter.ids.size
+    cdef int threads = threads_for(work)
+    cdef FarScatterJob job
+    cdef Buckets* buckets = &job.buckets
+    cdef int64_t outer
+    job.scatter = scatter
+    buckets.ids = scatter.ids
+    buckets.segments = scatter.segments
+    buckets.value_stride = data.row_stride
+    buckets.block_stride = MEMBERS_A_BLOCK * data.row_stride
+    buckets.item_size = data.item_size
+    buckets.has_positions = scatter.fold.needs_positions
+    _memory = plan_buckets(buckets, BUCKET_TABLE_BYTES // cell_bytes, threads)
+    size_tables(scatter, <int64_t>1 << buckets.shift)
+    cdef cnp.ndarray tables = new_scratch(min(threads, buckets.count) * scatter.table_bytes)
+    scatter.memory = aligned(tables)
+    for outer in range(data.outer):
+        scatter.outer = outer
+        buckets.values = element(data, outer, 0, 0)
+        run_on_threads(sort_block_task, buckets, buckets.blocks, threads, work)
+        run_on_threads(fold_bucket_task, &job, buckets.count, threads, work)
+    scatter.fold.fault |= buckets.fault
+    return 0

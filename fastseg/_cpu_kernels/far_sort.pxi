@@ -1,0 +1,110 @@
+# Sorting members into many segments, bucket by bucket.
+#
+# With a cursor for each segment and thread, the threads would share the cache lines of short
+# segments, and miss the cache on every member of a large order.
+
+cdef enum:
+    LEAST_FAR_SEGMENTS = 4096
+    LEAST_FAR_MEMBERS = 2 * 1024 * 1024
+    MOST_MEMBERS_OF_SHORT_SEGMENT = 32
+    MEMBERS_A_BUCKET = 32768
+    LEAST_BUCKETS = 16
+
+
+cdef struct FarSortJob:
+    Buckets buckets  # a record's value is its member's place in the block
+    int64_t first_slots[MOST_BUCKETS]
+    int64_t* offsets
+    int32_t* order
+
+
+cdef inline bint sorts_by_buckets(int64_t members, int64_t segments) noexcept nogil:
+    if max(members, segments) > INT32_MAX or members < MEMBERS_A_BUCKET:
+        return False
+    cdef bint are_short = members <= MOST_MEMBERS_OF_SHORT_SEGMENT * segments
+    return segments >= LEAST_FAR_SEGMENTS and (are_short or members >= LEAST_FAR_MEMBERS)
+
+
+cdef inline void place_records(
+    const int32_t* records, int count, int32_t first_member, int64_t* cursors, int32_t* order
+) noexcept nogil:
+    cdef int64_t batch[BATCH]
+    cdef int64_t slot
+    cdef int k
+    for k in range(count):
+        batch[k] = read_once(records + 2 * k)
+    for k in range(count):
+        slot = cursors[batch[k]]
+        cursors[batch[k]] = slot + 1
+        batch[k] = slot
+    for k in range(count):
+        order[batch[k]] = first_member + records[2 * k + 1]
+
+
+cdef void place_block(
+    Records records, int32_t first_member, int64_t* cursors, int32_t* order
+) noexcept nogil:
+    cdef const int32_t* record = <const int32_t*>records.first
+    cdef const int32_t* stop = record + 2 * records.count
+    while stop - record >= 2 * BATCH:
+        prefetch(beyond(record, records.bytes_ahead))
+        place_records(record, BATCH, first_member, cursors, order)
+        record += 2 * BATCH
+    while record < stop:
+        place_records(record, 1, first_member, cursors, order)
+        record += 2
+
+
+cdef void sort_bucket_task(void* shared, int64_t bucket, int _thread) noexcept nogil:
+    cdef const FarSortJob* job = <const FarSortJob*>shared
+    cdef const Buckets* buckets = &job.buckets
+    cdef int64_t first = bucket << buckets.shift
+    cdef int64_t stop = min((bucket + 1) << buckets.shift, buckets.segments + 1)
+    # A segment's cursor ends where the next segment starts, so the cursors become the offsets.
+    cdef int64_t* cursors = job.offsets + 1
+    cdef int64_t slot = job.first_slots[bucket]
+    cdef Records records
+    cdef int64_t block, segment
+    memset(cursors + first, 0, (stop - first) * sizeof(int64_t))
+    for block in range(buckets.blocks):
+        records = records_of(buckets, block, bucket)
+        prefetch_span(records.first + records.bytes_ahead, min(8 * records.count, BYTES_AHEAD))
+        tally_by(<const int32_t*>records.first, 2, records.count, 0, cursors)
+    for segment in range(first, stop):
+        cursors[segment], slot = slot, slot + cursors[segment]
+    for block in range(buckets.blocks):
+        place_block(records_of(buckets, block, bucket), block * MEMBERS_A_BLOCK, cursors, job.order)
+
+
+cdef void find_first_slots(FarSortJob* job) noexcept nogil:
+    cdef const Buckets* buckets = &job.buckets
+    cdef int64_t block, bucket
+    memset(job.first_slots, 0, sizeof(job.first_slots))
+    for block in range(buckets.blocks):
+        for bucket in range(buckets.count):
+            job.first_slots[bucket] += buckets.starts[block * (buckets.count + 1) + bucket]
+
+
+cdef tuple sort_by_buckets(Ids ids, int64_t segments):
+    cdef cnp.ndarray offsets = new_vector(segments + 2.0, cnp.NPY_INT64)
+    cdef cnp.ndarray order = new_vector(ids.size, cnp.NPY_INT32)
+    cdef cnp.ndarray places = cnp.PyArray_Arange(0, MEMBERS_A_BLOCK, 1, cnp.NPY_INT32)
+    cdef double work = 16.0 * ids.size
+    cdef int threads = threads_for(work)
+    cdef int64_t wanted = max(ids.size // MEMBERS_A_BUCKET, LEAST_BUCKETS, 4 * threads)
+    cdef FarSortJob job
+    cdef Buckets* buckets = &job.buckets
+    buckets.ids = ids
+    buckets.segments = segments
+    buckets.values = cnp.PyArray_BYTES(places)
+    buckets.item_size = buckets.value_stride = sizeof(int32_t)
+    buckets.block_stride = 0
+    buckets.has_positions = False
+    _memory = plan_buckets(buckets, segments // wanted // 2, threads)
+    job.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
+    job.order = <int32_t*>cnp.PyArray_DATA(order)
+    job.offsets[0] = 0
+    run_on_threads(sort_block_task, buckets, buckets.blocks, threads, work)
+    find_first_slots(&job)
+    run_on_threads(sort_bucket_task, &job, buckets.count, threads, work)
+    return offsets[:segments + 1], order, buckets.fault != 0

@@ -1,0 +1,177 @@
+# The loops that fold a single column. Their names are explained in fold_rows.pxi.
+
+# One contiguous column, with no gathering and no weights: the lanes run along it.
+
+cdef void accumulate_column(
+    Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
+) noexcept nogil:
+    cdef int64_t strip = lanes.strip_lanes()
+    cdef int64_t chunk_stop
+    cdef const char* values
+    lanes.tune(&window.job.recipe)
+    lanes.start_total()
+    while slot < stop_slot:
+        chunk_stop = min(stop_slot, slot + CHUNK_STRIPS * strip)
+        lanes.start_strip()
+        while chunk_stop - slot > strip:
+            values = window.data + slot * lanes.item_size()
+            prefetch_lines(beyond(values, BYTES_AHEAD), strip * lanes.item_size() - 63)
+            lanes.step_strip_along(values, slot)
+            slot += strip
+        values = window.data + slot * lanes.item_size()
+        lanes.end_strip_along(values, chunk_stop - slot, window.job.data_end, slot)
+        lanes.collapse_vector(False)
+        slot = chunk_stop
+    lanes.save_total(total)
+
+
+cdef inline int64_t write_neighbours(
+    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment, int64_t last_readable
+) noexcept nogil:
+    cdef const int64_t* offsets = window.job.runs.offsets
+    cdef const char* data = window.data
+    cdef const char* empty = window.job.empty
+    cdef char* out = window.out
+    cdef int64_t together = lanes.neighbours()
+    while segment + together <= stop_segment and offsets[segment + together] <= last_readable:
+        prefetch(beyond(data, offsets[segment] * lanes.item_size() + BYTES_AHEAD))
+        if not lanes.write_ragged_neighbours(
+            data, offsets + segment, empty, out + segment * lanes.item_size()
+        ):
+            break
+        segment += together
+    return segment
+
+
+cdef int64_t write_short_columns(
+    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    if not lanes.has_plain_result():
+        return segment
+    cdef Runs runs = window.job.runs
+    cdef const char* data = window.data
+    cdef const char* limit = window.job.data_end
+    cdef int64_t out_stride = window.job.out.row_stride
+    cdef char* out = window.out + segment * out_stride
+    cdef int64_t strip = lanes.strip_lanes()
+    cdef int64_t slot = run_start(&runs, segment)
+    # Where most segments fit in a vector, three of a strip's four would be wasted.
+    cdef int64_t slots = run_start(&runs, stop_segment) - slot
+    cdef bint are_tiny = 3 * slots <= 2 * lanes.lanes() * (stop_segment - segment)
+    cdef bint are_neighbours = (
+        runs.offsets and out_stride == lanes.item_size() and slots <= 5 * (stop_segment - segment)
+    )
+    cdef int64_t last_readable = (limit - data) // lanes.item_size() - strip
+    cdef int64_t count, left
+    cdef const char* values
+    lanes.tune(&window.job.recipe)
+    while segment < stop_segment:
+        if lanes.neighbours() and are_neighbours:
+            segment = write_neighbours(lanes, window, segment, stop_segment, last_readable)
+            if segment == stop_segment:
+                break
+            slot = runs.offsets[segment]
+            out = window.out + segment * out_stride
+        count = run_start(&runs, segment + 1) - slot
+        values = data + slot * lanes.item_size()
+        prefetch_lines(beyond(values, BYTES_AHEAD), 65)
+        if count <= strip and slot <= last_readable:
+            if are_tiny and count <= lanes.lanes():
+                lanes.set_along(1, values, count)
+            else:
+                lanes.set_along(4, values, count)
+        elif count > CHUNK_STRIPS * strip:
+            break
+        else:
+            lanes.start_strip()
+            left = count
+            while left > strip:
+                lanes.step_strip_along(values, 0)
+                values += strip * lanes.item_size()
+                prefetch_lines(beyond(values, BYTES_AHEAD), strip * lanes.item_size() - 63)
+                left -= strip
+            lanes.end_strip_along(values, left, limit, 0)
+        lanes.collapse_vector(True)
+        lanes.write_total_or(window.job.empty, count, out)
+        out += out_stride
+        slot += count
+        segment += 1
+    return segment
+
+
+cdef int64_t write_short_even_columns(
+    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    """For a few values in every segment and a contiguous output: each lane is a segment."""
+    if not lanes.has_plain_result():
+        return segment
+    cdef int64_t length = window.job.runs.length
+    cdef int64_t stride = window.row_stride
+    cdef const char* data = window.data
+    cdef char* out = window.out
+    cdef bint are_neighbours = stride == lanes.item_size() and length in (2, 4, 8)
+    cdef const char* values
+    cdef int64_t k
+    lanes.tune(&window.job.recipe)
+    while lanes.neighbours() and are_neighbours and segment + lanes.neighbours() <= stop_segment:
+        values = data + segment * length * lanes.item_size()
+        prefetch_lines(beyond(values, BYTES_AHEAD), 65)
+        prefetch(beyond(out, segment * lanes.item_size() + BYTES_AHEAD // 2))
+        lanes.write_even_neighbours(values, length, out + segment * lanes.item_size())
+        segment += lanes.neighbours()
+    while segment + lanes.lanes() <= stop_segment:
+        values = data + segment * length * stride
+        lanes.start_strip()
+        for k in range(length):
+            prefetch(beyond(values, BYTES_AHEAD + k * lanes.lanes() * stride))
+            lanes.step_strided(values + k * stride, length * stride)
+        lanes.write_vector(out + segment * lanes.item_size(), lanes.lanes(), length)
+        segment += lanes.lanes()
+    return segment
+
+
+# One column of any other kind: a member at a time, in the wide type.
+
+cdef inline void fold_members(
+    Lanes* lanes, const Window* window, int64_t first, int64_t stop
+) noexcept nogil:
+    cdef int64_t k
+    for k in range(first, stop):
+        prefetch(window.rows[k + MOST_ROWS_AHEAD])
+        lanes.step_total(
+            window.rows[k], window.weights + k * window.weight_stride, window.positions[k]
+        )
+
+
+cdef void accumulate_members(
+    Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
+) noexcept nogil:
+    cdef int64_t count, first
+    lanes.tune(&window.job.recipe)
+    lanes.start_total()
+    while slot < stop_slot:
+        first = reach(window, slot, slot + 1)
+        count = min(stop_slot, window.stop_slot) - slot
+        fold_members(lanes, window, first, first + count)
+        slot += count
+    lanes.save_total(total)
+
+
+cdef int64_t write_short_members(
+    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    cdef Runs runs = window.job.runs
+    cdef Recipe recipe = window.job.recipe
+    cdef int64_t slot, count, first
+    lanes.tune(&recipe)
+    while segment < stop_segment:
+        slot = run_start(&runs, segment)
+        count = run_start(&runs, segment + 1) - slot
+        if count > WINDOW_SLOTS // 4:
+            break
+        first = reach(window, slot, slot + count)
+        lanes.start_total()
+        fold_members(lanes, window, first, first + count)
+        lanes.finish_total(&recipe, count, destination(window, segment))
+        segment += 1
+    return segment

@@ -1,0 +1,116 @@
+# The `sort_members` primitive, a stable counting sort. Each share of the ids has a cursor for
+# each segment, and one for dropped members:
+#
+#     ids       1 0 1 | 0 1        two shares
+#     counts    1 2   | 1 1        share by share
+#     cursors   0 2   | 1 4        running sums, taken segment by segment
+#     order     1 3 0 2 4
+
+cdef struct SortJob:
+    Ids ids
+    Ids order
+    char* clean  # this and the cursors are of the order's dtype
+    char* cursors
+    int64_t segments
+    int64_t shares
+    int64_t share_stride
+    bint is_placing
+    int fault
+
+
+cdef inline void place_batch(
+    const position_t* clean, int64_t first, int count, position_t* cursors, position_t* order
+) noexcept nogil:
+    cdef int64_t batch[BATCH]
+    cdef int64_t slot
+    cdef int k
+    for k in range(count):
+        batch[k] = read_once(clean + first + k)
+    for k in range(count):
+        slot = cursors[batch[k]]
+        cursors[batch[k]] = slot + 1
+        batch[k] = slot
+    for k in range(count):
+        prefetch(order + batch[k])
+        order[batch[k]] = first + k
+
+
+cdef void sort_share(SortJob* job, int64_t share, position_t* order) noexcept nogil:
+    cdef position_t* cursors = <position_t*>(job.cursors + share * job.share_stride)
+    cdef position_t* clean = <position_t*>job.clean
+    cdef int64_t first = share_start(job.ids.size, job.shares, share)
+    cdef int64_t stop = share_start(job.ids.size, job.shares, share + 1)
+    cdef int64_t count
+    if job.is_placing:
+        while first + BATCH <= stop:
+            place_batch(clean, first, BATCH, cursors, order)
+            first += BATCH
+        for first in range(first, stop):
+            place_batch(clean, first, 1, cursors, order)
+        return
+    memset(cursors, 0, (job.segments + 1) * sizeof(position_t))
+    while first < stop:
+        count = min(stop - first, IDS_A_CLEANING)
+        if not clean_ids(&job.ids, first, count, job.segments, clean + first):
+            raise_flag(&job.fault)
+        tally(clean + first, count, cursors)
+        first += count
+
+
+cdef void sort_task(void* shared, int64_t share, int _thread) noexcept nogil:
+    cdef SortJob* job = <SortJob*>shared
+    if job.order.is_wide:
+        sort_share(job, share, <int64_t*>job.order.data)
+    else:
+        sort_share(job, share, <int32_t*>job.order.data)
+
+
+cdef void start_cursors(
+    position_t* cursors, int64_t shares, int64_t share_stride, int64_t segments, int64_t* offsets
+) noexcept nogil:
+    """Turn each share's counts into the slots where its members start."""
+    cdef int64_t slot = 0
+    cdef int64_t segment, share, count
+    cdef position_t* cursor
+    for segment in range(segments):
+        offsets[segment] = slot
+        for share in range(shares):
+            cursor = <position_t*>(<char*>cursors + share * share_stride) + segment
+            count = cursor[0]
+            cursor[0] = slot
+            slot += count
+    offsets[segments] = slot
+
+
+cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
+    cdef SortJob job
+    job.ids = ids_of(ids)
+    if sorts_by_buckets(job.ids.size, num_segments):
+        return sort_by_buckets(job.ids, num_segments)
+    cdef bint is_wide = max(job.ids.size, num_segments) > INT32_MAX
+    cdef int64_t position_size = 8 if is_wide else 4
+    cdef cnp.ndarray offsets = new_vector(num_segments + 2.0, cnp.NPY_INT64)
+    cdef cnp.ndarray order = new_vector(job.ids.size, cnp.NPY_INT64 if is_wide else cnp.NPY_INT32)
+    cdef int64_t* bounds = <int64_t*>cnp.PyArray_DATA(offsets)
+    cdef double work = 16.0 * job.ids.size
+    job.order = ids_of(order)
+    job.segments = num_segments
+    # A stable order is unique, so here the shares may follow the threads.
+    job.shares = clamp(2 * job.ids.size // (num_segments + 1), 1, threads_for(work))
+    job.share_stride = divide_up((num_segments + 1) * position_size, 64) * 64
+    cdef cnp.ndarray cursors = new_scratch(<double>job.shares * job.share_stride)
+    cdef cnp.ndarray clean = new_scratch(<double>job.ids.size * position_size)
+    job.cursors = aligned(cursors)
+    job.clean = aligned(clean)
+    job.fault = False
+    job.is_placing = False
+    run_tasks(sort_task, &job, job.shares, work)
+    num_segments += 1  # the dropped members go last
+    with nogil:
+        if is_wide:
+            start_cursors(<int64_t*>job.cursors, job.shares, job.share_stride, num_segments, bounds)
+        else:
+            start_cursors(<int32_t*>job.cursors, job.shares, job.share_stride, num_segments, bounds)
+    job.is_placing = True
+    run_tasks(sort_task, &job, job.shares, work)
+    return offsets[:num_segments], order, job.fault != 0
