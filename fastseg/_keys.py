@@ -63,8 +63,6 @@ def _code_column(key: Any, name: str) -> Coded:
         return _code_pandas(key, name)
     if is_instance(key, "torch", "Tensor"):
         key = key.detach().cpu()
-        if str(key.dtype) == "torch.bfloat16":
-            return _code_array(key.float().numpy().astype(BFLOAT16), name)
     if is_instance(getattr(key, "type", None), "pyarrow", "DictionaryType"):
         key = key.cast(key.type.value_type)  # else NumPy gets some value in place of each null
     array = to_host(as_array(key))

@@ -34,7 +34,8 @@ def run_examples(text, name):
     assert test.examples, f"{name} has no example"
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
-    if runner.run(test, out=report.append).failed:
+    # torch.compile looks at the globals again when the process ends.
+    if runner.run(test, out=report.append, clear_globs=False).failed:
         pytest.fail("".join(report), pytrace=False)
 
 
