@@ -295,3 +295,19 @@ def test_equal_members_have_no_variance_gradient(fs, is_sorted, dtype, width):
     ids = np.arange(377) % 2
     _, pullback = fs.vjp(fs.Segments.from_ids(np.sort(ids) if is_sorted else ids).var, data)
     assert not pullback(np.ones((2, width))).any()
+
+
+def test_small_weights_are_not_lost_from_a_mean_twice_over(fs):
+    weights = np.full(64, 2.0**-24 * 1.01, np.float32)
+    data = np.full((64, 16), 0.98, np.float32)
+    weights[0] = data[0] = 1
+    expected = np.average(data.astype(np.float64), axis=0, weights=weights)
+    found = fs.Segments.from_lengths([64]).mean(data, weights=weights)
+    np.testing.assert_allclose(found[0], expected, rtol=4e-6)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_sum_of_negative_zeros_is_zero_at_any_length(fs, dtype):
+    for length in range(1, 70):
+        assert not np.signbit(fs.reduce_sum(np.full((43, length), -0.0, dtype), 1)).any()

@@ -57,6 +57,16 @@ def test_tied_peaks(check, rng, classes, others):
     check_all_four(check, rng, logits)
 
 
+@pytest.mark.parametrize("peaks", [2, 3, 16, 40])
+@pytest.mark.parametrize("gap", [0, 1e-3])
+def test_high_logits_do_not_swallow_the_many_low_ones(check, peaks, gap):
+    """Each low one is just too small to change a float32 sum that holds a high one."""
+    logits = np.full((1, 1024), -18.05, np.float32)
+    logits[0, :peaks] = -gap * np.arange(peaks)
+    high = np.where(logits > -1, np.exp(logits), 0)
+    check(DENSE_FUSED, labels=high / high.sum(), logits=logits)
+
+
 @pytest.mark.parametrize("classes", [2, 10, 300])
 def test_confident_right_answers(check, rng, classes):
     """Where softmax - labels cancels, the backprop keeps its absolute bound."""

@@ -88,7 +88,7 @@ def test_many_tiny_segments(check, rng, op, dtype, width):
 @pytest.mark.parametrize("op", ["sum", "mean", "max"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64"])
 def test_a_short_last_axis(check, rng, op, dtype):
-    for length in range(1, 14):
+    for length in [*range(1, 14), 31, 32, 33, 65]:
         check(f"reduce_{op}", arrays.values(rng, (43, length), dtype, "special"), 1)
 
 
@@ -196,6 +196,18 @@ def test_the_first_bad_id_among_very_many_is_named(fs, backend, set_threads, ear
         fs.sparse_segment_sum_grad(data[:9], bad, good, 9)
     with invalid("Received a label value of 9 "):
         fs.sparse_softmax_cross_entropy_with_logits(bad, np.ones((rows, 9), np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("flaw", ["none", "gap", "swap", "fall"])
+def test_long_stretches_of_consecutive_ids(check, rng, dtype, flaw):
+    ids = arrays.ids_of_lengths(rng.integers(1, 9, 900)).astype(dtype)
+    start = np.searchsorted(ids, 400)
+    if flaw == "swap":
+        ids[start - 1], ids[start] = ids[start], ids[start - 1]
+    else:
+        ids[start:] += {"none": 0, "gap": 20, "fall": -2}[flaw]
+    check("segment_sum", arrays.values(rng, len(ids)), ids, 930)
 
 
 def test_disorder_is_found_between_blocks(fs, backend):

@@ -191,7 +191,7 @@ struct Accumulator<Kind<T>> {
     // Merge the first vector's lanes into the total or, if `fresh`, overwrite it.
     WORD void collapse_vector(bool fresh) { collapse<V>(strip[0], fresh); }
 
-    // Very short segments, some at a time: see neighbours.h.
+    // Short segments, some at a time: see neighbours.h.
 
     static constexpr bool has_quick_shuffles =
         Op::has_plain_result && !Op::weighted && std::is_same_v<T, Narrow> && sizeof(T) >= 4;
@@ -205,10 +205,12 @@ struct Accumulator<Kind<T>> {
         }
     }
 
-    WORD bool write_ragged_neighbours(const char* data, const int64_t* offsets, const char* empty,
-                                      char* out) {
+    WORD bool write_ragged_neighbours(bool are_tiny, const char* data, const int64_t* offsets,
+                                      int64_t most, const char* empty, char* out) {
         if constexpr (has_quick_shuffles) {
-            return tuned_neighbours().write_ragged(data, offsets, empty, out);
+            auto folds = tuned_neighbours();
+            return are_tiny ? folds.template write_ragged<true>(data, offsets, most, empty, out)
+                            : folds.template write_ragged<false>(data, offsets, most, empty, out);
         }
         return false;
     }
@@ -252,7 +254,10 @@ struct Accumulator<Kind<T>> {
     WORD void write_total_or(const char* empty, int64_t members, char* out) {
         if constexpr (Op::has_plain_result) {
             using Raw = Signed<sizeof(T)>;
-            Wide result = divided(Op::plain(total[0], wide_dials), members);
+            Wide started;  // `set_along` has no start, which a sum of -0.0 needs to be 0.0
+            Op::start(&started);
+            Op::merge(&started, total);
+            Wide result = divided(Op::plain(started, wide_dials), members);
             Raw bits = bit_cast<Raw>(to_stored<T>(result));
             Raw mask = -Raw(members > 0);
             store(out, Raw((bits & mask) | (load<Raw>(empty) & ~mask)));
@@ -342,10 +347,7 @@ private:
         Op::step(state, x, weight_at<V>(weight), position, dials);
     }
 
-    WORD auto tuned_neighbours() {
-        using Folds = Neighbours<Op, T>;
-        return Folds{{splat<typename Folds::V>(dials.order[0])}, finish};
-    }
+    WORD auto tuned_neighbours() { return Neighbours<Op, T>{dials.order[0], finish}; }
 
     WORD void merge_strip(int used) {
         if constexpr (vectors == 4) {

@@ -18,8 +18,6 @@ ctypedef fused real_t:
 cdef enum:
     # An output larger than this would not stay in the cache, so it is written past it.
     STREAMED_BYTES = 16 * 1024 * 1024
-    # How far ahead a stream is fetched. Further gains nothing, and crowds the queue of misses.
-    BYTES_AHEAD = 1024
 
 
 cdef struct Block:

@@ -93,7 +93,7 @@ cdef void count_buckets(
         count = min(size - done, IDS_A_CLEANING)
         if not clean_ids(&job.ids, first + done, count, job.segments, segments + done):
             raise_flag(&job.fault)
-        tally_by(<const int32_t*>segments + done, 1, count, job.shift, counts)
+        count_ids_by(<const int32_t*>segments + done, 1, count, job.shift, counts)
         done += count
 
 

@@ -24,8 +24,7 @@ cdef enum:
 
 cdef struct Summary:
     double peak
-    double peaks  # how many logits equal it; or 1, if the rest outweighs that
-    # The sum of exp(logit - peak) over the others, kept apart so that a softmax near 1 is exact.
+    # The sum of exp(logit - peak), less the peak's own 1, so that a softmax near 1 is exact.
     double rest
     double label_sum
     double label_dot  # of the labels with logit - peak
@@ -137,9 +136,9 @@ cdef Summary summarise(
     center = v.all(center_of(peak))
     total = label_sum = label_dot = v.all(0)
     while k + 4 * lanes <= count:
-        prefetch_lines(beyond(ahead.logits, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
-        prefetch_lines(beyond(ahead.labels, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
-        prefetch_lines(beyond(ahead.gradient, k * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
+        prefetch_stream(ahead.logits, 4 * VECTOR_BYTES, k * sizeof(real_t))
+        prefetch_stream(ahead.labels, 4 * VECTOR_BYTES, k * sizeof(real_t))
+        prefetch_stream(ahead.gradient, 4 * VECTOR_BYTES, k * sizeof(real_t))
         a = v.at(logits + k) - center
         b = v.at(logits + k + lanes) - center
         c = v.at(logits + k + 2 * lanes) - center
@@ -168,34 +167,33 @@ cdef Summary summarise(
         a.put(exponentials + k)
         total = total + a
         k += lanes
-    cdef Summary summary = Summary(peak, 1, total.sum() - 1.0, label_sum.sum(), label_dot.sum())
-    if not summary.rest >= 1:
-        count_peaks(logits, exponentials, count, &summary)
+    cdef Summary summary = Summary(peak, total.sum() - 1.0, label_sum.sum(), label_dot.sum())
+    # Each addition may lose 2**-24 of the total, which only shows in a large softmax.
+    if summary.rest < 4 + count // (4 * lanes):
+        summary.rest = exact_rest(exponentials, count)
     if summary.label_dot != summary.label_dot:
         summary.label_dot = dot_without_zeros(logits, labels, count, center_of(peak))
     return summary
 
 
-cdef void count_peaks(
-    const real_t* logits, const real_t* exponentials, int64_t count, Summary* summary
-) noexcept nogil:
-    """Sum the exponentials again, apart from a peak that outweighs them."""
-    cdef Floats[real_t] v, center, at_peak, peaks, rest
+cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil:
+    """Sum again: in coarse parts, which add up exactly, and the small remainders."""
+    cdef Floats[real_t] v, rounder, coarse, all_coarse, all_fine
+    cdef double fine = 0
     cdef int64_t k = 0
     cdef int64_t stop
-    center = v.all(center_of(summary.peak))
-    peaks = v.all(0)
-    summary.rest = 0
+    rounder = v.all(2.0 ** (13 if real_t is float else 42))  # to multiples of 1 / TILE_ITEMS
+    all_coarse = v.all(0)
     while k < count:
         stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
-        rest = v.all(0)
+        all_fine = v.all(0)
         while k < stop:
-            at_peak = v.all(1).where_equal(v.at(logits + k) - center, v.all(0))
-            peaks = peaks + at_peak
-            rest = rest + (v.at(exponentials + k) - at_peak)
+            coarse = v.at(exponentials + k) + rounder - rounder
+            all_coarse = all_coarse + coarse
+            all_fine = all_fine + (v.at(exponentials + k) - coarse)
             k += v.lanes()
-        summary.rest += rest.sum()
-    summary.peaks = peaks.sum()
+        fine += all_fine.sum()
+    return all_coarse.sum() - 1.0 + fine
 
 
 cdef double dot_without_zeros(
@@ -249,29 +247,24 @@ cdef Summary summarise_chunk(
 
 
 cdef Summary merge_summaries(const Summary* chunks, int64_t count) noexcept nogil:
-    cdef Summary whole = Summary(-INFINITY, 0, 0, 0, 0)
+    cdef const Summary* highest = chunks
     cdef const Summary* chunk
     cdef int64_t k
     for k in range(count):
-        whole.peak = max(whole.peak, chunks[k].peak)
+        if chunks[k].peak > highest.peak:
+            highest = chunks + k
+    cdef Summary whole = Summary(highest.peak, highest.rest, 0, 0)
     for k in range(count):
         chunk = chunks + k
-        if chunk.peak == whole.peak:
-            whole.peaks += chunk.peaks
-            whole.rest += chunk.rest
-        else:
-            whole.rest += (chunk.peaks + chunk.rest) * exp(chunk.peak - whole.peak)
+        if chunk != highest:
+            whole.rest += (1 + chunk.rest) * exp(chunk.peak - whole.peak)
         whole.label_sum += chunk.label_sum
         whole.label_dot += chunk.label_dot
         if chunk.label_sum:
             whole.label_dot += chunk.label_sum * (center_of(chunk.peak) - whole.peak)
-    if not whole.peaks:
+    if whole.peak == -INFINITY:
         whole.rest = NAN
     return whole
-
-
-cdef inline double log_of_sum(const Summary* whole) noexcept nogil:
-    return log1p(whole.peaks - 1 + whole.rest)
 
 
 cdef void differentiate_chunk(
@@ -289,7 +282,7 @@ cdef void differentiate_chunk(
         sources = view_tile(&job.gradient if job.parking else &job.logits, &tile, rows, buffer)
     cdef bint is_parked = job.parking != NOWHERE
     cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
-    cdef double to_softmax = 1 / (whole.peaks + whole.rest)
+    cdef double to_softmax = 1 / (1 + whole.rest)
     if chunk_peak != whole.peak:
         to_softmax *= exp(chunk_peak - whole.peak)
     if job.derivative == LOGITS:
@@ -299,7 +292,7 @@ cdef void differentiate_chunk(
     cotangent = v.all(cotangent_of(job, row))
     if job.derivative == LABELS:
         center = v.all(whole.peak)
-        scale = v.all(log_of_sum(whole))
+        scale = v.all(log1p(whole.rest))
         while k < tile.width:
             ((center - v.at(sources + k) + scale) * cotangent).put(gradient + k)
             k += v.lanes()
@@ -335,7 +328,7 @@ cdef void clear_row(const EntropyJob* job, int64_t row) noexcept nogil:
 
 cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcept nogil:
     """Write the loss and, for an integer label, correct the gradient at the true class."""
-    cdef double log_sum = log_of_sum(whole)
+    cdef double log_sum = log1p(whole.rest)
     cdef double loss = whole.label_sum * log_sum - whole.label_dot
     cdef double below, softmax, target
     cdef int64_t label
@@ -348,7 +341,7 @@ cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcep
         if job.smoothing < 1:
             loss += (1 - job.smoothing) * (log_sum - below)
         if job.gradient.data:
-            softmax = exp(below) / (whole.peaks + whole.rest)
+            softmax = exp(below) / (1 + whole.rest)
             target = 1 - job.smoothing + job.smoothing / job.logits.width
             write_one(&job.gradient, row, label, (softmax - target) * cotangent_of(job, row))
     write_one(&job.loss, row, 0, loss)

@@ -33,7 +33,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
     cdef Records records
     cdef Column column
     cdef int64_t block
-    column.has_positions = True
+    column.has_positions = buckets.has_positions
     column.first_position = 0
     column.cell_stride = column.value_stride = buckets.record_bytes
     start_table(scatter, table)
@@ -49,7 +49,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
 
 cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     cdef const Block* data = &scatter.fold.data
-    cdef int64_t cell_bytes = scatter.loops.total_size + 8 * scatter.counts
+    cdef int64_t cell_bytes = scatter.loops.total_size + 8 * scatter.has_counts
     cdef double work = 16.0 * scatter.ids.size
     cdef int threads = threads_for(work)
     cdef FarScatterJob job

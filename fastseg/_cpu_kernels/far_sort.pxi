@@ -28,17 +28,11 @@ cdef inline bint sorts_by_buckets(int64_t members, int64_t segments) noexcept no
 cdef inline void place_records(
     const int32_t* records, int count, int32_t first_member, int64_t* cursors, int32_t* order
 ) noexcept nogil:
-    cdef int64_t batch[BATCH]
-    cdef int64_t slot
+    cdef int64_t slots[BATCH]
     cdef int k
+    take_slots(records, 2, count, cursors, &slots[0])
     for k in range(count):
-        batch[k] = read_once(records + 2 * k)
-    for k in range(count):
-        slot = cursors[batch[k]]
-        cursors[batch[k]] = slot + 1
-        batch[k] = slot
-    for k in range(count):
-        order[batch[k]] = first_member + records[2 * k + 1]
+        order[slots[k]] = first_member + records[2 * k + 1]
 
 
 cdef void place_block(
@@ -69,7 +63,7 @@ cdef void sort_bucket_task(void* shared, int64_t bucket, int _thread) noexcept n
     for block in range(buckets.blocks):
         records = records_of(buckets, block, bucket)
         prefetch_span(records.first + records.bytes_ahead, min(8 * records.count, BYTES_AHEAD))
-        tally_by(<const int32_t*>records.first, 2, records.count, 0, cursors)
+        count_ids_by(<const int32_t*>records.first, 2, records.count, 0, cursors)
     for segment in range(first, stop):
         cursors[segment], slot = slot, slot + cursors[segment]
     for block in range(buckets.blocks):

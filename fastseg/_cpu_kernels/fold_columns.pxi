@@ -15,32 +15,71 @@ cdef void accumulate_column(
         lanes.start_strip()
         while chunk_stop - slot > strip:
             values = window.data + slot * lanes.item_size()
-            prefetch_lines(beyond(values, BYTES_AHEAD), strip * lanes.item_size() - 63)
+            prefetch_stream(values, strip * lanes.item_size(), BYTES_AHEAD // 2)
             lanes.step_strip_along(values, slot)
             slot += strip
         values = window.data + slot * lanes.item_size()
+        prefetch_stream(values, strip * lanes.item_size(), BYTES_AHEAD // 2)
         lanes.end_strip_along(values, chunk_stop - slot, window.job.data_end, slot)
         lanes.collapse_vector(False)
         slot = chunk_stop
     lanes.save_total(total)
 
 
+cdef inline int64_t last_strip_start(Lanes* lanes, const Window* window) noexcept nogil:
+    """The last slot from which a whole strip can be read."""
+    return (window.job.data_end - window.data) // lanes.item_size() - lanes.strip_lanes()
+
+
 cdef inline int64_t write_neighbours(
-    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment, int64_t last_readable
+    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment, bint are_tiny
 ) noexcept nogil:
-    cdef const int64_t* offsets = window.job.runs.offsets
+    cdef Runs runs = window.job.runs
     cdef const char* data = window.data
     cdef const char* empty = window.job.empty
     cdef char* out = window.out
     cdef int64_t together = lanes.neighbours()
-    while segment + together <= stop_segment and offsets[segment + together] <= last_readable:
-        prefetch(beyond(data, offsets[segment] * lanes.item_size() + BYTES_AHEAD))
-        if not lanes.write_ragged_neighbours(
-            data, offsets + segment, empty, out + segment * lanes.item_size()
+    cdef int64_t most = CHUNK_STRIPS * lanes.strip_lanes()
+    cdef int64_t last_readable = last_strip_start(lanes, window)
+    cdef int64_t even_offsets[5]
+    cdef const int64_t* offsets = even_offsets
+    cdef int k
+    while segment + together <= stop_segment:
+        if runs.offsets:
+            offsets = runs.offsets + segment
+        else:
+            for k in range(together + 1):
+                even_offsets[k] = (segment + k) * runs.length
+        if are_tiny:
+            prefetch(beyond(data, offsets[0] * lanes.item_size() + BYTES_AHEAD))
+        if offsets[together] > last_readable or not lanes.write_ragged_neighbours(
+            are_tiny, data, offsets, most, empty, out + segment * lanes.item_size()
         ):
             break
         segment += together
     return segment
+
+
+cdef inline void fold_short_column(
+    Lanes* lanes, const Window* window, int64_t slot, int64_t count, bint fits_strip, bint is_tiny
+) noexcept nogil:
+    """Leave a segment's result in the total."""
+    cdef const char* values = window.data + slot * lanes.item_size()
+    cdef int64_t strip = lanes.strip_lanes()
+    prefetch_stream(values, 128)
+    if fits_strip and is_tiny:
+        lanes.set_along(1, values, count)
+    elif fits_strip:
+        lanes.set_along(strip // lanes.lanes(), values, count)
+    else:
+        lanes.start_strip()
+        while count > strip:
+            lanes.step_strip_along(values, 0)
+            values += strip * lanes.item_size()
+            prefetch_stream(values, strip * lanes.item_size())
+            count -= strip
+        lanes.end_strip_along(values, count, window.job.data_end, 0)
+    lanes.collapse_vector(True)
 
 
 cdef int64_t write_short_columns(
@@ -49,52 +88,32 @@ cdef int64_t write_short_columns(
     if not lanes.has_plain_result():
         return segment
     cdef Runs runs = window.job.runs
-    cdef const char* data = window.data
-    cdef const char* limit = window.job.data_end
     cdef int64_t out_stride = window.job.out.row_stride
-    cdef char* out = window.out + segment * out_stride
     cdef int64_t strip = lanes.strip_lanes()
-    cdef int64_t slot = run_start(&runs, segment)
+    cdef int64_t last_readable = last_strip_start(lanes, window)
+    cdef int64_t slots = run_start(&runs, stop_segment) - run_start(&runs, segment)
+    cdef double mean_length = <double>slots / (stop_segment - segment)
+    cdef bint are_neighbours = out_stride == lanes.item_size()
     # Where most segments fit in a vector, three of a strip's four would be wasted.
-    cdef int64_t slots = run_start(&runs, stop_segment) - slot
-    cdef bint are_tiny = 3 * slots <= 2 * lanes.lanes() * (stop_segment - segment)
-    cdef bint are_neighbours = (
-        runs.offsets and out_stride == lanes.item_size() and slots <= 5 * (stop_segment - segment)
-    )
-    cdef int64_t last_readable = (limit - data) // lanes.item_size() - strip
-    cdef int64_t count, left
-    cdef const char* values
+    cdef int64_t most_in_vector = lanes.lanes() if 3 * mean_length <= 2 * lanes.lanes() else -1
+    cdef int64_t slot, count
+    cdef bint fits_strip
     lanes.tune(&window.job.recipe)
     while segment < stop_segment:
         if lanes.neighbours() and are_neighbours:
-            segment = write_neighbours(lanes, window, segment, stop_segment, last_readable)
+            if mean_length <= 5:
+                segment = write_neighbours(lanes, window, segment, stop_segment, True)
+            else:
+                segment = write_neighbours(lanes, window, segment, stop_segment, False)
             if segment == stop_segment:
                 break
-            slot = runs.offsets[segment]
-            out = window.out + segment * out_stride
+        slot = run_start(&runs, segment)
         count = run_start(&runs, segment + 1) - slot
-        values = data + slot * lanes.item_size()
-        prefetch_lines(beyond(values, BYTES_AHEAD), 65)
-        if count <= strip and slot <= last_readable:
-            if are_tiny and count <= lanes.lanes():
-                lanes.set_along(1, values, count)
-            else:
-                lanes.set_along(4, values, count)
-        elif count > CHUNK_STRIPS * strip:
+        if count > CHUNK_STRIPS * strip:
             break
-        else:
-            lanes.start_strip()
-            left = count
-            while left > strip:
-                lanes.step_strip_along(values, 0)
-                values += strip * lanes.item_size()
-                prefetch_lines(beyond(values, BYTES_AHEAD), strip * lanes.item_size() - 63)
-                left -= strip
-            lanes.end_strip_along(values, left, limit, 0)
-        lanes.collapse_vector(True)
-        lanes.write_total_or(window.job.empty, count, out)
-        out += out_stride
-        slot += count
+        fits_strip = count <= strip and slot <= last_readable
+        fold_short_column(lanes, window, slot, count, fits_strip, count <= most_in_vector)
+        lanes.write_total_or(window.job.empty, count, window.out + segment * out_stride)
         segment += 1
     return segment
 
@@ -115,7 +134,7 @@ cdef int64_t write_short_even_columns(
     lanes.tune(&window.job.recipe)
     while lanes.neighbours() and are_neighbours and segment + lanes.neighbours() <= stop_segment:
         values = data + segment * length * lanes.item_size()
-        prefetch_lines(beyond(values, BYTES_AHEAD), 65)
+        prefetch_stream(values, 128)
         prefetch(beyond(out, segment * lanes.item_size() + BYTES_AHEAD // 2))
         lanes.write_even_neighbours(values, length, out + segment * lanes.item_size())
         segment += lanes.neighbours()

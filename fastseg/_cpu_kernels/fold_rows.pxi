@@ -183,7 +183,7 @@ cdef int64_t write_short_vectors(
                 for k in range(MOST_ROWS_AHEAD, MOST_ROWS_AHEAD + 4):
                     lanes.prefetch_strip(1, 0, rows[k])
             else:
-                prefetch_lines(beyond(rows[0], BYTES_AHEAD), 4 * VECTOR_BYTES - 63)
+                prefetch_stream(rows[0], 4 * VECTOR_BYTES)
             if left <= 4:
                 break
             for k in range(4):

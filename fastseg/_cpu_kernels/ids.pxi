@@ -67,7 +67,7 @@ cdef void survey_task(void* shared, int64_t share, int _thread) noexcept nogil:
     while first < stop:
         count = min(stop - first, IDS_A_PASS)
         if job.copy.data and not copy_pass(job, first, count):
-            survey.greatest = INT64_MAX
+            survey.greatest = INT64_MAX  # which tells `copy_ids` to make a wider copy
         # The copy is what is surveyed, since no other thread can change it.
         if seen.is_wide:
             survey_ids(<const int64_t*>seen.data + first, count, &survey)
@@ -139,7 +139,7 @@ cdef bint clean_from(
     cdef int64_t k = 0
     cleaner.start(limit)
     while k + 16 <= count:
-        prefetch_lines(beyond(ids + k, 2 * IDS_A_CLEANING * sizeof(id_t)), 16 * sizeof(id_t) - 63)
+        prefetch_stream(ids + k, 16 * sizeof(id_t), 2 * IDS_A_CLEANING * sizeof(id_t))
         cleaner.clean_sixteen(ids + k, clean + k)
         k += 16
     while k < count:
@@ -160,7 +160,7 @@ cdef bint clean_ids(
     return clean_from(<const int32_t*>ids.data + first, count, limit, clean)
 
 
-cdef inline void tally_by(
+cdef inline void count_ids_by(
     const position_t* clean, int64_t step, int64_t size, int shift, count_t* counts
 ) noexcept nogil:
     """Count every `step`th id, shifted right."""
@@ -177,5 +177,5 @@ cdef inline void tally_by(
         counts[clean[k * step] >> shift] += 1
 
 
-cdef void tally(const position_t* clean, int64_t size, count_t* counts) noexcept nogil:
-    tally_by(clean, 1, size, 0, counts)
+cdef void count_ids(const position_t* clean, int64_t size, count_t* counts) noexcept nogil:
+    count_ids_by(clean, 1, size, 0, counts)

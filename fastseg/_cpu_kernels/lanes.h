@@ -171,6 +171,12 @@ WORD auto pick_lanes(V a, V b, std::integer_sequence<int, Lane...>) {
 template <int Which, class V>
 WORD auto half_of(V value) {
     constexpr int HALF = lanes_of<V> / 2;
+#if defined(__AVX2__)
+    if constexpr (Which == 1 && sizeof(V) == 32) {
+        // GCC would permute the whole vector, which some processors do slowly.
+        return bit_cast<Vector<Element<V>, HALF>>(_mm256_extractf128_ps(__m256(value), 1));
+    }
+#endif
     return pick_lanes<Which * HALF, 1>(value, value, std::make_integer_sequence<int, HALF>{});
 }
 
@@ -244,18 +250,20 @@ WORD void prefetch(const void* address) {
     asm volatile("");  // or GCC drops the calls of any function that does nothing but prefetch
 }
 
-// An address for `prefetch` alone, which may lie outside the array.
+// An address that may lie outside its array, as long as it is not read or written there.
 WORD const char* beyond(const void* address, int64_t bytes) {
     return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + bytes);
 }
 
-// Fetch every line of a span of constant length.
-WORD void prefetch_lines(const char* first, int64_t bytes) {
+// How far ahead a stream is fetched. Further gains nothing, and crowds the queue of misses.
+constexpr int BYTES_AHEAD = 1024;
+
+// Fetch for a loop that is at `address`, and advances by a constant `step`.
+WORD void prefetch_stream(const void* address, int64_t step, int64_t ahead = BYTES_AHEAD) {
 #pragma GCC unroll 8
-    for (int64_t at = 0; at < bytes - 1; at += 64) {
-        prefetch(beyond(first, at));
+    for (int64_t at = 0; at < step; at += 64) {
+        prefetch(beyond(address, ahead + at));
     }
-    prefetch(beyond(first, bytes - 1));
 }
 
 WORD void prefetch_span(const char* first, int64_t bytes) {
@@ -343,7 +351,7 @@ inline void stream_bytes(char* to, const char* from, int64_t bytes) {
     at = at < bytes ? at : bytes;
     copy_bytes(to, from, at);
     for (; at + 64 <= bytes; at += 64) {
-        prefetch(beyond(from + at, 1024));
+        prefetch_stream(from + at, 64);
 #pragma GCC unroll 4
         for (int part = 0; part < 64; part += VECTOR_BYTES) {
             stream(to + at + part, load<Vector<char>>(from + at + part));

@@ -1,4 +1,4 @@
-// Plain folds of several very short segments of a contiguous column at once.
+// Plain folds of several short segments of a contiguous column at once.
 //
 // Neighbouring lanes are merged until each holds a segment. That is done in 16-byte vectors, since
 // shuffles across more are slow.
@@ -16,52 +16,102 @@ template <class Op, class T>
 struct Neighbours {
     using V = Vector<T, 16 / sizeof(T)>;
     static constexpr int N = lanes_of<V>;
-    static constexpr int MOST_MEMBERS = 8;
+    static constexpr int TINY = 8;
 
-    Dials<V> dials;
+    T order;  // as in Dials
     Finish finish;
 
     // Write N segments of 2, 4 or 8 values.
     WORD void write_even(const char* first, int64_t length, char* out) {
-        auto vector = [&](int k) { return alone(first + k * sizeof(V)); };
+        auto vector = [&](int k) { return alone<V>(first, k); };
         V state = length == 2   ? merged<2>(vector)
                   : length == 4 ? merged<4>(vector)
                                 : merged<8>(vector);
         store(out, result(state, [&](int) { return length; }));
     }
 
-    // Write N segments if none has more than MOST_MEMBERS, which can be read from each's start.
-    WORD bool write_ragged(const char* data, const int64_t* offsets, const char* empty, char* out) {
+    // Write N segments, unless one has more than TINY values or, if they are not to be tiny,
+    // `most`. It reads up to four full vectors past the last.
+    template <bool AreTiny>
+    WORD bool write_ragged(const char* data, const int64_t* offsets, int64_t most,
+                           const char* empty, char* out) {
         auto members = [&](int k) { return offsets[k + 1] - offsets[k]; };
+        if (offsets[N] == offsets[0]) {
+            store(out, load<V>(empty));
+            return true;
+        }
         int64_t room = 0;
-        repeat<N>([&](int k) { room |= MOST_MEMBERS - members(k); });
+        repeat<N>([&](int k) { room |= (AreTiny ? TINY : most) - members(k); });
         if (room < 0) {
             return false;
         }
-        auto vector = [&](int k) { return segment(data + offsets[k] * sizeof(T), members(k)); };
-        V state = merged<N>(vector);
+        V state = merged<N>([&](int k) {
+            const char* first = data + offsets[k] * sizeof(T);
+            return AreTiny ? tiny(first, members(k)) : by_strips(first, members(k));
+        });
         auto is_filled = build<Bits<V>>([&](int k) { return Signed<sizeof(T)>(members(k)); }) > 0;
         store(out, is_filled ? result(state, members) : load<V>(empty));
         return true;
     }
 
 private:
-    WORD V alone(const char* values) { return Op::plain(load<V>(values), dials); }
+    template <class Any>
+    WORD Any alone(const char* values, int k) {
+        return Op::plain(load<Any>(values + k * sizeof(Any)), Dials<Any>{splat<Any>(order)});
+    }
 
-    static WORD V nothing() {
-        V state;
-        Op::start(&state);
+    // The same of the first `members` values.
+    template <class Any>
+    WORD Any masked(const char* values, int k, int64_t members) {
+        Any nothing;
+        Op::start(&nothing);
+        return first_lanes_or(members - k * lanes_of<Any>, alone<Any>(values, k), nothing);
+    }
+
+    template <class Any>
+    static WORD Any joined(Any earlier, Any later) {
+        Op::merge(&earlier, &later);
+        return earlier;
+    }
+
+    WORD V tiny(const char* first, int64_t members) {
+        V state = masked<V>(first, 0, members);
+        for (int k = 1; k < TINY / N; k++) {
+            state = joined(state, masked<V>(first, k, members));
+        }
         return state;
     }
 
-    WORD V segment(const char* first, int64_t members) {
-        V state = first_lanes_or(members, alone(first), nothing());
-        repeat<MOST_MEMBERS / N - 1>([&](int k) {
-            V later = alone(first + (k + 1) * sizeof(V));
-            later = first_lanes_or(members - (k + 1) * N, later, nothing());
-            Op::merge(&state, &later);
-        });
-        return state;
+    WORD V by_strips(const char* first, int64_t members) {
+        using Wide = Vector<T>;
+        constexpr int STRIP = 4 * lanes_of<Wide>;
+        Wide strip[4];
+        if (members <= STRIP) {
+            repeat<4>([&](int k) { strip[k] = masked<Wide>(first, k, members); });
+        } else {
+            repeat<4>([&](int k) { strip[k] = alone<Wide>(first, k); });
+            for (;;) {
+                prefetch_stream(first, sizeof strip);
+                first += sizeof strip;
+                members -= STRIP;
+                if (members <= STRIP) {
+                    break;
+                }
+                repeat<4>([&](int k) { strip[k] = joined(strip[k], alone<Wide>(first, k)); });
+            }
+            repeat<4>([&](int k) { strip[k] = joined(strip[k], masked<Wide>(first, k, members)); });
+        }
+        prefetch_stream(first, sizeof strip);
+        return halved(joined(joined(strip[0], strip[1]), joined(strip[2], strip[3])));
+    }
+
+    template <class Wide>
+    static WORD V halved(Wide state) {
+        if constexpr (sizeof(Wide) == sizeof(V)) {
+            return state;
+        } else {
+            return halved(joined(half_of<0>(state), half_of<1>(state)));
+        }
     }
 
     // Each lane merges `Count` neighbours of `Count` vectors.
@@ -72,10 +122,7 @@ private:
         } else {
             V earlier = merged<Count / 2, First>(vector);
             V later = merged<Count / 2, First + Count / 2>(vector);
-            V evens = alternate_lanes<0>(earlier, later);
-            V odds = alternate_lanes<1>(earlier, later);
-            Op::merge(&evens, &odds);
-            return evens;
+            return joined(alternate_lanes<0>(earlier, later), alternate_lanes<1>(earlier, later));
         }
     }
 
@@ -87,7 +134,7 @@ private:
                 state /= build<V>([&](int k) { return T(divisor_for(finish, members(k))); });
             }
         }
-        return Op::plain(state, dials);
+        return Op::plain(state, Dials<V>{splat<V>(order)});
     }
 };
 

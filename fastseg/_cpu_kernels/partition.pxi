@@ -36,10 +36,10 @@ cdef bint count_parts(
         size = min(stop - first, IDS_A_CLEANING)
         if job.parts <= INT32_MAX:
             clean_ids(&job.ids, first, size, job.parts, <int32_t*>clean)
-            tally(<const int32_t*>clean, size, counts)
+            count_ids(<const int32_t*>clean, size, counts)
         else:
             clean_ids(&job.ids, first, size, job.parts, <int64_t*>clean)
-            tally(<const int64_t*>clean, size, counts)
+            count_ids(<const int64_t*>clean, size, counts)
         first += size
     return not counts[job.parts]
 

@@ -2,7 +2,7 @@
 
 cdef enum:
     IDS_A_LIST = 1024
-    SPARE_OFFSETS = 4
+    SPARE_OFFSETS = 8
 
 
 cdef struct RunsJob:
@@ -13,19 +13,26 @@ cdef struct RunsJob:
     int fault
 
 
-cdef inline int64_t list_changes(const id_t* ids, int64_t size, int32_t* changed) noexcept nogil:
+cdef struct Changes:
+    int64_t count
+    bint are_consecutive  # whether each starts the very next segment
+
+
+cdef inline Changes list_changes(const id_t* ids, int64_t size, int32_t* changed) noexcept nogil:
     """List where an id differs from the one before it, and perhaps a few places more."""
+    cdef Steps[id_t] steps
     cdef int64_t count = 0
     cdef int64_t first = 0
     cdef int64_t k
     while first + 64 <= size:
-        prefetch_lines(beyond(ids + first, BYTES_AHEAD), 64 * sizeof(id_t) - 63)
-        count += list_bits(changes(ids + first), first, changed + count)
+        prefetch_stream(ids + first, 64 * sizeof(id_t))
+        count += list_bits(steps.changes(ids + first), first, changed + count)
         first += 64
     for k in range(first, size):
         changed[count] = k
         count += 1
-    return count
+    cdef bint are_consecutive = first == size and steps.are_zero_or_one()
+    return Changes(count, are_consecutive)
 
 
 cdef inline bint mark_run(
@@ -33,17 +40,19 @@ cdef inline bint mark_run(
 ) noexcept nogil:
     """Start segment `found`, and the empty ones since `current`. Return whether it may follow."""
     cdef int64_t segment
-    # Writing a few too many, which later runs overwrite, saves a branch on the size of the gap.
-    cdef bint is_near = is_within(found - current, SPARE_OFFSETS + 1)
-    if is_rare(not is_near or current + SPARE_OFFSETS > last):
+    if is_rare(found < current or found > last - SPARE_OFFSETS):
         if found < current or found > last:
             return False
         for segment in range(current + 1, found + 1):
             offsets[segment] = position
-    else:
+        return True
+    # Writing a few too many, which later runs overwrite, saves most branches on the gap's size.
+    while True:
         for segment in range(SPARE_OFFSETS):
             offsets[current + 1 + segment] = position
-    return True
+        current += SPARE_OFFSETS
+        if current >= found:
+            return True
 
 
 cdef bint mark_runs(
@@ -52,17 +61,24 @@ cdef bint mark_runs(
     """Write the offsets of the segments in (current, last]. Return whether the ids are in order."""
     cdef int32_t changed[IDS_A_LIST + 8]
     cdef id_t found[IDS_A_LIST]
-    cdef int64_t size, count, k
+    cdef Changes changes
+    cdef int64_t size, k
     while first < stop:
         size = min(stop - first, IDS_A_LIST) if first else 1  # the very first has no id before it
-        count = list_changes(ids + first, size, changed)
-        for k in range(count):
-            found[k] = read_once(ids + first + changed[k])
-        for k in range(count):
-            prefetch(beyond(offsets, 8 * current + BYTES_AHEAD))
-            if not mark_run(offsets, current, found[k], last, first + changed[k]):
-                return False
-            current = found[k]
+        changes = list_changes(ids + first, size, changed)
+        if changes.are_consecutive and current + changes.count <= last:
+            prefetch_span(beyond(offsets, 8 * current + BYTES_AHEAD), 8 * changes.count)
+            for k in range(changes.count):
+                offsets[current + 1 + k] = first + changed[k]
+            current += changes.count
+        else:
+            for k in range(changes.count):
+                found[k] = read_once(ids + first + changed[k])
+            for k in range(changes.count):
+                prefetch(beyond(offsets, 8 * current + BYTES_AHEAD))
+                if not mark_run(offsets, current, found[k], last, first + changed[k]):
+                    return False
+                current = found[k]
         first += size
     return current == last
 

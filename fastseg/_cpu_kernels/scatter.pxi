@@ -14,12 +14,18 @@ cdef enum:
     MOST_SCATTERED_COLUMNS = 64
 
 
+cdef struct Table:
+    char* totals
+    int64_t* counts  # or null
+    int64_t segments
+
+
 cdef struct ScatterJob:
     FoldJob fold
     Loops loops
     Ids ids
     int64_t segments
-    bint counts  # whether a table has the segments' counts, after its totals
+    bint has_counts  # whether a table has the segments' counts, after its totals
     int64_t outer  # the slice at hand, when threads share one
     int64_t tables
     char* memory
@@ -31,14 +37,14 @@ cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
     cdef int64_t totals_bytes = (segments + 1) * job.fold.data.width * job.loops.total_size
     job.counts_offset = divide_up(totals_bytes, 128) * 128
     job.table_bytes = job.counts_offset
-    if job.counts:
+    if job.has_counts:
         job.table_bytes += divide_up((segments + 1) * sizeof(int64_t), 128) * 128
 
 
 cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segments) noexcept nogil:
     cdef Table table
     table.totals = job.memory + index * job.table_bytes
-    table.counts = <int64_t*>(table.totals + job.counts_offset) if job.counts else NULL
+    table.counts = <int64_t*>(table.totals + job.counts_offset) if job.has_counts else NULL
     table.segments = segments
     return table
 
@@ -71,7 +77,7 @@ cdef void fill_by_rows(
         memset(segments + known, 0, (count + CELLS_AHEAD - known) * sizeof(int32_t))
         job.loops.scatter_window(&window, segments, count, table.totals)
         if table.counts:
-            tally(<const int32_t*>segments, count, table.counts)
+            count_ids(<const int32_t*>segments, count, table.counts)
         first += count
 
 
@@ -96,7 +102,7 @@ cdef void fill_by_columns(
         read_segments(job, first, column.size, cells)
         if width > 1:
             if table.counts:
-                tally(<const int32_t*>cells, column.size, table.counts)
+                count_ids(<const int32_t*>cells, column.size, table.counts)
             for k in range(column.size):
                 cells[k] *= width
         for k in range(width):
@@ -242,7 +248,7 @@ cpdef bint scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size
     )
-    job.counts = needs_counts(&job, <Fold><int>(<tuple>recipe)[0])
+    job.has_counts = needs_counts(&job, <Fold><int>(<tuple>recipe)[0])
     size_tables(&job, job.segments)
     if needs_buckets(&job):
         scatter_by_buckets(&job)

@@ -5,12 +5,6 @@ cdef enum:
     CELLS_AHEAD = 16
 
 
-cdef struct Table:
-    char* totals
-    int64_t* counts  # or null
-    int64_t segments
-
-
 cdef struct Column:
     const char* cells  # of int32: each member's clean id or, in a wider table, its first cell
     int64_t cell_stride

@@ -1,10 +1,10 @@
 # The commonest calls, straight from their arguments to the primitives.
 #
-# Planning a call in Python takes longer than reducing a small array. A shortcut takes only clean
-# NumPy arguments, and runs the same primitives as the plan would. It returns None for all others,
-# and after a fault, which leaves every check and error to the plan.
+# Planning a call in Python takes longer than reducing a small array. A shortcut takes only NumPy
+# arguments that a kernel can read as they are, and runs the same primitives as the plan would. It
+# returns None for all others, and after a fault, which leaves every check and error to the plan.
 
-cdef bint is_clean(object value) noexcept:
+cdef bint is_ready(object value) noexcept:
     return (
         type(value) is cnp.ndarray
         and cnp.PyArray_ISCARRAY_RO(value)
@@ -13,9 +13,9 @@ cdef bint is_clean(object value) noexcept:
     )
 
 
-cdef bint are_clean_ids(object value) noexcept:
+cdef bint are_ready_ids(object value) noexcept:
     return (
-        is_clean(value)
+        is_ready(value)
         and cnp.PyArray_NDIM(value) == 1
         and cnp.PyArray_ISSIGNED(value)
         and cnp.PyArray_ITEMSIZE(value) >= 4
@@ -77,9 +77,9 @@ cdef class SegmentShortcut:
             given = kwargs.get("num_segments")
         else:
             return None
-        if not (is_clean(args[0]) and are_clean_ids(args[1])):
+        if not (is_ready(args[0]) and are_ready_ids(args[1])):
             return None
-        if self.arrays == 3 and not are_clean_ids(args[2]):
+        if self.arrays == 3 and not are_ready_ids(args[2]):
             return None
         cdef cnp.ndarray data = args[0]
         cdef cnp.ndarray ids = args[self.arrays - 1]
@@ -134,9 +134,9 @@ cdef class AxisShortcut:
         else:
             return None
         data = args[0]
-        if is_clean(data):
+        if is_ready(data):
             return self.along(data, axis)
-        if type(data) is cnp.ndarray and is_clean(data.T) and type(axis) is int:
+        if type(data) is cnp.ndarray and is_ready(data.T) and type(axis) is int:
             result = self.along(data.T, -1 - axis)
             return None if result is None else result.T
         return None
@@ -180,7 +180,7 @@ cdef class EntropyShortcut:
             labels, logits = kwargs.get("labels"), kwargs.get("logits")
         else:
             return None
-        if not (is_clean(logits) and is_clean(labels) and self.takes(labels, logits)):
+        if not (is_ready(logits) and is_ready(labels) and self.takes(labels, logits)):
             return None
         return self.compute(labels, logits)
 
@@ -189,7 +189,7 @@ cdef class EntropyShortcut:
         if number not in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) or cnp.PyArray_NDIM(logits) != 2:
             return False
         if self.is_sparse:
-            return are_clean_ids(labels) and cnp.PyArray_SIZE(labels) == cnp.PyArray_DIM(logits, 0)
+            return are_ready_ids(labels) and cnp.PyArray_SIZE(labels) == cnp.PyArray_DIM(logits, 0)
         return cnp.PyArray_TYPE(labels) == number and cnp.PyArray_SAMESHAPE(labels, logits)
 
     cdef compute(self, labels, cnp.ndarray logits):

@@ -90,17 +90,26 @@ WORD int list_bits(uint64_t bits, int32_t base, int32_t* list) {
     return count;
 }
 
-// A bit for each of 64 ids that differs from the one before it.
+// Compares ids with those before them.
 template <class Id>
-WORD uint64_t changes(const Id* ids) {
+struct Steps {
     using V = Vector<Id>;
-    uint64_t same = 0;
+    V all_bits = {};  // of every difference so far
+
+    // A bit for each of 64 ids that differs from the one before it.
+    WORD uint64_t changes(const Id* ids) {
+        uint64_t same = 0;
 #pragma GCC unroll 32
-    for (int at = 0; at < 64; at += lanes_of<V>) {
-        same |= uint64_t(mask_bits(load<V>(ids + at) == load<V>(ids + at - 1))) << at;
+        for (int at = 0; at < 64; at += lanes_of<V>) {
+            V step = load<V>(ids + at) - load<V>(ids + at - 1);
+            all_bits |= step;
+            same |= uint64_t(mask_bits(step == 0)) << at;
+        }
+        return ~same;
     }
-    return ~same;
-}
+
+    WORD bool are_zero_or_one() const { return !mask_bits((all_bits >> 1) != 0); }
+};
 
 // Splits a vector of 4- or 8-byte items in two by their ids, with one instruction a side.
 template <class Item, class Id>

@@ -18,21 +18,28 @@ cdef struct SortJob:
     int fault
 
 
+cdef inline void take_slots(
+    const position_t* clean, int64_t step, int count, count_t* cursors, int64_t* slots
+) noexcept nogil:
+    """Give a few members, whose ids are `step` apart, the next slots of their segments."""
+    cdef int64_t segments[BATCH]
+    cdef int k
+    for k in range(count):
+        segments[k] = read_once(clean + k * step)
+    for k in range(count):
+        slots[k] = cursors[segments[k]]
+        cursors[segments[k]] = slots[k] + 1
+
+
 cdef inline void place_batch(
     const position_t* clean, int64_t first, int count, position_t* cursors, position_t* order
 ) noexcept nogil:
-    cdef int64_t batch[BATCH]
-    cdef int64_t slot
+    cdef int64_t slots[BATCH]
     cdef int k
+    take_slots(clean + first, 1, count, cursors, &slots[0])
     for k in range(count):
-        batch[k] = read_once(clean + first + k)
-    for k in range(count):
-        slot = cursors[batch[k]]
-        cursors[batch[k]] = slot + 1
-        batch[k] = slot
-    for k in range(count):
-        prefetch(order + batch[k])
-        order[batch[k]] = first + k
+        prefetch(order + slots[k])
+        order[slots[k]] = first + k
 
 
 cdef void sort_share(SortJob* job, int64_t share, position_t* order) noexcept nogil:
@@ -53,7 +60,7 @@ cdef void sort_share(SortJob* job, int64_t share, position_t* order) noexcept no
         count = min(stop - first, IDS_A_CLEANING)
         if not clean_ids(&job.ids, first, count, job.segments, clean + first):
             raise_flag(&job.fault)
-        tally(clean + first, count, cursors)
+        count_ids(clean + first, count, cursors)
         first += count
 
 

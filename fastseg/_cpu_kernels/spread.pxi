@@ -91,6 +91,30 @@ cdef inline TileRows operand_rows(
     return TileRows(0, &members.segments[0])
 
 
+cdef void write_exponentials(
+    const real_t* values, const real_t* centers, real_t* to, int64_t count
+) noexcept nogil:
+    """Write exp(value - center) for whole vectors, while the values after them are fetched."""
+    cdef Floats[real_t] v, a, b, c, d
+    cdef int64_t lanes = v.lanes()
+    cdef int64_t k = 0
+    while k + 4 * lanes <= count:
+        prefetch_stream(values + k, 4 * VECTOR_BYTES, count * sizeof(real_t))
+        a = v.at(values + k) - v.at(centers + k)
+        b = v.at(values + k + lanes) - v.at(centers + k + lanes)
+        c = v.at(values + k + 2 * lanes) - v.at(centers + k + 2 * lanes)
+        d = v.at(values + k + 3 * lanes) - v.at(centers + k + 3 * lanes)
+        exponentiate_four(a, b, c, d)
+        a.put(to + k)
+        b.put(to + k + lanes)
+        c.put(to + k + 2 * lanes)
+        d.put(to + k + 3 * lanes)
+        k += 4 * lanes
+    while k < count:
+        (v.at(values + k) - v.at(centers + k)).exp().put(to + k)
+        k += lanes
+
+
 cdef void apply_rule(
     Rule rule, bint skipna, const real_t** operands, real_t* out, int64_t count
 ) noexcept nogil:
@@ -103,7 +127,7 @@ cdef void apply_rule(
     cdef real_t exponentials[BUFFER_ITEMS]
     cdef int64_t k = 0
     if rule == SOFTMAX or rule == RESIDUAL:
-        exponentiate(values, centers, exponentials, count)
+        write_exponentials(values, centers, exponentials, count)
     while k < count:
         x = v.at(values + k)
         center = v.at(centers + k)

@@ -241,27 +241,3 @@ cdef inline void fill(real_t* values, int64_t count, real_t value) noexcept nogi
     cdef int64_t k
     for k in range(count):
         values[k] = value
-
-
-cdef void exponentiate(
-    const real_t* values, const real_t* centers, real_t* to, int64_t count
-) noexcept nogil:
-    """Write exp(value - center) for whole vectors, while the values after them are fetched."""
-    cdef Floats[real_t] v, a, b, c, d
-    cdef int64_t lanes = v.lanes()
-    cdef int64_t k = 0
-    while k + 4 * lanes <= count:
-        prefetch_lines(beyond(values + k, count * sizeof(real_t)), 4 * VECTOR_BYTES - 63)
-        a = v.at(values + k) - v.at(centers + k)
-        b = v.at(values + k + lanes) - v.at(centers + k + lanes)
-        c = v.at(values + k + 2 * lanes) - v.at(centers + k + 2 * lanes)
-        d = v.at(values + k + 3 * lanes) - v.at(centers + k + 3 * lanes)
-        exponentiate_four(a, b, c, d)
-        a.put(to + k)
-        b.put(to + k + lanes)
-        c.put(to + k + 2 * lanes)
-        d.put(to + k + 3 * lanes)
-        k += 4 * lanes
-    while k < count:
-        (v.at(values + k) - v.at(centers + k)).exp().put(to + k)
-        k += lanes

@@ -8,6 +8,7 @@ cdef enum:
     MOST_ROWS_AHEAD = 32
     SPARE_ROWS = MOST_ROWS_AHEAD + 4  # `write_short_vectors` looks at four at a time
     GATHERED_BYTES_AHEAD = 8192
+    STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
     # The rows that are folded in float32 before their sum joins a float64 total. Each may add
     # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6.
     CHUNK_ROWS = 64
@@ -83,16 +84,18 @@ cdef void open_window(
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     """Narrow rows are fetched some rows ahead. Wide ones are streams that the processor follows."""
     cdef bint gathers = window.job.runs.rows.data != NULL
+    cdef bint sums_weights = window.all_weights and window.job.recipe.finish != TOTAL
     # Gathered rows that hit the cache pass quickly, so those that miss it need a longer lead.
     cdef int64_t lead = GATHERED_BYTES_AHEAD if gathers else BYTES_AHEAD
-    if row_bytes > lead // 2:
+    if row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES):
         # It follows only so many at once.
         window.chunk_rows = window.rows_ahead = 8
         window.short_rows = 16
         window.streamed_width = window.width
     else:
-        window.chunk_rows = window.short_rows = CHUNK_ROWS
-        window.rows_ahead = min(lead // row_bytes, MOST_ROWS_AHEAD)
+        # A divisor that is summed from weights has as much error again.
+        window.chunk_rows = window.short_rows = CHUNK_ROWS // 2 if sums_weights else CHUNK_ROWS
+        window.rows_ahead = clamp(lead // row_bytes, 2, MOST_ROWS_AHEAD)
         window.streamed_width = 0
 
 
@@ -192,7 +195,7 @@ cdef inline void write_empty_row(const Window* window, char* out) noexcept nogil
     """For plain results, whose rows are contiguous."""
     cdef int64_t row_bytes = window.width * window.job.out.item_size
     while row_bytes > EMPTY_BYTES:
-        move_bytes(out, window.job.empty, EMPTY_BYTES, window.job.streams)
+        move_bytes(out, window.job.empty, EMPTY_BYTES, window.streams)
         out += EMPTY_BYTES
         row_bytes -= EMPTY_BYTES
-    move_bytes(out, window.job.empty, row_bytes, window.job.streams)
+    move_bytes(out, window.job.empty, row_bytes, window.streams)

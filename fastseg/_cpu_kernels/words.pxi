@@ -18,8 +18,10 @@ cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
 
 cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
     const int VECTOR_BYTES
+    const int BYTES_AHEAD
     void prefetch(const void* address)
-    void prefetch_lines(const char* first, int64_t bytes)
+    void prefetch_stream(const void* address, int64_t step)
+    void prefetch_stream(const void* address, int64_t step, int64_t ahead)
     const char* beyond(const void* address, int64_t bytes)
     void copy_bytes(char* to, const char* source, int64_t bytes)
     void copy_row(char* to, const char* source, int64_t bytes)
@@ -30,7 +32,10 @@ cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
     int list_bits(uint64_t bits, int32_t base, int32_t* listed)
     void prefetch_span(const char* first, int64_t bytes)
     int count_bits(uint64_t bits)
-    uint64_t changes[Id](const Id* ids)
+
+    cppclass Steps[Id]:
+        uint64_t changes(const Id* ids)
+        bint are_zero_or_one()
 
     cppclass float16:
         pass
@@ -106,8 +111,6 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         bint side_is_double
         const char* empty
 
-    int64_t members_for(Finish finish, double count)
-
     cppclass complex64:
         pass
     cppclass complex128:
@@ -178,7 +181,8 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void collapse_vector(bint fresh)
         void write_even_neighbours(const char* first, int64_t length, char* out)
         bint write_ragged_neighbours(
-            const char* data, const int64_t* offsets, const char* empty, char* out
+            bint are_tiny, const char* data, const int64_t* offsets, int64_t most,
+            const char* empty, char* out,
         )
 
         void start_total()
