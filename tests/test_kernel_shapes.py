@@ -77,11 +77,11 @@ def test_segment_lengths_around_each_block_size(check, rng, route, op):
 
 @pytest.mark.parametrize("op", ["sum", "mean", "min"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32", "uint64"])
-@pytest.mark.parametrize("width", [1, 3])
-def test_many_tiny_segments(check, rng, op, dtype, width):
-    lengths = rng.choice([0, 0, 1, 1, 2, 3, 4, 5, 8, 9], 203)
-    ids = arrays.ids_of_lengths(lengths)
-    for each in ("plain", "special"):
+def test_many_tiny_segments(check, rng, op, dtype):
+    for width, each in [(1, "plain"), (1, "special"), (2, "special"), (3, "plain"), (4, "plain")]:
+        lengths = rng.choice([0, 0, 1, 1, 2, 3, 4, 5, 8, 9], 203) // width
+        lengths[50:60] = [0, 0, 0, 0, 0, 0, 0, 70, 1, 1100 // width]
+        ids = arrays.ids_of_lengths(lengths)
         check.random(rng, "sorted", op, ids, len(lengths), (width,), dtype, each)
 
 

@@ -71,12 +71,13 @@ def test_a_bad_id_is_named(fs, ids, at, bad):
 @pytest.mark.parametrize("segments", [4_096, 8_191, 8_192, 70_001])
 @pytest.mark.parametrize("skew", arrays.SKEWS)
 def test_members_are_sorted_stably(check, rng, segments, skew):
-    ids = arrays.ids(rng, MEMBERS, segments, skew, dropped=0.05)
-    check.by("ids", "cumsum", arrays.values(rng, MEMBERS, "int32"), ids, segments)
+    ids = arrays.ids(rng, 3 * MEMBERS, segments, skew, dropped=0.05)
+    check.by("ids", "cumsum", arrays.values(rng, len(ids), "int32"), ids, segments)
 
 
 @pytest.mark.parametrize("bad", [SEGMENTS, 2**32 + 1])
 def test_a_bad_id_is_named_by_the_sort(fs, ids, bad):
+    ids = np.tile(ids, 3)
     ids[20_000] = bad
     with invalid(f"segment_ids[20000] = {bad} is out of range [0, {SEGMENTS})"):
-        fs.unsorted_segment_sum(np.ones((MEMBERS, 3), np.float32), ids, SEGMENTS)
+        fs.unsorted_segment_sum(np.ones((len(ids), 3), np.float32), ids, SEGMENTS)

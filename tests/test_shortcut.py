@@ -67,7 +67,7 @@ def test_axis_reductions(rng, op, order):
     for dtype in arrays.FLOATS if op == "logsumexp" else arrays.REALS:
         for shape in [(70,), (90, 4), (1, 70), (3, 1, 80), (5, 70, 9)]:
             data = np.asarray(arrays.values(rng, shape, dtype, op=op), order=order)
-            for axis in [*range(-1, len(shape)), *[None] * (order == "C")]:
+            for axis in [*range(-1, len(shape)), None, [0], *[(0, 1), (-2, -1)] * (len(shape) > 1)]:
                 planned = function.__wrapped__(data, axis).result()
                 found = function._shortcut((data,), {"axis": axis})
                 assert_same_bits(found, planned)
@@ -75,7 +75,7 @@ def test_axis_reductions(rng, op, order):
                 assert found.flags.c_contiguous == planned.flags.c_contiguous
 
 
-@pytest.mark.parametrize("axis", [2, -3, 2**70, True, (0,)], ids=repr)
+@pytest.mark.parametrize("axis", [2, -3, 2**70, True, (), (0, 0), (1, 0), (0, 1.0)], ids=repr)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_other_axes_are_left_to_the_plan(axis, order):
     assert fastseg.reduce_sum._shortcut((np.ones((2, 3), order=order), axis), {}) is None

@@ -205,12 +205,10 @@ struct Accumulator<Kind<T>> {
         }
     }
 
-    WORD bool write_ragged_neighbours(bool are_tiny, const char* data, const int64_t* offsets,
-                                      int64_t most, const char* empty, char* out) {
+    template <class... Arguments>
+    WORD bool write_ragged_neighbours(Arguments... arguments) {
         if constexpr (has_quick_shuffles) {
-            auto folds = tuned_neighbours();
-            return are_tiny ? folds.template write_ragged<true>(data, offsets, most, empty, out)
-                            : folds.template write_ragged<false>(data, offsets, most, empty, out);
+            return tuned_neighbours().write_ragged(arguments...);
         }
         return false;
     }

@@ -12,7 +12,7 @@ cdef struct FarScatterJob:
 
 cdef bint needs_buckets(const ScatterJob* job) noexcept nogil:
     return (
-        is_unweighted_and_direct(job)
+        is_direct(&job.fold)
         and job.fold.data.width == 1
         and job.table_bytes > FAR_TABLE_BYTES
         and job.fold.data.outer < OUTERS_FOR_ALL_THREADS

@@ -5,6 +5,7 @@
 
 cdef enum:
     LEAST_FAR_SEGMENTS = 4096
+    LEAST_MEMBERS_FOR_BUCKETS = 96 * 1024
     LEAST_FAR_MEMBERS = 2 * 1024 * 1024
     MOST_MEMBERS_OF_SHORT_SEGMENT = 32
     MEMBERS_A_BUCKET = 32768
@@ -19,7 +20,7 @@ cdef struct FarSortJob:
 
 
 cdef inline bint sorts_by_buckets(int64_t members, int64_t segments) noexcept nogil:
-    if max(members, segments) > INT32_MAX or members < MEMBERS_A_BUCKET:
+    if max(members, segments) > INT32_MAX or members < LEAST_MEMBERS_FOR_BUCKETS:
         return False
     cdef bint are_short = members <= MOST_MEMBERS_OF_SHORT_SEGMENT * segments
     return segments >= LEAST_FAR_SEGMENTS and (are_short or members >= LEAST_FAR_MEMBERS)

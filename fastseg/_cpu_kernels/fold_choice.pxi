@@ -42,6 +42,7 @@ ctypedef fused stored_unsigned_t:
 cdef struct Loops:
     int64_t lanes
     int64_t strip_lanes
+    int64_t neighbours
     int64_t total_size
     bint has_plain_result
     bint counts_members
@@ -50,6 +51,7 @@ cdef struct Loops:
     Accumulate accumulate_members
     WriteShort write_short_rows
     WriteShort write_short_vectors
+    WriteShort write_short_neighbours
     WriteShort write_short_columns
     WriteShort write_short_even_columns
     WriteShort write_short_members
@@ -65,6 +67,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     cdef Loops loops
     loops.lanes = kind.lanes()
     loops.strip_lanes = kind.strip_lanes()
+    loops.neighbours = kind.neighbours()
     loops.total_size = kind.total_size()
     loops.has_plain_result = kind.has_plain_result()
     loops.counts_members = kind.counts_members()
@@ -73,6 +76,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.accumulate_members = as_accumulate(kind, accumulate_members)
     loops.write_short_rows = as_write_short(kind, write_short_rows)
     loops.write_short_vectors = as_write_short(kind, write_short_vectors)
+    loops.write_short_neighbours = as_write_short(kind, write_short_neighbours)
     loops.write_short_columns = as_write_short(kind, write_short_columns)
     loops.write_short_even_columns = as_write_short(kind, write_short_even_columns)
     loops.write_short_members = as_write_short(kind, write_short_members)
@@ -136,6 +140,11 @@ cdef Loops integer_loops(Fold fold, const FoldJob* job, int64_t members) noexcep
         return loops_of(<Accumulator[ExactSum[int32_t]]*>NULL)
     if divides and members > INT32_MAX and stored == UINT32:
         return loops_of(<Accumulator[ExactSum[uint32_t]]*>NULL)
+    if fold == SUM and job.recipe.finish == TOTAL and job.out.item_size == size:
+        if size == 2:
+            return loops_of(<Accumulator[WrappingSum[int16_t]]*>NULL)
+        if size == 4:
+            return loops_of(<Accumulator[WrappingSum[int32_t]]*>NULL)
     if fold == SUM or fold == PROD:
         if stored == UINT8:
             return unsigned_loops(<uint8_t*>NULL, fold)

@@ -27,34 +27,40 @@ cdef void accumulate_column(
 
 
 cdef inline int64_t last_strip_start(Lanes* lanes, const Window* window) noexcept nogil:
-    """The last slot from which a whole strip can be read."""
+    """The last value from which a whole strip can be read."""
     return (window.job.data_end - window.data) // lanes.item_size() - lanes.strip_lanes()
 
 
-cdef inline int64_t write_neighbours(
-    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment, bint are_tiny
+cdef int64_t write_short_neighbours(
+    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
+    """For a contiguous output. It also takes rows of 2 or 4 values, as one longer column."""
+    if not lanes.neighbours():
+        return segment
     cdef Runs runs = window.job.runs
     cdef const char* data = window.data
     cdef const char* empty = window.job.empty
-    cdef char* out = window.out
+    cdef int64_t width = window.width
     cdef int64_t together = lanes.neighbours()
     cdef int64_t most = CHUNK_STRIPS * lanes.strip_lanes()
     cdef int64_t last_readable = last_strip_start(lanes, window)
+    cdef int64_t values = (run_start(&runs, stop_segment) - run_start(&runs, segment)) * width
+    cdef bint may_be_tiny = values <= 5 * (stop_segment - segment)
     cdef int64_t even_offsets[5]
     cdef const int64_t* offsets = even_offsets
+    cdef char* out
     cdef int k
+    lanes.tune(&window.job.recipe)
     while segment + together <= stop_segment:
         if runs.offsets:
             offsets = runs.offsets + segment
         else:
             for k in range(together + 1):
                 even_offsets[k] = (segment + k) * runs.length
-        if are_tiny:
-            prefetch(beyond(data, offsets[0] * lanes.item_size() + BYTES_AHEAD))
-        if offsets[together] > last_readable or not lanes.write_ragged_neighbours(
-            are_tiny, data, offsets, most, empty, out + segment * lanes.item_size()
-        ):
+        out = window.out + segment * width * lanes.item_size()
+        if offsets[together] * width > last_readable:
+            break
+        if not lanes.write_ragged_neighbours(data, offsets, width, most, may_be_tiny, empty, out):
             break
         segment += together
     return segment
@@ -93,20 +99,12 @@ cdef int64_t write_short_columns(
     cdef int64_t last_readable = last_strip_start(lanes, window)
     cdef int64_t slots = run_start(&runs, stop_segment) - run_start(&runs, segment)
     cdef double mean_length = <double>slots / (stop_segment - segment)
-    cdef bint are_neighbours = out_stride == lanes.item_size()
     # Where most segments fit in a vector, three of a strip's four would be wasted.
     cdef int64_t most_in_vector = lanes.lanes() if 3 * mean_length <= 2 * lanes.lanes() else -1
     cdef int64_t slot, count
     cdef bint fits_strip
     lanes.tune(&window.job.recipe)
     while segment < stop_segment:
-        if lanes.neighbours() and are_neighbours:
-            if mean_length <= 5:
-                segment = write_neighbours(lanes, window, segment, stop_segment, True)
-            else:
-                segment = write_neighbours(lanes, window, segment, stop_segment, False)
-            if segment == stop_segment:
-                break
         slot = run_start(&runs, segment)
         count = run_start(&runs, segment + 1) - slot
         if count > CHUNK_STRIPS * strip:

@@ -165,6 +165,18 @@ struct IntegerSum : Fold<std::conditional_t<sizeof(T) <= 2, int32_t, int64_t>, i
     FINISH { return finish_integer_sum(total[0], count, recipe, out); }
 };
 
+// For a sum in the data's own dtype, which needs no wider lanes.
+template <class T>
+struct WrappingSum : Fold<T> {
+    static constexpr bool has_plain_result = true;
+
+    STEP { state[0] += x; }
+    FINISH {
+        store(out, total[0]);
+        return count;
+    }
+};
+
 // For means whose sum may not fit in 64 bits.
 template <class T>
 struct ExactSum : Fold<__int128> {

@@ -1,7 +1,7 @@
-// Plain folds of several short segments of a contiguous column at once.
+// Plain folds of several short segments at once, for packed rows of 1, 2 or 4 values.
 //
-// Neighbouring lanes are merged until each holds a segment. That is done in 16-byte vectors, since
-// shuffles across more are slow.
+// Each segment is folded into one vector. Neighbouring lanes are then merged until each holds a
+// result. That is done in 16-byte vectors, since shuffles across more are slow.
 //
 //     a0 a1 a2 a3   b0 b1 b2 b3      c0 c1 c2 c3   d0 d1 d2 d3
 //          a01 a23 b01 b23                c01 c23 d01 d23
@@ -21,7 +21,7 @@ struct Neighbours {
     T order;  // as in Dials
     Finish finish;
 
-    // Write N segments of 2, 4 or 8 values.
+    // Write N segments of 2, 4 or 8 single values.
     WORD void write_even(const char* first, int64_t length, char* out) {
         auto vector = [&](int k) { return alone<V>(first, k); };
         V state = length == 2   ? merged<2>(vector)
@@ -30,27 +30,38 @@ struct Neighbours {
         store(out, result(state, [&](int) { return length; }));
     }
 
-    // Write N segments, unless one has more than TINY values or, if they are not to be tiny,
-    // `most`. It reads up to four full vectors past the last.
-    template <bool AreTiny>
-    WORD bool write_ragged(const char* data, const int64_t* offsets, int64_t most,
-                           const char* empty, char* out) {
+    // Write N segments, unless one has more than `most` values. It reads up to four full vectors
+    // past the last. If they `may_be_tiny`, it first looks for a quicker way.
+    WORD bool write_ragged(const char* data, const int64_t* offsets, int64_t width, int64_t most,
+                           bool may_be_tiny, const char* empty, char* out) {
         auto members = [&](int k) { return offsets[k + 1] - offsets[k]; };
+        auto first = [&](int k) { return data + offsets[k] * width * sizeof(T); };
+        auto all_fit = [&](int64_t values) {
+            int64_t room = 0;
+            repeat<N>([&](int k) { room |= values - members(k) * width; });
+            return room >= 0;
+        };
+        V states[N];
         if (offsets[N] == offsets[0]) {
-            store(out, load<V>(empty));
+            for (int64_t k = 0; k < width; k++) {
+                store(out + k * sizeof(V), load<V>(empty));
+            }
             return true;
-        }
-        int64_t room = 0;
-        repeat<N>([&](int k) { room |= (AreTiny ? TINY : most) - members(k); });
-        if (room < 0) {
+        } else if (may_be_tiny && all_fit(TINY)) {
+            prefetch_stream(first(0), 1);
+            repeat<N>([&](int k) { states[k] = tiny(first(k), members(k) * width); });
+        } else if (all_fit(most)) {
+            repeat<N>([&](int k) { states[k] = by_strips(first(k), members(k) * width); });
+        } else {
             return false;
         }
-        V state = merged<N>([&](int k) {
-            const char* first = data + offsets[k] * sizeof(T);
-            return AreTiny ? tiny(first, members(k)) : by_strips(first, members(k));
-        });
-        auto is_filled = build<Bits<V>>([&](int k) { return Signed<sizeof(T)>(members(k)); }) > 0;
-        store(out, is_filled ? result(state, members) : load<V>(empty));
+        if (width == 1) {
+            write<1>(states, members, empty, out);
+        } else if (width == N) {
+            write<N>(states, members, empty, out);
+        } else {
+            write<2>(states, members, empty, out);
+        }
         return true;
     }
 
@@ -60,12 +71,12 @@ private:
         return Op::plain(load<Any>(values + k * sizeof(Any)), Dials<Any>{splat<Any>(order)});
     }
 
-    // The same of the first `members` values.
+    // The same of the first `count` values.
     template <class Any>
-    WORD Any masked(const char* values, int k, int64_t members) {
+    WORD Any masked(const char* values, int k, int64_t count) {
         Any nothing;
         Op::start(&nothing);
-        return first_lanes_or(members - k * lanes_of<Any>, alone<Any>(values, k), nothing);
+        return first_lanes_or(count - k * lanes_of<Any>, alone<Any>(values, k), nothing);
     }
 
     template <class Any>
@@ -74,32 +85,32 @@ private:
         return earlier;
     }
 
-    WORD V tiny(const char* first, int64_t members) {
-        V state = masked<V>(first, 0, members);
+    WORD V tiny(const char* first, int64_t count) {
+        V state = masked<V>(first, 0, count);
         for (int k = 1; k < TINY / N; k++) {
-            state = joined(state, masked<V>(first, k, members));
+            state = joined(state, masked<V>(first, k, count));
         }
         return state;
     }
 
-    WORD V by_strips(const char* first, int64_t members) {
+    WORD V by_strips(const char* first, int64_t count) {
         using Wide = Vector<T>;
         constexpr int STRIP = 4 * lanes_of<Wide>;
         Wide strip[4];
-        if (members <= STRIP) {
-            repeat<4>([&](int k) { strip[k] = masked<Wide>(first, k, members); });
+        if (count <= STRIP) {
+            repeat<4>([&](int k) { strip[k] = masked<Wide>(first, k, count); });
         } else {
             repeat<4>([&](int k) { strip[k] = alone<Wide>(first, k); });
             for (;;) {
                 prefetch_stream(first, sizeof strip);
                 first += sizeof strip;
-                members -= STRIP;
-                if (members <= STRIP) {
+                count -= STRIP;
+                if (count <= STRIP) {
                     break;
                 }
                 repeat<4>([&](int k) { strip[k] = joined(strip[k], alone<Wide>(first, k)); });
             }
-            repeat<4>([&](int k) { strip[k] = joined(strip[k], masked<Wide>(first, k, members)); });
+            repeat<4>([&](int k) { strip[k] = joined(strip[k], masked<Wide>(first, k, count)); });
         }
         prefetch_stream(first, sizeof strip);
         return halved(joined(joined(strip[0], strip[1]), joined(strip[2], strip[3])));
@@ -124,6 +135,23 @@ private:
             V later = merged<Count / 2, First + Count / 2>(vector);
             return joined(alternate_lanes<0>(earlier, later), alternate_lanes<1>(earlier, later));
         }
+    }
+
+    template <int Width, class Members>
+    WORD void write(const V* states, Members members, const char* empty, char* out) {
+        repeat<Width>([&](int part) {
+            const V* own = states + part * N / Width;
+            V state = own[0];
+            if constexpr (Width == 1) {
+                state = merged<N>([&](int k) { return own[k]; });
+            } else if constexpr (Width < N) {
+                state = joined(__builtin_shufflevector(own[0], own[1], 0, 1, 4, 5),
+                               __builtin_shufflevector(own[0], own[1], 2, 3, 6, 7));
+            }
+            auto of_lane = [&](int lane) { return members((part * N + lane) / Width); };
+            auto counts = build<Bits<V>>([&](int k) { return Signed<sizeof(T)>(of_lane(k)); });
+            store(out + part * sizeof(V), counts > 0 ? result(state, of_lane) : load<V>(empty));
+        });
     }
 
     template <class Members>

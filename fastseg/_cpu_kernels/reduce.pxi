@@ -118,32 +118,45 @@ cdef void stack_as_segments(FoldJob* job) noexcept nogil:
         stack_outers(&job.side)
 
 
+cdef inline bint is_packed(const FoldJob* job) noexcept nogil:
+    return is_direct(job) and job.data.row_stride == job.data.width * job.data.item_size
+
+
+cdef WriteShort choose_write_short(
+    const FoldJob* job, const Loops* loops, int64_t slots
+) noexcept nogil:
+    cdef int64_t width = job.data.width
+    if not job.is_plain:
+        if width > 1 or (is_packed(job) and slots >= 16 * job.runs.segments):
+            return NULL
+        return loops.write_short_members
+    if is_direct(job) and job.out.row_stride == width * job.out.item_size:
+        if width == 1 and 0 < job.runs.length <= MOST_VALUES_A_LANE:
+            return loops.write_short_even_columns
+        if is_packed(job) and width <= loops.neighbours and loops.neighbours % width == 0:
+            return loops.write_short_neighbours
+    if width == 1:
+        return loops.write_short_columns if is_packed(job) else loops.write_short_members
+    # With no slots there may be no row for it to read in vain.
+    if width <= loops.lanes and slots and not job.weights.data:
+        return loops.write_short_vectors
+    return loops.write_short_rows
+
+
 cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const FoldJob* fold = &job.fold
-    cdef const Block* data = &fold.data
-    cdef bint is_direct = not (fold.runs.rows.data or fold.runs.members.data or fold.weights.data)
-    cdef bint is_packed = is_direct and data.row_stride == data.width * data.item_size
-    cdef int64_t strip = job.loops.strip_lanes
-    cdef int64_t together = strip // min(data.width & -data.width, strip)
+    cdef const Loops* loops = &job.loops
+    cdef int64_t width = fold.data.width
+    cdef int64_t together = loops.strip_lanes // min(width & -width, loops.strip_lanes)
+    job.write_short = choose_write_short(fold, loops, slots)
     job.rows_as_one = 0
-    if data.width > 1:
-        job.accumulate = job.loops.accumulate_rows
-        job.write_short = job.loops.write_short_rows if fold.is_plain else NULL
-        if fold.is_plain and slots and data.width <= job.loops.lanes and not fold.weights.data:
-            job.write_short = job.loops.write_short_vectors
-        if is_packed and data.width < strip and not fold.needs_positions:
-            if together * data.width * job.loops.total_size <= TOTALS_BYTES:
-                job.rows_as_one = together
+    if width == 1:
+        job.accumulate = loops.accumulate_column if is_packed(fold) else loops.accumulate_members
         return
-    job.accumulate = job.loops.accumulate_column if is_packed else job.loops.accumulate_members
-    job.write_short = job.loops.write_short_members
-    if is_packed and fold.is_plain:
-        job.write_short = job.loops.write_short_columns
-    elif is_packed and slots >= 16 * fold.runs.segments:
-        job.write_short = NULL
-    if is_direct and fold.is_plain and fold.out.row_stride == fold.out.item_size:
-        if 0 < fold.runs.length <= MOST_VALUES_A_LANE:
-            job.write_short = job.loops.write_short_even_columns
+    job.accumulate = loops.accumulate_rows
+    if is_packed(fold) and width < loops.strip_lanes and not fold.needs_positions:
+        if together * width * loops.total_size <= TOTALS_BYTES:
+            job.rows_as_one = together
 
 
 cpdef bint reduce(

@@ -112,16 +112,12 @@ cdef void fill_by_columns(
         first += column.size
 
 
-cdef inline bint is_unweighted_and_direct(const ScatterJob* job) noexcept nogil:
-    return not (job.fold.runs.rows.data or job.fold.weights.data)
-
-
 cdef void fill_table(
     ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
     cdef bint fills_a_vector = job.fold.data.width >= job.loops.lanes
     start_table(job, table)
-    if is_unweighted_and_direct(job) and not (fills_a_vector and job.loops.has_plain_result):
+    if is_direct(&job.fold) and not (fills_a_vector and job.loops.has_plain_result):
         fill_by_columns(job, outer, first, stop, table)
     else:
         fill_by_rows(job, outer, first, stop, table)

@@ -118,8 +118,28 @@ cdef class SegmentShortcut:
         return None if fault else result
 
 
+cdef struct Span:
+    int start
+    int stop
+
+
+cdef Span span_of(axis, int rank) except *:
+    """The axes named if they are valid, adjacent and in order; or else none."""
+    cdef Span span = Span(0, 0)
+    cdef int own
+    for each in axis if type(axis) in (tuple, list) else (axis,):
+        if type(each) is not int or not -rank <= each < rank:
+            return Span(0, 0)
+        own = each % rank
+        if span.stop and own != span.stop:
+            return Span(0, 0)
+        span.start = span.start if span.stop else own
+        span.stop = own + 1
+    return span
+
+
 cdef class AxisShortcut:
-    """For a reduction of all axes or, in Fortran order too, of one."""
+    """For a reduction of adjacent axes, in C or Fortran order."""
 
     cdef Recipes recipes
 
@@ -133,22 +153,20 @@ cdef class AxisShortcut:
             axis = kwargs.get("axis")
         else:
             return None
-        data = args[0]
-        if is_ready(data):
-            return self.along(data, axis)
-        if type(data) is cnp.ndarray and is_ready(data.T) and type(axis) is int:
-            result = self.along(data.T, -1 - axis)
-            return None if result is None else result.T
-        return None
-
-    cdef along(self, cnp.ndarray data, axis):
+        if type(args[0]) is not cnp.ndarray:
+            return None
+        cdef bint is_reversed = not is_ready(args[0])
+        cdef cnp.ndarray data = args[0].T if is_reversed else args[0]
+        recipe = self.recipes.get(data) if is_ready(data) else None
+        if recipe is None:
+            return None
         cdef int rank = cnp.PyArray_NDIM(data)
-        recipe = self.recipes.get(data)
-        if recipe is not None and axis is None:
-            return self.fold(recipe, data, 0, rank)
-        if recipe is not None and type(axis) is int and -rank <= axis < rank:
-            return self.fold(recipe, data, axis % rank, axis % rank + 1)
-        return None
+        cdef Span span = Span(0, rank) if axis is None else span_of(axis, rank)
+        if span.start == span.stop:
+            return None
+        if is_reversed:
+            return self.fold(recipe, data, rank - span.stop, rank - span.start).T
+        return self.fold(recipe, data, span.start, span.stop)
 
     cdef fold(self, recipe, cnp.ndarray data, int start, int stop):
         cdef cnp.npy_intp shape[64]

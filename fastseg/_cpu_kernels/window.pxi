@@ -61,6 +61,10 @@ cdef float FLOAT_ONE = 1
 cdef double DOUBLE_ONE = 1
 
 
+cdef inline bint is_direct(const FoldJob* job) noexcept nogil:
+    return not (job.runs.rows.data or job.runs.members.data or job.weights.data)
+
+
 cdef void open_window(
     Window* window, FoldJob* job, int64_t outer, int64_t column, int64_t width, int64_t stop_slot
 ) noexcept nogil:

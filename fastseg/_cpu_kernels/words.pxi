@@ -126,6 +126,8 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         pass
     cppclass IntegerSum[T]:
         pass
+    cppclass WrappingSum[T]:
+        pass
     cppclass ExactSum[T]:
         pass
     cppclass IntegerProduct[T]:
@@ -181,7 +183,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void collapse_vector(bint fresh)
         void write_even_neighbours(const char* first, int64_t length, char* out)
         bint write_ragged_neighbours(
-            bint are_tiny, const char* data, const int64_t* offsets, int64_t most,
+            const char* data, const int64_t* offsets, int64_t width, int64_t most, bint may_be_tiny,
             const char* empty, char* out,
         )
 

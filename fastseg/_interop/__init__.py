@@ -36,6 +36,9 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     adapter = adapter_for(values)
     if adapter is not None:
         return adapter.run(function, args, kwargs)
+    shortcut = getattr(function, "_shortcut", None)  # which may take a tuple of axes
+    if shortcut is not None and (result := shortcut(args, kwargs)) is not None:
+        return result
     with device_scope(values):
         return function.__wrapped__(*args, **kwargs).result()
 
