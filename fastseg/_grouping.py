@@ -25,7 +25,7 @@ class Grouping:
     It is made from ids (`ordered` if they must be sorted), from offsets, from both, or from neither
     for one segment of all rows. `explain` raises the error for bad ids; it is None for ids that
     have been checked, and then nothing here waits for a GPU. Threads may share a grouping: two that
-    race to build the same thing build equal ones.
+    race to build the same thing both use the first to be finished.
     """
 
     __slots__ = (
@@ -114,7 +114,8 @@ class Grouping:
     def _keep(self, key: Hashable, build: Callable[[], T]) -> T:
         getter = self._kept.get(key)
         if getter is None:
-            getter = self._kept[key] = self.backend.share(build())
+            # Replacing a racing thread's value would free it under a GPU stream that reads it.
+            getter = self._kept.setdefault(key, self.backend.share(build()))
         value: T = getter()
         return value
 

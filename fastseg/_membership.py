@@ -44,7 +44,7 @@ class Membership:
             return self.host
         location = backend.location()
         if location not in self._on_gpu:
-            self._on_gpu[location] = backend.share(self._upload(backend))
+            self._on_gpu.setdefault(location, backend.share(self._upload(backend)))
         return self._on_gpu[location]()
 
     def check_rows(self, rows: int, axis: int, by_segment: bool = False) -> None:

@@ -1,9 +1,12 @@
 """What a call on CuPy arrays promises beside its values: its waits, its stream and its device."""
 
 import functools
+import gc
 import importlib
 import subprocess
 import sys
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -228,6 +231,35 @@ def test_threads_with_their_own_streams_share_one_segments(cupy):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
+
+
+def test_nothing_is_freed_under_a_thread_that_wins_the_race_to_build_it(cupy, monkeypatch):
+    """Each thread builds every cached value, and those in use must outlive the losers'."""
+    groups = evaluate(GROUPINGS[1], host_arrays())
+    code = "fs.vjp(groups.max, data)[1](table)"
+    backend = importlib.import_module("fastseg._gpu")
+    share, together, used = backend.share, threading.Barrier(2, timeout=60), []
+
+    def share_together(value):
+        get = share(value)
+        together.wait()
+
+        def noting_get():
+            used.append(weakref.ref(noting_get))
+            return get()
+
+        return noting_get
+
+    def work(_):
+        with cupy.cuda.Stream(non_blocking=True):
+            assert_matches_cpu(evaluate(code, upload(cupy), groups=groups), code, GROUPINGS[1])
+
+    monkeypatch.setattr(backend, "share", share_together)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
+    gc.collect()
+    assert used
+    assert all(getter() is not None for getter in used)
 
 
 @pytest.mark.parametrize("code", CALLS)
