@@ -11,7 +11,12 @@
 #include <immintrin.h>
 #endif
 
+// An unoptimised build folds no constants, so inlining would only multiply its size.
+#ifdef __OPTIMIZE__
 #define WORD inline __attribute__((always_inline))
+#else
+#define WORD inline
+#endif
 
 namespace fastseg {
 

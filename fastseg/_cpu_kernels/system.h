@@ -7,16 +7,15 @@
 #include <climits>
 #include <cstdint>
 
-#if defined(__SSE2__)
-#include <xmmintrin.h>
-#endif
 #ifdef _OPENMP
 #include <omp.h>
 #endif
 
+#include "lanes.h"
+
 // Kernels pass constants to their `inline` functions, and count on their being folded.
 #undef CYTHON_INLINE
-#define CYTHON_INLINE inline __attribute__((always_inline))
+#define CYTHON_INLINE WORD
 
 namespace fastseg {
 
