@@ -114,6 +114,9 @@ def method_gradient(groups, op, cotangent, data, *, wrt=None, axis=0, **options)
             by_row = Segments(np.where(groups.kept, groups.indices, -1), len(table))
             gradient, size = by_row.total(gradient), by_row.total(size)
     expected = _expected(op, gradient, size, table.dtype, count)
+    if groups.indices is not None and is_narrow(table.dtype):
+        # A row's shares are added in float32, where two of them may be opposite infinities.
+        expected.slack[size > np.finfo(np.float32).max] = np.inf
     return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
 
 

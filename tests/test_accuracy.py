@@ -311,3 +311,9 @@ def test_small_weights_are_not_lost_from_a_mean_twice_over(fs):
 def test_a_sum_of_negative_zeros_is_zero_at_any_length(fs, dtype):
     for length in range(1, 70):
         assert not np.signbit(fs.reduce_sum(np.full((43, length), -0.0, dtype), 1)).any()
+
+
+def test_a_float64_variance_whose_first_member_is_an_outlier(check):
+    data = np.full((69, 8), 1.39884477)
+    data[0] = np.linspace(-2.5, -2.6, 8)
+    check.segments("from_lengths", [69])("var", data)

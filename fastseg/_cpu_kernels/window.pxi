@@ -88,7 +88,6 @@ cdef void open_window(
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     """Narrow rows are fetched some rows ahead. Wide ones are streams that the processor follows."""
     cdef bint gathers = window.job.runs.rows.data != NULL
-    cdef bint sums_weights = window.all_weights and window.job.recipe.finish != TOTAL
     # Gathered rows that hit the cache pass quickly, so those that miss it need a longer lead.
     cdef int64_t lead = GATHERED_BYTES_AHEAD if gathers else BYTES_AHEAD
     if row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES):
@@ -97,8 +96,9 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
         window.short_rows = 16
         window.streamed_width = window.width
     else:
-        # A divisor that is summed from weights has as much error again.
-        window.chunk_rows = window.short_rows = CHUNK_ROWS // 2 if sums_weights else CHUNK_ROWS
+        # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
+        window.short_rows = CHUNK_ROWS
+        window.chunk_rows = CHUNK_ROWS if window.job.is_plain else CHUNK_ROWS // 2
         window.rows_ahead = clamp(lead // row_bytes, 2, MOST_ROWS_AHEAD)
         window.streamed_width = 0
 
