@@ -9,8 +9,7 @@
 cdef struct SortJob:
     Ids ids
     Ids order
-    char* clean  # this and the cursors are of the order's dtype
-    char* cursors
+    char* cursors  # of the order's dtype
     int64_t segments
     int64_t shares
     int64_t share_stride
@@ -32,35 +31,49 @@ cdef inline void take_slots(
 
 
 cdef inline void place_batch(
-    const position_t* clean, int64_t first, int count, position_t* cursors, position_t* order
+    const position_t* clean, int64_t first, int count, position_t* cursors, position_t* order,
+    int64_t size,
 ) noexcept nogil:
     cdef int64_t slots[BATCH]
     cdef int k
-    take_slots(clean + first, 1, count, cursors, &slots[0])
+    take_slots(clean, 1, count, cursors, &slots[0])
     for k in range(count):
-        prefetch(order + slots[k])
-        order[slots[k]] = first + k
+        # Not for a dropped member; nor, perhaps, for an id that has changed since it was counted.
+        if is_within(slots[k], size):
+            prefetch(order + slots[k])
+            order[slots[k]] = first + k
+
+
+cdef void place_members(
+    const position_t* clean, int64_t first, int64_t count, position_t* cursors, position_t* order,
+    int64_t size,
+) noexcept nogil:
+    cdef int64_t k = 0
+    while k + BATCH <= count:
+        place_batch(clean + k, first + k, BATCH, cursors, order, size)
+        k += BATCH
+    while k < count:
+        place_batch(clean + k, first + k, 1, cursors, order, size)
+        k += 1
 
 
 cdef void sort_share(SortJob* job, int64_t share, position_t* order) noexcept nogil:
     cdef position_t* cursors = <position_t*>(job.cursors + share * job.share_stride)
-    cdef position_t* clean = <position_t*>job.clean
+    cdef position_t clean[IDS_A_CLEANING]
     cdef int64_t first = share_start(job.ids.size, job.shares, share)
     cdef int64_t stop = share_start(job.ids.size, job.shares, share + 1)
     cdef int64_t count
-    if job.is_placing:
-        while first + BATCH <= stop:
-            place_batch(clean, first, BATCH, cursors, order)
-            first += BATCH
-        for first in range(first, stop):
-            place_batch(clean, first, 1, cursors, order)
-        return
-    memset(cursors, 0, (job.segments + 1) * sizeof(position_t))
+    if not job.is_placing:
+        memset(cursors, 0, job.segments * sizeof(position_t))
+    cursors[job.segments] = -job.ids.size  # so dropped members get no slot
     while first < stop:
         count = min(stop - first, IDS_A_CLEANING)
-        if not clean_ids(&job.ids, first, count, job.segments, clean + first):
+        if not clean_ids(&job.ids, first, count, job.segments, &clean[0]):
             raise_flag(&job.fault)
-        count_ids(clean + first, count, cursors)
+        if job.is_placing:
+            place_members(&clean[0], first, count, cursors, order, job.ids.size)
+        else:
+            count_ids(&clean[0], count, cursors)
         first += count
 
 
@@ -96,7 +109,7 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
         return sort_by_buckets(job.ids, num_segments)
     cdef bint is_wide = max(job.ids.size, num_segments) > INT32_MAX
     cdef int64_t position_size = 8 if is_wide else 4
-    cdef cnp.ndarray offsets = new_vector(num_segments + 2.0, cnp.NPY_INT64)
+    cdef cnp.ndarray offsets = new_vector(num_segments + 1.0, cnp.NPY_INT64)
     cdef cnp.ndarray order = new_vector(job.ids.size, cnp.NPY_INT64 if is_wide else cnp.NPY_INT32)
     cdef int64_t* bounds = <int64_t*>cnp.PyArray_DATA(offsets)
     cdef double work = 16.0 * job.ids.size
@@ -106,13 +119,10 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     job.shares = clamp(2 * job.ids.size // (num_segments + 1), 1, threads_for(work))
     job.share_stride = divide_up((num_segments + 1) * position_size, 64) * 64
     cdef cnp.ndarray cursors = new_scratch(<double>job.shares * job.share_stride)
-    cdef cnp.ndarray clean = new_scratch(<double>job.ids.size * position_size)
     job.cursors = aligned(cursors)
-    job.clean = aligned(clean)
     job.fault = False
     job.is_placing = False
     run_tasks(sort_task, &job, job.shares, work)
-    num_segments += 1  # the dropped members go last
     with nogil:
         if is_wide:
             start_cursors(<int64_t*>job.cursors, job.shares, job.share_stride, num_segments, bounds)
@@ -120,4 +130,4 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
             start_cursors(<int32_t*>job.cursors, job.shares, job.share_stride, num_segments, bounds)
     job.is_placing = True
     run_tasks(sort_task, &job, job.shares, work)
-    return offsets[:num_segments], order, job.fault != 0
+    return offsets, order, job.fault != 0
