@@ -1,8 +1,8 @@
 # The cross-entropy primitives.
 #
-# A long row is read once, in chunks that fit the first-level cache. Each chunk is summarised about
-# its own largest logit, and its exponentials are parked; once the summaries are
-# merged, a second pass rescales them. few_classes.pxi has the loops for short rows.
+# A long row is read once, in chunks that fit the first-level cache. Each chunk is summarised (see
+# summaries.pxi) and its exponentials are parked; once the summaries are merged, a second pass
+# rescales them. few_classes.pxi has the loops for short rows.
 #
 # Integer labels are a constant label (the smoothing) plus a correction at the true class.
 
@@ -19,15 +19,6 @@ cdef enum:
     # Rows with more chunks than this, and rows too few to share out, are split among threads.
     MOST_CHUNKS_A_THREAD = 256
     CHUNKS_A_TASK = 16
-    VECTORS_A_PARTIAL_SUM = 16
-
-
-cdef struct Summary:
-    double peak
-    # The sum of exp(logit - peak), less the peak's own 1, so that a softmax near 1 is exact.
-    double rest
-    double label_sum
-    double label_dot  # of the labels with logit - peak
 
 
 cdef struct EntropyJob:
@@ -56,13 +47,6 @@ cdef struct Buffers:
     double labels[BUFFER_ITEMS]
     double gradient[BUFFER_ITEMS]
     char* scratch
-
-
-cdef struct Upcoming:
-    # What to fetch for the next chunk while this one is computed.
-    const char* logits
-    const char* labels
-    const char* gradient
 
 
 cdef inline double read_one(const Block* block, int64_t row, int64_t column) noexcept nogil:
@@ -104,117 +88,6 @@ cdef inline const char* upcoming(const Block* block, int64_t row, const Tile* ti
     return beyond(element(block, 0, row, tile.first_column), bytes_ahead)
 
 
-cdef inline double center_of(double peak) noexcept nogil:
-    """What to subtract from a chunk's logits. Were it -inf, they would turn to NaN."""
-    return 0 if peak == -INFINITY else peak
-
-
-cdef inline real_t largest_of(const real_t* logits, int64_t count) noexcept nogil:
-    cdef Floats[real_t] v, a, b, c, d
-    cdef int64_t k = 0
-    a = b = c = d = v.all(-INFINITY)
-    while k + 4 * v.lanes() <= count:
-        a = a.max(v.at(logits + k))
-        b = b.max(v.at(logits + k + v.lanes()))
-        c = c.max(v.at(logits + k + 2 * v.lanes()))
-        d = d.max(v.at(logits + k + 3 * v.lanes()))
-        k += 4 * v.lanes()
-    while k < count:
-        a = a.max(v.at(logits + k))
-        k += v.lanes()
-    return a.max(b).max(c.max(d)).largest()
-
-
-cdef Summary summarise(
-    const real_t* logits, const real_t* labels, real_t* exponentials, int64_t count, Upcoming ahead
-) noexcept nogil:
-    """Summarise logits that are padded to whole vectors, and write their exponentials."""
-    cdef Floats[real_t] v, center, a, b, c, d, dot, total, label, label_sum, label_dot
-    cdef int64_t lanes = v.lanes()
-    cdef real_t peak = largest_of(logits, count)
-    cdef int64_t k = 0
-    center = v.all(center_of(peak))
-    total = label_sum = label_dot = v.all(0)
-    while k + 4 * lanes <= count:
-        prefetch_stream(ahead.logits, 4 * VECTOR_BYTES, k * sizeof(real_t))
-        prefetch_stream(ahead.labels, 4 * VECTOR_BYTES, k * sizeof(real_t))
-        prefetch_stream(ahead.gradient, 4 * VECTOR_BYTES, k * sizeof(real_t))
-        a = v.at(logits + k) - center
-        b = v.at(logits + k + lanes) - center
-        c = v.at(logits + k + 2 * lanes) - center
-        d = v.at(logits + k + 3 * lanes) - center
-        dot = a * v.at(labels + k)
-        dot = b.times_plus(v.at(labels + k + lanes), dot)
-        dot = c.times_plus(v.at(labels + k + 2 * lanes), dot)
-        dot = d.times_plus(v.at(labels + k + 3 * lanes), dot)
-        label_dot = label_dot + dot
-        label = v.at(labels + k) + v.at(labels + k + lanes)
-        label = label + (v.at(labels + k + 2 * lanes) + v.at(labels + k + 3 * lanes))
-        label_sum = label_sum + label
-        exponentiate_four(a, b, c, d)
-        a.put(exponentials + k)
-        b.put(exponentials + k + lanes)
-        c.put(exponentials + k + 2 * lanes)
-        d.put(exponentials + k + 3 * lanes)
-        total = total + ((a + b) + (c + d))
-        k += 4 * lanes
-    while k < count:
-        a = v.at(logits + k) - center
-        label = v.at(labels + k)
-        label_sum = label_sum + label
-        label_dot = label.times_plus(a.where_unequal(label, v.all(0)), label_dot)
-        a = a.exp()
-        a.put(exponentials + k)
-        total = total + a
-        k += lanes
-    cdef Summary summary = Summary(peak, total.sum() - 1.0, label_sum.sum(), label_dot.sum())
-    # Each addition may lose 2**-24 of the total, which only shows in a large softmax.
-    if summary.rest < 4 + count // (4 * lanes):
-        summary.rest = exact_rest(exponentials, count)
-    if summary.label_dot != summary.label_dot:
-        summary.label_dot = dot_without_zeros(logits, labels, count, center_of(peak))
-    return summary
-
-
-cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil:
-    """Sum again: in coarse parts, which add up exactly, and the small remainders."""
-    cdef Floats[real_t] v, rounder, coarse, all_coarse, all_fine
-    cdef double fine = 0
-    cdef int64_t k = 0
-    cdef int64_t stop
-    rounder = v.all(2.0 ** (13 if real_t is float else 42))  # to multiples of 1 / TILE_ITEMS
-    all_coarse = v.all(0)
-    while k < count:
-        stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
-        all_fine = v.all(0)
-        while k < stop:
-            coarse = v.at(exponentials + k) + rounder - rounder
-            all_coarse = all_coarse + coarse
-            all_fine = all_fine + (v.at(exponentials + k) - coarse)
-            k += v.lanes()
-        fine += all_fine.sum()
-    return all_coarse.sum() - 1.0 + fine
-
-
-cdef double dot_without_zeros(
-    const real_t* logits, const real_t* labels, int64_t count, double center
-) noexcept nogil:
-    """The labels' dot product again, in which a zero label adds nothing even at -inf."""
-    cdef Floats[real_t] v, below, dot
-    cdef double whole = 0
-    cdef int64_t k = 0
-    cdef int64_t stop
-    while k < count:
-        stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
-        dot = v.all(0)
-        while k < stop:
-            below = (v.at(logits + k) - v.all(center)).where_unequal(v.at(labels + k), v.all(0))
-            dot = dot + below * v.at(labels + k)
-            k += v.lanes()
-        whole += dot.sum()
-    return whole
-
-
 cdef Summary summarise_chunk(
     const EntropyJob* job, int64_t row, int64_t chunk, Buffers* buffers, real_t* _type
 ) noexcept nogil:
@@ -244,27 +117,6 @@ cdef Summary summarise_chunk(
     if job.parking == IN_GRADIENT and exponentials == <real_t*>buffers.gradient:
         write_tile(&job.gradient, &tile, rows, exponentials, False)
     return summary
-
-
-cdef Summary merge_summaries(const Summary* chunks, int64_t count) noexcept nogil:
-    cdef const Summary* highest = chunks
-    cdef const Summary* chunk
-    cdef int64_t k
-    for k in range(count):
-        if chunks[k].peak > highest.peak:
-            highest = chunks + k
-    cdef Summary whole = Summary(highest.peak, highest.rest, 0, 0)
-    for k in range(count):
-        chunk = chunks + k
-        if chunk != highest:
-            whole.rest += (1 + chunk.rest) * exp(chunk.peak - whole.peak)
-        whole.label_sum += chunk.label_sum
-        whole.label_dot += chunk.label_dot
-        if chunk.label_sum:
-            whole.label_dot += chunk.label_sum * (center_of(chunk.peak) - whole.peak)
-    if whole.peak == -INFINITY:
-        whole.rest = NAN
-    return whole
 
 
 cdef void differentiate_chunk(
