@@ -24,6 +24,7 @@ cnp.import_array()
 
 # What every kernel stands on.
 include "_cpu_kernels/words.pxi"
+include "_cpu_kernels/paths.pxi"
 include "_cpu_kernels/threads.pxi"
 include "_cpu_kernels/arrays.pxi"
 include "_cpu_kernels/memory.pxi"

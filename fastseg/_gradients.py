@@ -39,14 +39,16 @@ def sum_gradient(call: Reduce, cotangent: Array) -> Array:
 def apply_scale(
     grouping: Grouping, cotangent: Array, scale: Array | None, factor: Array | None
 ) -> tuple[Array, Array | None]:
-    """Multiply a per-segment `scale` into the cotangent or the members' factor: the smaller one."""
+    """Multiply a per-segment `scale` into the cotangent or into the members' factor."""
     backend = grouping.backend
     working = working_dtype(cotangent.dtype)
     if scale is not None:
         scale = cast(scale, working)
         shape = (scale.shape[0], grouping.size, 1)
         ids = grouping.member_ids()
-        if ids is None or scale.shape[2] != 1 or cotangent.size <= shape[0] * shape[1]:
+        # A weight over its divisor is in range even where a cotangent over that divisor is not.
+        is_cheaper = factor is None and cotangent.size <= shape[0] * shape[1]
+        if ids is None or scale.shape[2] != 1 or is_cheaper:
             return cast(cotangent, working) * scale, factor
         by_member = backend.empty(shape, working)
         backend.spread(Rule.SCALE, Terms(scale=scale, factor=factor), None, ids, None, by_member)
@@ -145,7 +147,8 @@ def _inverse_divisor(call: Reduce, cotangent: Array) -> Array:
         block = xp.broadcast_to(xp.zeros(1, working), (call.heads, call.data_rows(), 1))
     else:
         return inverse_counts(grouping, call.recipe.finish)
-    return _inverse(grouping, call.statistics(block, call.recipe.finish, working)[1])
+    dtype = working if call.weights is None else FLOAT64  # large weights add up past float32
+    return _inverse(grouping, call.statistics(block, call.recipe.finish, dtype)[1])
 
 
 def _inverse(grouping: Grouping, divisor: Array) -> Array:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._arrays import cast
-from ._dtypes import FLOAT64, KINDS, nearest_value, real_dtype, working_dtype
+from ._dtypes import FLOAT64, KINDS, nearest_value, working_dtype
 from ._gradients import weights_gradient
 from ._grouped import GroupedCall
 from ._grouping import Grouping
+from ._pieces import can_merge, cut, is_packed
 from ._primitives import Array, DType, Fault, Finish, Fold, Recipe
 
 if TYPE_CHECKING:
@@ -45,14 +46,16 @@ class Reduce(GroupedCall):
     def result(self) -> Array:
         grouping = self.grouping
         result = self.new_result(grouping.num_segments, self.recipe.empty.dtype, self.out)
-        if self.data.ndim > 2 and self._is_reversed():
+        if not result.size:
+            if grouping.explain is not None:
+                # No kernel has anything to write, and offsets might dwarf the input.
+                grouping.explain()
+        elif self.data.flags.c_contiguous or self._is_block(self.data):
+            grouping.check(self._write(result))
+        elif self._is_reversed():
             result[...] = self._reversed().result().T
-        elif result.size:
-            out = self.to_block(result, grouping.num_segments)
-            grouping.check(self.fold_into(self.recipe, self.data_block(), out))
-        elif grouping.explain is not None:
-            # No kernel has anything to write, and offsets might dwarf the input.
-            grouping.explain()
+        else:
+            result = self._in_pieces()
         return self.deliver(result, self.out)
 
     def inputs(self) -> dict[str, Any]:
@@ -90,8 +93,7 @@ class Reduce(GroupedCall):
         if self.weights is None:
             return None
         inexact = KINDS[self.data.dtype] in "fc"
-        precision = real_dtype(self.data.dtype) if inexact else FLOAT64
-        weights = cast(cast(self.weights, precision), working_dtype(precision))
+        weights = cast(self.weights, working_dtype(self.data.dtype) if inexact else FLOAT64)
         return weights.reshape(self.grouping.size, self.heads, 1).transpose(1, 0, 2)
 
     def fold_into(self, recipe: Recipe, block: Array, out: Array) -> Fault:
@@ -111,11 +113,41 @@ class Reduce(GroupedCall):
         self.grouping.fold(recipe, block, value, self.weight_block(), side)
         return value, side
 
+    def _write(self, result: Array) -> Fault:
+        out = self.to_block(result, self.grouping.num_segments)
+        return self.fold_into(self.recipe, self.data_block(), out)
+
+    def _is_block(self, data: Array) -> bool:
+        """Whether kernels can read these columns of the data with no copy."""
+        inner_start = max(self.stop, 0 if self.weights is None else self.weights.ndim)
+        outer_axes = (0, self.start) if self.start else (self.stop, inner_start)
+        if not (can_merge(data, *outer_axes) and can_merge(data, inner_start, data.ndim)):
+            return False
+        # Strided columns are folded as if they were outer slices, so there can be no others.
+        has_outer = math.prod(data.shape[slice(*outer_axes)]) > 1
+        return is_packed(data, inner_start) or not (has_outer or self.paired)
+
+    def _in_pieces(self) -> Array:
+        """Fold some columns at a time, into a new array: an error must leave `out` as it was."""
+        data, weights, start, stop = self.data, self.weights, self.start, self.stop
+        segments, dtype = self.grouping.num_segments, self.recipe.empty.dtype
+        result = self.new_result(segments, dtype, None)
+        columns = [axis for axis in range(data.ndim) if not start <= axis < stop]
+        columns.sort(key=lambda axis: -abs(data.strides[axis]))
+        fault: Fault = False
+        for index in cut([data], columns, self._is_block):
+            own = weights if weights is None or start else weights[index[: weights.ndim]]
+            call = Reduce(self.reduction, self.recipe, data[index], self.grouping, start, stop, own)
+            piece = call.new_result(segments, dtype, None)
+            fault = fault | call._write(piece)
+            result[(*index[:start], slice(None), *index[stop:])] = piece
+        self.grouping.check(fault)
+        return result
+
     def _is_reversed(self) -> bool:
         """Whether the data is in Fortran order, where merging axes into a block would copy it."""
-        flags = self.data.flags
         plain = self.stop == self.start + 1 and self.heads == 1
-        return bool(plain and flags.f_contiguous and not flags.c_contiguous)
+        return bool(plain and self.data.flags.f_contiguous)
 
     def _reversed(self) -> Reduce:
         data, axis = self.data.T, self.data.ndim - self.stop

@@ -112,6 +112,37 @@ def repeatable_thread_order(request):
 
 
 @pytest.fixture
+def paths(backend, monkeypatch):
+    """The set of the ways that the kernels take: see `note_path`. On a GPU, the kernels' names."""
+    taken = set()
+    if backend.name == "cpu":
+        kernels = importlib.import_module("fastseg._cpu_backend").kernels
+        kernels.record_paths(taken)
+        yield taken
+        kernels.record_paths(None)
+        return
+    program = importlib.import_module("fastseg._gpu._launch").Program
+    launch = program.launch
+
+    def noting(self, name, threads, *arguments, **options):
+        if threads:
+            taken.add(name)
+        launch(self, name, threads, *arguments, **options)
+
+    monkeypatch.setattr(program, "launch", noting)
+    yield taken
+
+
+@pytest.fixture(autouse=True)
+def reaches_its_paths(request):
+    """Fail a test marked `reaches` whose sizes no longer lead where they were chosen to."""
+    wanted = {name for marker in request.node.iter_markers("reaches") for name in marker.args}
+    taken = request.getfixturevalue("paths") if wanted else set()
+    yield
+    assert wanted <= taken, f"the kernels did not take {wanted - taken}"
+
+
+@pytest.fixture
 def rng(request):
     """A generator seeded by the test's name."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))

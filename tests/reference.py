@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from tests.reference_accuracy import (
+    DOUBLE_EPSILON,
     Expected,
     InvalidError,
     assert_close,  # noqa: F401
@@ -244,7 +245,9 @@ def _loss_and_backprop(targets, logits):
     error = function_error(dtype, logits.shape[-1])
     loss = -np.where(targets == 0, 0, targets * logarithm).sum(axis=-1)
     loss = np.where(np.isnan(logarithm).any(axis=-1), np.nan, loss)
-    terms = np.where(targets == 0, 0, np.abs(targets) * np.maximum(np.abs(logarithm), 1))
+    # The logarithm is of a sum that is near 1 at least, and is rounded to float64.
+    terms = np.abs(targets) * (np.abs(logarithm) + logits.shape[-1] * DOUBLE_EPSILON / error)
+    terms = np.where(targets == 0, 0, terms)
     backprop = np.exp(logarithm) - targets
     size = np.abs(backprop) if dtype.itemsize <= 4 else np.exp(logarithm) + np.abs(targets)
     return (

@@ -130,7 +130,7 @@ class Segments:
     def weight_rows(self, rows, weights):
         if weights is None:
             return np.ones((1,) * rows.ndim)
-        weights = native(weights).astype(real_dtype(float_dtype(rows.dtype)))
+        weights = native(weights).astype(np.float32 if is_narrow(rows.dtype) else np.float64)
         return trailing(widen(weights), rows.ndim)
 
     def divisor(self, name, weights, mask):
@@ -267,13 +267,17 @@ class Segments:
         """Each segment's peak, and the logarithm of the sum of exp(x - peak)."""
         peak, _ = self.extreme("max", rows, mask)
         peak = np.where(np.isfinite(peak), peak, 0)
-        return peak, np.log(self.total(np.where(mask, np.exp(widen(rows) - self.spread(peak)), 0)))
+        below = widen(rows) - self.spread(peak)
+        # The peaks' own terms are counted apart, or they would round the small ones away.
+        peaks = self.total((mask & (below == 0)).astype(int))
+        rest = self.total(np.where(mask & (below != 0), np.exp(below), 0))
+        return peak, np.log1p(peaks - 1 + rest)
 
     @along_axis
     def logsumexp(self, rows, fill_value=None, skipna=False):
         mask, count = self.present(rows, skipna)
         peak, log_total = self.exponentials(rows, mask)
-        largest_term = np.maximum(np.abs(peak), np.maximum(log_total, 1))
+        largest_term = np.maximum(np.abs(peak), log_total)
         slack = np.nan_to_num(function_error(rows.dtype, count) * largest_term, posinf=0)
         expected = Expected(peak + log_total, rows.dtype, slack)
         return filled(expected, count == 0, fill_value, -np.inf)

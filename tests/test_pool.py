@@ -1,5 +1,6 @@
 """Large results reuse freed memory, and are ordinary arrays all the same."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,14 @@ from tests.fresh_python import linux_only, run_with_each_setting
 pytestmark = pytest.mark.cpu_only
 
 MIB = 2**20
-ROWS = MIB  # of float32: the smallest result that is pooled
+ROWS = MIB  # of float32
 
 
 def filled(value, rows=ROWS):
     return fastseg.Segments.from_lengths([rows]).broadcast(np.float32([value]))
 
 
+@pytest.mark.reaches("pool")
 def test_a_result_owns_its_data_and_other_arrays_stay_out_of_the_pool():
     result = filled(1)
     assert result.flags.owndata
@@ -27,6 +29,7 @@ def test_a_result_owns_its_data_and_other_arrays_stay_out_of_the_pool():
 
 
 @pytest.mark.parametrize("rows", [0, 5, ROWS + 1, 3 * ROWS])
+@pytest.mark.reaches("pool")
 def test_resizing_keeps_the_values_and_adds_zeros(rows):
     filled(7, max(rows, ROWS))
     result = filled(1)
@@ -35,6 +38,7 @@ def test_resizing_keeps_the_values_and_adds_zeros(rows):
     assert not result[ROWS:].any()
 
 
+@pytest.mark.reaches("pool")
 def test_live_results_never_share_memory(rng):
     live = {}
     for value in range(40):
@@ -62,6 +66,7 @@ def last_member_only():
 
 
 @pytest.mark.parametrize("call", ZEROS_THEN_ONE.values(), ids=ZEROS_THEN_ONE)
+@pytest.mark.reaches("pool")
 def test_what_a_block_held_before_never_shows(call):
     stale = [filled(np.nan, rows) for rows in (ROWS, 2 * ROWS) for _ in range(3)]
     del stale
@@ -89,3 +94,23 @@ def test_the_pool_keeps_few_blocks_and_no_more_than_its_limit():
     expected = {"": 8 * 16, "40": 2 * 16, "0": 0}
     kept = run_with_each_setting(mebibytes_kept_of_twelve_blocks, "FASTSEG_POOL_MB", [*expected])
     assert kept == pytest.approx(expected, abs=4)
+
+
+def mebibytes_of_live_results():
+    """The address space and the huge pages that 100 results of 4 MiB take."""
+    before = mapped_mebibytes()
+    results = [filled(1) for _ in range(100)]
+    start = results[0].ctypes.data
+    areas = re.findall(
+        r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text()
+    )
+    (flags,) = (flags for low, high, flags in areas if int(low, 16) <= start < int(high, 16))
+    return mapped_mebibytes() - before, "hg" in flags.split()
+
+
+@linux_only
+def test_a_result_takes_its_own_size_and_huge_pages_only_if_numpy_would():
+    found = run_with_each_setting(mebibytes_of_live_results, "NUMPY_MADVISE_HUGEPAGE", ["0", "1"])
+    assert all(400 <= mebibytes < 420 for mebibytes, _ in found.values())
+    has_huge_pages = Path("/sys/kernel/mm/transparent_hugepage").exists()
+    assert [is_advised for _, is_advised in found.values()] == [False, has_huge_pages]

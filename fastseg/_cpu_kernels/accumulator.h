@@ -81,18 +81,18 @@ struct Accumulator<Kind<T>> {
         prefetch(beyond(row, offset_in_strip(count, count, overlap) - 1));
     }
 
-    // The first vector alone. Lanes past the end of the row hold anything.
-    WORD void step_vector(const char* row, const char* limit, const void* weight,
+    // The first vector alone, from `count` values. The lanes past those hold anything.
+    WORD void step_vector(const char* row, int64_t count, const char* limit, const void* weight,
                           int64_t position) {
-        step(strip[0], load_within<T, V>(row, limit), weight, at<V>(position));
+        step(strip[0], load_first(row, count, limit), weight, at<V>(position));
     }
 
     // For plain folds: the same with no weight, if `left`, from -4 to 4, is positive.
-    WORD void step_vector_if(int64_t left, const char* row, const char* limit) {
+    WORD void step_vector_if(int64_t left, const char* row, int64_t count, const char* limit) {
         if constexpr (Op::has_plain_result) {
             V nothing;
             Op::start(&nothing);
-            V alone = Op::plain(load_within<T, V>(row, limit), dials);
+            V alone = Op::plain(load_first(row, count, limit), dials);
             alone = first_lanes_or(left * N, alone, nothing);
             Op::merge(strip[0], &alone);
         }
@@ -234,7 +234,21 @@ struct Accumulator<Kind<T>> {
         step_wide(reinterpret_cast<Wide*>(cell), value, weight, position);
     }
 
-    // The same for a weight of 1. The step sees no NaN that is to be skipped, so it needs no masks.
+    // For plain folds: the same for a vector's worth of neighbouring totals.
+    WORD void step_cells(char* cells, const char* values, const void* weight) {
+        if constexpr (Op::has_plain_result) {
+            using Totals = Vector<Wide>;
+            Dials<Totals> tuned = {splat<Totals>(wide_dials.order)};
+            for (int k = 0; k < N; k += lanes_of<Totals>) {
+                Totals state = load<Totals>(cells + k * sizeof(Wide));
+                Totals x = load_as<T, Totals>(values + k * sizeof(T));
+                Op::step(&state, x, weight_at<Totals>(weight), Totals{}, tuned);
+                store(cells + k * sizeof(Wide), state);
+            }
+        }
+    }
+
+    // `step_cell` for a weight of 1. It passes on no NaN that is to be skipped, so needs no masks.
     WORD void step_unweighted_cell(char* cell, const char* value, int64_t position) {
         Wide x = load_as<T, Wide>(value);
         Dials<Wide> keeping_all = {wide_dials.order, Wide{}, wide_dials.squares};
@@ -282,6 +296,16 @@ private:
     template <class Body>
     static WORD void first_of_strip(int count, Body body) {
         repeat<most_vectors>([&](int k) { k < count ? body(k) : void(); });
+    }
+
+    // What lies past the `count` values must not overflow a float32 sum, or the segment would be
+    // folded again, and its last bits would depend on memory that is not part of it.
+    static WORD V load_first(const char* values, int64_t count, const char* limit) {
+        V x = load_within<T, V>(values, limit);
+        if constexpr (Op::sums_in_float32) {
+            x = first_lanes_or(count, x, V{});
+        }
+        return x;
     }
 
     static WORD int64_t offset_in_strip(int k, int count, int64_t overlap) {
@@ -361,7 +385,7 @@ private:
                           int64_t position) {
         V next[parts];
         each_part([&](int part) { next[part] = strip[k][part]; });
-        V x = load_within<T, V>(beyond(first, k * N * sizeof(T)), limit);
+        V x = load_first(beyond(first, k * N * sizeof(T)), count - k * N, limit);
         step(next, x, nullptr, from<V>(position + k * N));
         each_part([&](int part) {
             if constexpr (N == 1) {

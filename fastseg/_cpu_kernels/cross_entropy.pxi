@@ -313,6 +313,9 @@ cdef int run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent) e
     cdef bint are_few = threads > 1 and job.logits.rows < 4 * threads and job.chunks > CHUNKS_A_TASK
     cdef bint splits_rows = are_few or job.chunks > MOST_CHUNKS_A_THREAD
     job.parking = choose_parking(job, splits_rows)
+    note_path("few classes", job.logits.width <= FEW_CLASSES)
+    note_path("chunks of classes", job.chunks > 1)
+    note_path("split rows", splits_rows)
     if splits_rows:
         return run_split_rows(job, threads, work)
     return run_whole_rows(job, threads, work)

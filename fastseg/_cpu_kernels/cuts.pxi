@@ -151,6 +151,8 @@ cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int6
     plan.cuts = <Cut*>aligned(memory)
     plan.carry_segments = <int64_t*>(plan.cuts + steps + 1)
     place_cuts(plan, runs, step, steps)
+    note_path("column tiles", plan.tiles > 1)
+    note_path("cut segments", plan.carries > 0)
     return memory
 
 

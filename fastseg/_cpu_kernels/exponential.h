@@ -35,22 +35,23 @@ struct Exponential<double> {
     static constexpr int log_terms = 11;
 };
 
-// Replace each x <= 0 or NaN by exp(x). Results well below the normal range are 0.
+// Replace each x <= 0 or NaN by exp(x) * 2**Shift. Results well below the normal range are 0.
 // The steps of several go side by side, as one alone is a long chain of dependent instructions.
-template <class V, int Count>
+template <int Shift = 0, class V, int Count>
 WORD void exponentiate(V (&x)[Count]) {
     using T = Element<V>;
     using Facts = Exponential<T>;
     using Unsigned = Like<std::make_unsigned_t<Signed<sizeof(T)>>, V>;
     constexpr int degree = sizeof Facts::series / sizeof(T) - 1;
+    constexpr int bias = Facts::bias + Shift;
     // Adding this rounds to an integer, and leaves that, with the exponent's bias, in the low bits.
-    constexpr T rounder = T(3LL << (Facts::mantissa_bits - 1)) + Facts::bias;
+    constexpr T rounder = T(3LL << (Facts::mantissa_bits - 1)) + bias;
 
     V power_of_two[Count];
     V sum[Count];
     repeat<Count>([&](int k) {
         // At the floor the power's exponent field is 0, and so is the result.
-        x[k] = larger(splat<V>(-Facts::bias * LN2), x[k]);
+        x[k] = larger(splat<V>(-bias * LN2), x[k]);
         V biased = multiply_add(x[k], splat<V>(1 / LN2), splat<V>(rounder));
         V power = biased - rounder;
         power_of_two[k] = bit_cast<V>(bit_cast<Unsigned>(biased) << Facts::mantissa_bits);
@@ -69,10 +70,10 @@ WORD void exponentiate(V (&x)[Count]) {
     repeat<Count>([&](int k) { x[k] = sum[k] * power_of_two[k]; });
 }
 
-template <class V>
+template <int Shift = 0, class V>
 WORD V exp_of_negative(V x) {
     V one[] = {x};
-    exponentiate(one);
+    exponentiate<Shift>(one);
     return one[0];
 }
 

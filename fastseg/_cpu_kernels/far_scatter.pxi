@@ -63,6 +63,7 @@ cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     buckets.item_size = data.item_size
     buckets.has_positions = scatter.fold.needs_positions
     _memory = plan_buckets(buckets, BUCKET_TABLE_BYTES // cell_bytes, threads)
+    note_path("scatter by buckets", buckets.blocks > 1 and buckets.count > 1)
     size_tables(scatter, <int64_t>1 << buckets.shift)
     cdef cnp.ndarray tables = new_scratch(min(threads, buckets.count) * scatter.table_bytes)
     scatter.memory = aligned(tables)

@@ -99,6 +99,7 @@ cdef tuple sort_by_buckets(Ids ids, int64_t segments):
     job.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
     job.order = <int32_t*>cnp.PyArray_DATA(order)
     job.offsets[0] = 0
+    note_path("sort by buckets", buckets.blocks > 1 and buckets.count > 1)
     run_on_threads(sort_block_task, buckets, buckets.blocks, threads, work)
     find_first_slots(&job)
     run_on_threads(sort_bucket_task, &job, buckets.count, threads, work)

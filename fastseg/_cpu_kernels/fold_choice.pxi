@@ -188,6 +188,15 @@ cdef int64_t sign_bits_of(const Block* data) noexcept nogil:
     return <int64_t>(<uint64_t>1 << (8 * min(data.item_size, 8) - 1))
 
 
+cdef int range_flags_for(Fold fold, const FoldJob* job) noexcept nogil:
+    if fold != SUM or is_integer(job.data.type) or job.data.item_size > 4:
+        return 0
+    # Only a product can underflow, and a float16 total is too coarse to show that.
+    if job.weights.data and (job.out.type != FLOAT16 or job.recipe.finish != TOTAL):
+        return OVERFLOWED | UNDERFLOWED
+    return OVERFLOWED
+
+
 cdef inline bint is_column_major(const Block* data) noexcept nogil:
     """Whether to take the columns one by one, as outer slices, rather than copy the data."""
     return data.outer == 1 and not has_contiguous_rows(data)
@@ -229,6 +238,7 @@ cdef cnp.ndarray prepare_fold(
     job.recipe.out_type = job.out.type
     job.recipe.out_size = job.out.item_size
 
+    job.range_flags = range_flags_for(fold, job)
     loops[0] = choose_loops(fold, job, members)
     job.is_plain = (
         loops.has_plain_result
@@ -242,4 +252,5 @@ cdef cnp.ndarray prepare_fold(
         bytes_of(&job.out, job.out.rows) > STREAMED_BYTES
         and (<uintptr_t>job.out.data | extents) % 64 == 0
     )
+    note_path("streamed", job.streams)
     return data

@@ -60,6 +60,7 @@ cdef inline int64_t fold_vector(
         lanes.prefetch_strip(1, 0, beyond(later_rows[k], offset))
         lanes.step_vector(
             window.rows[k] + offset,
+            count,
             limit,
             window.weights + k * window.weight_stride,
             window.positions[k],
@@ -187,11 +188,11 @@ cdef int64_t write_short_vectors(
             if left <= 4:
                 break
             for k in range(4):
-                lanes.step_vector(rows[k], limit, NULL, 0)
+                lanes.step_vector(rows[k], width, limit, NULL, 0)
             rows += 4
             left -= 4
         for k in range(4):
-            lanes.step_vector_if(left - k, rows[k], limit)
+            lanes.step_vector_if(left - k, rows[k], width, limit)
         lanes.write_vector_or(empty, count, out, width)
         out += out_stride
         slot += count

@@ -63,6 +63,7 @@ struct Fold {
     using Wide = WideType;
     static constexpr int parts = Parts;
     static constexpr bool weighted = false;
+    static constexpr bool sums_in_float32 = false;
     // Whether a result of the data's dtype is `plain` of the state, with no scalar last step.
     static constexpr bool has_plain_result = false;
 
@@ -100,6 +101,7 @@ struct Fold {
 
 template <class T>
 struct FloatSum : Fold<Working<T>, double> {
+    static constexpr bool sums_in_float32 = sizeof(T) <= 4;
     static constexpr bool has_plain_result = true;
 
     STEP { state[0] += x; }
@@ -124,11 +126,12 @@ struct WeightedSum : FloatSum<T> {
 template <class T>
 struct Tally : Fold<Working<T>, double, 3> {
     static constexpr bool weighted = true;
+    static constexpr bool sums_in_float32 = sizeof(T) <= 4;
 
     STEP {
         auto kept = is_kept(x, dials);
         state[0] += kept ? x * weight : V{};
-        state[1] += kept ? (dials.squares == V{} ? weight : weight * weight) : V{};
+        state[1] += kept ? weight * (dials.squares == V{} ? splat<V>(1) : weight) : V{};
         state[2] += kept ? splat<V>(1) : V{};
     }
     FINISH {
@@ -339,31 +342,40 @@ struct Truth : Fold<T> {
     }
 };
 
+template <class V>
+WORD V finite_or(V value, V other) {
+    return value - value == 0 ? value : other;
+}
+
 // (members, anchor, sum of x - anchor, sum of its squares). The anchor starts as the first member
 // and moves to the mean after a few dozen, so the sums about it lose little even after an outlier.
+// The sum of squares is NaN if a member is not finite. Otherwise any overflow makes it infinite.
 template <class T>
 struct Variance : Fold<double, double, 4> {
     STEP {
         if constexpr (lanes_of<V> == 1) {
-            // One rare branch serves NaN, the first member and the 64th.
-            if (__builtin_expect(x != x || __builtin_fabs(state[0] - 32) == 32, 0)) {
+            // One rare branch serves NaN, infinities, the first member and the 64th.
+            bool is_special = !__builtin_isfinite(x) || __builtin_fabs(state[0] - 32) == 32;
+            if (__builtin_expect(is_special, 0)) {
                 if (!is_kept(x, dials)) {
                     return;
                 }
-                move_anchor(state, state[0] ? state[1] + state[2] / state[0] : x);
+                move_anchor(state, finite_or(state[1] + state[2] / state[0], x));
+                state[3] += x - x;
             }
             accumulate(state, 1., x - state[1]);
         } else {
             auto kept = is_kept(x, dials);
             state[1] = kept & (state[0] == 0) ? x : state[1];
-            accumulate(state, kept ? splat<V>(1) : V{}, kept ? x - state[1] : V{});
+            V distance = multiply_add(x, V{}, x - state[1]);  // NaN for an infinite x
+            accumulate(state, kept ? splat<V>(1) : V{}, kept ? distance : V{});
         }
     }
     MERGE {
         V members = state[0] + other[0];
         V base = state[0] == 0 ? other[1] : state[1];
         V excess = state[2] + other[2] + (other[0] == 0 ? V{} : other[0] * (other[1] - base));
-        V mean = members == 0 ? base : base + excess / members;
+        V mean = finite_or(base + excess / members, base);
         V moved[] = {other[0], other[1], other[2], other[3]};
         move_anchor(moved, mean);
         move_anchor(state, mean);
@@ -377,7 +389,7 @@ struct Variance : Fold<double, double, 4> {
             write_real(recipe, out, total[1] + total[2] / total[0]);
             return side;
         }
-        double deviations = total[3] - total[2] * (total[2] / total[0]);
+        double deviations = total[3] - finite_or(total[2] * (total[2] / total[0]), 0.);
         double variance = (deviations < 0 ? 0 : deviations) / (total[0] - recipe.ddof);
         write_real(recipe, out, recipe.finish == ROOT ? __builtin_sqrt(variance) : variance);
         return total[0] > 0 && total[0] > recipe.ddof;
@@ -386,7 +398,7 @@ struct Variance : Fold<double, double, 4> {
     template <class V>
     static WORD void move_anchor(V* state, V anchor) {
         V gap = state[0] == 0 ? V{} : state[1] - anchor;
-        state[3] += gap * (2 * state[2] + state[0] * gap);
+        state[3] += finite_or(gap * (2 * state[2] + state[0] * gap), splat<V>(__builtin_inf()));
         state[2] += state[0] * gap;
         state[1] = anchor;
     }
@@ -399,25 +411,36 @@ struct Variance : Fold<double, double, 4> {
     }
 };
 
-// (largest, sum of exp(x - largest)). Whichever side is smaller is scaled, so a step has one exp.
+// (largest, rest). The rest is the sum of exp(x - largest) less the largest member's own 1, which
+// would round small terms away; so it is -1 for no members. It is kept times 2**SHIFT, which brings
+// terms that would be subnormal into range. Only the lower side is scaled, so a step has one exp.
 template <class T>
 struct LogSumExp : Fold<Working<T>, double, 2> {
-    START { TiedExtreme<T>::start(state); }
+    static constexpr int SHIFT = 40;
+    static constexpr double ONE = int64_t(1) << SHIFT;
+
+    START {
+        state[0] = splat<V>(lowest<Element<V>>());
+        state[1] = splat<V>(-ONE);
+    }
     STEP {
         auto kept = is_kept(x, dials);
-        V member[] = {kept ? x : state[0], kept ? splat<V>(1) : V{}};
+        V member[] = {kept ? x : state[0], kept ? V{} : splat<V>(-ONE)};
         merge(state, member);
     }
     MERGE {
         auto rises = other[0] > state[0];
         V drop = rises ? state[0] - other[0] : other[0] - state[0];
-        V scale = exp_of_negative(other[0] == state[0] ? V{} : drop);
-        state[1] = multiply_add(rises ? state[1] : other[1], scale, rises ? other[1] : state[1]);
+        V scale = exp_of_negative<SHIFT>(other[0] == state[0] ? V{} : drop);
+        V lower_sum = multiply_add(rises ? state[1] : other[1], splat<V>(1 / ONE), splat<V>(1));
+        state[1] = multiply_add(lower_sum, scale, rises ? other[1] : state[1]);
         state[0] = larger(other[0], state[0]);
     }
     FINISH {
-        side = total[1];
-        write_real(recipe, out, recipe.finish == PEAK ? total[0] : total[0] + __builtin_log(side));
+        double rest = total[1] / ONE;
+        side = 1 + rest;
+        double peak = total[0];
+        write_real(recipe, out, recipe.finish == PEAK ? peak : peak + __builtin_log1p(rest));
         return side;
     }
 };

@@ -3,6 +3,7 @@
 cdef extern from "_cpu_kernels/pool.h" namespace "fastseg":
     cppclass Pool:
         size_t limit
+        bint uses_huge_pages
         void* allocate(size_t size)
         void release(void* memory)
         size_t capacity(void* memory)
@@ -55,6 +56,7 @@ cdef str megabytes = os.environ.get("FASTSEG_POOL_MB") or "1024"
 if not megabytes.isdecimal():
     raise ValueError(f"FASTSEG_POOL_MB must be a whole number of megabytes, but is {megabytes!r}")
 pool.limit = min(int(megabytes) * 2**20, sys.maxsize)
+pool.uses_huge_pages = int(os.environ.get("NUMPY_MADVISE_HUGEPAGE", 1))  # as NumPy reads it
 strcpy(pool_handler.name, b"fastseg")
 pool_handler.version = 1
 pool_handler.allocator.malloc = pool_malloc
@@ -75,6 +77,7 @@ cdef cnp.ndarray new_array(int rank, cnp.npy_intp* shape, cnp.dtype dtype):
     # Dask's tasks skip the pool, since its workers would count the kept pages against their limit.
     if size < LEAST_POOLED_BYTES or not pool.limit or single_threaded_depth()[0]:
         return PyArray_Empty(rank, shape, dtype, 0)
+    note_path("pool", True)
     usual = PyDataMem_SetHandler(pool_capsule)
     try:
         return PyArray_Empty(rank, shape, dtype, 0)

@@ -259,12 +259,14 @@ def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
     job.ids = ids_of(ids)
     job.parts = parts
     job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
+    note_path("streamed", job.streams)
     job.fault = False
     job.share_stride = divide_up(parts + 1, 16) * 16
 
     cdef double work = 2.0 * cnp.PyArray_NBYTES(data) + id_bytes(&job.ids)
     cdef int threads = threads_for(work)
     cdef int64_t share_rows
+    note_path("buffered partition" if is_buffered(&job) else "direct partition", True)
     if is_buffered(&job):
         share_rows = max(SHARE_BYTES, 256 * parts) // job.row_bytes
         job.shares = divide_up(max(job.ids.size, 1), share_rows)

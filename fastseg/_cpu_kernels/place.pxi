@@ -10,6 +10,7 @@ cdef struct TakeJob:
     Ids ids
     int64_t task_rows
     int64_t task_outers
+    bint streams
 
 
 cdef void take_items(
@@ -32,7 +33,7 @@ cdef void take_rows(
     cdef int64_t stride = job.table.row_stride
     cdef int64_t out_stride = job.out.row_stride
     cdef int64_t row_bytes = job.out.width * job.out.item_size
-    cdef bint streams = bytes_of(&job.out, job.out.rows) > STREAMED_BYTES
+    cdef bint streams = job.streams
     cdef int64_t member, row
     for member in range(first, stop):
         row = id_at(&ids, min(member + STAGED_ROWS_AHEAD, stop - 1))
@@ -88,6 +89,8 @@ def take(cnp.ndarray table, cnp.ndarray ids, cnp.ndarray out):
         table = np.ascontiguousarray(table)
         job.table = block_of(table)
     job.ids = ids_of(ids)
+    job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
+    note_path("streamed", job.streams)
     cdef int64_t row_bytes = job.out.width * job.out.item_size
     job.task_rows = clamp(BYTES_A_MOVE_TASK // row_bytes, 1, job.out.rows)
     job.task_outers = divide_up(BYTES_A_MOVE_TASK, job.task_rows * row_bytes)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstring>
@@ -15,12 +16,15 @@ namespace fastseg {
 class Pool {
 public:
     size_t limit = 0;  // the most bytes to keep
+    bool uses_huge_pages = true;
 
     void* allocate(size_t size) {
         if (size > size_t(-1) / 2) {
             return nullptr;
         }
-        size_t wanted = (size + HEADER + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+        // Whole huge pages are quickest, unless the last would be mostly wasted.
+        size_t huge = round_up(size, HUGE_PAGE);
+        size_t wanted = huge - size <= size / 8 ? huge : round_up(size, page);
         Block block = reuse(wanted);
         if (!block.start) {
             block = map(wanted);
@@ -29,17 +33,13 @@ public:
             keep_at_most(0, 0);
             block = map(wanted);
         }
-        if (!block.start) {
-            return nullptr;
-        }
-        std::memcpy(block.start, &block.size, sizeof block.size);
-        return block.start + HEADER;
+        return block.start;
     }
 
     void release(void* memory) {
         Block block = block_of(memory);
         if (block.size > limit) {
-            munmap(block.start, block.size);
+            unmap(block);
             return;
         }
         keep_at_most(MOST_BLOCKS - 1, limit - block.size);
@@ -49,44 +49,50 @@ public:
         kept[count++] = block;
     }
 
-    static size_t capacity(void* memory) { return block_of(memory).size - HEADER; }
+    static size_t capacity(void* memory) { return block_of(memory).size; }
 
 private:
+    // It starts on a huge page. Its size is stored just before that, in an ordinary page.
     struct Block {
         char* start;
         size_t size;
     };
 
-    static constexpr size_t HEADER = 64;  // holds the block's size, and keeps lines aligned
     static constexpr size_t HUGE_PAGE = 2 << 20;
     static constexpr int MOST_BLOCKS = 8;
 
+    size_t page = sysconf(_SC_PAGESIZE);
     Block kept[MOST_BLOCKS];  // oldest first
     int count = 0;
 
+    static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
     static Block block_of(void* memory) {
-        Block block = {static_cast<char*>(memory) - HEADER, 0};
-        std::memcpy(&block.size, block.start, sizeof block.size);
-        return block;
+        return {static_cast<char*>(memory), static_cast<size_t*>(memory)[-1]};
     }
 
-    static Block map(size_t size) {
-        void* area = mmap(nullptr, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+    Block map(size_t size) {
+        void* area = mmap(nullptr, page + size + HUGE_PAGE, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (area == MAP_FAILED) {
             return {};
         }
-        size_t lead = -reinterpret_cast<size_t>(area) % HUGE_PAGE;
-        char* start = static_cast<char*>(area) + lead;
+        size_t lead = -(reinterpret_cast<size_t>(area) + page) % HUGE_PAGE;
+        char* start = static_cast<char*>(area) + lead + page;
         if (lead) {
             munmap(area, lead);
         }
         munmap(start + size, HUGE_PAGE - lead);
 #ifdef MADV_HUGEPAGE
-        madvise(start, size, MADV_HUGEPAGE);
+        if (uses_huge_pages) {
+            madvise(start, size, MADV_HUGEPAGE);
+        }
 #endif
+        reinterpret_cast<size_t*>(start)[-1] = size;
         return {start, size};
     }
+
+    void unmap(Block block) { munmap(block.start - page, page + block.size); }
 
     // The newest block that is at most an eighth too large.
     Block reuse(size_t size) {
@@ -112,7 +118,7 @@ private:
         }
         while (count > blocks || total > bytes) {
             Block oldest = remove(0);
-            munmap(oldest.start, oldest.size);
+            unmap(oldest);
             total -= oldest.size;
         }
     }

@@ -27,6 +27,31 @@ cdef inline char* carry_at(
 cdef void accumulate_stretch(
     const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
 ) noexcept nogil:
+    take_flags(job.fold.range_flags)
+    accumulate_in_lanes(job, window, slot, stop_slot, totals)
+    if take_flags(job.fold.range_flags):
+        accumulate_in_float64(job, window, slot, stop_slot, totals)
+
+
+cdef void accumulate_in_float64(
+    const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
+) noexcept nogil:
+    """Fold one column at a time: slowly, but with range enough for any float32 data and weights."""
+    cdef const char* first_column = window.data
+    cdef int64_t column
+    for column in range(window.width):
+        window.data = first_column + column * job.fold.data.item_size
+        reset_window(window)
+        job.loops.accumulate_members(
+            window, slot, stop_slot, totals + column * job.loops.total_size
+        )
+    window.data = first_column
+    reset_window(window)
+
+
+cdef void accumulate_in_lanes(
+    const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
+) noexcept nogil:
     if slot == stop_slot:
         job.loops.start(totals, window.width)
     elif job.rows_as_one and stop_slot - slot >= 16 * job.rows_as_one:
@@ -49,22 +74,44 @@ cdef void accumulate_as_wide_rows(
     wide.data = window.data + slot * window.row_stride
     wide.row_stride = window.row_stride * together
     job.accumulate(&wide, 0, wide_rows, <char*>wide_totals)
-    accumulate_stretch(job, window, slot + wide_rows * together, stop_slot, totals)
+    accumulate_in_lanes(job, window, slot + wide_rows * together, stop_slot, totals)
     for k in range(together):
         job.loops.merge(totals, <char*>wide_totals + k * row_totals, window.width)
 
 
+cdef void write_long_segment(
+    const ReduceJob* job, Window* window, int64_t segment, char* totals
+) noexcept nogil:
+    cdef int64_t slot = run_start(&job.fold.runs, segment)
+    cdef int64_t count = run_length(&job.fold.runs, segment)
+    accumulate_stretch(job, window, slot, slot + count, totals)
+    job.loops.finish(window, totals, &count, segment, 1)
+
+
+cdef int64_t write_short_segments(
+    const ReduceJob* job, Window* window, int64_t first, int64_t stop, char* totals
+) noexcept nogil:
+    """Write segments for as long as they are short, and return the first one that is not."""
+    cdef int64_t segment
+    take_flags(job.fold.range_flags)
+    stop = job.write_short(window, first, stop)
+    if take_flags(job.fold.range_flags):
+        reset_window(window)
+        for segment in range(first, stop):
+            write_long_segment(job, window, segment, totals)
+    return stop
+
+
 cdef void reduce_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>shared
-    cdef const Runs* runs = &job.fold.runs
     cdef Assignment own = assignment_of(&job.plan, &job.fold.data, task)
     cdef const Cut* cut = job.plan.cuts + own.index
-    cdef Stretch stretch = stretch_of(runs, cut)
+    cdef Stretch stretch = stretch_of(&job.fold.runs, cut)
     cdef int64_t carry_bytes = own.width * job.loops.total_size
     cdef int128 aligned_totals[TOTALS_WORDS]
     cdef char* totals = <char*>aligned_totals
     cdef Window window
-    cdef int64_t outer, segment, slot, count
+    cdef int64_t outer, segment
     for outer in range(own.first_outer, own.stop_outer):
         open_window(&window, &job.fold, outer, own.first_column, own.width, stretch.stop_slot)
         if stretch.head_stop > stretch.first_slot:
@@ -74,13 +121,10 @@ cdef void reduce_task(void* shared, int64_t task, int _thread) noexcept nogil:
         segment = stretch.first_whole
         while segment < stretch.stop_whole:
             if job.write_short:
-                segment = job.write_short(&window, segment, stretch.stop_whole)
+                segment = write_short_segments(job, &window, segment, stretch.stop_whole, totals)
                 if segment == stretch.stop_whole:
                     break
-            slot = run_start(runs, segment)
-            count = run_length(runs, segment)
-            accumulate_stretch(job, &window, slot, slot + count, totals)
-            job.loops.finish(&window, totals, &count, segment, 1)
+            write_long_segment(job, &window, segment, totals)
             segment += 1
 
         if stretch.stop_slot > stretch.tail_start:

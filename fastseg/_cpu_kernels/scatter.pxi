@@ -187,6 +187,7 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
 cdef int scatter_into_tables(ScatterJob* job) except -1:
     cdef const Block* block = &job.fold.data
     job.tables = tables_for(job)
+    note_path("several tables", job.tables > 1)
     cdef double table_work = <double>job.tables * job.table_bytes
     cdef double slice_work = job.ids.size * (block.width * block.item_size + 8.0) + table_work
     cdef int threads = 1

@@ -82,9 +82,9 @@ cdef void scatter_window(
         weight = weights + k * weight_stride
         column = 0
         while lanes.has_plain_result() and column + lanes.lanes() <= width:
-            lanes.start_strip()
-            lanes.step_strip(1, 0, row + column * lanes.item_size(), weight, 0)
-            lanes.save_vector(cells + column * lanes.total_size(), lanes.lanes(), False)
+            lanes.step_cells(
+                cells + column * lanes.total_size(), row + column * lanes.item_size(), weight
+            )
             column += lanes.lanes()
         while column < width:
             lanes.step_cell(

@@ -319,6 +319,7 @@ cdef run_spread(
     job.skipna = skipna
     job.goes_by_rows = width >= 32 and width % 16 == 0
     job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
+    note_path("streamed", job.streams)
     job.dropped = dropped
     job.run_length = job.out.rows
     job.segments = INT64_MAX

@@ -35,6 +35,31 @@ inline int supported_simd_level() {
 #endif
 }
 
+// The processor's sticky flags for a result that left its type's range.
+#if defined(__SSE2__)
+constexpr int OVERFLOWED = _MM_EXCEPT_OVERFLOW;
+constexpr int UNDERFLOWED = _MM_EXCEPT_UNDERFLOW;
+#else
+constexpr int OVERFLOWED = FE_OVERFLOW;
+constexpr int UNDERFLOWED = FE_UNDERFLOW;
+#endif
+
+// Return whether this thread has raised any of these flags, and lower them.
+inline bool take_flags(int flags) {
+#if defined(__SSE2__)
+    bool is_raised = flags && (_mm_getcsr() & flags);
+    if (is_raised) {
+        _mm_setcsr(_mm_getcsr() & ~flags);
+    }
+#else
+    bool is_raised = flags && std::fetestexcept(flags);
+    if (is_raised) {
+        std::feclearexcept(flags);
+    }
+#endif
+    return is_raised;
+}
+
 // Every thread computes in IEEE's default mode, whatever flush-to-zero or rounding its owner set.
 struct FloatMode {
 #if defined(__SSE2__)

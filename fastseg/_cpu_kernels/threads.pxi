@@ -104,6 +104,7 @@ cdef int run_on_threads(
     cdef Queue queues[MOST_QUEUES]
     cdef int team, worker, queue_count
     threads = min(threads, count)
+    note_path("threads", threads > 1)
     if threads > 1:
         queue_count = min(threads, MOST_QUEUES)
         for worker in range(queue_count):

@@ -29,6 +29,7 @@ cdef struct FoldJob:
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint streams  # whether plain results go past the cache
     bint needs_positions
+    int range_flags  # those that say that a sum in float32 must be done again in float64
     int fault
 
 
@@ -65,6 +66,12 @@ cdef inline bint is_direct(const FoldJob* job) noexcept nogil:
     return not (job.runs.rows.data or job.runs.members.data or job.weights.data)
 
 
+cdef inline void reset_window(Window* window) noexcept nogil:
+    """Forget the members at hand, so that the next `reach` may ask for any."""
+    window.first_slot = 0
+    window.stop_slot = -1
+
+
 cdef void open_window(
     Window* window, FoldJob* job, int64_t outer, int64_t column, int64_t width, int64_t stop_slot
 ) noexcept nogil:
@@ -79,8 +86,7 @@ cdef void open_window(
     window.all_weights = element(&job.weights, outer, 0, 0)
     window.weights = <char*>&DOUBLE_ONE if job.data.type == FLOAT64 else <char*>&FLOAT_ONE
     window.weight_stride = 0
-    window.first_slot = 0
-    window.stop_slot = -1
+    reset_window(window)
     window.last_wanted = stop_slot
     choose_reach(window, row_bytes)
 

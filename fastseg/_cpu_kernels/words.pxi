@@ -2,6 +2,9 @@
 
 cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
     const int OPENMP_VERSION
+    const int OVERFLOWED
+    const int UNDERFLOWED
+    bint take_flags(int flags)
     int supported_simd_level()
     int openmp_threads()
     int cores_in_affinity()
@@ -167,8 +170,10 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
             int vectors, int64_t overlap, const char* row, const void* weight, int64_t position
         )
         void prefetch_strip(int vectors, int64_t overlap, const char* row)
-        void step_vector_if(int64_t left, const char* row, const char* limit)
-        void step_vector(const char* row, const char* limit, const void* weight, int64_t position)
+        void step_vector_if(int64_t left, const char* row, int64_t count, const char* limit)
+        void step_vector(
+            const char* row, int64_t count, const char* limit, const void* weight, int64_t position
+        )
         void step_strided(const char* first, int64_t stride)
         void write_strip(int vectors, int64_t overlap, char* out, int64_t members, bint streams)
         void write_vector(char* out, int64_t count, int64_t members)
@@ -192,6 +197,7 @@ cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
         void save_total(char* to)
         void step_total(const char* value, const void* weight, int64_t position)
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)
+        void step_cells(char* cells, const char* values, const void* weight)
         void step_unweighted_cell(char* cell, const char* value, int64_t position)
         void merge_total(const char* source)
         void write_total_or(const char* empty, int64_t members, char* out)

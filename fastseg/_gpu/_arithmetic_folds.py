@@ -2,7 +2,8 @@
 
 FLOAT_SUM = r"""
 // Only the few members of one `add` are summed in the working type, so the error does not grow
-// with a segment's length. For a float64 result, not even they are.
+// with a segment's length. Not even they are for a float64 result, for products with weights, which
+// need the range, or if their sum overflows.
 struct Fold : OfFloats {
     struct State {
         double total;
@@ -13,7 +14,9 @@ struct Fold : OfFloats {
 
     template <int N>
     static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
-        state.total += task.out.size == 8 ? sum_in<double>(members) : sum_in<Work>(members);
+        const Work narrow = sum_in<Work>(members);
+        const bool needs_double = task.out.size == 8 || task.weights.base || !isfinite(narrow);
+        state.total += needs_double ? sum_in<double>(members) : narrow;
         if (!task.weights.base || !divides(task)) {
             int count = 0;
             UNROLL for (const auto& member : members) count += member.present;

@@ -100,7 +100,8 @@ struct Fold {
 
 VARIANCE = r"""
 // Sums are taken about a pivot near the mean, so little cancels: at first a member, and after each
-// merge the mean itself.
+// merge the mean itself. The squares are NaN if a member is not finite, and otherwise any overflow
+// makes them infinite.
 struct Fold : OfFloats {
     struct State {
         double pivot;
@@ -116,7 +117,7 @@ struct Fold : OfFloats {
         UNROLL for (const auto& member : members) {
             if (!member.present) continue;
             if (state.count == 0) state.pivot = member.value;
-            const double deviation = member.value - state.pivot;
+            const double deviation = (member.value - state.pivot) + (member.value - member.value);
             state.count += 1;
             state.total += deviation;
             state.squares = fma(deviation, deviation, state.squares);
@@ -126,14 +127,20 @@ struct Fold : OfFloats {
     static DEVICE State about(State state, double pivot) {
         const double shift = state.pivot - pivot;
         const double total = state.total + state.count * shift;
-        return {pivot, state.count, total, state.squares + shift * (state.total + total)};
+        const double growth = finite_or(shift * (state.total + total), infinity());
+        return {pivot, state.count, total, state.squares + growth};
+    }
+
+    static DEVICE double finite_or(double value, double other) {
+        return isfinite(value) ? value : other;
     }
 
     static DEVICE State merge(State a, State b, const Task&) {
         if (a.count == 0) return b;
         if (b.count == 0) return a;
         const double count = a.count + b.count;
-        const double mean = a.pivot + (a.total + about(b, a.pivot).total) / count;
+        const double offset = (a.total + about(b, a.pivot).total) / count;
+        const double mean = finite_or(a.pivot + offset, a.pivot);
         a = about(a, mean);
         b = about(b, mean);
         return {mean, count, a.total + b.total, a.squares + b.squares};
@@ -144,10 +151,8 @@ struct Fold : OfFloats {
         if (task.finish == MEAN) {
             return {state.count == 0, task.encode(state.pivot + offset), 0, state.count};
         }
-        double squares = state.squares - state.total * offset;
+        double squares = state.squares - finite_or(state.total * offset, 0);
         if (squares < 0) squares = 0;
-        // With finite members, only squares that overflowed can have left a NaN.
-        if (is_nan(squares) && isfinite(state.total)) squares = infinity();
         double value = squares / (state.count - task.ddof);
         if (task.finish == ROOT) value = sqrt(value);
         return {state.count == 0 || state.count <= task.ddof, task.encode(value)};
@@ -156,45 +161,52 @@ struct Fold : OfFloats {
 """
 
 LOGSUMEXP = r"""
-__device__ __noinline__ double logarithm(double value) { return log(value); }
+__device__ __noinline__ double log_of_one_plus(double value) { return log1p(value); }
 
-// The total is the sum of exp(x - peak), so it is at least 1 once there is a member.
+// The rest is the sum of exp(x - peak) less the peak's own 1, which would round small terms away.
 struct Fold : OfFloats {
     struct State {
         Work peak;
-        double total;
+        double rest;
     };
 
-    static DEVICE State start() { return {-infinity(), 0}; }
+    static DEVICE State start() { return {-infinity(), -1}; }
 
     template <int N>
     static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task&) {
         Work peak = state.peak;
         UNROLL for (const auto& member : members) {
-            if (member.present) peak = higher(peak, member.value);
+            if (member.present && is_higher(member.value, peak)) peak = member.value;
         }
-        Work total = 0;
+        int ties = 0;
+        Work below = 0;
         UNROLL for (const auto& member : members) {
-            if (member.present) total += exp(fall(member.value, peak));
+            if (!member.present) continue;
+            if (member.value == peak) ++ties;
+            else below += exp(member.value - peak);
         }
-        state = {peak, total_under(state, peak) + total};
+        const double rest = peak == state.peak ? state.rest + ties
+                                               : ties - 1 + sum_under(state, peak);
+        state = {peak, rest + below};
     }
 
     static DEVICE State merge(State a, State b, const Task&) {
-        const Work peak = higher(a.peak, b.peak);
-        return {peak, total_under(a, peak) + total_under(b, peak)};
+        const bool rises = is_higher(b.peak, a.peak);
+        const State higher = rises ? b : a;
+        return {higher.peak, higher.rest + sum_under(rises ? a : b, higher.peak)};
     }
 
     static DEVICE Outcome finish(State state, i64, const Task& task) {
-        const double value = task.finish == PEAK ? state.peak : state.peak + logarithm(state.total);
-        return {state.total == 0, task.encode(value), 0, state.total};
+        double value = state.peak;
+        if (task.finish != PEAK) value += log_of_one_plus(state.rest);
+        return {state.rest == -1, task.encode(value), 0, 1 + state.rest};
     }
 
-    static DEVICE Work higher(Work a, Work b) { return b > a || is_nan(b) ? b : a; }
-    static DEVICE Work fall(Work value, Work peak) { return value == peak ? 0 : value - peak; }
+    static DEVICE bool is_higher(Work a, Work b) { return a > b || is_nan(a); }
 
-    static DEVICE double total_under(State state, Work peak) {
-        return state.peak == peak ? state.total : state.total * decay(state.peak - peak);
+    // The state's sum of exp(x - peak), for a peak at least as high as its own.
+    static DEVICE double sum_under(State state, Work peak) {
+        return (1 + state.rest) * (state.peak == peak ? 1 : decay(state.peak - peak));
     }
 };
 """
