@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from ._cpu_backend import kernels
 from ._dtypes import BOOL, KINDS, widest_dtype
 from ._errors import InvalidArgumentError
 from ._grouping import Grouping
+from ._pieces import SMALL_BYTES, can_merge
 from ._primitives import Array, DType, Recipe
 from ._reduce import Reduce
 from ._reductions import ALL, ANY, LOGSUMEXP, MAX, MEAN, MIN, PROD, SUM, Reduction
@@ -74,6 +75,8 @@ class AxisReduce(Call[Array]):
 
     def result(self) -> Array:
         spans = self._reduced_spans()
+        if not self.data.flags.c_contiguous and self.data.nbytes > SMALL_BYTES:
+            spans = [part for span in spans for part in self._mergeable_parts(*span)]
         # The mean of 64-bit integers has no partial result that an array could hold.
         needs_128_bits = self._is_integer_mean() and self.data.itemsize == 8
         if len(spans) > 1 and self.data.size and not needs_128_bits:
@@ -113,6 +116,15 @@ class AxisReduce(Call[Array]):
                 span = list(group)
                 spans.append((span[0], span[-1] + 1))
         return spans
+
+    def _mergeable_parts(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Split a span wherever seeing it as one axis would copy the data."""
+        data = self.data.transpose(self.order)
+        for place in range(start + 1, stop):
+            if not can_merge(data, start, place + 1):
+                yield start, place
+                start = place
+        yield start, stop
 
     def _in_one_pass(self) -> tuple[list[int], Reduce]:
         """An order of the axes with the reduced ones side by side, and the call that folds them."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,10 @@ from ._axis import AxisReduce
 from ._backend import CPU, backend_of
 from ._call import Call, operation, with_shortcut
 from ._cpu_backend import kernels
-from ._dtypes import require_kind, working_dtype
+from ._dtypes import FLOAT64, require_kind, working_dtype
 from ._errors import InvalidArgumentError, check_size, explain_labels, ids_changed
-from ._primitives import Array, Backend, Derivative, DType
+from ._pieces import Index, can_merge, cut, is_packed
+from ._primitives import Array, Backend, Derivative, DType, Fault
 from ._reductions import SUM
 
 
@@ -36,12 +38,28 @@ def _as_logits(value: Any) -> Array:
     return logits
 
 
+def _row_pieces(dtype: DType, *arrays: Array) -> Iterator[tuple[Index, slice]]:
+    """Cut arrays with the classes last: each piece's index, and its rows among all of them."""
+    if all(array.dtype == dtype and array.flags.c_contiguous for array in arrays):
+        yield (slice(None),) * arrays[0].ndim, slice(None)
+        return
+    last = arrays[0].ndim - 1
+
+    def is_matrix(piece: Array) -> bool:
+        return piece.dtype == dtype and can_merge(piece, 0, last) and is_packed(piece, last)
+
+    done = 0
+    for index in cut(arrays, range(last), is_matrix):
+        count = math.prod(arrays[0][index].shape[:-1])
+        yield index, slice(done, done + count)
+        done += count
+
+
 def _as_rows(backend: Backend, array: Array) -> Array:
     """A matrix of contiguous rows, from an array with the classes last."""
-    matrix = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
-    if matrix.shape[1] == 1 or matrix.strides[1] == matrix.itemsize:
-        return matrix
-    return backend.xp.ascontiguousarray(matrix)
+    if not is_packed(array, array.ndim - 1):
+        array = backend.xp.ascontiguousarray(array)
+    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
 def _as_loss(backend: Backend, loss: Array, shape: tuple[int, ...]) -> Array:
@@ -70,47 +88,68 @@ class Dense(Call[Any]):
         self.fused = fused
 
     def result(self) -> Any:
-        derivative = Derivative.BACKPROP if self.fused else None
-        loss, backprop = self._run(derivative, None, self.logits.dtype)
+        backend, dtype = self.backend, self.logits.dtype
+        batch = self.shape[: self.axis] + self.shape[self.axis + 1 :]
+        loss = backend.empty((math.prod(batch),), dtype)
+        backprop = backend.empty(self.shape, dtype) if self.fused else None
+        if not self.shape[self.axis]:
+            loss[...] = 0
+        for _, rows, logits, labels in self._pieces(dtype):
+            own = None if backprop is None else backprop[rows]
+            backend.cross_entropy(logits, labels, loss[rows], own)
+        loss = _as_loss(backend, loss, batch)
         return (loss, backprop) if self.fused else loss
 
     def inputs(self) -> dict[str, Any]:
         return {} if self.fused else {"logits": self.logits, "labels": self.labels}
 
     def gradient(self, name: str, cotangent: Array) -> Array:
+        backend, xp = self.backend, self.backend.xp
         argument = self.inputs()[name]
         derivative = Derivative.LOGITS if name == "logits" else Derivative.LABELS
         dtype = self.logits.dtype
         if argument.shape != self.shape or argument.dtype != dtype:
             dtype = working_dtype(dtype)  # halves are rounded once, after the sum
-        cotangent = _as_vector(self.backend, cast(cotangent, dtype))
-        gradient = self._run(derivative, cotangent, dtype)[1]
-        if argument.shape != self.shape:
-            padded = (1,) * (len(self.shape) - argument.ndim) + argument.shape
-            repeated = [axis for axis, extent in enumerate(padded) if extent != self.shape[axis]]
-            gradient = AxisReduce(SUM, gradient, repeated, True).result().reshape(argument.shape)
-        return cast(gradient, argument.dtype)
+        cotangent = _as_vector(backend, cast(cotangent, dtype))
+        padded = (1,) * (len(self.shape) - argument.ndim) + argument.shape
+        shape, full = (self._with_classes_last(each) for each in (padded, self.shape))
+        repeated = [axis for axis, extent in enumerate(shape) if extent != full[axis]]
+        gradient = xp.zeros(shape, FLOAT64) if repeated else backend.empty(shape, dtype)
+        for index, rows, logits, labels in self._pieces(dtype):
+            loss = backend.empty((len(logits),), dtype)
+            if repeated:
+                own = backend.empty(logits.shape, dtype)
+            else:
+                own = gradient.reshape(-1, shape[-1])[rows]
+            backend.cross_entropy(logits, labels, loss, own, derivative, cotangent[rows])
+            if repeated:
+                extents = [
+                    len(range(extent)[span]) for extent, span in zip(full, index, strict=True)
+                ]
+                spans = [
+                    slice(None) if axis in repeated else span for axis, span in enumerate(index)
+                ]
+                sums = AxisReduce(SUM, own.reshape(extents), repeated, True).result()
+                with np.errstate(all="ignore"):
+                    gradient[tuple(spans)] += sums
+        gradient = cast(xp.moveaxis(gradient, -1, self.axis), argument.dtype)
+        return gradient.reshape(argument.shape)
 
-    def _run(
-        self, derivative: Derivative | None, cotangent: Array | None, dtype: DType
-    ) -> tuple[Array, Array]:
-        backend, xp = self.backend, self.backend.xp
-        labels = cast(self.labels, self.logits.dtype)
-        logits = _as_rows(backend, self._classes_last(cast(self.logits, dtype)))
-        labels = _as_rows(backend, self._classes_last(cast(labels, dtype)))
-        gradient = None if derivative is None else self.backend.empty(logits.shape, dtype)
-        if logits.size:
-            loss = self.backend.empty((len(logits),), dtype)
-            wanted = derivative or Derivative.BACKPROP
-            backend.cross_entropy(logits, labels, loss, gradient, wanted, cotangent)
-        else:
-            loss = xp.zeros(len(logits), dtype)
-        batch = self.shape[: self.axis] + self.shape[self.axis + 1 :]
-        if gradient is not None:
-            gradient = gradient.reshape(*batch, logits.shape[1])
-            if self.axis != len(batch):
-                gradient = xp.moveaxis(gradient, -1, self.axis)
-        return _as_loss(backend, loss, batch), gradient
+    def _pieces(self, dtype: DType) -> Iterator[tuple[Index, slice, Array, Array]]:
+        """Each of `_row_pieces`, with its logits and labels as matrices of `dtype`."""
+        if not math.prod(self.shape):
+            return
+        backend, labels = self.backend, self.labels
+        if labels.shape != self.shape:
+            labels = cast(labels, self.logits.dtype)  # once, and not for each repeat
+        logits, labels = self._classes_last(self.logits), self._classes_last(labels)
+        for index, rows in _row_pieces(dtype, logits, labels):
+            own_logits = cast(logits[index], dtype)
+            own_labels = cast(cast(labels[index], logits.dtype), dtype)
+            yield index, rows, _as_rows(backend, own_logits), _as_rows(backend, own_labels)
+
+    def _with_classes_last(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[: self.axis], *shape[self.axis + 1 :], shape[self.axis])
 
     def _classes_last(self, array: Array) -> Array:
         xp = self.backend.xp
@@ -177,13 +216,21 @@ class Sparse(Call[Any]):
         return self._run(True, _as_vector(self.backend, cotangent))[1]
 
     def _run(self, differentiate: bool, cotangent: Array | None) -> tuple[Array, Array, Any]:
-        logits = _as_rows(self.backend, self.logits)
-        loss = self.backend.empty((len(logits),), logits.dtype)
-        gradient = self.backend.empty(logits.shape, logits.dtype) if differentiate else None
-        fault = self.backend.sparse_cross_entropy(
-            logits, self.ids, self.ignore_index, self.smoothing, loss, gradient, cotangent
-        )
-        return loss, None if gradient is None else gradient.reshape(self.logits.shape), fault
+        backend, logits = self.backend, self.logits
+        loss = backend.empty((len(self.ids),), logits.dtype)
+        gradient = backend.empty(logits.shape, logits.dtype) if differentiate else None
+        fault: Fault = False
+        for index, rows in _row_pieces(logits.dtype, logits):
+            fault = fault | backend.sparse_cross_entropy(
+                _as_rows(backend, logits[index]),
+                self.ids[rows],
+                self.ignore_index,
+                self.smoothing,
+                loss[rows],
+                None if gradient is None else _as_rows(backend, gradient)[rows],
+                None if cotangent is None else cotangent[rows],
+            )
+        return loss, gradient, fault
 
 
 @operation

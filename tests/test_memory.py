@@ -7,6 +7,7 @@ import pytest
 
 import fastseg
 from tests import arrays
+from tests.checks import leaves
 
 pytestmark = pytest.mark.cpu_only
 
@@ -63,3 +64,106 @@ def test_an_axis_makes_no_transposed_copy(rng, op, layout, axis):
     data = arrays.LAYOUTS[layout](np.ones((100, 100, 100), np.float32))
     segments = fastseg.Segments.from_ids(arrays.ids(rng, 100, 2))
     assert peak_bytes(getattr(segments, op), data, axis=axis) < data.nbytes / 2
+
+
+def views_of(shape, dtype="float32"):
+    """Arrays of one shape that are sliced, transposed or broadcast."""
+    whole = arrays.values(np.random.default_rng(0), shape, dtype)
+    views = {
+        name: arrays.LAYOUTS[name](whole) for name in ("padded", "strided", "fortran", "rotated")
+    }
+    return views | {f"repeated {axis}": arrays.repeated(whole, axis) for axis in range(len(shape))}
+
+
+def assert_copies_nothing(compute, shape, dtype="float32"):
+    """`compute` gives what it does for a contiguous copy, with little memory beside its result."""
+    for name, view in views_of(shape, dtype).items():
+        found, expected = leaves(compute(view)), leaves(compute(view.copy()))
+        for each, wanted in zip(found, expected, strict=True):
+            np.testing.assert_allclose(each, wanted, rtol=1e-4, atol=1e-3, err_msg=name)
+        scratch = peak_bytes(compute, view) - sum(each.nbytes for each in found)
+        assert scratch < view.nbytes / 3, name
+
+
+@pytest.mark.parametrize("shape", [(2_000, 500), (500, 40, 50)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("axis", [None, 0, 1, -1, (0, -1)], ids=str)
+def test_axis_reductions_of_views(shape, dtype, axis):
+    assert_copies_nothing(lambda view: fastseg.reduce_mean(view, axis), shape, dtype)
+
+
+def test_a_full_reduction_of_all_columns_but_one():
+    data = np.ones((10_000, 1_000), np.float32)[:, :999]
+    assert fastseg.reduce_sum(data) == data.size
+    assert peak_bytes(fastseg.reduce_sum, data) < data.nbytes / 10
+
+
+IDS = np.arange(2_000) // 400
+BY_SEGMENT = {
+    "sorted": lambda view: fastseg.segment_sum(view, IDS),
+    "unsorted": lambda view: fastseg.unsorted_segment_mean(view, IDS[::-1], 5),
+    "sparse": lambda view: fastseg.sparse_segment_mean(view, IDS * 7, IDS),
+    "var": lambda view: fastseg.Segments.from_ids(IDS[::-1]).var(view),
+    "later axis": lambda view: fastseg.Segments.from_lengths([view.shape[1]]).sum(view, axis=1),
+    "heads": lambda view: fastseg.Segments.from_ids(IDS).sum(
+        view, weights=np.broadcast_to(np.arange(view.shape[1], dtype="f4"), view.shape[:2])
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", [(2_000, 500), (2_000, 25, 20), (2_000, 25, 4, 5)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("name", BY_SEGMENT)
+def test_segment_reductions_of_views(shape, dtype, name):
+    assert_copies_nothing(BY_SEGMENT[name], shape, dtype)
+
+
+def classes_of(logits):
+    return np.arange(logits[..., 0].size).reshape(logits.shape[:-1]) % logits.shape[-1]
+
+
+LOSSES = {
+    "dense": lambda x: fastseg.softmax_cross_entropy_with_logits(x, x),
+    "first axis": lambda x: fastseg.softmax_cross_entropy_with_logits(x, x, axis=0),
+    "bool labels": lambda x: fastseg.softmax_cross_entropy_with_logits(
+        np.broadcast_to(True, x.shape), x
+    ),
+    "sparse": lambda x: fastseg.sparse_softmax_cross_entropy_with_backprop(
+        labels=classes_of(x), logits=x
+    ),
+    "gradient": lambda x: fastseg.vjp(fastseg.softmax_cross_entropy_with_logits, x, x)[1](
+        x[..., 0]
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", [(4_000, 500), (100, 100, 200)], ids=str)
+@pytest.mark.parametrize("name", LOSSES)
+def test_cross_entropies_of_views(shape, name):
+    assert_copies_nothing(LOSSES[name], shape)
+
+
+@pytest.mark.parametrize("wrt", ["logits", "labels"])
+def test_labels_and_logits_that_both_broadcast(check, rng, wrt):
+    labels, logits = rng.random((300, 1, 500), "f4"), arrays.values(rng, (1, 100, 500))
+    function = fastseg.softmax_cross_entropy_with_logits
+    result, pullback = fastseg.vjp(function, labels, logits, wrt=wrt)
+    limit = 4 * (labels.nbytes + logits.nbytes)
+    assert peak_bytes(function, labels, logits) < limit
+    assert peak_bytes(pullback, result) < limit
+    check.gradient(function.__name__, labels[:9], logits, wrt=wrt)
+
+
+AS_LARGE_AS_THEIR_INPUT = {
+    "partition": lambda view: fastseg.dynamic_partition(view, IDS, 5),
+    "stitch": lambda view: fastseg.dynamic_stitch([np.arange(len(view))], [view]),
+    "softmax": lambda view: fastseg.Segments.from_ids(IDS).softmax(view),
+    "gradient": lambda view: fastseg.vjp(fastseg.reduce_max, view)[1](1.0),
+}
+
+
+@pytest.mark.parametrize("shape", [(2_000, 500), (2_000, 25, 20)], ids=str)
+@pytest.mark.parametrize("name", AS_LARGE_AS_THEIR_INPUT)
+def test_a_result_as_large_as_a_view_costs_at_most_the_one_copy_in_the_manual(shape, name):
+    for view in views_of(shape).values():
+        assert peak_bytes(AS_LARGE_AS_THEIR_INPUT[name], view) < 2.3 * view.nbytes
