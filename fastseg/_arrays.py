@@ -12,7 +12,7 @@ import numpy as np
 
 from ._backend import CPU, backend_of, is_instance, is_on_gpu
 from ._dtypes import BOOL, INT32, INT64, UINT64
-from ._errors import InvalidArgumentError
+from ._errors import InvalidArgumentError, warn
 from ._interop import torch_adapter
 from ._primitives import Array, Backend, DType
 
@@ -34,6 +34,7 @@ def as_array(value: Any) -> Array:
         if is_instance(value, "torch", "Tensor"):
             return as_array(torch_adapter().as_constant(value))
         refuse_lazy(value, "this argument")
+        _announce_computing(value)
         value = np.asarray(value)
     if not value.itemsize and value.dtype.kind in "SU":
         return np.zeros(value.shape, value.dtype)  # NumPy allocates no strings shorter than 1
@@ -65,6 +66,19 @@ def refuse_lazy(value: Any, name: str) -> None:
         raise TypeError(
             f"{name} cannot be a Dask frame: call .to_dask_array(lengths=True) or .compute() first"
         )
+
+
+def _announce_computing(value: Any) -> None:
+    """Warn of an xarray object over Dask, alone or in a list: NumPy is about to compute it all."""
+    if "xarray" not in sys.modules:
+        return
+    for each in value[:1] if isinstance(value, list | tuple) else [value]:
+        is_xarray = any(is_instance(each, "xarray", kind) for kind in ("DataArray", "Variable"))
+        if is_xarray and each.chunks is not None:
+            warn(
+                f"this xarray.{type(each).__name__} is being computed whole: "
+                "pass its .data to stay lazy, or call .compute() first"
+            )
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:

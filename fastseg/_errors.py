@@ -7,6 +7,9 @@ find the first one in NumPy copies of the ids as the caller gave them.
 from __future__ import annotations
 
 import math
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -31,6 +34,15 @@ class InvalidArgumentError(ValueError):
     """
 
     __module__ = "fastseg"
+
+
+def warn(message: str) -> None:
+    """Give a `UserWarning` that points at the line that called fastseg."""
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    ]
+    ours = [depth for depth, name in enumerate(modules) if name.startswith("fastseg.")]
+    warnings.warn(message, stacklevel=ours[-1] + 2)
 
 
 def overflows(shape: tuple[int, ...], itemsize: int) -> bool:

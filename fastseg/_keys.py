@@ -76,7 +76,8 @@ def _code_column(key: Any, name: str) -> Coded:
 
 def _code_pandas(column: Any, name: str) -> Coded:
     if is_instance(column, "pandas", "Categorical"):
-        ids, used = _code_present(column.codes, column.codes < 0, _code_integers)
+        codes = column.codes.copy()
+        ids, used = _code_present(codes, codes < 0, _code_integers)
         return ids, np.asarray(column.categories[used])
     if getattr(column.dtype, "storage", None) == "python":
         # pandas hashes such strings only as far as their first NUL.
@@ -108,6 +109,9 @@ def _code_list(key: list[Any] | tuple[Any, ...], name: str) -> Coded:
 def _code_array(array: Vector, name: str) -> Coded:
     require_vector(array, name)
     kind = array.dtype.kind
+    if kind not in "OT":
+        # Values are checked and then used as indices, so another thread must not change them.
+        array = array.copy()
     if kind in "SU":
         return _code_fixed_strings(array) or _code_objects(array, name)
     if kind in "OT":

@@ -27,16 +27,18 @@ from ._primitives import Backend
 Keys: TypeAlias = tuple[np.ndarray[Any, Any], ...]
 
 STATE_VERSION = 1
+_STATE_ENTRIES = ("version", "num_segments", "ids", "offsets", "indices", "keys")
 
 
 class Membership:
     """A grouping on the host, and a copy of it on each GPU that has used it."""
 
-    def __init__(self, host: Grouping, table_rows: int = 0, keys: Keys | None = None) -> None:
+    def __init__(self, host: Grouping, table_rows: int = 0) -> None:
         self.host = host
         self.table_rows = table_rows
         """The fewest rows that a gathered table can have."""
-        self.keys = keys
+        self.keys: Keys | None = None
+        self._counts: np.ndarray[Any, Any] | None = None
         self._on_gpu: dict[object, Callable[[], Grouping]] = {}
 
     def on(self, backend: Backend) -> Grouping:
@@ -65,6 +67,12 @@ class Membership:
                 cause = _offsets_end(host.size, rows)
             raise InvalidArgumentError(f"data has {rows} rows along axis {axis}, but {cause}")
 
+    def counts(self) -> np.ndarray[Any, Any]:
+        """A copy for the caller. Kernels trust the grouping's own, and torch ignores read-only."""
+        if self._counts is None:
+            self._counts = self.host.counts().copy()
+        return frozen(self._counts)
+
     def describe(self) -> str:
         host = self.host
         facts = [f"{_counted(host.num_segments, 'segment')} of {_counted(host.size, 'member')}"]
@@ -77,15 +85,19 @@ class Membership:
         return ", ".join(facts)
 
     def state(self) -> dict[str, Any]:
-        """The pickled form, version 1: plain NumPy vectors, with one of ids and offsets None."""
+        """The pickled form, version 1: new NumPy vectors, with one of ids and offsets None."""
         host = self.host
+        ids, offsets, indices = (
+            None if array is None else array.copy()
+            for array in (host.ids, host.offsets, host.indices)
+        )
         return {
             "version": STATE_VERSION,
             "num_segments": host.num_segments,
-            "ids": host.ids,
-            "offsets": host.offsets,
-            "indices": host.indices,
-            "keys": self.keys,
+            "ids": ids,
+            "offsets": offsets,
+            "indices": indices,
+            "keys": self.keys and tuple(key.copy() for key in self.keys),
         }
 
     def _upload(self, backend: Backend) -> Grouping:
@@ -107,9 +119,7 @@ def frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array.view()
 
 
-def from_ids(
-    segment_ids: Any, num_segments: Any, indices: Any, keys: Keys | None = None
-) -> Membership:
+def from_ids(segment_ids: Any, num_segments: Any, indices: Any) -> Membership:
     given = _host_vector(segment_ids, "segment_ids")
     ids, least, greatest, rising = copy_ids(kernel_ids(given, CPU))
     segments = max(greatest + 1, 0)
@@ -121,7 +131,7 @@ def from_ids(
         raise ids_changed()
     host = Grouping(CPU, len(ids), segments, ids, ordered=rising and least >= 0)
     if indices is None:
-        return Membership(host, keys=keys)
+        return Membership(host)
     rows = _host_vector(indices, "indices")
     if len(rows) != len(ids):
         raise InvalidArgumentError(
@@ -171,15 +181,38 @@ def from_lengths(lengths: Any, indices: Any) -> Membership:
     return from_offsets(offsets, indices)
 
 
-def from_state(state: dict[str, Any]) -> Membership:
+def from_state(state: Any) -> Membership:
+    """Check a pickled form as a constructor would. The result shares no memory with it."""
+    if not isinstance(state, dict) or "version" not in state:
+        raise _damaged("it has no version")
     if state["version"] != STATE_VERSION:
         raise InvalidArgumentError(
             f"this Segments was pickled with state version {state['version']}, and this fastseg "
             f"reads version {STATE_VERSION}: upgrade fastseg"
         )
-    if state["offsets"] is not None:
-        return from_offsets(state["offsets"], state["indices"])
-    return from_ids(state["ids"], state["num_segments"], state["indices"], state["keys"])
+    if missing := [name for name in _STATE_ENTRIES if name not in state]:
+        raise _damaged(f"it has no {missing[0]}")
+    if (state["ids"] is None) == (state["offsets"] is None):
+        raise _damaged("it must have either ids or offsets")
+    segments = as_count(state["num_segments"], "num_segments")
+    keys = state["keys"]
+    if keys is not None:
+        are_vectors = isinstance(keys, tuple) and all(type(key) is np.ndarray for key in keys)
+        if not are_vectors or {key.shape for key in keys} != {(segments,)}:
+            raise _damaged(f"its keys must be a tuple of NumPy vectors of {segments} values")
+        keys = tuple(key.copy() for key in keys)
+    if state["ids"] is not None:
+        membership = from_ids(state["ids"], segments, state["indices"])
+    else:
+        membership = from_offsets(state["offsets"], state["indices"])
+        if membership.host.num_segments != segments:
+            raise _damaged(f"its offsets are not those of {segments} segments")
+    membership.keys = keys
+    return membership
+
+
+def _damaged(cause: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"the state of this Segments is damaged: {cause}")
 
 
 def _counted(count: int, noun: str) -> str:

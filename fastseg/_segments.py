@@ -146,7 +146,9 @@ class Segments:
         ([['a', 'b'], [2, 1]], [1, 2])
         """
         ids, combinations = factorize(keys)
-        return cls._of(_membership.from_ids(ids, len(combinations[0]), None, combinations))
+        membership = _membership.from_ids(ids, len(combinations[0]), None)
+        membership.keys = combinations
+        return cls._of(membership)
 
     @property
     def num_segments(self) -> int:
@@ -156,7 +158,7 @@ class Segments:
     @property
     def counts(self) -> np.ndarray[Any, Any]:
         """The number of members in each segment, as a read-only int64 NumPy vector."""
-        return _membership.frozen(self._membership.host.counts())
+        return self._membership.counts()
 
     @property
     def keys(self) -> tuple[np.ndarray[Any, Any], ...] | None:

@@ -10,17 +10,25 @@ import numpy as np
 import fastseg
 from tests import arrays
 
-FUNCTIONS = [
-    name
-    for name in fastseg.__all__
-    if any(part in name for part in ("segment_", "reduce_", "dynamic_", "entropy"))
-]
+# Every public function is called unless it is named here, so a new one cannot be missed.
+NOT_OPERATIONS = {"vjp", "get_num_threads", "set_num_threads", "show_config"}
+PARAMETERS = {
+    name: inspect.signature(member).parameters
+    for name, member in inspect.getmembers(fastseg, inspect.isfunction)
+    if name not in NOT_OPERATIONS
+}
+FUNCTIONS = list(PARAMETERS)
+LOSSES = [name for name in FUNCTIONS if "logits" in PARAMETERS[name]]
 METHODS = [
     *[f"{way}.{name}" for way in ("shuffled", "gathered") for name in arrays.METHODS],
     *[f"weighted.{name}" for name in arrays.LINEAR],
 ]
 NAMES = FUNCTIONS + METHODS
-NO_GRADIENT = ("_grad", "_backprop", "all", "any", "argmin", "argmax", "count")
+WITHOUT_GRADIENT = {
+    *[f"sparse_segment_{op}_grad" for op in arrays.LINEAR],
+    *[f"{kind}softmax_cross_entropy_with_backprop" for kind in ("", "sparse_")],
+    *["reduce_all", "reduce_any", *set(arrays.METHODS) - set(arrays.DIFFERENTIABLE)],
+}
 FLOAT_ARGUMENTS = ("data", "input_tensor", "values", "logits", "weights")
 ID_ARGUMENTS = ("segment_ids", "indices", "partitions", "labels")
 
@@ -46,7 +54,7 @@ class Call(NamedTuple):
     def with_gradients(self):
         """The result, and the gradient of each float argument with the result as the cotangent."""
         name = self.function.__name__
-        if name.endswith(NO_GRADIENT):
+        if name in WITHOUT_GRADIENT:
             return [self.result()]
         wrt = [each for each in FLOAT_ARGUMENTS if each in self.arguments]
         wrt += ["labels"] if name.startswith("softmax_") else []

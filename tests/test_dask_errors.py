@@ -4,6 +4,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import xarray
 
 import fastseg
 from tests import arrays
@@ -158,3 +159,23 @@ def test_a_chunk_of_another_dtype_than_declared_is_cast_or_refused(call):
 def test_what_cannot_be_lazy_says_what_to_pass(call, advice):
     with nothing_is_computed(), pytest.raises((TypeError, ValueError), match=advice):
         call()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda lazy: fastseg.Segments.from_ids([0, 0, 1, 1]).sum(lazy),
+        lambda lazy: fastseg.segment_sum(np.ones(4), lazy.variable),
+        lambda lazy: fastseg.reduce_sum([lazy, lazy]),
+        lambda lazy: fastseg.Segments.from_keys(lazy),
+    ],
+    ids=["data", "ids", "a list", "keys"],
+)
+def test_an_xarray_over_dask_is_computed_with_a_warning(call, recwarn):
+    lazy = xarray.DataArray(da.arange(4, chunks=2))
+    call(lazy.compute())
+    assert not recwarn
+    call(lazy)
+    (warning,) = recwarn
+    assert "pass its .data" in str(warning.message)
+    assert warning.filename == __file__

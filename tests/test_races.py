@@ -6,16 +6,19 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastseg
 from fastseg import _cpu_backend
-from tests.every_call import FUNCTIONS, NAMES, NO_GRADIENT, Call, Inputs
+from tests.every_call import FUNCTIONS, LOSSES, NAMES, WITHOUT_GRADIENT, Call, Inputs
 
 pytestmark = pytest.mark.cpu_only
 
-TAKING_IDS = [name for name in FUNCTIONS if not name.startswith(("reduce_", "softmax_"))]
+TAKING_IDS = [name for name in FUNCTIONS if Inputs(8, 2).call(name).ids()]
+MOST_ATTEMPTS = 500
 
 
 @contextlib.contextmanager
@@ -81,11 +84,14 @@ def assert_survives_changing_ids(rng, compute, all_ids):
 
     disturbed = 0
     with switch_interval(1e-5), repeating(change):
-        while disturbed < 8:
+        for _ in range(MOST_ATTEMPTS):
             try:
                 disturbed += compute() != expected
             except (ValueError, IndexError, MemoryError):
                 disturbed += 1
+            if disturbed == 8:
+                break
+    assert disturbed, "the other thread never changed the ids during a call"
     assert compute() == expected
 
 
@@ -96,12 +102,55 @@ def test_ids_that_change_during_a_call(rng, name, shape):
     assert_survives_changing_ids(rng, call.bits, call.ids())
 
 
-@pytest.mark.parametrize("width", [1, 3], ids=["scattered", "sorted"])
-def test_ids_that_change_among_more_segments_than_the_cache_holds(rng, width):
+@pytest.mark.parametrize(("width", "path"), [(1, "scatter by buckets"), (3, "sort by buckets")])
+def test_ids_that_change_among_more_segments_than_the_cache_holds(paths, rng, width, path):
     ids = rng.integers(0, 300_000, 100_000)
     data = rng.random((len(ids), width))
     arguments = {"data": data, "segment_ids": ids, "num_segments": 300_000}
     assert_survives_changing_ids(rng, Call(fastseg.unsorted_segment_mean, arguments).bits, [ids])
+    assert path in paths
+
+
+def flipping_the_last(values, wild):
+    """Have another thread switch the last value between 0 and `wild`."""
+
+    def flip():
+        values[-1] = wild
+        time.sleep(0)
+        values[-1] = 0
+        time.sleep(0)
+
+    return repeating(flip)
+
+
+KEY_COLUMNS = {
+    "integers": lambda values: values,
+    "times": lambda values: values.view("M8[s]"),
+    "floats": lambda values: values.view(np.float64),
+    "bytes": lambda values: values.view("S8"),
+    "pandas": lambda values: pd.Series(values, copy=False),
+}
+
+
+@pytest.mark.parametrize("column", KEY_COLUMNS.values(), ids=KEY_COLUMNS)
+def test_keys_that_change_while_a_segments_is_built(column):
+    values = np.arange(500_000) % 1000
+    keys = column(values)
+    with switch_interval(1e-5), flipping_the_last(values, 2**40):
+        for _ in range(30 if keys is values else 5):
+            segments = fastseg.Segments.from_keys(keys)
+            assert segments.counts.sum() == len(values)
+            assert segments.num_segments in (1000, 1001)
+
+
+def test_partitions_that_change_while_a_dask_graph_is_built():
+    partitions = np.arange(500_000) % 3
+    data = da.ones(len(partitions), chunks=250_000)
+    with switch_interval(1e-5), flipping_the_last(partitions, 2**40):
+        for _ in range(30):
+            with contextlib.suppress(fastseg.InvalidArgumentError):
+                parts = fastseg.dynamic_partition(data, partitions, 3)
+                assert sum(map(len, parts)) == len(data)
 
 
 @pytest.mark.parametrize("op", ["sum", "prod", "argmax", "softmax", "cumsum"])
@@ -112,7 +161,7 @@ def test_ids_that_change_while_a_segments_is_built(rng, op):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in TAKING_IDS if not name.endswith(NO_GRADIENT)])
+@pytest.mark.parametrize("name", [name for name in TAKING_IDS if name not in WITHOUT_GRADIENT])
 def test_ids_that_change_before_a_pullback(rng, name):
     call = Inputs(2_000, 2).call(name)
     result, pullback = fastseg.vjp(call.function, **call.arguments)
@@ -133,7 +182,7 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
         if value is getattr(_cpu_backend.kernels, name, None) and callable(value)
     } - {"empty", "prefers_scatter"}
     inputs = Inputs(60_000, 2)
-    names = [name for name in NAMES if name.endswith(("sum_grad", "logits", "partition", "stitch"))]
+    names = [*LOSSES, "sparse_segment_sum_grad", "dynamic_partition", "dynamic_stitch"]
     names += ["segment_prod", "shuffled.cumsum", "shuffled.max", "weighted.sum"]
     running, seen = [None], set()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import fastseg
 from tests import arrays
@@ -182,12 +183,52 @@ def test_pickles_of_state_version_1_still_load(backend, name):
         ("ids", {"version": 2}, "upgrade fastseg"),
         ("ids", {"num_segments": 2}, "out of range"),
         ("offsets", {"offsets": np.array([0, 9, 5])}, "must not decrease"),
+        ("offsets", {"num_segments": 2}, "not those of 2 segments"),
+        ("offsets", {"ids": np.zeros(5, int)}, "either ids or offsets"),
+        ("ids", {"ids": None}, "either ids or offsets"),
+        ("keys", {"keys": (np.arange(3), np.arange(2))}, "vectors of 3 values"),
+        ("keys", {"keys": (np.ones((3, 1)),)}, "vectors of 3 values"),
+        ("keys", {"keys": ([1, 2, 3],)}, "NumPy vectors"),
+        ("keys", {"keys": np.ones((1, 3))}, "a tuple"),
+        ("keys", {"keys": "abc"}, "a tuple"),
+        ("keys", {"keys": ()}, "a tuple"),
+        ("offsets", {"keys": (np.arange(9),)}, "vectors of 3 values"),
     ],
 )
 def test_a_pickled_state_is_checked_when_loaded(name, change, phrase):
     state = EXAMPLES[name][0]().__getstate__() | change
     with invalid(phrase):
         object.__new__(fastseg.Segments).__setstate__(state)
+
+
+@pytest.mark.parametrize("state", [None, {}, {"version": 1}], ids=repr)
+def test_an_incomplete_state_is_refused(state):
+    with invalid("the state of this Segments is damaged"):
+        object.__new__(fastseg.Segments).__setstate__(state)
+
+
+def overwrite(state):
+    for array in [state["ids"], state["offsets"], state["indices"], *(state["keys"] or ())]:
+        if array is not None:
+            array[...] = 10**9
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_it_shares_no_memory_with_a_state(backend, name):
+    original, restored = EXAMPLES[name][0](), object.__new__(fastseg.Segments)
+    state = original.__getstate__()
+    restored.__setstate__(state)
+    overwrite(state)
+    assert_restored(backend, original, name)
+    assert_restored(backend, restored, name)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_results_do_not_depend_on_the_counts_that_it_hands_out():
+    segments = fastseg.Segments.from_offsets([0, 2, 2, 5])
+    torch.from_numpy(segments.counts).clamp_(min=1)  # torch writes to read-only arrays
+    assert segments.broadcast([1, 2, 3]).tolist() == [1, 1, 3, 3, 3]
 
 
 def assert_restored(backend, restored, name):

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import dask.array as da
 
-from ..._arrays import Outline, refuse_lazy
+from ..._arrays import Outline, as_array, refuse_lazy
 from ..._axis import AxisReduce
 from ..._backend import is_on_gpu
 from ..._cross_entropy import Dense, Sparse
@@ -75,4 +75,8 @@ def _stand_in(name: str, value: Any) -> Any:
     refuse_lazy(value, name)
     for each in argument_values((value,), {}):
         refuse_lazy([each], name)
+    if name in ARRAY_NAMES and name != "weights" and hasattr(value, "__array__"):
+        # Ids are checked now and then used to lay out the graph, so they must not change between.
+        array = as_array(value)
+        return array.copy() if array.dtype.kind in "iub" else array
     return value
