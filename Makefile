@@ -10,8 +10,8 @@ KERNEL_TESTS := $(addprefix tests/test_,accuracy.py cross_entropy.py kernel_shap
 BUILT := $(VENV)/built
 group = $(addprefix $(VENV)/group-,$(1))
 
-.PHONY: demo test test-gpu test-gpu-emulated test-long test-sanitize test-sanitize-quick \
-	test-machines test-package test-package-quick lint docs bench bench-dask sweep bench-check setup
+.PHONY: demo test test-gpu test-gpu-emulated test-frameworks test-long test-sanitize \
+	test-sanitize-quick test-machines test-package test-package-quick lint docs bench bench-dask sweep bench-check setup
 .SECONDARY:
 
 demo: $(BUILT) $(call group,demo)
@@ -32,6 +32,9 @@ test-gpu: $(BUILT) $(call group,test)
 test-gpu-emulated: $(BUILT) $(call group,test nvrtc)
 	$(PYTEST) -m nvrtc tests/test_gpu_compile.py
 	$(PYTEST) --backend=emulator
+
+test-frameworks: $(BUILT) $(call group,test tensorflow)
+	$(PYTEST) -m frameworks
 
 EXAMPLES ?= 1000000
 test-long: $(BUILT) $(call group,test)
@@ -80,7 +83,7 @@ bench-check: $(BUILT) $(call group,test tools)
 		--launch-method=forkserver --bench 'Table|Corners'
 
 # All that CI needs, so that its checks can then run side by side.
-setup: $(BUILT) $(call group,test tools nvrtc)
+setup: $(BUILT) $(call group,test tools nvrtc tensorflow)
 
 $(PYTHON):
 	python3 -m venv $(VENV)

@@ -25,6 +25,7 @@ from tests.torch_calls import (
 pytestmark = pytest.mark.cpu_only
 
 IDS = torch.tensor([0, 0, 2, 2])
+INDUCTOR = pytest.mark.frameworks
 
 
 @pytest.fixture(autouse=True)
@@ -158,6 +159,62 @@ def test_a_graph_keeps_its_segments_until_the_backward_pass():
     assert grad(result.sum(), data)[0][:, 0].tolist() == [1, 0, 1, 1]
 
 
+def copying_saved_tensors():
+    """As `save_on_cpu(pin_memory=True)` does, which needs a GPU."""
+    return torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy)
+
+
+BUILDERS = {
+    "ids": lambda ids: Segments.from_ids(ids, 3),
+    "gathered": lambda ids: Segments.from_ids(ids - 1, 3, indices=ids),
+    "offsets": lambda ids: Segments.from_offsets(torch.tensor([0, 1, 1, 4]), indices=ids),
+    "lengths": lambda ids: Segments.from_lengths(ids),
+}
+
+
+@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+@pytest.mark.parametrize("is_argument", [False, True], ids=["built inside", "an argument"])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=INDUCTOR)])
+def test_a_segments_outlives_a_hook_that_copies_saved_tensors(build, is_argument, backend):
+    def model(x, given):
+        return (given if is_argument else build(given)).logsumexp(x).exp()
+
+    torch.compiler.reset()
+    data, given = parameter(), lambda: build(IDS) if is_argument else IDS
+    with copying_saved_tensors():
+        result = compiled(model, backend)(data, given())
+    gc.collect()
+    expected = grad(model(data, given()).sum(), data)
+    for _ in range(2):
+        torch.testing.assert_close(grad(result.sum(), data, retain_graph=True), expected)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+def test_jit_trace_replays_with_other_ids(build):
+    def model(x, ids):
+        return build(ids).sum(x)
+
+    assert_same_as_eager(
+        model, torch.jit.trace(model, (parameter(), IDS)), parameter(), IDS.flip(0)
+    )
+
+
+class Bags(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bags = Segments.from_ids([1, -1, 0], indices=[3, 9, 1])
+
+    def forward(self, x):
+        return self.bags.sum(x) + Segments.from_lengths([3, 1]).max(x)
+
+
+def test_an_exported_program_stores_the_segments_that_it_closes_over(tmp_path):
+    torch.export.save(torch.export.export(Bags(), (parameter(),)), tmp_path / "bags.pt2")
+    gc.collect()
+    assert_same_as_eager(Bags(), torch.export.load(tmp_path / "bags.pt2").module(), parameter())
+
+
 def test_segments_built_in_the_graph():
     def model(x, ids):
         segments = Segments.from_ids(ids)
@@ -226,7 +283,7 @@ def test_the_operator_passes_opcheck():
     assert set(report.values()) == {"SUCCESS"}
 
 
-@pytest.mark.slow
+@INDUCTOR
 def test_inductor():
     outer = Segments.from_ids(IDS)
 

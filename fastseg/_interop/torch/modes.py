@@ -9,13 +9,16 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_transforming
 from torch._C import _DisableFuncTorch as without_transforms
-from torch._C import _functorch, _is_tracing, _len_torch_dispatch_stack
+from torch._C import _functorch, _len_torch_dispatch_stack
+from torch._C import _is_tracing as is_jit_tracing
 from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 __all__ = [
     "PLAIN_TENSORS",
+    "has_saved_tensor_hooks",
+    "is_jit_tracing",
     "is_plain_mode",
     "is_recorded",
     "is_traced",
@@ -33,7 +36,7 @@ def is_plain_mode() -> bool:
     return not (
         is_compiling()
         or _len_torch_dispatch_stack()
-        or _is_tracing()
+        or is_jit_tracing()
         or is_transforming()
         or forward_ad._current_level >= 0
     )
@@ -41,7 +44,7 @@ def is_plain_mode() -> bool:
 
 def is_traced(tensors: Sequence[Tensor]) -> bool:
     """Whether torch must see the call as an operator: to record it, or for want of real memory."""
-    if is_compiling() or _len_torch_dispatch_stack() or _is_tracing():
+    if is_compiling() or _len_torch_dispatch_stack() or is_jit_tracing():
         return True
     for tensor in tensors:  # noqa: SIM110 (a generator would double the time)
         if type(tensor) not in PLAIN_TENSORS or tensor.is_meta:
@@ -56,6 +59,10 @@ def is_recorded(tensors: Sequence[Tensor]) -> bool:
             if tensor.requires_grad:
                 return True
     return is_transforming() or forward_ad._current_level >= 0
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def transform_layers(tensor: Tensor) -> list[Tensor]:

@@ -19,8 +19,9 @@ from ..._arrays import as_array
 from ..._membership import Membership
 from ..._segments import Segments
 from .. import ARRAY_NAMES
-from ..handles import membership_of
+from ..handles import HEADER_LENGTH, full_handle, membership_of, new_handle
 from .arrays import require_dense, to_array, to_tensor
+from .modes import has_saved_tensor_hooks, is_jit_tracing, is_recorded
 from .request import OPERATIONS, Request, Slot
 from .shapes import empty_results
 
@@ -31,13 +32,15 @@ _ALIGNMENT = 16
 class TracedSegments(Segments):
     """A `Segments` as a graph knows it: a handle, and those of its sizes that are known."""
 
-    def __init__(self, handle: Tensor, num_segments: Any, members: Any) -> None:
+    def __init__(self, handle: Tensor, num_segments: Any, members: Any, values: Any = 0) -> None:
         self.handle = handle
         self.sizes = [num_segments, members]
+        self.values = values
+        """The most values that its ids or offsets, and its indices, can have."""
 
     @property
     def _membership(self) -> Membership:  # type: ignore[override]
-        return membership_of(to_array(self.handle))
+        return _membership_of(self.handle)
 
     @property
     def num_segments(self) -> int:
@@ -55,10 +58,29 @@ def build_segments(constructor: str, vector: Any, num_segments: Any, indices: An
     if isinstance(num_segments, (Tensor, np.ndarray, np.generic)):
         num_segments = num_segments.item()
     handle = segments_operator(constructor, vector, num_segments, indices)
+    values = vector.numel() + 1 + (0 if indices is None else indices.numel())
     if constructor == "from_ids":
-        return TracedSegments(handle, num_segments, vector.numel())
+        return TracedSegments(handle, num_segments, vector.numel(), values)
     count = vector.numel() - 1 if constructor == "from_offsets" else vector.numel()
-    return TracedSegments(handle, count, None if indices is None else indices.numel())
+    return TracedSegments(handle, count, None if indices is None else indices.numel(), values)
+
+
+def _as_traced(segments: Segments) -> TracedSegments:
+    if isinstance(segments, TracedSegments):
+        return segments
+    host = segments._membership.host
+    # The handle becomes a constant, which may be saved and then loaded by another process.
+    is_stored = torch.compiler.is_exporting() or is_jit_tracing()
+    if is_stored and not torch.compiler.is_dynamo_compiling():
+        handle = full_handle(segments._membership)
+    else:
+        handle = segments._handle
+    values = 2 * host.size + host.num_segments + 1
+    return TracedSegments(torch.from_numpy(handle), host.num_segments, host.size, values)
+
+
+def _membership_of(handle: Tensor) -> Membership:
+    return membership_of(to_array(handle), handle.untyped_storage())
 
 
 def encode(
@@ -73,12 +95,12 @@ def encode(
     spelled = []
     for name, value in request.arguments.items():
         if name == "self":
-            if not isinstance(value, TracedSegments):
-                host = value._membership.host
-                value = TracedSegments(
-                    torch.from_numpy(value._handle), host.num_segments, host.size
-                )
-            handle, value = value.handle, value.sizes
+            segments = _as_traced(value)
+            handle = segments.handle
+            if torch.compiler.is_dynamo_compiling() and is_recorded(tensors):
+                handle = keep_operator(handle, HEADER_LENGTH + segments.values)
+            # Only fakes read the sizes, and under `jit.trace` they are tensors.
+            value = [None if isinstance(size, Tensor) else size for size in segments.sizes]
         elif request.operation.name == "dynamic_stitch":
             for position, piece in enumerate(value):
                 # A bare [] among the data has no dtype to give a tensor.
@@ -232,3 +254,15 @@ def _fake_segments(
     constructor: str, vector: Tensor, num_segments: int | None, indices: Tensor | None
 ) -> Tensor:
     return torch.zeros(1, dtype=torch.int64, device="cpu")
+
+
+@torch.library.custom_op("fastseg::keep", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def keep_operator(handle: Tensor, length: int) -> Tensor:
+    """A handle to save for the backward pass. A hook may copy it and free the original."""
+    build = full_handle if has_saved_tensor_hooks() else new_handle
+    return torch.from_numpy(build(_membership_of(handle), length))
+
+
+@keep_operator.register_fake
+def _fake_keep(handle: Tensor, length: int) -> Tensor:
+    return handle.new_empty(length)
