@@ -33,11 +33,21 @@ def test_every_dtype_and_class_count(check, rng, dtype, classes):
     check_all_four(check, rng, logits, label_smoothing=0.125 * (classes % 2))
 
 
-@pytest.mark.parametrize("classes", [2, 10, 1000, 30_011, None])
-def test_large(check, backend, rng, classes):
+@pytest.mark.parametrize(
+    ("classes", "path"),
+    [
+        (2, "few classes"),
+        (10, "few classes"),
+        (1100, "chunks of classes"),
+        (30_011, "chunks of classes"),
+        (None, "split rows"),
+    ],
+)
+def test_large(check, backend, paths, rng, classes, path):
     size = backend.size(400_003, 62_003)
     classes = classes or size
     check_all_four(check, rng, arrays.values(rng, (size // classes, classes)), ignore_index=1)
+    assert backend.name != "cpu" or path in paths
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

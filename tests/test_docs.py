@@ -12,11 +12,15 @@ import pytest
 import fastseg
 
 ROOT = Path(__file__).parents[1]
+MARKS = {
+    "gpu.md": pytest.mark.device_only,
+    "from-tensorflow.md": [pytest.mark.cpu_only, pytest.mark.frameworks],
+}
 PAGES = [
     pytest.param(
         page,
         id=page.name,
-        marks=pytest.mark.device_only if page.name == "gpu.md" else pytest.mark.cpu_only,
+        marks=MARKS.get(page.name, pytest.mark.cpu_only),
     )
     for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
     if ">>>" in page.read_text(encoding="utf-8")
@@ -69,11 +73,14 @@ def test_api_reference_lists_every_public_name():
 @pytest.mark.parametrize(
     ("theirs", "ours"), re.findall(r"(?m)^\| `(by.+)` \| `(.+)` \|$", read_page("from-pandas.md"))
 )
-def test_pandas_table(theirs, ours, rng):
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_pandas_table(theirs, ours, dtype, rng):
     frame = pd.DataFrame(index=rng.permutation(60))
     frame["a"], frame["b"] = rng.choice(["p", "q", "r"], 60), rng.integers(0, 6, 60)
     frame["y"], frame["flag"] = rng.normal(size=60), rng.random(60) < 0.5
     frame["x"] = frame.y.mask((rng.random(60) < 0.2) | (frame.b == 0))
+    if dtype == "int64":
+        frame["x"] = rng.integers(-9, 9, 60)
     names = {"np": np, "pd": pd, "frame": frame, "x": frame.x, "by": frame.groupby(["a", "b"])}
     names["groups"] = fastseg.Segments.from_keys(frame.a, frame.b)
     found, expected = (pd.DataFrame(np.atleast_1d(eval(code, names))) for code in (ours, theirs))

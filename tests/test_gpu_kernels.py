@@ -105,6 +105,7 @@ def test_runs_that_end_at_a_strip_or_a_tile(reduce, rng, width, unit, nudge):
 
 
 @pytest.mark.parametrize(("width", "tile"), [(8, 16), (7, 124)])
+@pytest.mark.reaches("merge_heads", "finish_tails")
 def test_giant_segments_climb_three_levels_of_carries(reduce, rng, width, tile):
     offsets = np.array([0, 5, 70 * tile + 3, 70 * tile + 3, 128 * tile, 3300 * tile - 7])
     data = whole_numbers(rng, (1, offsets[-1] + 200, width))
@@ -113,6 +114,7 @@ def test_giant_segments_climb_three_levels_of_carries(reduce, rng, width, tile):
 
 
 @pytest.mark.parametrize("width", [1, 9])
+@pytest.mark.reaches("merge_heads", "finish_tails")
 def test_states_merge_across_levels_of_carries(reduce, rng, width):
     slots = 70_000 if width == 1 else 2_500
     data = 1000 + whole_numbers(rng, (1, slots, width), "float64")

@@ -60,12 +60,13 @@ def test_widths_on_every_route(check, rng, route, op):
 
 
 @pytest.mark.parametrize("op", EVERY_FOLD)
-def test_very_wide_rows(check, backend, rng, op):
+def test_very_wide_rows(check, backend, paths, rng, op):
     ids = arrays.ids_of_lengths([2, 0, 3])
     check.random(rng, "offsets", op, ids, 4, (backend.size(70_001, 9_001),), "float32", flavor(op))
     ids = arrays.ids_of_lengths([2, 0, 19])
     for route, width in [("gathered", 1031), ("gathered", 1077), ("offsets", 300)]:
         check.random(rng, route, op, ids, 4, (width,), "float32", flavor(op))
+    assert backend.name != "cpu" or "column tiles" in paths
 
 
 @pytest.mark.parametrize(("route", "op"), with_routes([*EVERY_FOLD, "mean"]))
@@ -111,11 +112,12 @@ def test_ids_are_not_narrowed_at_any_place_in_a_vector(fs, width):
 @pytest.mark.parametrize("op", [*EVERY_FOLD, "mean"])
 @pytest.mark.parametrize("width", [1, 3, 32])
 @pytest.mark.parametrize("route", ["offsets", "ids"])
-def test_giant_segments_among_small_ones(check, backend, rng, route, op, width):
+def test_giant_segments_among_small_ones(check, backend, paths, rng, route, op, width):
     rows = backend.size(300_000, 24_000) // width
     lengths = [3, 0, rows // 2 + 1, 1, 0, rows // 4, rows // 4 - 1, 2, 0]
     ids = arrays.ids_of_lengths(lengths)
     check.random(rng, route, op, ids, len(lengths), (width,), "float32", flavor(op))
+    assert (backend.name, route) != ("cpu", "offsets") or "cut segments" in paths
 
 
 @pytest.mark.parametrize("route", FUNCTION_ROUTES)

@@ -107,13 +107,17 @@ def test_parts_of_nearly_equal_length(check, width):
 
 
 @pytest.mark.parametrize(
-    ("count", "skew"), [(1, "even"), (2, "even"), (2, "giant"), (33, "zipf"), (3000, "even")]
+    ("count", "skew"),
+    [(1, "even"), (2, "even"), (2, "giant"), (33, "zipf"), (3000, "even"), (5000, "even")],
 )
 @pytest.mark.parametrize("width", [1, 16])
-def test_large_partition(check, backend, rng, count, skew, width):
+def test_large_partition(check, backend, paths, rng, count, skew, width):
     rows = backend.size(700_001, 40_001) // width
     data = arrays.values(rng, (rows, width), "int32")
     check("dynamic_partition", data, arrays.ids(rng, rows, count, skew), count)
+    assert (
+        backend.name != "cpu" or ("direct" if count > 3000 else "buffered") + " partition" in paths
+    )
 
 
 @pytest.mark.parametrize("skew", ["even", "giant"])

@@ -12,7 +12,7 @@ import threadpoolctl
 import fastseg
 from fastseg._cpu_backend import kernels
 from tests import arrays
-from tests.every_call import NAMES, Call, Inputs, digest
+from tests.every_call import LOSSES, NAMES, Call, Inputs, digest
 from tests.fresh_python import linux_only, run_fresh
 
 pytestmark = [
@@ -37,6 +37,7 @@ def inputs(request):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.reaches("threads")
 def test_every_operation_and_gradient(set_threads, inputs, name):
     assert_threads_agree(set_threads, lambda: inputs.call(name).bits())
 
@@ -48,13 +49,15 @@ def test_every_operation_with_work_for_all_threads(set_threads, dtype, width):
 
 
 @pytest.mark.parametrize("shape", [(1, 300_000), (9, 40_000), (30, 17_000)], ids=str)
-@pytest.mark.parametrize("name", [name for name in NAMES if "entropy" in name])
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.reaches("split rows")
 def test_long_rows_of_logits_which_are_split_only_for_many_threads(set_threads, name, shape):
     assert_threads_agree(set_threads, Inputs(*shape).call(name).bits)
 
 
 @pytest.mark.parametrize("op", ["sum", "max", "var", "logsumexp", "cumsum"])
 @pytest.mark.parametrize("shape", [(70, 5_000), (3, 70_000), (5, 2_000, 20)], ids=str)
+@pytest.mark.reaches("threads")
 def test_along_a_later_axis(set_threads, rng, op, shape):
     segments = fastseg.Segments.from_ids(arrays.ids(rng, shape[1], 50, "giant"))
     call = Call(getattr(segments, op), {"data": arrays.values(rng, shape), "axis": 1})
@@ -62,11 +65,12 @@ def test_along_a_later_axis(set_threads, rng, op, shape):
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "var", "argmax", "cumsum"])
-def test_one_column_into_more_segments_than_the_cache_holds(set_threads, rng, op):
+def test_one_column_into_more_segments_than_the_cache_holds(set_threads, paths, rng, op):
     ids = arrays.ids(rng, 100_000, 530_000, "zipf", dropped=0.1)
     method = getattr(fastseg.Segments.from_ids(ids, 530_000), op)
     call = Call(method, {"data": arrays.values(rng, len(ids))})
     assert_threads_agree(set_threads, call.bits)
+    assert paths & {"scatter by buckets", "sort by buckets"}
 
 
 @contextlib.contextmanager

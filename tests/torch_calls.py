@@ -7,18 +7,13 @@ import torch
 
 import fastseg
 from tests import arrays
+from tests.every_call import FUNCTIONS, WITHOUT_GRADIENT
 
-FUNCTIONS = [
-    name
-    for name in fastseg.__all__
-    if any(part in name for part in ("segment_", "reduce_", "dynamic_", "entropy"))
-]
 METHODS = [f"{way}.{name}" for way in ("plain", "gathered") for name in arrays.METHODS]
 WEIGHTED = [f"{way}.{name}" for way in ("weighted", "heads") for name in arrays.LINEAR]
 CALLS = [*FUNCTIONS, *METHODS, *WEIGHTED]
 
-NO_GRADIENT = ("_grad", "_backprop", "all", "any", "argmin", "argmax", "count")
-DIFFERENTIABLE = [name for name in CALLS if not name.endswith(NO_GRADIENT)]
+DIFFERENTIABLE = [name for name in CALLS if name.rpartition(".")[2] not in WITHOUT_GRADIENT]
 
 
 def call(name, rng, dtype="float64"):
