@@ -6,7 +6,8 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 PIP := $(PYTHON) -m pip --quiet
 PYTEST := $(PYTHON) -m pytest -q
 KERNELS := fastseg/_cpu.pyx $(wildcard fastseg/_cpu_kernels/*)
-KERNEL_TESTS := $(addprefix tests/test_,accuracy.py cross_entropy.py kernel_shapes.py partition.py)
+KERNEL_TESTS := tests/kernels/test_kernel_shapes.py \
+	$(addprefix tests/ops/test_,accuracy.py cross_entropy.py partition.py range.py)
 BUILT := $(VENV)/built
 group = $(addprefix $(VENV)/group-,$(1))
 
@@ -20,7 +21,7 @@ demo: $(BUILT) $(call group,demo)
 # The whole suite at the best SIMD level, and the kernels' tests at the lower ones.
 test: $(BUILT) $(call group,test)
 	$(PYTEST)
-	for level in $$($(PYTHON) -c "from fastseg._cpu_backend import LEVELS, SIMD_LEVEL; \
+	for level in $$($(PYTHON) -c "from fastseg._backend.cpu import LEVELS, SIMD_LEVEL; \
 		print(*LEVELS[:LEVELS.index(SIMD_LEVEL)])"); do \
 		FASTSEG_SIMD=$$level $(PYTEST) $(KERNEL_TESTS) || exit; \
 	done
@@ -30,7 +31,7 @@ test-gpu: $(BUILT) $(call group,test)
 	$(PYTEST) --backend=gpu
 
 test-gpu-emulated: $(BUILT) $(call group,test nvrtc)
-	$(PYTEST) -m nvrtc tests/test_gpu_compile.py
+	$(PYTEST) -m nvrtc tests/gpu/test_gpu_compile.py
 	$(PYTEST) --backend=emulator
 
 test-frameworks: $(BUILT) $(call group,test tensorflow)
@@ -38,7 +39,7 @@ test-frameworks: $(BUILT) $(call group,test tensorflow)
 
 EXAMPLES ?= 1000000
 test-long: $(BUILT) $(call group,test)
-	FASTSEG_EXAMPLES=$(EXAMPLES) $(PYTEST) tests/test_properties.py
+	FASTSEG_EXAMPLES=$(EXAMPLES) $(PYTEST) tests/ops/test_properties.py
 	$(PYTEST) -m slow
 
 test-sanitize: $(BUILT) $(call group,test)

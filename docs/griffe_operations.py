@@ -7,5 +7,5 @@ class OperationResults(griffe.Extension):
     """The source declares a plan, `Call[X]`, which the decorator runs to give an `X`."""
 
     def on_function_instance(self, *, func: griffe.Function, **_: object) -> None:
-        if any(each.callable_path == "fastseg._call.operation" for each in func.decorators):
+        if any(each.callable_path == "fastseg._dispatch.operation" for each in func.decorators):
             func.returns = func.returns.slice

@@ -1,6 +1,10 @@
 """Fast, accurate and reproducible grouping kernels, with gradients, on CPU and GPU."""
 
-from ._axis import (
+import sys as _sys
+
+from fastseg._config import show_config
+from fastseg._inputs.explain import InvalidArgumentError
+from fastseg._ops.axis import (
     reduce_all,
     reduce_any,
     reduce_logsumexp,
@@ -10,16 +14,14 @@ from ._axis import (
     reduce_prod,
     reduce_sum,
 )
-from ._config import show_config
-from ._cross_entropy import (
+from fastseg._ops.cross_entropy import (
     softmax_cross_entropy_with_backprop,
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_backprop,
     sparse_softmax_cross_entropy_with_logits,
 )
-from ._errors import InvalidArgumentError
-from ._partition import dynamic_partition, dynamic_stitch
-from ._segment import (
+from fastseg._ops.partition import dynamic_partition, dynamic_stitch
+from fastseg._ops.sorted import (
     segment_max,
     segment_mean,
     segment_min,
@@ -27,8 +29,7 @@ from ._segment import (
     segment_sqrt_n,
     segment_sum,
 )
-from ._segments import Segments
-from ._sparse import (
+from fastseg._ops.sparse import (
     sparse_segment_mean,
     sparse_segment_mean_grad,
     sparse_segment_mean_with_num_segments,
@@ -39,8 +40,7 @@ from ._sparse import (
     sparse_segment_sum_grad,
     sparse_segment_sum_with_num_segments,
 )
-from ._threads import get_num_threads, set_num_threads
-from ._unsorted import (
+from fastseg._ops.unsorted import (
     unsorted_segment_max,
     unsorted_segment_mean,
     unsorted_segment_min,
@@ -48,8 +48,10 @@ from ._unsorted import (
     unsorted_segment_sqrt_n,
     unsorted_segment_sum,
 )
-from ._version import __version__
-from ._vjp import vjp
+from fastseg._segments.segments import Segments
+from fastseg._settings import get_num_threads, set_num_threads
+from fastseg._version import __version__
+from fastseg._vjp import vjp
 
 __all__ = [
     "InvalidArgumentError",
@@ -95,3 +97,16 @@ __all__ = [
     "unsorted_segment_sum",
     "vjp",
 ]
+
+# Pickles from release 70e9782 name these modules as the homes of public functions.
+for _module in (
+    "_axis",
+    "_config",
+    "_cross_entropy",
+    "_partition",
+    "_segment",
+    "_sparse",
+    "_threads",
+    "_unsorted",
+):
+    _sys.modules[f"fastseg.{_module}"] = _sys.modules["fastseg"]

@@ -6,9 +6,9 @@ import importlib
 import importlib.util
 import sys
 
-from ._cpu_backend import SIMD_LEVEL, kernels
-from ._threads import get_num_threads
-from ._version import __version__
+from fastseg._backend.cpu import SIMD_LEVEL, kernels
+from fastseg._settings import get_num_threads
+from fastseg._version import __version__
 
 
 def show_config() -> None:

@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import _interop
-from ._arrays import as_array, cast, move
-from ._backend import backend_of
-from ._dtypes import KINDS, require_kind
-from ._errors import InvalidArgumentError
-from ._primitives import Array, DType
+from fastseg import _interop
+from fastseg._backend.primitives import Array, DType
+from fastseg._inputs.arrays import as_array, cast, move
+from fastseg._inputs.devices import backend_of
+from fastseg._inputs.dtypes import KINDS, require_kind
+from fastseg._inputs.explain import InvalidArgumentError
 
 
 def vjp(

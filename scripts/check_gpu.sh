@@ -50,11 +50,11 @@ step build "$build_seconds" "$python" setup.py build_ext --inplace || exit
 
 # These time nothing, so they share the GPU. The files left out need packages beyond those above.
 step suite "$test_seconds" "$python" -m pytest --backend=gpu -q -n 10 \
-    --ignore-glob 'tests/test_dask*' --ignore=tests/test_{benchmarks,docs,flights}.py &
-sanitize memcheck-kernels memcheck tests/test_gpu_kernels.py &
-sanitize memcheck-segments memcheck tests/test_{sorted,unsorted,sparse}.py &
-sanitize memcheck-others memcheck tests/test_{partition,cross_entropy}.py &
-sanitize racecheck racecheck tests/test_gpu_contract.py -k "waits_of_a_call or never_wait" &
+    --ignore-glob 'tests/interop/test_dask*' --ignore=tests/{project,segments/test_flights.py} &
+sanitize memcheck-kernels memcheck tests/gpu/test_gpu_kernels.py &
+sanitize memcheck-segments memcheck tests/ops/test_{sorted,unsorted,sparse}.py &
+sanitize memcheck-others memcheck tests/ops/test_{partition,cross_entropy}.py &
+sanitize racecheck racecheck tests/gpu/test_gpu_contract.py -k "waits_of_a_call or never_wait" &
 wait
 
 # The race gets what time is left, less 45 s to finish its last workload and draw the chart.

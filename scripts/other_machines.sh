@@ -28,7 +28,7 @@ with_clang() {
     for level in $(runnable_levels); do
         FASTSEG_SIMD=$level in_variant clang "$python" -m pytest "${kernel_tests[@]}"
     done
-    in_variant clang "$python" -m pytest -q tests/test_{threads,processes}.py
+    in_variant clang "$python" -m pytest -q tests/kernels/test_{threads,processes}.py
 }
 
 without_openmp() {

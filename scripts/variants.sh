@@ -33,13 +33,14 @@ runnable_levels() {
 
 # pytest's arguments: one pass through each CPU kernel, more of them at threaded sizes, and all.
 smoke_tests=(
-    -q tests/test_kernel_shapes.py::test_{functions_in_every_dtype,methods_in_every_dtype}
-    tests/test_kernel_shapes.py::test_large_skewed_graph
-    tests/test_partition.py::test_every_dtype
-    tests/test_cross_entropy.py::test_every_dtype_and_class_count
+    -q tests/kernels/test_kernel_shapes.py::test_{functions_in_every_dtype,methods_in_every_dtype}
+    tests/kernels/test_kernel_shapes.py::test_large_skewed_graph
+    tests/ops/test_partition.py::test_every_dtype
+    tests/ops/test_cross_entropy.py::test_every_dtype_and_class_count
 )
-quick_tests=(-q tests/test_{kernel_shapes,partition,cross_entropy}.py)
+quick_tests=(-q tests/kernels/test_kernel_shapes.py tests/ops/test_{partition,cross_entropy}.py)
 kernel_tests=(
-    "${quick_tests[@]}" tests/test_{sorted,unsorted,sparse,axis,accuracy,inputs,gradients}.py
-    tests/test_{segments_methods,properties,large_results,many_segments,shortcut,races}.py
+    "${quick_tests[@]}" tests/ops/test_{sorted,unsorted,sparse,axis,accuracy,inputs,gradients}.py
+    tests/ops/test_{properties,range,quick}.py tests/segments/test_segments_methods.py
+    tests/kernels/test_{large_results,many_segments,races}.py
 )

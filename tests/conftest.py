@@ -9,9 +9,9 @@ import zlib
 import numpy as np
 import pytest
 
-from tests.backends import Device, DeviceApi, Host
+from tests.support.backends import Device, DeviceApi, Host
 
-pytest.register_assert_rewrite("tests.checks")
+pytest.register_assert_rewrite("tests.support.checks")
 
 BACKENDS_OF_MARKER = {
     "cpu_only": {"cpu"},
@@ -101,7 +101,7 @@ def fs(backend):
 @pytest.fixture(scope="session")
 def check(fs):
     """`check(name, *args)` calls fastseg, compares with the reference and returns the result."""
-    return importlib.import_module("tests.checks").Checker(fs)
+    return importlib.import_module("tests.support.checks").Checker(fs)
 
 
 @pytest.fixture(autouse=True)
@@ -116,7 +116,7 @@ def paths(backend, monkeypatch):
     """The set of the ways that the kernels take: see `note_path`. On a GPU, the kernels' names."""
     taken = set()
     if backend.name == "cpu":
-        kernels = importlib.import_module("fastseg._cpu_backend").kernels
+        kernels = importlib.import_module("fastseg._backend.cpu").kernels
         kernels.record_paths(taken)
         yield taken
         kernels.record_paths(None)

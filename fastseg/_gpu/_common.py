@@ -11,7 +11,8 @@ from enum import IntEnum
 
 import cupy
 
-from .._primitives import Array, DType
+from fastseg._backend.primitives import Array, DType
+
 from ._launch import WARP, Struct, declare
 
 FLOAT_SIZES = (2, 4, 8)

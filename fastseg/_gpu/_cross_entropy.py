@@ -10,7 +10,8 @@ from enum import IntEnum
 
 import cupy
 
-from .._primitives import Array, Derivative, Fault
+from fastseg._backend.primitives import Array, Derivative, Fault
+
 from ._common import FLOAT_SIZES, as_ids, common_for, kind_of, new_fault, pack_length
 from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
 

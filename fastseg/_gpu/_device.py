@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import cupy
 import numpy as np
 
-from .._primitives import Array
+from fastseg._backend.primitives import Array
 
 T = TypeVar("T")
 

@@ -13,7 +13,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._primitives import DType, Fold
+from fastseg._backend.primitives import DType, Fold
+
 from ._arithmetic_folds import (
     COMPLEX_FACTORS,
     FLOAT_FACTORS,

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import cupy
 import numpy as np
 
-from .._primitives import Array, Fault
+from fastseg._backend.primitives import Array, Fault
+
 from ._common import COMMON, as_ids, new_fault
 from ._launch import WARP, Program, Struct, ceil_div, declare
 

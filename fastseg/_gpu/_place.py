@@ -9,7 +9,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from .._primitives import Array
+from fastseg._backend.primitives import Array
+
 from ._common import WORD_SIZES, as_ids, common_for, steps_of
 from ._ids import PIECES, as_pieces
 from ._launch import Program, ceil_div, declare

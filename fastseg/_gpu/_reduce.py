@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import cupy
 
-from .._primitives import Array, Fault, Fold, Recipe, Runs
+from fastseg._backend.primitives import Array, Fault, Fold, Recipe, Runs
+
 from ._carries import CARRIES, FAN, level_sizes
 from ._common import new_fault, pack_length, steps_of
 from ._folds import FOLDS, fold_name, fold_source

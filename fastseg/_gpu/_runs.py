@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import cupy
 
-from .._primitives import Array, Fault, Runs
+from fastseg._backend.primitives import Array, Fault, Runs
+
 from ._common import COMMON, as_ids, empty_ids, new_fault
 from ._launch import Packed, Program, Struct, ceil_div, declare
 from ._task import TASK

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import cupy
 
-from .._primitives import Array, DType, Runs
+from fastseg._backend.primitives import Array, DType, Runs
+
 from ._common import COMMON, Kind, as_block, as_ids, kind_of
 from ._launch import WARP, Program, Struct, ceil_div, declare
 from ._runs import count_slots, label_slots

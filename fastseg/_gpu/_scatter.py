@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import cupy
 
-from .._primitives import Array, Fault, Recipe
+from fastseg._backend.primitives import Array, Fault, Recipe
+
 from ._common import as_ids, new_fault
 from ._folds import FOLDS, fold_name, fold_source
 from ._launch import WARP, Program, by_value, ceil_div, declare

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import cupy
 
-from .._primitives import Array, Fault
+from fastseg._backend.primitives import Array, Fault
+
 from ._common import COMMON, as_ids, empty_ids, new_fault
 from ._ids import find_runs
 from ._launch import Program, ceil_div, declare

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .._primitives import Array, Rule, Terms
+from fastseg._backend.primitives import Array, Rule, Terms
+
 from ._common import FLOAT_SIZES, as_block, as_ids, common_for, pack_length, steps_of
 from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._primitives import Array, Finish, Fold, Recipe
+from fastseg._backend.primitives import Array, Finish, Fold, Recipe
+
 from ._common import as_block
 from ._launch import Struct, declare
 

@@ -11,15 +11,16 @@ from typing import Any, NoReturn
 
 import dask.array as da
 
-from ..._arrays import Outline, as_array, refuse_lazy
-from ..._axis import AxisReduce
-from ..._backend import is_on_gpu
-from ..._cross_entropy import Dense, Sparse
-from ..._errors import InvalidArgumentError
-from ..._grouped import GroupedCall
-from ..._partition import Partition
-from ..._reduce import Reduce
-from .. import ARRAY_NAMES, DATA_NAMES, argument_values
+from fastseg._inputs.arrays import Outline, as_array, refuse_lazy
+from fastseg._inputs.devices import is_on_gpu
+from fastseg._inputs.explain import InvalidArgumentError
+from fastseg._interop import ARRAY_NAMES, DATA_NAMES, argument_values
+from fastseg._ops.axis import AxisReduce
+from fastseg._ops.cross_entropy import Dense, Sparse
+from fastseg._ops.partition import Partition
+from fastseg._plans.grouped import GroupedCall
+from fastseg._plans.reduce import Reduce
+
 from . import _blockwise, _by_axis, _by_segment
 from ._chunks import outline
 

@@ -13,14 +13,15 @@ import numpy as np
 from dask.core import flatten
 from dask.delayed import delayed
 
-from ..._arrays import Outline, refuse_lazy
-from ..._cross_entropy import Dense, Sparse
-from ..._errors import InvalidArgumentError, explain_labels, explain_partitions
-from ..._grouped import GroupedCall
-from ..._memberwise import MemberwiseCall
-from ..._partition import Partition, dynamic_partition
-from ..._primitives import Array
-from .. import DATA_NAMES
+from fastseg._backend.primitives import Array
+from fastseg._inputs.arrays import Outline, refuse_lazy
+from fastseg._inputs.explain import InvalidArgumentError, explain_labels, explain_partitions
+from fastseg._interop import DATA_NAMES
+from fastseg._ops.cross_entropy import Dense, Sparse
+from fastseg._ops.partition import Partition, dynamic_partition
+from fastseg._plans.grouped import GroupedCall
+from fastseg._plans.memberwise import MemberwiseCall
+
 from ._checks import verdicts
 from ._chunks import Lazy, blockwise, chunked, chunks_of, outline
 

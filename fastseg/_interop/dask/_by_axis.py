@@ -11,13 +11,14 @@ import dask.array as da
 import numpy as np
 from dask.core import flatten
 
-from ..._arrays import as_array
-from ..._axis import AxisReduce
-from ..._dtypes import INT64
-from ..._primitives import Array, DType
-from ..._reductions import Reduction
+from fastseg._backend.primitives import Array, DType
+from fastseg._inputs.arrays import as_array
+from fastseg._inputs.dtypes import INT64
+from fastseg._ops.axis import AxisReduce
+from fastseg._plans.merging import Fields, Merger, merger_for
+from fastseg._plans.reductions import Reduction
+
 from ._chunks import Lazy, single_threaded
-from ._merging import Fields, Merger, merger_for
 
 
 class AxisChunk(NamedTuple):

@@ -19,15 +19,16 @@ from dask.base import tokenize
 from dask.core import literal
 from dask.utils import parse_bytes
 
-from ..._arrays import Outline
-from ..._backend import CPU
-from ..._errors import check_size
-from ..._primitives import Array
-from ..._reduce import Reduce
+from fastseg._backend.primitives import Array
+from fastseg._inputs.arrays import Outline
+from fastseg._inputs.devices import CPU
+from fastseg._inputs.explain import check_size
+from fastseg._plans.merging import merger_for
+from fastseg._plans.reduce import Reduce
+
 from ._checks import IdRule
 from ._chunks import Lazy, blockwise, chunked, chunks_of, outline, single_threaded, windows
 from ._members import Numbering, from_offsets, pick_route
-from ._merging import merger_for
 from ._tables import TableTasks
 
 # A typical partial result: a float64 total and an int64 count.

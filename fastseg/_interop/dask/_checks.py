@@ -17,7 +17,8 @@ from dask.base import tokenize
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 
-from ..._errors import HostIds, explain_sorted, explain_unsorted, first_true
+from fastseg._inputs.explain import HostIds, explain_sorted, explain_unsorted, first_true
+
 from ._chunks import Lazy, Window, blockwise, windows
 
 

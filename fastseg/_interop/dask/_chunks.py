@@ -11,10 +11,10 @@ import dask.array as da
 import numpy as np
 from dask.layers import ArraySliceDep
 
-from ..._arrays import Outline, as_array
-from ..._cpu_backend import kernels
-from ..._errors import InvalidArgumentError
-from ..._primitives import Array, DType
+from fastseg._backend.cpu import kernels
+from fastseg._backend.primitives import Array, DType
+from fastseg._inputs.arrays import Outline, as_array
+from fastseg._inputs.explain import InvalidArgumentError
 
 Lazy: TypeAlias = Any
 """A Dask array. Between the steps of a graph, its blocks may be records in place of arrays."""

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays import cast, kernel_ids
-from ..._backend import CPU
-from ..._dtypes import COMPLEX128, FLOAT64, INT64
-from ..._errors import HostIds
-from ..._grouping import Grouping
-from ..._primitives import Array, DType, Finish
-from ..._reduce import Reduce
-from ..._reductions import COUNT, SUM, Reduction
+from fastseg._backend.primitives import Array, DType, Finish
+from fastseg._inputs.arrays import cast, kernel_ids
+from fastseg._inputs.devices import CPU
+from fastseg._inputs.dtypes import COMPLEX128, FLOAT64, INT64
+from fastseg._inputs.explain import HostIds
+from fastseg._plans.grouping import Grouping
+from fastseg._plans.reduce import Reduce
+from fastseg._plans.reductions import COUNT, SUM, Reduction
+
 from ._checks import IdRule, Witness
 from ._chunks import Window, fitting
 

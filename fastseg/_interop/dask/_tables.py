@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.core import flatten
 
-from ..._arrays import as_array
-from ..._errors import HostIds
-from ..._primitives import Array
+from fastseg._backend.primitives import Array
+from fastseg._inputs.arrays import as_array
+from fastseg._inputs.explain import HostIds
+from fastseg._plans.merging import Fields, Merger
+
 from ._checks import IdRule, Witness
 from ._chunks import Window, fitting
 from ._members import NO_SEGMENTS, Members, SegmentChunk, grouping_of
-from ._merging import Fields, Merger
 
 
 class Table(NamedTuple):

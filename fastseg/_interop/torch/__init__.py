@@ -13,15 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ... import _interop, _vjp
-from ..._arrays import as_array
-from ..._errors import InvalidArgumentError
-from ..._primitives import Array
-from ..._segments import Segments
-from .. import argument_values, device_scope
-from . import autograd
-from .arrays import numpy_dtype, stream_scope, to_array, to_tensor, to_writable_array
-from .modes import (
+from fastseg import _interop, _vjp
+from fastseg._backend.primitives import Array
+from fastseg._inputs.arrays import as_array
+from fastseg._inputs.explain import InvalidArgumentError
+from fastseg._inputs.tensors import (
+    numpy_dtype,
+    stream_scope,
+    to_array,
+    to_tensor,
+    to_writable_array,
+)
+from fastseg._inputs.torch_modes import (
     PLAIN_TENSORS,
     is_plain_mode,
     is_recorded,
@@ -30,6 +33,10 @@ from .modes import (
     transform_layers,
     without_transforms,
 )
+from fastseg._interop import argument_values, device_scope
+from fastseg._segments.segments import Segments
+
+from . import autograd
 from .operators import build_segments
 from .request import OPERATIONS, Request, split
 

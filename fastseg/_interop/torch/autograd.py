@@ -12,9 +12,15 @@ from torch import Tensor
 from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import Function
 
-from ..._call import Call
-from .. import ARRAY_NAMES
-from .modes import is_recorded, is_traced, is_transforming, run_eagerly_after_break
+from fastseg._dispatch import Call
+from fastseg._inputs.torch_modes import (
+    is_recorded,
+    is_traced,
+    is_transforming,
+    run_eagerly_after_break,
+)
+from fastseg._interop import ARRAY_NAMES
+
 from .operators import decode, encode, gradient_operator, result_operator
 from .request import Planned, Request
 

@@ -15,13 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._arrays import as_array
-from ..._membership import Membership
-from ..._segments import Segments
-from .. import ARRAY_NAMES
-from ..handles import HEADER_LENGTH, full_handle, membership_of, new_handle
-from .arrays import require_dense, to_array, to_tensor
-from .modes import has_saved_tensor_hooks, is_jit_tracing, is_recorded
+from fastseg._inputs.arrays import as_array
+from fastseg._inputs.tensors import require_dense, to_array, to_tensor
+from fastseg._inputs.torch_modes import has_saved_tensor_hooks, is_jit_tracing, is_recorded
+from fastseg._interop import ARRAY_NAMES
+from fastseg._segments.handles import HEADER_LENGTH, full_handle, membership_of, new_handle
+from fastseg._segments.membership import Membership
+from fastseg._segments.segments import Segments
+
 from .request import OPERATIONS, Request, Slot
 from .shapes import empty_results
 

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 from torch import Tensor
 
 import fastseg
-
-from ..._backend import is_on_gpu
-from ..._call import Call
-from ..._primitives import Array
-from ..._vjp import differentiated_names
-from .. import ARRAY_NAMES, DATA_NAMES
-from .arrays import stream_scope, to_array, to_tensor
+from fastseg._backend.primitives import Array
+from fastseg._dispatch import Call
+from fastseg._inputs.devices import is_on_gpu
+from fastseg._inputs.tensors import stream_scope, to_array, to_tensor
+from fastseg._interop import ARRAY_NAMES, DATA_NAMES
+from fastseg._vjp import differentiated_names
 
 Slot: TypeAlias = tuple[str, int | None]
 """Where a tensor belongs: an argument's name and, if that is a list, the position in it."""

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _reductions
-from ..._arrays import as_axis, require_rows
-from ..._axis import as_axes, axis_recipe
-from ..._keywords import method_recipe
-from ..._unsorted import unsorted_recipe
-from .arrays import TORCH_DTYPES, numpy_dtype
+from fastseg._inputs.arrays import as_axis, require_rows
+from fastseg._inputs.tensors import TORCH_DTYPES, numpy_dtype
+from fastseg._ops.axis import as_axes, axis_recipe
+from fastseg._ops.unsorted import unsorted_recipe
+from fastseg._plans import reductions as _reductions
+from fastseg._segments.keywords import method_recipe
+
 from .request import Operation
 
 _PREFIXES = ("unsorted_segment_", "reduce_")

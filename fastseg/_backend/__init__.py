@@ -1,0 +1,1 @@
+"""The primitives that every backend provides, and the CPU's."""

@@ -1,0 +1,1 @@
+"""From arguments as users hold them to checked arrays, and the wording of errors."""

@@ -1,0 +1,104 @@
+"""The dtypes that fastseg computes in, and the values they can hold."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from fastseg._backend.primitives import DType
+
+BOOL = np.dtype(np.bool_)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+UINT64 = np.dtype(np.uint64)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+COMPLEX128 = np.dtype(np.complex128)
+
+_NAMES = {
+    "b": ("bool",),
+    "i": ("int8", "int16", "int32", "int64"),
+    "u": ("uint8", "uint16", "uint32", "uint64"),
+    "f": ("float16", "bfloat16", "float32", "float64"),
+    "c": ("complex64", "complex128"),
+}
+
+# NumPy's own kinds would let longdouble in and keep bfloat16 out.
+KINDS: dict[DType, str] = {np.dtype(name): kind for kind in _NAMES for name in _NAMES[kind]}
+
+# Aliases such as ulonglong, and dtypes with metadata, equal these. A recipe is cached for all of
+# them, so it must not keep its first caller's spelling.
+_STANDARD = {dtype: dtype for dtype in KINDS}
+
+
+def require_kind(dtype: DType, kinds: str, subject: str) -> str:
+    """Return the dtype's kind, or refuse it if that is not one of `kinds`."""
+    kind = KINDS.get(dtype, "?")
+    if kind not in kinds:
+        accepted = ", ".join(name for each in kinds for name in _NAMES[each])
+        raise TypeError(f"{subject} does not take dtype {dtype}; it accepts {accepted}")
+    return kind
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of a complex dtype's parts; any other is itself."""
+    if dtype.kind != "c":
+        return dtype
+    return FLOAT64 if dtype.itemsize == 16 else FLOAT32
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The precision that kernels compute in for float or complex data."""
+    return FLOAT64 if real_dtype(dtype) == FLOAT64 else FLOAT32
+
+
+def widest_dtype(dtype: DType) -> DType:
+    """The dtype in which partial sums and products are kept."""
+    return {"b": INT64, "i": INT64, "u": UINT64, "f": FLOAT64, "c": COMPLEX128}[KINDS[dtype]]
+
+
+def largest_finite(dtype: DType) -> Any:
+    """The greatest finite value of an integer or float dtype."""
+    limits: Any = ml_dtypes.finfo if KINDS[dtype] == "f" else np.iinfo
+    return limits(dtype).max
+
+
+@functools.cache
+def nearest_value(value: float, dtype: DType) -> np.ndarray[Any, Any]:
+    """A one-value vector, shared by all callers, of a constant in the code.
+
+    For integers, infinities become the limits and NaN becomes 0.
+    """
+    dtype = _STANDARD[dtype]
+    if KINDS[dtype] in "fc" or math.isfinite(value):
+        return np.array([value]).astype(dtype)
+    low, high = _integer_limits(dtype)
+    return np.array([0 if math.isnan(value) else high if value > 0 else low], dtype)
+
+
+def held_value(number: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
+    """A one-value vector of the number, perhaps rounded. None if it would be wrapped or cut."""
+    kind = KINDS[dtype]
+    if number.imag and kind != "c":
+        return None
+    if kind in "biu":
+        low, high = _integer_limits(dtype)
+        fits = low <= number.real <= high and number.real == int(number.real)
+        return np.array([int(number.real)], dtype) if fits else None
+    try:
+        wide = complex(number) if kind == "c" else float(number.real)
+    except OverflowError:
+        return None
+    with np.errstate(all="ignore"):
+        held = np.array([wide]).astype(dtype)
+    return held if cmath.isfinite(held.item()) == cmath.isfinite(wide) else None
+
+
+def _integer_limits(dtype: DType) -> tuple[int, int]:
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -1,0 +1,152 @@
+"""Tensors as NumPy or CuPy arrays and back, over the same memory."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
+
+from fastseg._backend.primitives import Array, DType
+
+from .dtypes import KINDS
+from .explain import InvalidArgumentError
+
+_FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {
+    dtype: getattr(torch, dtype.name)
+    for dtype in (*KINDS, *(np.dtype(getattr(ml_dtypes, name)) for name in _FLOAT8))
+}
+_NUMPY_DTYPES = {ours: dtype for dtype, ours in TORCH_DTYPES.items()}
+
+# NumPy neither imports nor exports the dtypes of ml_dtypes, so they travel as integers.
+_CARRIERS: dict[DType, DType] = {
+    dtype: np.dtype(f"int{8 * dtype.itemsize}") for dtype in TORCH_DTYPES if dtype.isbuiltin == 2
+}
+
+_NATIVE_REALS = frozenset(
+    TORCH_DTYPES[dtype] for dtype in KINDS if dtype not in _CARRIERS and dtype.kind != "c"
+)
+
+_HOST_SCOPE = contextlib.nullcontext()
+
+
+class _Exported:
+    """A CPU tensor for `numpy.from_dlpack`.
+
+    `Tensor.numpy` would forbid resizing the caller's tensor from then on, and `Tensor.__dlpack__`
+    takes longer than a small call.
+    """
+
+    __slots__ = ("tensor",)
+    tensor: Tensor
+
+    def __dlpack__(self, dl_device: Any = None, copy: Any = None, max_version: Any = None) -> Any:
+        return to_dlpack(self.tensor)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.tensor.__dlpack_device__()
+
+
+def numpy_dtype(tensor: Tensor) -> DType:
+    dtype = _NUMPY_DTYPES.get(tensor.dtype)
+    if dtype is None:
+        accepted = ", ".join(each.name for each in KINDS)
+        raise TypeError(f"fastseg does not take dtype {tensor.dtype}; it accepts {accepted}")
+    return dtype
+
+
+def to_array(tensor: Tensor) -> Array:
+    """The tensor's memory as an array to read, which autograd does not follow."""
+    if tensor.dtype in _NATIVE_REALS and tensor.is_cpu and not tensor.is_neg():
+        try:
+            if tensor.data_ptr():
+                return _from_host(tensor)
+        except RuntimeError:
+            require_dense(tensor)
+            raise
+    require_dense(tensor)
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        # Such a tensor's values are not the ones in its memory.
+        tensor = tensor.detach().clone()
+    return _view(tensor, writable=False)
+
+
+def to_writable_array(tensor: Tensor) -> Array:
+    require_dense(tensor)
+    return _view(tensor, writable=True)
+
+
+def require_dense(tensor: Tensor) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("fastseg takes dense tensors, not sparse or nested ones: use .to_dense()")
+
+
+def _view(tensor: Tensor, writable: bool) -> Array:
+    dtype = numpy_dtype(tensor)
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise InvalidArgumentError("a tensor's storage has been freed")
+    tensor = tensor.detach()
+    if dtype in _CARRIERS:
+        tensor = tensor.view(TORCH_DTYPES[_CARRIERS[dtype]])
+    if tensor.is_cuda:
+        with torch.cuda.device(tensor.device), _cupy().cuda.Device(tensor.device.index):
+            return _cupy().from_dlpack(tensor).view(dtype)
+    if not tensor.is_cpu:
+        raise TypeError(f"fastseg takes CPU and CUDA tensors, not one on {tensor.device}")
+    return (tensor.numpy() if writable else _from_host(tensor)).view(dtype)
+
+
+def _from_host(tensor: Tensor) -> Array:
+    exported = _Exported()
+    exported.tensor = tensor
+    return np.from_dlpack(exported)  # type: ignore[arg-type]
+
+
+def to_tensor(array: Array) -> Tensor:
+    """A tensor that takes over a result's memory."""
+    dtype = array.dtype
+    if dtype in _CARRIERS:
+        # Detached, so that autograd sees a tensor of its own and not a view.
+        return to_tensor(array.view(_CARRIERS[dtype])).view(TORCH_DTYPES[dtype]).detach()
+    if type(array) is np.ndarray:
+        return torch.from_numpy(array)
+    return torch.from_numpy(np.array(array)) if np.isscalar(array) else from_dlpack(array)
+
+
+def stream_scope(tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[Any]:
+    """Make CuPy launch and allocate on the tensors' GPU, in torch's current stream there."""
+    for tensor in tensors:
+        if tensor.is_cuda:
+            return _cuda_scope({each.device.index for each in tensors if each.is_cuda})
+    return _HOST_SCOPE
+
+
+@contextlib.contextmanager
+def _cuda_scope(devices: set[int]) -> Iterator[None]:
+    if len(devices) > 1:
+        raise InvalidArgumentError(f"the arrays are on different GPUs: devices {sorted(devices)}")
+    (device,) = devices
+    cuda = _cupy().cuda
+    with cuda.Device(device):
+        previous = cuda.get_current_stream()
+        try:
+            with cuda.Stream.from_external(torch.cuda.current_stream(device)):
+                yield
+        finally:
+            previous.use()  # leaving the block forgets a stream that the caller chose with `use`
+
+
+def _cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ModuleNotFoundError as error:
+        error.add_note("CUDA tensors need CuPy: install fastseg's cuda12 or cuda13 extra")
+        raise

@@ -1,0 +1,1 @@
+"""The functions that have TensorFlow's names, with one file per family."""

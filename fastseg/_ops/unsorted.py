@@ -1,0 +1,209 @@
+"""Reductions of rows whose ids are in any order."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from fastseg._backend.primitives import Array, DType, Recipe
+from fastseg._dispatch import Call, operation, segment_shortcut
+from fastseg._inputs.arrays import as_array, as_count, as_ids, kernel_ids, to_host
+from fastseg._inputs.devices import backend_of
+from fastseg._inputs.dtypes import FLOAT32, FLOAT64, largest_finite
+from fastseg._inputs.explain import InvalidArgumentError, explain_unsorted
+from fastseg._plans.grouping import Grouping
+from fastseg._plans.reduce import Reduce
+from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
+
+
+@functools.cache
+def unsorted_recipe(reduction: Reduction, dtype: DType) -> Recipe:
+    kind = reduction.check_dtype(dtype)
+    if reduction is MEAN:
+        integer_mean = FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+        return MEAN.recipe(integer_mean if kind in "iu" else dtype, empty=0)
+    if kind == "f" and reduction in (MIN, MAX):
+        largest = float(largest_finite(dtype))
+        return reduction.recipe(dtype, empty=largest if reduction is MIN else -largest)
+    return reduction.recipe(dtype)
+
+
+def plan_unsorted(reduction: Reduction, data: Any, segment_ids: Any, num_segments: Any) -> Reduce:
+    data = as_array(data)
+    backend = backend_of(data)
+    recipe = unsorted_recipe(reduction, data.dtype)
+    ids = as_ids(segment_ids, "segment_ids")
+    if data.shape[: ids.ndim] != ids.shape:
+        raise InvalidArgumentError(
+            f"data.shape = {data.shape} does not start with segment_ids.shape = {ids.shape}"
+        )
+    segments = as_count(num_segments, "num_segments")
+
+    def explain() -> None:
+        explain_unsorted(to_host(ids), segments)
+
+    grouping = Grouping(backend, ids.size, segments, kernel_ids(ids, backend), explain)
+    return Reduce(reduction, recipe, data, grouping, 0, ids.ndim)
+
+
+@operation
+@segment_shortcut(unsorted_recipe, SUM, is_sorted=False)
+def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
+    """Sum the rows of each segment, in any order.
+
+    Parameters
+    ----------
+    data : array_like
+        Integers, floats or complex numbers.
+    segment_ids : array_like of int
+        Of any rank; its shape is a prefix of the data's. Rows with a negative id are dropped.
+    num_segments : int
+        The number of output rows.
+
+    Returns
+    -------
+    array
+        A row a segment. An empty segment is 0.
+
+    Examples
+    --------
+    >>> fastseg.unsorted_segment_sum([1, 2, 4, 8], [1, 0, 1, -1], 2)
+    array([2, 5])
+    """
+    return plan_unsorted(SUM, data, segment_ids, num_segments)
+
+
+@operation
+@segment_shortcut(unsorted_recipe, MEAN, is_sorted=False)
+def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
+    """Average the rows of each segment, in any order.
+
+    Parameters
+    ----------
+    data : array_like
+        Integers, floats or complex numbers.
+    segment_ids : array_like of int
+        Of any rank; its shape is a prefix of the data's. Rows with a negative id are dropped.
+    num_segments : int
+        The number of output rows.
+
+    Returns
+    -------
+    array
+        A row a segment. An empty segment is 0. Integers give float32 for 8 and 16 bits, and float64
+        for 32 and 64.
+
+    Examples
+    --------
+    >>> fastseg.unsorted_segment_mean([1, 2, 4, 8], [1, 0, 1, -1], 2)
+    array([2. , 2.5])
+    """
+    return plan_unsorted(MEAN, data, segment_ids, num_segments)
+
+
+@operation
+@segment_shortcut(unsorted_recipe, SQRT_N, is_sorted=False)
+def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
+    """Sum, over the square root of their count, the rows of each segment, in any order.
+
+    Parameters
+    ----------
+    data : array_like
+        Floats.
+    segment_ids : array_like of int
+        Of any rank; its shape is a prefix of the data's. Rows with a negative id are dropped.
+    num_segments : int
+        The number of output rows.
+
+    Returns
+    -------
+    array
+        A row a segment. An empty segment is 0.
+
+    Examples
+    --------
+    >>> fastseg.unsorted_segment_sqrt_n([1.0, 2.0, 4.0, 8.0], [1, 0, 1, -1], 2)
+    array([2.        , 3.53553391])
+    """
+    return plan_unsorted(SQRT_N, data, segment_ids, num_segments)
+
+
+@operation
+@segment_shortcut(unsorted_recipe, PROD, is_sorted=False)
+def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
+    """Multiply the rows of each segment, in any order.
+
+    Parameters
+    ----------
+    data : array_like
+        Integers, floats or complex numbers.
+    segment_ids : array_like of int
+        Of any rank; its shape is a prefix of the data's. Rows with a negative id are dropped.
+    num_segments : int
+        The number of output rows.
+
+    Returns
+    -------
+    array
+        A row a segment. An empty segment is 1.
+
+    Examples
+    --------
+    >>> fastseg.unsorted_segment_prod([3, 2, 4, 8], [1, 0, 1, -1], 2)
+    array([ 2, 12])
+    """
+    return plan_unsorted(PROD, data, segment_ids, num_segments)
+
+
+@operation
+@segment_shortcut(unsorted_recipe, MIN, is_sorted=False)
+def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
+    """Find the minimum of the rows of each segment, in any order.
+
+    Parameters
+    ----------
+    data : array_like
+        Integers or floats.
+    segment_ids : array_like of int
+        Of any rank; its shape is a prefix of the data's. Rows with a negative id are dropped.
+    num_segments : int
+        The number of output rows.
+
+    Returns
+    -------
+    array
+        A row a segment. An empty segment is the dtype's largest finite value.
+
+    Examples
+    --------
+    >>> fastseg.unsorted_segment_min([1, 2, 4, 8], [1, 0, 1, -1], 2)
+    array([2, 1])
+    """
+    return plan_unsorted(MIN, data, segment_ids, num_segments)
+
+
+@operation
+@segment_shortcut(unsorted_recipe, MAX, is_sorted=False)
+def unsorted_segment_max(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
+    """Find the maximum of the rows of each segment, in any order.
+
+    Parameters
+    ----------
+    data : array_like
+        Integers or floats.
+    segment_ids : array_like of int
+        Of any rank; its shape is a prefix of the data's. Rows with a negative id are dropped.
+    num_segments : int
+        The number of output rows.
+
+    Returns
+    -------
+    array
+        A row a segment. An empty segment is the dtype's lowest finite value.
+
+    Examples
+    --------
+    >>> fastseg.unsorted_segment_max([1, 2, 4, 8], [1, 0, 1, -1], 2)
+    array([2, 4])
+    """
+    return plan_unsorted(MAX, data, segment_ids, num_segments)

@@ -1,0 +1,1 @@
+"""Checked calls, which compute their result and gradients from the backends' primitives."""

@@ -1,0 +1,157 @@
+"""The gradient rule of each reduction.
+
+A rule takes the call and the cotangent as a block. It works out a few values a segment, and one
+kernel then sends them to the members.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fastseg._backend.primitives import Array, Finish, Fold, Rule, Terms
+from fastseg._inputs.arrays import cast
+from fastseg._inputs.dtypes import FLOAT64, nearest_value, working_dtype
+
+from .grouping import Grouping, total_recipe
+
+if TYPE_CHECKING:
+    from .reduce import Reduce
+
+
+def sum_gradient(call: Reduce, cotangent: Array) -> Array:
+    """For sum, mean and sqrt_n: the cotangent times the member's weight, over the divisor."""
+    grouping = call.grouping
+    inverse = None if call.recipe.finish is Finish.TOTAL else _inverse_divisor(call, cotangent)
+    scale, factor = apply_scale(grouping, cotangent, inverse, call.weight_block())
+    if call.recipe.skipna:
+        terms = Terms(scale=scale, factor=factor)
+        return call.spread_gradient(Rule.SCALE, terms, call.data_block(), skipna=True)
+    gradient, out = call.new_gradient()
+    ids = grouping.member_ids()
+    if grouping.indices is not None:
+        grouping.transposed(out.shape[1]).fold(total_recipe(out.dtype), scale, out, factor)
+    elif factor is None and ids is not None and scale.dtype == out.dtype:
+        grouping.backend.take(scale, ids, out)
+    else:
+        grouping.backend.spread(Rule.SCALE, Terms(scale=scale, factor=factor), None, ids, None, out)
+    return gradient
+
+
+def apply_scale(
+    grouping: Grouping, cotangent: Array, scale: Array | None, factor: Array | None
+) -> tuple[Array, Array | None]:
+    """Multiply a per-segment `scale` into the cotangent or into the members' factor."""
+    backend = grouping.backend
+    working = working_dtype(cotangent.dtype)
+    if scale is not None:
+        scale = cast(scale, working)
+        shape = (scale.shape[0], grouping.size, 1)
+        ids = grouping.member_ids()
+        # A weight over its divisor is in range even where a cotangent over that divisor is not.
+        is_cheaper = factor is None and cotangent.size <= shape[0] * shape[1]
+        if ids is None or scale.shape[2] != 1 or is_cheaper:
+            return cast(cotangent, working) * scale, factor
+        by_member = backend.empty(shape, working)
+        backend.spread(Rule.SCALE, Terms(scale=scale, factor=factor), None, ids, None, by_member)
+        factor = by_member
+    return cotangent, factor
+
+
+def inverse_counts(grouping: Grouping, finish: Finish) -> Array:
+    """One over the divisor of an unweighted mean or sqrt_n, as a block."""
+    counts = grouping.counts().reshape(1, -1, 1).astype(FLOAT64)
+    return _inverse(grouping, counts if finish is Finish.MEAN else grouping.backend.xp.sqrt(counts))
+
+
+def weights_gradient(call: Reduce, cotangent: Array) -> Array:
+    """Each member's data, less its pull on the divisor, dotted with the cotangent."""
+    assert call.weights is not None
+    grouping = call.grouping
+    block = call.data_block()
+    working = working_dtype(block.dtype)
+    finish = call.recipe.finish
+    terms = Terms(scale=cotangent)
+    if finish is not Finish.TOTAL:
+        value, divisor = call.statistics(block, finish, working)
+        inverse = _inverse(grouping, divisor)
+        terms = Terms(center=value, scale=cast(cotangent, working) * inverse)
+        if finish is Finish.SQRT_N:
+            terms = terms._replace(center=value * inverse, factor=call.weight_block())
+    dots = grouping.backend.empty((block.shape[0], grouping.size, 1), working)
+    ids = grouping.member_ids()
+    grouping.backend.dot(terms, block, ids, grouping.indices, dots, call.recipe.skipna)
+    if call.outer > 1:
+        by_outer = dots.reshape(1, call.outer, grouping.size)
+        dots = call.new_block(by_outer, 1, working)
+        Grouping(grouping.backend, call.outer).fold(total_recipe(working), by_outer, dots)
+    by_member = dots.transpose(1, 0, 2).reshape(call.weights.shape)
+    return grouping.backend.xp.ascontiguousarray(cast(by_member, call.weights.dtype))
+
+
+def product_gradient(call: Reduce, cotangent: Array) -> Array:
+    grouping = call.grouping
+    block, cotangent = call.for_shares(call.data_block()), call.for_shares(cotangent)
+    shares = grouping.backend.xp.zeros((block.shape[0], grouping.size, block.shape[2]), block.dtype)
+    grouping.backend.other_factors(block, grouping.runs(), cotangent, shares, call.recipe.skipna)
+    return call.gradient_from_members(shares)
+
+
+def extreme_gradient(call: Reduce, cotangent: Array) -> Array:
+    """For min and max: the members that equal the result share the cotangent."""
+    block = call.data_block()
+    extreme, ties = call.statistics(block, Finish.TOTAL, block.dtype, call.recipe.fold)
+    share = call.grouping.backend.xp.divide(cast(cotangent, ties.dtype), ties, out=ties)
+    terms = Terms(center=extreme, scale=share)
+    return call.spread_gradient(Rule.MATCH, terms, block, call.recipe.skipna)
+
+
+def variance_gradient(call: Reduce, cotangent: Array) -> Array:
+    """For var and std: proportional to the member's distance from the mean."""
+    grouping = call.grouping
+    xp = grouping.backend.xp
+    block = call.data_block()
+    slope = 2 * cast(cotangent, FLOAT64)
+    if call.recipe.finish is Finish.ROOT:
+        deviation = xp.empty(cotangent.shape, FLOAT64)
+        call.fold_into(call.recipe._replace(empty=nearest_value(0, FLOAT64)), block, deviation)
+        slope = xp.where(deviation == 0, 0.0, slope / (2 * deviation))
+    if call.paired:
+        slope = xp.repeat(slope, 2, axis=2)
+    # The rounding of a plain sum could be as large as the deviations.
+    mean, count = call.statistics(block, Finish.MEAN, FLOAT64, Fold.VARIANCE)
+    freedom = count - call.recipe.ddof
+    # The mean goes in two parts, as one float32 would round away small deviations from it.
+    center = cast(mean, working_dtype(block.dtype))
+    terms = Terms(center, mean - center, xp.where(freedom > 0, slope / freedom, 0.0))
+    return call.spread_gradient(Rule.DEVIATION, terms, block, call.recipe.skipna)
+
+
+def logsumexp_gradient(call: Reduce, cotangent: Array) -> Array:
+    """The softmax times the cotangent; 0 where all members are -inf."""
+    xp = call.grouping.backend.xp
+    block = call.data_block()
+    working = working_dtype(block.dtype)
+    peak, total = call.statistics(block, Finish.PEAK, working, Fold.LOGSUMEXP)
+    center = xp.where(peak == -xp.inf, working.type(0), peak)
+    terms = Terms(center=center, scale=cast(cotangent, working) / total)
+    return call.spread_gradient(Rule.SOFTMAX, terms, block, call.recipe.skipna)
+
+
+def _inverse_divisor(call: Reduce, cotangent: Array) -> Array:
+    grouping = call.grouping
+    xp = grouping.backend.xp
+    working = working_dtype(cotangent.dtype)
+    if call.recipe.skipna:
+        block = call.data_block()
+    elif call.weights is not None:
+        # The divisor depends on the weights alone, so one column of zeros will do for the data.
+        block = xp.broadcast_to(xp.zeros(1, working), (call.heads, call.data_rows(), 1))
+    else:
+        return inverse_counts(grouping, call.recipe.finish)
+    dtype = working if call.weights is None else FLOAT64  # large weights add up past float32
+    return _inverse(grouping, call.statistics(block, call.recipe.finish, dtype)[1])
+
+
+def _inverse(grouping: Grouping, divisor: Array) -> Array:
+    """One over the divisor, or 0 where a zero divisor makes the element empty."""
+    return 1 / grouping.backend.xp.where(divisor == 0, divisor.dtype.type("inf"), divisor)

@@ -1,0 +1,163 @@
+"""What all calls on grouped rows share: seeing arrays as blocks, and sending gradients to rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastseg._backend.primitives import Array, DType, Rule, Terms
+from fastseg._dispatch import Call
+from fastseg._inputs.arrays import cast
+from fastseg._inputs.dtypes import real_dtype, working_dtype
+from fastseg._inputs.explain import InvalidArgumentError, check_size
+
+from .grouping import Grouping, total_recipe
+
+# A gathered gradient is made this many columns at a time, which bounds its scratch by the members.
+_GATHERED_COLUMNS = 16
+
+
+def as_reals(block: Array) -> Array:
+    """See a complex block as a real one twice as wide."""
+    if block.shape[2] != 1 and block.strides[2] != block.itemsize:
+        block = block.copy()
+    return block.view(real_dtype(block.dtype))
+
+
+def _as_zeros_and_ones(bools: Array) -> Array:
+    """Bools as uint8. To NumPy any byte but 0 is true, and Pillow's bitmaps use 255."""
+    raw = bools.view("uint8")
+    if not isinstance(raw, np.ndarray):
+        return raw
+    unrepeated = raw[tuple(slice(None if stride else 1) for stride in raw.strides)]
+    return np.minimum(raw, 1) if unrepeated.max(initial=0) > 1 else raw
+
+
+class GroupedCall(Call[Array]):
+    """A call on `data` whose axes `start:stop` are its rows.
+
+    The first `heads` columns' worth of the trailing axes count as outer ones, which lets each head
+    have its own weights. With `paired`, complex blocks are seen as reals.
+    """
+
+    __slots__ = ("data", "grouping", "heads", "inner", "outer", "paired", "start", "stop")
+
+    def __init__(
+        self, data: Array, grouping: Grouping, start: int, stop: int, paired: bool, heads: int = 1
+    ) -> None:
+        shape = data.shape
+        self.data = data
+        self.grouping = grouping
+        self.start = start
+        self.stop = stop
+        self.paired = paired
+        self.heads = heads
+        self.outer = math.prod(shape[:start]) if start else 1
+        self.inner = math.prod(shape[stop:])
+
+    def inputs(self) -> dict[str, Any]:
+        return {"data": self.data}
+
+    def shape_with(self, rows: int) -> tuple[int, ...]:
+        """The data's shape, with another number of rows."""
+        shape = self.data.shape
+        return (*shape[: self.start], rows, *shape[self.stop :])
+
+    def to_block(self, array: Array, rows: int) -> Array:
+        """See an array of `shape_with(rows)` as a block; without a copy if it is contiguous."""
+        if self.heads == 1:
+            block = array.reshape(self.outer, rows, self.inner)
+        else:
+            block = array.reshape(rows, self.heads, self.inner // self.heads).transpose(1, 0, 2)
+        if self.paired and block.dtype.kind == "c":
+            return as_reals(block)
+        return block
+
+    def data_rows(self) -> int:
+        return math.prod(self.data.shape[self.start : self.stop])
+
+    def data_block(self) -> Array:
+        block = self.to_block(self.data, self.data_rows())
+        if block.dtype.kind != "b":
+            return block
+        return block.view("uint8") if self.needs_only_truth() else _as_zeros_and_ones(block)
+
+    def needs_only_truth(self) -> bool:
+        """Whether the kernel asks of each value only if it is 0."""
+        return False
+
+    def new_block(self, like: Array, rows: int, dtype: DType) -> Array:
+        return self.grouping.backend.empty((like.shape[0], rows, like.shape[2]), dtype)
+
+    def new_result(self, rows: int, dtype: DType, out: Array | None) -> Array:
+        """Where to write a result of `rows` rows: a new array, or `out` if kernels can write it."""
+        shape = self.shape_with(rows)
+        check_size(shape, dtype.itemsize)
+        if out is not None:
+            given = out.dtype if out.dtype.isnative else out.dtype.newbyteorder("=")
+            if out.shape != shape or given != dtype:
+                raise InvalidArgumentError(
+                    f"out must have shape {shape} and dtype {dtype}, "
+                    f"but has shape {out.shape} and dtype {out.dtype}"
+                )
+            if (
+                out.flags.c_contiguous
+                and out.dtype.isnative
+                and getattr(out.flags, "aligned", True)
+            ):
+                # A subclass may reshape in its own way, as numpy.matrix does.
+                return np.asarray(out) if isinstance(out, np.ndarray) else out
+        return self.grouping.backend.empty(shape, dtype)
+
+    @staticmethod
+    def deliver(result: Array, out: Array | None) -> Array:
+        if out is None or out is result:
+            return result
+        out[...] = result  # NumPy copies nothing from a plain view of `out` itself
+        return out
+
+    def new_gradient(self) -> tuple[Array, Array]:
+        """An array for the data's gradient, and the same as a block."""
+        gradient = self.grouping.backend.empty(self.data.shape, self.data.dtype)
+        return gradient, self.to_block(gradient, self.data_rows())
+
+    def spread_gradient(
+        self, rule: Rule, terms: Terms, block: Array, skipna: bool = False
+    ) -> Array:
+        """The data's gradient, in which each member's share is given by `rule`."""
+        grouping = self.grouping
+        spread = grouping.backend.spread
+        ids = grouping.member_ids()
+        gradient, out = self.new_gradient()
+        if grouping.indices is None:
+            spread(rule, terms, block, ids, None, out, skipna)
+            return gradient
+        for first in range(0, out.shape[2], _GATHERED_COLUMNS):
+            columns = (..., slice(first, first + _GATHERED_COLUMNS))
+            some = Terms(*(t if t is None or t.shape[2] == 1 else t[columns] for t in terms))
+            shares = self.new_block(out[columns], grouping.size, working_dtype(out.dtype))
+            spread(rule, some, block[columns], ids, grouping.indices, shares, skipna)
+            self._add_to_rows(shares, out[columns])
+        return gradient
+
+    def for_shares(self, block: Array) -> Array:
+        """Widen halves whose members' shares will be added to rows, so they are rounded once."""
+        gathers_halves = self.grouping.indices is not None and block.itemsize == 2
+        return cast(block, working_dtype(block.dtype)) if gathers_halves else block
+
+    def gradient_from_members(self, shares: Array) -> Array:
+        """The data's gradient, from a new block that has each member's share."""
+        if self.grouping.indices is None:
+            shares = cast(shares, real_dtype(self.data.dtype) if self.paired else self.data.dtype)
+            return shares.view(self.data.dtype).reshape(self.data.shape)
+        gradient, out = self.new_gradient()
+        if out.dtype.kind == "c":
+            shares, out = as_reals(shares), as_reals(out)
+        self._add_to_rows(shares, out)
+        return gradient
+
+    def _add_to_rows(self, shares: Array, out: Array) -> None:
+        by_row = self.grouping.transposed(out.shape[1])
+        by_row.fold(total_recipe(out.dtype), shares, out, gather=False)

@@ -1,0 +1,148 @@
+"""Which members belong to which segment, and folding data by that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastseg._backend.primitives import Array, Backend, DType, Fault, Finish, Fold, Recipe, Runs
+from fastseg._inputs.dtypes import INT32, INT64, nearest_value
+from fastseg._inputs.explain import ids_changed
+
+T = TypeVar("T")
+
+
+def total_recipe(dtype: DType, finish: Finish = Finish.TOTAL, skipna: bool = False) -> Recipe:
+    """A sum, or a last step on one, in which an empty segment is 0."""
+    return Recipe(Fold.SUM, finish, nearest_value(0, dtype), skipna)
+
+
+class Grouping:
+    """The segments of `size` members, on one backend. It orders them only when a fold needs that.
+
+    It is made from ids (`ordered` if they must be sorted), from offsets, from both, or from neither
+    for one segment of all rows. `explain` raises the error for bad ids; it is None for ids that
+    have been checked, and then nothing here waits for a GPU. Threads may share a grouping: two that
+    race to build the same thing both use the first to be finished.
+    """
+
+    __slots__ = (
+        "_kept",
+        "backend",
+        "explain",
+        "ids",
+        "indices",
+        "num_segments",
+        "offsets",
+        "ordered",
+        "size",
+    )
+
+    def __init__(
+        self,
+        backend: Backend,
+        size: int,
+        num_segments: int = 1,
+        ids: Array | None = None,
+        explain: Callable[[], None] | None = None,
+        ordered: bool = False,
+        indices: Array | None = None,
+        offsets: Array | None = None,
+    ) -> None:
+        self.backend = backend
+        self.size = size
+        self.num_segments = num_segments
+        self.ids = ids
+        self.explain = explain
+        self.ordered = ordered or ids is None
+        self.indices = indices
+        self.offsets = offsets
+        self._kept: dict[Hashable, Callable[[], Any]] = {}
+
+    def fold(
+        self,
+        recipe: Recipe,
+        data: Array,
+        out: Array,
+        weights: Array | None = None,
+        side: Array | None = None,
+        gather: bool = True,
+    ) -> Fault:
+        """Reduce a block into `out`. Without `gather`, the block has a row a member."""
+        backend = self.backend
+        # The choice rests on shapes alone, so an order that is already at hand changes no bits.
+        if not self.ordered and backend.prefers_scatter(recipe, data, self.size, self.num_segments):
+            rows = self.indices if gather else None
+            return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
+        fault = self._keep("order", self._order)[2]
+        return fault | backend.reduce(recipe, data, self.runs(gather), out, weights, side)
+
+    def check(self, fault: Fault) -> None:
+        """Raise the error behind a fault, if there was one."""
+        if self.explain is not None and fault:
+            self.explain()
+            raise ids_changed()
+
+    def runs(self, gather: bool = True) -> Runs:
+        offsets, members, _ = self._keep("order", self._order)
+        if not gather or self.indices is None:
+            return Runs(offsets, members, members)
+        if members is None:
+            return Runs(offsets, None, self.indices)
+        return Runs(offsets, members, self._keep("rows", lambda: self._pick(self.indices, members)))
+
+    def member_ids(self) -> Array | None:
+        """Each member's segment, or None for the one segment of all rows."""
+        if self.ids is not None or self.offsets is None:
+            return self.ids
+        return self._keep("ids", self._expand_offsets)
+
+    def counts(self) -> Array:
+        """The number of members in each segment."""
+        return self._keep("counts", self._count)
+
+    def transposed(self, rows: int) -> Grouping:
+        """Group the members by their row in a table of `rows`, gathering by their segment."""
+
+        def build() -> Grouping:
+            return Grouping(self.backend, self.size, rows, self.indices, indices=self.member_ids())
+
+        return self._keep(("transposed", rows), build)
+
+    def _keep(self, key: Hashable, build: Callable[[], T]) -> T:
+        getter = self._kept.get(key)
+        if getter is None:
+            # Replacing a racing thread's value would free it under a GPU stream that reads it.
+            getter = self._kept.setdefault(key, self.backend.share(build()))
+        value: T = getter()
+        return value
+
+    def _order(self) -> tuple[Array | None, Array | None, Fault]:
+        if self.ids is None or self.offsets is not None:
+            return self.offsets, None, False
+        if self.ordered:
+            offsets, fault = self.backend.find_runs(self.ids, self.num_segments)
+            return offsets, None, fault
+        return self.backend.sort_members(self.ids, self.num_segments)
+
+    def _pick(self, vector: Array, positions: Array) -> Array:
+        picked = self.backend.empty((1, len(positions), 1), vector.dtype)
+        self.backend.take(vector.reshape(1, -1, 1), positions, picked)
+        return picked.reshape(-1)
+
+    def _expand_offsets(self) -> Array:
+        # Only the CPU gets here: a grouping is given its ids when it moves to a GPU.
+        dtype = INT32 if self.num_segments < 2**31 else INT64
+        return np.repeat(np.arange(self.num_segments, dtype=dtype), self.counts())
+
+    def _count(self) -> Array:
+        xp = self.backend.xp
+        if self.ordered:
+            offsets = self.runs(gather=False).offsets
+            return xp.full(1, self.size, INT64) if offsets is None else offsets[1:] - offsets[:-1]
+        counts = xp.empty((1, self.num_segments, 1), INT64)
+        anything = xp.broadcast_to(xp.zeros(1, INT32), (1, self.size, 1))
+        self.fold(total_recipe(INT64, Finish.COUNT), anything, counts, gather=False)
+        return counts.reshape(-1)

@@ -1,0 +1,171 @@
+"""The one implementation behind sorted, unsorted, sparse, axis and `Segments` reductions."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastseg._backend.primitives import Array, DType, Fault, Finish, Fold, Recipe
+from fastseg._inputs.arrays import cast
+from fastseg._inputs.dtypes import FLOAT64, KINDS, nearest_value, working_dtype
+
+from .gradients import weights_gradient
+from .grouped import GroupedCall
+from .grouping import Grouping
+from .tiles import can_merge, cut, is_packed
+
+if TYPE_CHECKING:
+    from .reductions import Reduction
+
+
+class Reduce(GroupedCall):
+    """Fold the rows of `data` by `grouping`. `weights` has a member a row, and perhaps heads."""
+
+    __slots__ = ("out", "recipe", "reduction", "weights")
+
+    def __init__(
+        self,
+        reduction: Reduction,
+        recipe: Recipe,
+        data: Array,
+        grouping: Grouping,
+        start: int = 0,
+        stop: int = 1,
+        weights: Array | None = None,
+        out: Array | None = None,
+    ) -> None:
+        paired = data.dtype.kind == "c" and recipe.fold in (Fold.SUM, Fold.VARIANCE)
+        heads = 1 if weights is None else math.prod(weights.shape[1:]) or 1
+        GroupedCall.__init__(self, data, grouping, start, stop, paired, heads)
+        self.reduction = reduction
+        self.recipe = recipe
+        self.weights = weights
+        self.out = out
+
+    def result(self) -> Array:
+        grouping = self.grouping
+        result = self.new_result(grouping.num_segments, self.recipe.empty.dtype, self.out)
+        if not result.size:
+            if grouping.explain is not None:
+                # No kernel has anything to write, and offsets might dwarf the input.
+                grouping.explain()
+        elif self.data.flags.c_contiguous or self._is_block(self.data):
+            grouping.check(self._write(result))
+        elif self._is_reversed():
+            result[...] = self._reversed().result().T
+        else:
+            result = self._in_pieces()
+        return self.deliver(result, self.out)
+
+    def inputs(self) -> dict[str, Any]:
+        if self.reduction.gradient is None:
+            return {}
+        weights = {} if self.weights is None else {"weights": self.weights}
+        return {"data": self.data, **weights}
+
+    def gradient(self, name: str, cotangent: Array) -> Array:
+        assert self.reduction.gradient is not None
+        if not (self.data.size and cotangent.size):
+            argument = self.inputs()[name]
+            return self.grouping.backend.xp.zeros(argument.shape, argument.dtype)
+        rule = weights_gradient if name == "weights" else self.reduction.gradient
+        with np.errstate(all="ignore"):
+            return rule(self, self.to_block(cotangent, self.grouping.num_segments))
+
+    def data_block(self) -> Array:
+        block = GroupedCall.data_block(self)
+        recipe = self.recipe
+        if self.paired and recipe.skipna:
+            # A complex number is NaN if either part is, and then both parts must be left out.
+            xp = self.grouping.backend.xp
+            whole = block.view(self.data.dtype)
+            nan = self.data.dtype.type(complex(math.nan, math.nan))
+            return xp.ascontiguousarray(xp.where(xp.isnan(whole), nan, whole)).view(block.dtype)
+        if (self.weights is not None or recipe.fold is Fold.VARIANCE) and block.dtype.kind in "iu":
+            return block.astype(FLOAT64)
+        return block
+
+    def needs_only_truth(self) -> bool:
+        return self.recipe.fold in (Fold.ANY, Fold.ALL)
+
+    def weight_block(self) -> Array | None:
+        if self.weights is None:
+            return None
+        inexact = KINDS[self.data.dtype] in "fc"
+        weights = cast(self.weights, working_dtype(self.data.dtype) if inexact else FLOAT64)
+        return weights.reshape(self.grouping.size, self.heads, 1).transpose(1, 0, 2)
+
+    def fold_into(self, recipe: Recipe, block: Array, out: Array) -> Fault:
+        if self.paired and recipe.empty.dtype.kind != "c":
+            return self._fold_complex_to_real(recipe, block, out)
+        if self.paired:
+            recipe = recipe._replace(empty=recipe.empty.view(out.dtype))
+        return self.grouping.fold(recipe, block, out, self.weight_block())
+
+    def statistics(
+        self, block: Array, finish: Finish, dtype: DType, fold: Fold = Fold.SUM
+    ) -> tuple[Array, Array]:
+        """Another fold of the same members, and its side result; 0 where a segment is empty."""
+        value = self.new_block(block, self.grouping.num_segments, dtype)
+        side = self.new_block(block, self.grouping.num_segments, working_dtype(dtype))
+        recipe = Recipe(fold, finish, nearest_value(0, dtype), self.recipe.skipna)
+        self.grouping.fold(recipe, block, value, self.weight_block(), side)
+        return value, side
+
+    def _write(self, result: Array) -> Fault:
+        out = self.to_block(result, self.grouping.num_segments)
+        return self.fold_into(self.recipe, self.data_block(), out)
+
+    def _is_block(self, data: Array) -> bool:
+        """Whether kernels can read these columns of the data with no copy."""
+        inner_start = max(self.stop, 0 if self.weights is None else self.weights.ndim)
+        outer_axes = (0, self.start) if self.start else (self.stop, inner_start)
+        if not (can_merge(data, *outer_axes) and can_merge(data, inner_start, data.ndim)):
+            return False
+        # Strided columns are folded as if they were outer slices, so there can be no others.
+        has_outer = math.prod(data.shape[slice(*outer_axes)]) > 1
+        return is_packed(data, inner_start) or not (has_outer or self.paired)
+
+    def _in_pieces(self) -> Array:
+        """Fold some columns at a time, into a new array: an error must leave `out` as it was."""
+        data, weights, start, stop = self.data, self.weights, self.start, self.stop
+        segments, dtype = self.grouping.num_segments, self.recipe.empty.dtype
+        result = self.new_result(segments, dtype, None)
+        columns = [axis for axis in range(data.ndim) if not start <= axis < stop]
+        columns.sort(key=lambda axis: -abs(data.strides[axis]))
+        fault: Fault = False
+        for index in cut([data], columns, self._is_block):
+            own = weights if weights is None or start else weights[index[: weights.ndim]]
+            call = Reduce(self.reduction, self.recipe, data[index], self.grouping, start, stop, own)
+            piece = call.new_result(segments, dtype, None)
+            fault = fault | call._write(piece)
+            result[(*index[:start], slice(None), *index[stop:])] = piece
+        self.grouping.check(fault)
+        return result
+
+    def _is_reversed(self) -> bool:
+        """Whether the data is in Fortran order, where merging axes into a block would copy it."""
+        plain = self.stop == self.start + 1 and self.heads == 1
+        return bool(plain and self.data.flags.f_contiguous)
+
+    def _reversed(self) -> Reduce:
+        data, axis = self.data.T, self.data.ndim - self.stop
+        return Reduce(
+            self.reduction, self.recipe, data, self.grouping, axis, axis + 1, self.weights
+        )
+
+    def _fold_complex_to_real(self, recipe: Recipe, block: Array, out: Array) -> Fault:
+        """A count is that of either part, and a variance the sum of both parts'."""
+        if recipe.finish is Finish.COUNT:
+            return self.grouping.fold(recipe, block[..., ::2], out)
+        xp = self.grouping.backend.xp
+        parts = self.new_block(block, out.shape[1], FLOAT64)
+        negative_if_empty = recipe._replace(finish=Finish.TOTAL, empty=nearest_value(-1, FLOAT64))
+        fault = self.grouping.fold(negative_if_empty, block, parts)
+        with np.errstate(all="ignore"):
+            variance = parts[..., ::2] + parts[..., 1::2]
+            value = xp.sqrt(variance) if recipe.finish is Finish.ROOT else variance
+            out[...] = xp.where(variance < 0, float(recipe.empty[0]), value)
+        return fault

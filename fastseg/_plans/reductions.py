@@ -1,0 +1,139 @@
+"""One record a reduction. The functions, `Segments`, gradients, torch and Dask all read these."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fastseg._backend.primitives import Array, DType, Finish, Fold, Recipe
+from fastseg._inputs.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    KINDS,
+    nearest_value,
+    real_dtype,
+    require_kind,
+    widest_dtype,
+)
+
+from . import gradients as _gradients
+
+if TYPE_CHECKING:
+    from .reduce import Reduce
+
+
+def same_dtype(dtype: DType) -> DType:
+    return dtype
+
+
+def widened_integers(dtype: DType) -> DType:
+    return dtype if KINDS[dtype] in "fc" else widest_dtype(dtype)
+
+
+def float_for_integers(dtype: DType) -> DType:
+    return dtype if KINDS[dtype] in "fc" else FLOAT64
+
+
+def real_float(dtype: DType) -> DType:
+    return real_dtype(float_for_integers(dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """What a reduction computes, whatever says which rows go together."""
+
+    name: str
+    fold: Fold
+    finish: Finish = Finish.TOTAL
+    empty: float = 0
+    """The value of no members, as `nearest_value` fits it to a dtype."""
+    kinds: str = "iufc"
+    """The kinds of data that the TensorFlow-named functions take."""
+    method_kinds: str = "biufc"
+    """The kinds of data that the `Segments` method takes."""
+    method_dtype: Callable[[DType], DType] = same_dtype
+    """The dtype of the `Segments` method's result, from the data's."""
+    gradient: Callable[[Reduce, Array], Array] | None = None
+
+    def recipe(self, dtype: DType, empty: float | None = None) -> Recipe:
+        """The recipe for a result of `dtype`, perhaps with another value for empty segments."""
+        value = nearest_value(self.empty if empty is None else empty, dtype)
+        return Recipe(self.fold, self.finish, value)
+
+    def check_dtype(self, dtype: DType) -> str:
+        """Return the kind of a dtype that the TensorFlow-named functions take."""
+        return require_kind(dtype, self.kinds, self.name)
+
+
+SUM = Reduction("sum", Fold.SUM, method_dtype=widened_integers, gradient=_gradients.sum_gradient)
+MEAN = Reduction(
+    "mean",
+    Fold.SUM,
+    Finish.MEAN,
+    empty=math.nan,
+    method_dtype=float_for_integers,
+    gradient=_gradients.sum_gradient,
+)
+SQRT_N = Reduction(
+    "sqrt_n",
+    Fold.SUM,
+    Finish.SQRT_N,
+    kinds="f",
+    method_kinds="biuf",
+    method_dtype=float_for_integers,
+    gradient=_gradients.sum_gradient,
+)
+PROD = Reduction(
+    "prod", Fold.PROD, empty=1, method_dtype=widened_integers, gradient=_gradients.product_gradient
+)
+MIN = Reduction(
+    "min",
+    Fold.MIN,
+    empty=math.inf,
+    kinds="iuf",
+    method_kinds="biuf",
+    gradient=_gradients.extreme_gradient,
+)
+MAX = Reduction(
+    "max",
+    Fold.MAX,
+    empty=-math.inf,
+    kinds="iuf",
+    method_kinds="biuf",
+    gradient=_gradients.extreme_gradient,
+)
+VAR = Reduction(
+    "var",
+    Fold.VARIANCE,
+    empty=math.nan,
+    method_dtype=real_float,
+    gradient=_gradients.variance_gradient,
+)
+STD = Reduction(
+    "std",
+    Fold.VARIANCE,
+    Finish.ROOT,
+    empty=math.nan,
+    method_dtype=real_float,
+    gradient=_gradients.variance_gradient,
+)
+ARGMIN = Reduction(
+    "argmin", Fold.ARGMIN, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
+)
+ARGMAX = Reduction(
+    "argmax", Fold.ARGMAX, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
+)
+ANY = Reduction("any", Fold.ANY, method_dtype=lambda _: BOOL)
+ALL = Reduction("all", Fold.ALL, empty=1, method_dtype=lambda _: BOOL)
+COUNT = Reduction("count", Fold.SUM, Finish.COUNT, method_dtype=lambda _: INT64)
+LOGSUMEXP = Reduction(
+    "logsumexp",
+    Fold.LOGSUMEXP,
+    empty=-math.inf,
+    kinds="f",
+    method_kinds="f",
+    gradient=_gradients.logsumexp_gradient,
+)

@@ -1,0 +1,80 @@
+"""The keywords that `Segments` methods share."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from fastseg._backend.primitives import Array, Backend, DType, Recipe
+from fastseg._inputs.arrays import as_real, as_scalar
+from fastseg._inputs.devices import CPU, is_on_gpu
+from fastseg._inputs.dtypes import held_value, require_kind
+from fastseg._inputs.explain import InvalidArgumentError
+from fastseg._plans.reductions import COUNT, Reduction, float_for_integers
+
+# Interleaved views, such as two columns of one array, take NumPy a few steps to tell apart.
+_OVERLAP_WORK = 100_000
+
+
+def method_recipe(
+    reduction: Reduction, dtype: DType, fill_value: Any, skipna: bool, weighted: bool, ddof: Any
+) -> Recipe:
+    recipe = _default_recipe(reduction, dtype, bool(skipna), weighted)
+    ddof = as_real(ddof, "ddof")
+    if not math.isfinite(ddof):
+        raise InvalidArgumentError(f"ddof must be finite, but is {ddof}")
+    if fill_value is None and not ddof:
+        return recipe
+    empty = recipe.empty if fill_value is None else _as_fill(fill_value, recipe.empty.dtype)
+    return Recipe(recipe.fold, recipe.finish, empty, recipe.skipna, ddof)
+
+
+@functools.cache
+def _default_recipe(reduction: Reduction, dtype: DType, skipna: bool, weighted: bool) -> Recipe:
+    kind = require_kind(dtype, reduction.method_kinds, reduction.name)
+    result_dtype = float_for_integers(dtype) if weighted else reduction.method_dtype(dtype)
+    skips = kind in "fc" and (skipna or reduction is COUNT)
+    return reduction.recipe(result_dtype)._replace(skipna=skips)
+
+
+def _as_fill(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    number = as_scalar(value, "fill_value")
+    if not isinstance(number, numbers.Complex):
+        raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
+    held = held_value(number, dtype)
+    if held is None:
+        raise InvalidArgumentError(f"fill_value {number!r} cannot be held by dtype {dtype}")
+    return held
+
+
+def check_weights(weights: Array, members: int, shape: tuple[int, ...], axis: int) -> None:
+    require_kind(weights.dtype, "biuf", "weights")
+    full = (members, *shape[1:]) if axis == 0 else (members,)
+    if not weights.ndim or weights.shape != full[: weights.ndim]:
+        raise InvalidArgumentError(
+            f"weights must have one value a member or, at axis 0, a shape that is a prefix of "
+            f"the members' {full}, but have shape {weights.shape}"
+        )
+
+
+def check_out(out: Any, backend: Backend, *inputs: Any) -> None:
+    """Refuse an `out` that cannot be written, or whose writing would change one of `inputs`."""
+    if out is None:
+        return
+    xp = backend.xp
+    if not isinstance(out, xp.ndarray) or isinstance(out, np.ma.MaskedArray):
+        raise TypeError(f"out must be a plain {xp.__name__} array, not {type(out).__name__}")
+    repeats = any(step == 0 and n > 1 for step, n in zip(out.strides, out.shape, strict=True))
+    if (repeats and out.size) or (backend is CPU and not out.flags.writeable):
+        raise InvalidArgumentError("out is read-only, or a broadcast view")
+    for array in inputs:
+        if backend is CPU and isinstance(array, np.ndarray):
+            overlaps = xp.may_share_memory(out, array, max_work=_OVERLAP_WORK)
+        else:
+            overlaps = is_on_gpu(array) and backend is not CPU and xp.may_share_memory(out, array)
+        if overlaps:
+            raise InvalidArgumentError("out may not overlap an input")

@@ -1,0 +1,52 @@
+"""How many threads the CPU kernels use."""
+
+from __future__ import annotations
+
+from fastseg._backend.cpu import kernels
+from fastseg._inputs.arrays import as_integer
+from fastseg._inputs.explain import InvalidArgumentError
+
+_MOST_THREADS = 1024
+
+
+def set_num_threads(n: int) -> None:
+    """Set the number of threads for CPU kernels in this process. No result depends on it.
+
+    The default is ``OMP_NUM_THREADS`` if that is set, and else the number of cores that the process
+    may use. A limit that threadpoolctl sets below OpenMP's first setting holds over both.
+
+    Parameters
+    ----------
+    n : int
+        From 1 to 1024.
+
+    Examples
+    --------
+    >>> before = fastseg.get_num_threads()
+    >>> fastseg.set_num_threads(1)
+    >>> fastseg.get_num_threads()
+    1
+    >>> fastseg.set_num_threads(before)
+    """
+    threads = as_integer(n, "n")
+    if not 1 <= threads <= _MOST_THREADS:
+        raise InvalidArgumentError(
+            f"the number of threads must be from 1 to {_MOST_THREADS}, but is {threads}"
+        )
+    kernels.choose_threads(threads)
+
+
+def get_num_threads() -> int:
+    """Return the number of threads that a large call on the CPU would use now.
+
+    Returns
+    -------
+    int
+        It is 1 in a build without OpenMP, and in a forked child, where OpenMP is not safe.
+
+    Examples
+    --------
+    >>> fastseg.get_num_threads() >= 1
+    True
+    """
+    return int(kernels.thread_limit())

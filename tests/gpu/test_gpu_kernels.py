@@ -1,0 +1,305 @@
+"""The GPU primitives at the seams of their tiles, on every route, and on ids that are garbage.
+
+Data is mostly small whole numbers, whose sums are exact in any order.
+"""
+
+import importlib
+import itertools
+
+import numpy as np
+import pytest
+
+from fastseg._backend.primitives import Derivative, Finish, Fold, Recipe, Rule, Runs, Terms
+from tests.reference.accuracy import BFLOAT16
+from tests.support.checks import assert_same_bits, invalid
+
+pytestmark = pytest.mark.device_only
+
+EMPTY = -77
+UFUNCS = {Fold.SUM: np.add, Fold.MIN: np.minimum, Fold.MAX: np.maximum}
+AXIS_ORDERS = list(itertools.permutations(range(3)))
+
+
+@pytest.fixture
+def gpu():
+    return importlib.import_module("fastseg._gpu")
+
+
+@pytest.fixture
+def send(backend):
+    return lambda array: None if array is None else backend.array(array)
+
+
+@pytest.fixture
+def reduce(gpu, send):
+    def call(fold, data, offsets=None, rows=None, finish=Finish.TOTAL, dtype=None):
+        recipe = Recipe(fold, finish, np.array([EMPTY]).astype(dtype or data.dtype))
+        segments = 1 if offsets is None else len(offsets) - 1
+        out = gpu.xp.empty((data.shape[0], segments, data.shape[2]), recipe.empty.dtype)
+        assert not gpu.reduce(recipe, send(data), Runs(send(offsets), None, send(rows)), out)
+        return out.get()
+
+    return call
+
+
+def whole_numbers(rng, shape, dtype="float32"):
+    return rng.integers(-9, 10, shape).astype(dtype)
+
+
+def in_memory_order(block, order):
+    return np.ascontiguousarray(block.transpose(order)).transpose(np.argsort(order))
+
+
+def shifted(array, elements):
+    """Copy to an address that many elements past a 16-byte boundary."""
+    memory = np.zeros(array.size + 32, array.dtype)
+    start = -memory.ctypes.data % 16 // array.itemsize + elements
+    view = memory[start : start + array.size].reshape(array.shape)
+    view[...] = array
+    return view
+
+
+def random_offsets(rng, slots, segments, unit=1):
+    cuts = rng.integers(0, slots // unit + 1, segments) * unit
+    return np.concatenate([[0], np.sort(cuts)])
+
+
+def by_run(function, data, offsets):
+    empty = np.full_like(data, EMPTY, shape=(data.shape[0], data.shape[2]))
+    parts = [function(data[:, a:b]) if a < b else empty for a, b in itertools.pairwise(offsets)]
+    return np.stack(parts, axis=1)
+
+
+def folded(fold, data, offsets):
+    return by_run(lambda run: UFUNCS[fold].reduce(run, axis=1, dtype=data.dtype), data, offsets)
+
+
+def garbage(rng, count, dtype, limit):
+    info = np.iinfo(dtype)
+    wild = rng.choice([info.min, -1, limit, limit + 1, info.max], count)
+    return np.where(rng.random(count) < 0.3, wild, rng.integers(0, limit, count)).astype(dtype)
+
+
+@pytest.mark.parametrize("order", AXIS_ORDERS)
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
+def test_reduce_in_every_memory_order(reduce, rng, order, dtype):
+    shapes = [(1, 4100, 1), (3, 1300, 2), (1, 700, 7), (2, 150, 31), (45, 70, 1), (70, 3, 3)]
+    for shape, fold in zip(shapes * 2, itertools.cycle([Fold.SUM] * 3 + [Fold.MIN, Fold.MAX])):
+        data = in_memory_order(whole_numbers(rng, shape, dtype), order)
+        slots = shape[1]
+        np.testing.assert_array_equal(reduce(fold, data), folded(fold, data, [0, slots]))
+        offsets = random_offsets(rng, slots, rng.choice([2, 30, 200]))
+        rows = rng.integers(0, slots, slots) if rng.random() < 0.5 else None
+        expected = folded(fold, data if rows is None else data[:, rows], offsets)
+        np.testing.assert_array_equal(reduce(fold, data, offsets, rows), expected)
+
+
+@pytest.mark.parametrize(("width", "unit"), [(1, 31), (1, 992), (3, 31), (3, 310), (8, 16)])
+@pytest.mark.parametrize("nudge", [-1, 0, 1])
+def test_runs_that_end_at_a_strip_or_a_tile(reduce, rng, width, unit, nudge):
+    data = whole_numbers(rng, (1, 12 * unit + 1, width))
+    offsets = np.maximum(random_offsets(rng, 12 * unit, 14, unit) + nudge, 0)
+    offsets[0] = 0
+    expected = folded(Fold.SUM, data, offsets)
+    np.testing.assert_array_equal(reduce(Fold.SUM, data, offsets), expected)
+
+
+@pytest.mark.parametrize(("width", "tile"), [(8, 16), (7, 124)])
+@pytest.mark.reaches("merge_heads", "finish_tails")
+def test_giant_segments_climb_three_levels_of_carries(reduce, rng, width, tile):
+    offsets = np.array([0, 5, 70 * tile + 3, 70 * tile + 3, 128 * tile, 3300 * tile - 7])
+    data = whole_numbers(rng, (1, offsets[-1] + 200, width))
+    expected = folded(Fold.SUM, data, offsets)
+    np.testing.assert_array_equal(reduce(Fold.SUM, data, offsets), expected)
+
+
+@pytest.mark.parametrize("width", [1, 9])
+@pytest.mark.reaches("merge_heads", "finish_tails")
+def test_states_merge_across_levels_of_carries(reduce, rng, width):
+    slots = 70_000 if width == 1 else 2_500
+    data = 1000 + whole_numbers(rng, (1, slots, width), "float64")
+    offsets = np.array([0, 3, slots])
+    positions = reduce(Fold.ARGMAX, data, offsets, dtype="int64")
+    np.testing.assert_array_equal(positions[0, 1], 3 + data[0, 3:].argmax(axis=0))
+    variances = by_run(lambda run: run.var(axis=1), data, offsets)
+    np.testing.assert_allclose(reduce(Fold.VARIANCE, data, offsets), variances, rtol=1e-12)
+    logs = by_run(lambda run: 1000 + np.log(np.exp(run - 1000).sum(axis=1)), data, offsets)
+    np.testing.assert_allclose(reduce(Fold.LOGSUMEXP, data, offsets), logs, rtol=1e-14)
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_a_float64_mean_of_float32_data_has_float64_accuracy(reduce, rng, width):
+    data = 2**23 + 9 + whole_numbers(rng, (1, 64, width))
+    mean = reduce(Fold.SUM, data, finish=Finish.MEAN, dtype="float64")
+    np.testing.assert_array_equal(mean, data.mean(axis=1, dtype="float64", keepdims=True))
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_a_variance_that_overflows_is_infinite(reduce, width):
+    data = np.resize([1e200, -1e200, 3.0], (1, 2000, width))
+    assert (reduce(Fold.VARIANCE, data) == np.inf).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("width", [1, 3, 16, 19])
+def test_alignment_changes_no_bits(gpu, send, reduce, rng, dtype, width):
+    data = rng.standard_normal((1, 2100 // width, width)).astype(dtype)
+    offsets = random_offsets(rng, data.shape[1], 5)
+    rows = data.reshape(-1, data.size // (3 if data.size % 3 == 0 else 2))
+
+    def results(elements):
+        block = shifted(data, elements)
+        yield reduce(Fold.SUM, block, offsets)
+        yield reduce(Fold.LOGSUMEXP, block, offsets)
+        out = send(shifted(np.zeros_like(data), elements))
+        gpu.spread(Rule.SOFTMAX, Terms(factor=send(block)), send(block), None, None, out)
+        yield out.get()
+        logits, gradient = (send(shifted(rows, elements)) for _ in range(2))
+        loss = gpu.xp.empty(len(rows), dtype)
+        gpu.cross_entropy(logits, logits, loss, gradient)
+        yield from (loss.get(), gradient.get())
+
+    for aligned, unaligned in zip(results(0), results(1), strict=True):
+        assert_same_bits(aligned, unaligned)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float16"), BFLOAT16])
+def test_every_half_is_read_exactly_and_rounded_once(reduce, dtype):
+    with np.errstate(invalid="ignore"):
+        halves = np.arange(2**16, dtype=np.uint16).view(dtype)
+        exact = halves.astype(np.float64)
+    kept = ~(np.abs(exact) < np.finfo(np.float32).tiny)  # a GPU flushes the rest
+    read = reduce(Fold.MAX, halves[kept].reshape(1, 1, -1), dtype="float64")
+    np.testing.assert_array_equal(read.ravel(), exact[kept])
+
+    lower = np.flatnonzero(np.isfinite(exact[:-1]) & np.isfinite(exact[1:]) & kept[:-1])
+    middles = (exact[lower] + exact[lower + 1]) / 2
+    data = np.concatenate([middles * (1 - 2.0**-40), middles, middles * (1 + 2.0**-40)])
+    expected = np.concatenate([lower, lower + lower % 2, lower + 1])
+    rounded = reduce(Fold.MAX, data.reshape(1, 1, -1), dtype=dtype)
+    np.testing.assert_array_equal(rounded.ravel().view(np.uint16), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("segments", [1, 255, 256, 257, 70_000])
+def test_sort_is_stable_over_tiles_and_passes(gpu, send, rng, dtype, segments):
+    ids = rng.integers(-1, segments, 2 * 4096 + 33).astype(dtype)
+    offsets, members, fault = gpu.sort_members(send(ids), segments)
+    kept = np.flatnonzero(ids >= 0)
+    assert not fault
+    np.testing.assert_array_equal(np.diff(offsets.get()), np.bincount(ids[kept], None, segments))
+    expected = kept[np.argsort(ids[kept], kind="stable")]
+    np.testing.assert_array_equal(members.get()[: len(kept)], expected)
+
+
+@pytest.mark.parametrize("parts", [2, 300])
+@pytest.mark.parametrize("row_bytes", [1, 2, 3, 8, 16, 48])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_partition_moves_rows_in_any_word(gpu, send, rng, parts, row_bytes, shift):
+    data = shifted(rng.integers(0, 256, (4200, row_bytes), np.uint8), shift)
+    ids = rng.integers(0, parts, len(data))
+    result, offsets, fault = gpu.partition(send(data), send(ids), parts)
+    assert not fault
+    np.testing.assert_array_equal(np.diff(offsets), np.bincount(ids, None, parts))
+    np.testing.assert_array_equal(result.get(), data[np.argsort(ids, kind="stable")])
+
+
+@pytest.mark.parametrize(("segments", "width"), [(1, 1), (256, 1), (85, 3), (2, 4)])
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_scatter_merges_many_tables(gpu, send, rng, segments, width, dtype):
+    blocks = 35 if segments == 1 else 3
+    data = whole_numbers(rng, (1, blocks * 4096 // width - 5, width), dtype)
+    ids = rng.integers(-1, segments, data.shape[1])
+    recipe = Recipe(Fold.SUM, Finish.TOTAL, np.zeros(1, dtype))
+    out = gpu.xp.empty((1, segments, width), dtype)
+    assert gpu.prefers_scatter(recipe, send(data), len(ids), segments)
+    assert not gpu.scatter(recipe, send(data), send(ids), None, out)
+    expected = np.zeros((segments + 1, width), dtype)
+    np.add.at(expected, ids, data[0])
+    np.testing.assert_array_equal(out.get()[0], expected[:-1])
+
+
+@pytest.mark.parametrize("shape", [(1, 5000, 1), (2, 1500, 3), (1, 4200, 17), (40, 5, 1)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_cumsum_carries_between_tiles(gpu, send, rng, shape, reverse):
+    data = whole_numbers(rng, shape)
+    offsets = np.array([0, 1, 1, shape[1] // 100 + 1, shape[1] - 1])
+    members = rng.permutation(shape[1])
+    expected = np.full(shape, EMPTY, np.float32)
+    out = send(expected)
+    gpu.cumsum(send(data), Runs(send(offsets), send(members), send(members)), out, reverse)
+    for start, stop in itertools.pairwise(offsets):
+        run = members[start:stop][:: -1 if reverse else 1]
+        expected[:, run] = data[:, run].cumsum(axis=1)
+    np.testing.assert_array_equal(out.get(), expected)
+
+
+@pytest.mark.parametrize("units", [[1.0, -1.0], [1, 1j, -1j]])
+def test_other_factors_carry_between_tiles(gpu, send, rng, units):
+    data, scale = rng.choice(units, (1, 2500, 2)), 3 * rng.choice(units, (1, 2, 2))
+    offsets = np.array([0, 100, 2500])
+    out = gpu.xp.empty(data.shape, data.dtype)
+    gpu.other_factors(send(data), Runs(send(offsets)), send(scale), out)
+    totals = scale * by_run(lambda run: run.prod(axis=1), data, offsets).conj()
+    np.testing.assert_array_equal(out.get(), totals.repeat(np.diff(offsets), 1) / data.conj())
+
+
+@pytest.mark.parametrize("classes", [2048, 2049, 16_384, 20_011])
+def test_cross_entropy_joins_the_parts_of_a_row(gpu, send, rng, classes):
+    logits = rng.standard_normal((4, classes)).astype(np.float32)
+    labels = rng.random((4, classes)).astype(np.float32)
+    logits[0, :-9], labels[0, :-9] = -np.inf, 0
+    logits[1] += np.linspace(0, 30, classes)
+    logits[2, -1] = np.nan
+    logits[3] = -np.inf
+    loss, gradient = gpu.xp.empty(4, np.float32), gpu.xp.empty(logits.shape, np.float32)
+    gpu.cross_entropy(send(logits), send(labels), loss, gradient, Derivative.BACKPROP)
+    assert np.isnan(loss.get()[2:]).all() and np.isnan(gradient.get()[2:]).all()
+    wide = logits[:2].astype(np.float64)
+    surprise = np.log(np.exp(wide).sum(axis=1, keepdims=True)) - wide
+    expected = (labels[:2] * np.where(labels[:2], surprise, 0)).sum(axis=1)
+    np.testing.assert_allclose(loss.get()[:2], expected, rtol=1e-6)
+    np.testing.assert_allclose(gradient.get()[:2], np.exp(-surprise) - labels[:2], 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("width", [0, 1, 12])
+def test_garbage_ids_are_reported_and_stay_in_bounds(gpu, send, rng, dtype, width):
+    count, limit = 4500, 40
+    host_ids = garbage(rng, count, dtype, limit)
+    ids, is_good = send(host_ids), (host_ids >= 0) & (host_ids < limit)
+    table = whole_numbers(rng, (1, limit, width))
+    members, segments = (gpu.xp.zeros((1, rows, width), np.float32) for rows in (count, limit))
+    recipe = Recipe(Fold.SUM, Finish.TOTAL, np.zeros(1, np.float32))
+
+    assert gpu.check_range(ids, limit)
+    assert gpu.id_range([ids[:0], ids]) == (host_ids.min(), host_ids.max())
+    assert gpu.partition(members[0], ids, limit)[2]
+    offsets, fault = gpu.find_runs(ids, limit)
+    assert fault
+    gpu.reduce(recipe, members, Runs(offsets), segments)
+    offsets, order, fault = gpu.sort_members(ids, limit)
+    assert fault
+    assert gpu.reduce(recipe, send(table), Runs(offsets, order, ids), segments)
+    gpu.cumsum(send(table), Runs(offsets, order, ids), members)
+    if gpu.prefers_scatter(recipe, members, count, limit):
+        assert gpu.scatter(recipe, members, ids, None, segments)
+        assert gpu.scatter(recipe, send(table), send(np.zeros(count, dtype)), ids, segments)
+
+    picked = np.where(is_good[:, None], table[0, np.where(is_good, host_ids, 0)], 0)
+    gpu.take(send(table), ids, members)
+    np.testing.assert_array_equal(members.get()[0], picked)
+    terms = Terms(scale=send(table))
+    gpu.spread(Rule.DEVIATION, terms, send(table), ids, ids, members)
+    np.testing.assert_array_equal(members.get()[0], picked**2)
+    dots = gpu.xp.empty((1, count, 1), np.float32)
+    gpu.dot(terms, send(table), ids, ids, dots)
+    np.testing.assert_array_equal(dots.get().ravel(), (picked**2).sum(axis=1))
+    np.testing.assert_array_equal(gpu.stitch([ids], [send(picked)], limit).get(), table[0])
+
+
+def test_a_grid_beyond_cudas_limit_is_refused(gpu):
+    """Only a broadcast array can be so large."""
+    ids = gpu.xp.broadcast_to(gpu.xp.zeros(1, np.int32), (2**42 + 1,))
+    with invalid("too large for a GPU"):
+        gpu.check_range(ids, 1)

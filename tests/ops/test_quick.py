@@ -1,0 +1,101 @@
+"""Clean NumPy arguments skip the plan, and get the plan's own bits."""
+
+import numpy as np
+import pytest
+
+import fastseg
+from tests.support import arrays
+from tests.support.checks import assert_same_bits, leaves
+
+pytestmark = pytest.mark.cpu_only
+
+NAMES = [
+    *(f"{family}segment_{op}" for family in ("", "unsorted_") for op in arrays.ARITHMETIC),
+    *(f"sparse_segment_{op}" for op in arrays.LINEAR),
+]
+
+
+def arguments(rng, name, shape, segments, dtype="float32", id_dtype="int64"):
+    rows = shape[0]
+    data = arrays.values(rng, shape, dtype, "special" if segments > rows else "plain")
+    if name.startswith("unsorted"):
+        vectors = [arrays.ids(rng, rows, segments, dropped=0.1)]
+    else:
+        indices = [rng.integers(0, rows, rows)] if name.startswith("sparse") else []
+        vectors = [*indices, arrays.sorted_ids(rng, rows, segments)]
+    return (data, *(vector.astype(id_dtype) for vector in vectors), segments)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_shortcut_and_the_plan_give_the_same_bits(rng, name):
+    function = getattr(fastseg, name)
+    for dtype in arrays.FLOATS if "sqrt_n" in name else arrays.REALS:
+        for shape, segments in [((9,), 20), ((3000,), 5), ((300, 3), 7), ((200, 2, 20), 30)]:
+            args = arguments(rng, name, shape, segments, dtype, rng.choice(["int32", "int64"]))
+            planned = function.__wrapped__(*args).result()
+            assert_same_bits(function._shortcut(args, {}), planned)
+            assert_same_bits(function._shortcut(args[:-1], {"num_segments": segments}), planned)
+
+
+@pytest.mark.parametrize("name", ["segment_sum", "sparse_segment_mean"])
+def test_the_shortcut_takes_the_size_from_the_last_id(rng, name):
+    function = getattr(fastseg, name)
+    args = arguments(rng, name, (50, 3), 9)[:-1]
+    assert_same_bits(function._shortcut(args, {}), function.__wrapped__(*args).result())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_bad_ids_are_left_to_the_plan(rng, name):
+    function = getattr(fastseg, name)
+    args = arguments(rng, name, (50, 3), 9)
+    args[1][20] = 50
+    assert function._shortcut(args, {}) is None
+    with pytest.raises(fastseg.InvalidArgumentError):
+        function(*args)
+
+
+@pytest.mark.parametrize("name", ["unsorted_segment_sum", "sparse_segment_sum_with_num_segments"])
+def test_a_required_size_is_still_required(rng, name):
+    with pytest.raises(TypeError, match="num_segments"):
+        getattr(fastseg, name)(*arguments(rng, name, (5,), 2)[:-1])
+
+
+@pytest.mark.parametrize("op", ["sum", "prod", "min", "max", "mean", "logsumexp"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_axis_reductions(rng, op, order):
+    function = getattr(fastseg, f"reduce_{op}")
+    for dtype in arrays.FLOATS if op == "logsumexp" else arrays.REALS:
+        for shape in [(70,), (90, 4), (1, 70), (3, 1, 80), (5, 70, 9)]:
+            data = np.asarray(arrays.values(rng, shape, dtype, op=op), order=order)
+            for axis in [*range(-1, len(shape)), None, [0], *[(0, 1), (-2, -1)] * (len(shape) > 1)]:
+                planned = function.__wrapped__(data, axis).result()
+                found = function._shortcut((data,), {"axis": axis})
+                assert_same_bits(found, planned)
+                assert type(found) is type(planned)
+                assert found.flags.c_contiguous == planned.flags.c_contiguous
+
+
+@pytest.mark.parametrize("axis", [2, -3, 2**70, True, (), (0, 0), (1, 0), (0, 1.0)], ids=repr)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_other_axes_are_left_to_the_plan(axis, order):
+    assert fastseg.reduce_sum._shortcut((np.ones((2, 3), order=order), axis), {}) is None
+
+
+@pytest.mark.parametrize("family", ["", "sparse_"])
+@pytest.mark.parametrize("result", ["logits", "backprop"])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 3), (3, 1500)], ids=str)
+def test_cross_entropies(rng, family, result, shape):
+    function = getattr(fastseg, f"{family}softmax_cross_entropy_with_{result}")
+    for dtype in ("float32", "float64"):
+        labels = rng.integers(0, shape[1], shape[0]) if family else rng.random(shape, dtype)
+        given = {"labels": labels, "logits": arrays.values(rng, shape, dtype)}
+        found, planned = function._shortcut((), given), function.__wrapped__(**given).result()
+        for each, expected in zip(leaves(found), leaves(planned), strict=True):
+            assert_same_bits(each, expected)
+
+
+@pytest.mark.parametrize("family", ["", "sparse_"])
+def test_a_backprop_still_needs_keywords(family):
+    labels = np.zeros(2, int) if family else np.ones((2, 3))
+    with pytest.raises(TypeError, match="positional"):
+        getattr(fastseg, f"{family}softmax_cross_entropy_with_backprop")(labels, np.ones((2, 3)))

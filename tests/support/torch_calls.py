@@ -1,0 +1,109 @@
+"""One small call to every function and `Segments` method, for the torch tests."""
+
+import inspect
+
+import numpy as np
+import torch
+
+import fastseg
+from tests.support import arrays
+from tests.support.every_call import FUNCTIONS, WITHOUT_GRADIENT
+
+METHODS = [f"{way}.{name}" for way in ("plain", "gathered") for name in arrays.METHODS]
+WEIGHTED = [f"{way}.{name}" for way in ("weighted", "heads") for name in arrays.LINEAR]
+CALLS = [*FUNCTIONS, *METHODS, *WEIGHTED]
+
+DIFFERENTIABLE = [name for name in CALLS if name.rpartition(".")[2] not in WITHOUT_GRADIENT]
+
+
+def call(name, rng, dtype="float64"):
+    """A function and its arguments by name in NumPy. It has dropped rows and empty segments."""
+
+    def draw(*shape):
+        return arrays.values(rng, shape, dtype)
+
+    ids = np.array([0, 0, 1, 1, 3, 3])
+    shuffled = np.array([3, 0, -1, 1, 0, 3])
+    indices = np.array([5, 0, 0, 2, 4, 1])
+    if "." in name:
+        way, method = name.split(".")
+        segments = fastseg.Segments.from_ids(
+            shuffled, 5, indices=None if way == "plain" else indices
+        )
+        arguments = {"values": draw(5, 2, 2)} if method == "broadcast" else {"data": draw(6, 2, 2)}
+        if way in ("weighted", "heads"):
+            arguments["weights"] = 1 + rng.random((6, 2) if way == "heads" else 6)
+        function = getattr(segments, method)
+        if "fill_value" in inspect.signature(function).parameters:
+            arguments["fill_value"] = 1
+        return function, arguments
+
+    function = getattr(fastseg, name)
+    if name == "dynamic_stitch":
+        return function, {"indices": [indices[:4], indices[3:]], "data": [draw(4, 2), draw(3, 2)]}
+    choices = {
+        "data": draw(6, 2),
+        "grad": draw(5, 2),
+        "input_tensor": draw(3, 2, 2),
+        "logits": draw(6, 4),
+        "labels": ids if name.startswith("sparse_") else rng.random(4),
+        "segment_ids": shuffled if name.startswith("unsorted_") else ids,
+        "indices": indices,
+        "partitions": ids,
+        "num_segments": 5,
+        "num_partitions": 4,
+        "output_dim0": 7,
+        "axis": [0, -1] if name.startswith("reduce_") else 0,
+        "ignore_index": 1,
+        "label_smoothing": 0.25,
+    }
+    parameters = inspect.signature(function).parameters
+    return function, {key: value for key, value in choices.items() if key in parameters}
+
+
+def tensors(value, requires_grad=False, device="cpu"):
+    """The same arguments, or results, with a tensor in place of each array."""
+    if isinstance(value, dict):
+        return {key: tensors(each, requires_grad, device) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(tensors(each, requires_grad, device) for each in value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if value.dtype.name == "bfloat16":
+        tensor = torch.tensor(np.asarray(value, np.float32), dtype=torch.bfloat16, device=device)
+    else:
+        tensor = torch.tensor(np.asarray(value), device=device)
+    return tensor.requires_grad_(
+        requires_grad and (tensor.is_floating_point() or tensor.is_complex())
+    )
+
+
+def as_list(value):
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def leaves(arguments):
+    """The tensors among the arguments that require grad."""
+    values = [each for value in arguments.values() for each in as_list(value)]
+    return [each for each in values if getattr(each, "requires_grad", False)]
+
+
+def over_leaves(function, arguments):
+    """The call as a function of its `leaves`, giving a tuple."""
+
+    def of_leaves(*values):
+        given = iter(values)
+
+        def swap(value):
+            if isinstance(value, list):
+                return [swap(each) for each in value]
+            return next(given) if getattr(value, "requires_grad", False) else value
+
+        return tuple(as_list(function(**{key: swap(each) for key, each in arguments.items()})))
+
+    return of_leaves
+
+
+def assert_same(found, expected):
+    """The same values, dtypes and devices."""
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
