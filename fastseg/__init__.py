@@ -3,7 +3,7 @@
 import sys as _sys
 
 from fastseg._config import show_config
-from fastseg._inputs.explain import InvalidArgumentError
+from fastseg._errors import InvalidArgumentError
 from fastseg._ops.axis import (
     reduce_all,
     reduce_any,

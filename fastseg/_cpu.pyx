@@ -45,7 +45,6 @@ include "_cpu_kernels/fold_choice.pxi"
 include "_cpu_kernels/reduce.pxi"
 include "_cpu_kernels/scatter.pxi"
 include "_cpu_kernels/far_scatter.pxi"
-include "_cpu_kernels/shortcut.pxi"
 
 # Kernels that work on staged tiles, or on bytes.
 include "_cpu_kernels/staging.pxi"

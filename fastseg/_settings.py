@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from fastseg._backend.cpu import kernels
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_integer
-from fastseg._inputs.explain import InvalidArgumentError
 
 _MOST_THREADS = 1024
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from fastseg import _interop
 from fastseg._backend.primitives import Array, DType
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_array, cast, move
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import KINDS, require_kind
-from fastseg._inputs.explain import InvalidArgumentError
 
 
 def vjp(

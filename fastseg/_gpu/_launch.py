@@ -11,7 +11,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from fastseg._inputs.explain import InvalidArgumentError
+from fastseg._errors import InvalidArgumentError
 
 WARP = 32
 MOST_GRID_BLOCKS = 2**31 - 1

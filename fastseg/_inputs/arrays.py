@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from fastseg._backend.primitives import Array, Backend, DType
+from fastseg._errors import InvalidArgumentError, warn
 from fastseg._interop import torch_adapter
 
 from .devices import CPU, backend_of, is_instance, is_on_gpu
 from .dtypes import BOOL, INT32, INT64, UINT64
-from .explain import InvalidArgumentError, warn
 
 INT64_MAX = 2**63 - 1
 

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from fastseg._backend.primitives import Array, DType
+from fastseg._errors import InvalidArgumentError
 
 from .dtypes import KINDS
-from .explain import InvalidArgumentError
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 

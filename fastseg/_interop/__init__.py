@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.devices import is_instance, is_on_gpu
-from fastseg._inputs.explain import InvalidArgumentError
 
 DATA_NAMES = ("data", "input_tensor", "values", "logits", "grad")
 """The first of these that a function has is its data, which decides the kind of the result."""

@@ -12,11 +12,11 @@ import numpy as np
 
 from fastseg._backend.cpu import kernels
 from fastseg._backend.primitives import Array, DType, Recipe
-from fastseg._dispatch import Call, operation, with_shortcut
+from fastseg._dispatch import Call, operation
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, as_array, as_axis, cast
 from fastseg._inputs.devices import CPU, backend_of
 from fastseg._inputs.dtypes import BOOL, KINDS, widest_dtype
-from fastseg._inputs.explain import InvalidArgumentError
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import ALL, ANY, LOGSUMEXP, MAX, MEAN, MIN, PROD, SUM, Reduction
@@ -159,7 +159,6 @@ class AxisReduce(Call[Array]):
 
 
 @operation
-@with_shortcut(_shortcut(SUM))
 def reduce_sum(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Sum the elements along some axes.
 
@@ -186,7 +185,6 @@ def reduce_sum(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
-@with_shortcut(_shortcut(PROD))
 def reduce_prod(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Multiply the elements along some axes.
 
@@ -213,7 +211,6 @@ def reduce_prod(input_tensor: Array, axis: Axes = None, keepdims: bool = False) 
 
 
 @operation
-@with_shortcut(_shortcut(MIN))
 def reduce_min(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Find the minimum of the elements along some axes.
 
@@ -240,7 +237,6 @@ def reduce_min(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
-@with_shortcut(_shortcut(MAX))
 def reduce_max(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Find the maximum of the elements along some axes.
 
@@ -267,7 +263,6 @@ def reduce_max(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
-@with_shortcut(_shortcut(MEAN))
 def reduce_mean(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Average the elements along some axes.
 
@@ -347,7 +342,6 @@ def reduce_any(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -
 
 
 @operation
-@with_shortcut(_shortcut(LOGSUMEXP))
 def reduce_logsumexp(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
     """Compute, without overflow, log(sum(exp(x))) of the elements along some axes.
 

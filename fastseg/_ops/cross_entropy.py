@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastseg._backend.cpu import kernels
 from fastseg._backend.primitives import Array, Backend, Derivative, DType, Fault
-from fastseg._dispatch import Call, operation, with_shortcut
+from fastseg._dispatch import Call, operation
+from fastseg._errors import InvalidArgumentError, check_size
 from fastseg._inputs.arrays import (
     INT64_MAX,
     as_array,
@@ -26,7 +26,7 @@ from fastseg._inputs.arrays import (
 )
 from fastseg._inputs.devices import CPU, backend_of
 from fastseg._inputs.dtypes import FLOAT64, require_kind, working_dtype
-from fastseg._inputs.explain import InvalidArgumentError, check_size, explain_labels, ids_changed
+from fastseg._inputs.explain import explain_labels, ids_changed
 from fastseg._plans.reductions import SUM
 from fastseg._plans.tiles import Index, can_merge, cut, is_packed
 
@@ -235,7 +235,6 @@ class Sparse(Call[Any]):
 
 
 @operation
-@with_shortcut(kernels.EntropyShortcut(is_sparse=False, is_fused=False))
 def softmax_cross_entropy_with_logits(labels: Array, logits: Array, axis: int = -1) -> Call[Array]:
     """Compute ``-sum(labels * log_softmax(logits))`` along the class axis.
 
@@ -262,7 +261,6 @@ def softmax_cross_entropy_with_logits(labels: Array, logits: Array, axis: int = 
 
 
 @operation
-@with_shortcut(kernels.EntropyShortcut(is_sparse=False, is_fused=True))
 def softmax_cross_entropy_with_backprop(
     *, labels: Array, logits: Array
 ) -> Call[tuple[Array, Array]]:
@@ -289,7 +287,6 @@ def softmax_cross_entropy_with_backprop(
 
 
 @operation
-@with_shortcut(kernels.EntropyShortcut(is_sparse=True, is_fused=False))
 def sparse_softmax_cross_entropy_with_logits(
     labels: Array, logits: Array, *, ignore_index: int | None = None, label_smoothing: float = 0.0
 ) -> Call[Array]:
@@ -321,7 +318,6 @@ def sparse_softmax_cross_entropy_with_logits(
 
 
 @operation
-@with_shortcut(kernels.EntropyShortcut(is_sparse=True, is_fused=True))
 def sparse_softmax_cross_entropy_with_backprop(
     *, labels: Array, logits: Array, ignore_index: int | None = None, label_smoothing: float = 0.0
 ) -> Call[tuple[Array, Array]]:

@@ -11,16 +11,11 @@ import numpy as np
 
 from fastseg._backend.primitives import Array, Backend, DType
 from fastseg._dispatch import Call, operation
+from fastseg._errors import InvalidArgumentError, check_size
 from fastseg._inputs.arrays import as_array, as_ids, as_integer, kernel_ids, move, to_host
 from fastseg._inputs.devices import CPU, backend_of
 from fastseg._inputs.dtypes import INT64
-from fastseg._inputs.explain import (
-    InvalidArgumentError,
-    check_size,
-    explain_partitions,
-    explain_stitch,
-    ids_changed,
-)
+from fastseg._inputs.explain import explain_partitions, explain_stitch, ids_changed
 
 # About what the Python object for one part takes.
 _BYTES_A_PART = 160

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Recipe
-from fastseg._dispatch import Call, operation, segment_shortcut
+from fastseg._dispatch import Call, operation
+from fastseg._errors import InvalidArgumentError, overflows
 from fastseg._inputs.arrays import (
     as_array,
     as_count,
@@ -19,12 +20,7 @@ from fastseg._inputs.arrays import (
     to_host,
 )
 from fastseg._inputs.devices import backend_of
-from fastseg._inputs.explain import (
-    InvalidArgumentError,
-    explain_sorted,
-    overflows,
-    segments_for_last_id,
-)
+from fastseg._inputs.explain import explain_sorted, segments_for_last_id
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
@@ -95,7 +91,6 @@ def plan_sorted(
 
 
 @operation
-@segment_shortcut(sorted_recipe, SUM)
 def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum the rows of each sorted segment.
 
@@ -122,7 +117,6 @@ def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None
 
 
 @operation
-@segment_shortcut(sorted_recipe, MEAN)
 def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Average the rows of each sorted segment.
 
@@ -150,7 +144,6 @@ def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = Non
 
 
 @operation
-@segment_shortcut(sorted_recipe, SQRT_N)
 def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum, over the square root of their count, the rows of each sorted segment.
 
@@ -177,7 +170,6 @@ def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = N
 
 
 @operation
-@segment_shortcut(sorted_recipe, PROD)
 def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Multiply the rows of each sorted segment.
 
@@ -204,7 +196,6 @@ def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = Non
 
 
 @operation
-@segment_shortcut(sorted_recipe, MIN)
 def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the minimum of the rows of each sorted segment.
 
@@ -231,7 +222,6 @@ def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None
 
 
 @operation
-@segment_shortcut(sorted_recipe, MAX)
 def segment_max(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the maximum of the rows of each sorted segment.
 

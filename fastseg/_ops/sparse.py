@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastseg._backend.primitives import Array, Finish
-from fastseg._dispatch import Call, operation, segment_shortcut
+from fastseg._dispatch import Call, operation
 from fastseg._inputs.arrays import as_array, as_count, kernel_ids, require_rows, to_host
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import require_kind
@@ -17,7 +17,7 @@ from fastseg._plans.grouped import GroupedCall
 from fastseg._plans.grouping import Grouping, total_recipe
 from fastseg._plans.reductions import MEAN, SQRT_N, SUM, Reduction
 
-from .sorted import plan_sorted, sorted_recipe, sparse_ids
+from .sorted import plan_sorted, sparse_ids
 
 
 class SparseGradient(GroupedCall):
@@ -71,7 +71,6 @@ class SparseGradient(GroupedCall):
 
 
 @operation
-@segment_shortcut(sorted_recipe, SUM, gathers=True)
 def sparse_segment_sum(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:
@@ -102,7 +101,6 @@ def sparse_segment_sum(
 
 
 @operation
-@segment_shortcut(sorted_recipe, MEAN, gathers=True)
 def sparse_segment_mean(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:
@@ -133,7 +131,6 @@ def sparse_segment_mean(
 
 
 @operation
-@segment_shortcut(sorted_recipe, SQRT_N, gathers=True)
 def sparse_segment_sqrt_n(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:

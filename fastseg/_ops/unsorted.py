@@ -6,11 +6,12 @@ import functools
 from typing import Any
 
 from fastseg._backend.primitives import Array, DType, Recipe
-from fastseg._dispatch import Call, operation, segment_shortcut
+from fastseg._dispatch import Call, operation
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_array, as_count, as_ids, kernel_ids, to_host
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import FLOAT32, FLOAT64, largest_finite
-from fastseg._inputs.explain import InvalidArgumentError, explain_unsorted
+from fastseg._inputs.explain import explain_unsorted
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
@@ -47,7 +48,6 @@ def plan_unsorted(reduction: Reduction, data: Any, segment_ids: Any, num_segment
 
 
 @operation
-@segment_shortcut(unsorted_recipe, SUM, is_sorted=False)
 def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Sum the rows of each segment, in any order.
 
@@ -74,7 +74,6 @@ def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> 
 
 
 @operation
-@segment_shortcut(unsorted_recipe, MEAN, is_sorted=False)
 def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Average the rows of each segment, in any order.
 
@@ -102,7 +101,6 @@ def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) ->
 
 
 @operation
-@segment_shortcut(unsorted_recipe, SQRT_N, is_sorted=False)
 def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Sum, over the square root of their count, the rows of each segment, in any order.
 
@@ -129,7 +127,6 @@ def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) 
 
 
 @operation
-@segment_shortcut(unsorted_recipe, PROD, is_sorted=False)
 def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Multiply the rows of each segment, in any order.
 
@@ -156,7 +153,6 @@ def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) ->
 
 
 @operation
-@segment_shortcut(unsorted_recipe, MIN, is_sorted=False)
 def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Find the minimum of the rows of each segment, in any order.
 
@@ -183,7 +179,6 @@ def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> 
 
 
 @operation
-@segment_shortcut(unsorted_recipe, MAX, is_sorted=False)
 def unsorted_segment_max(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Find the maximum of the rows of each segment, in any order.
 

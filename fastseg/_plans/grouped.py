@@ -9,9 +9,9 @@ import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Rule, Terms
 from fastseg._dispatch import Call
+from fastseg._errors import InvalidArgumentError, check_size
 from fastseg._inputs.arrays import cast
 from fastseg._inputs.dtypes import real_dtype, working_dtype
-from fastseg._inputs.explain import InvalidArgumentError, check_size
 
 from .grouping import Grouping, total_recipe
 

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastseg._inputs.explain import InvalidArgumentError
+from fastseg._errors import InvalidArgumentError
 
 from .membership import Membership, from_ids, from_offsets
 

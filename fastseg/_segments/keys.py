@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import INT64_MAX, as_array, require_vector, to_host
 from fastseg._inputs.devices import is_instance
 from fastseg._inputs.dtypes import BFLOAT16, FLOAT32, INT32, INT64, UINT64
-from fastseg._inputs.explain import InvalidArgumentError
 
 Vector: TypeAlias = np.ndarray[Any, Any]
 Coded: TypeAlias = tuple[Vector, Vector]

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fastseg._backend.primitives import Array, Backend, DType, Recipe
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_real, as_scalar
 from fastseg._inputs.devices import CPU, is_on_gpu
 from fastseg._inputs.dtypes import held_value, require_kind
-from fastseg._inputs.explain import InvalidArgumentError
 from fastseg._plans.reductions import COUNT, Reduction, float_for_integers
 
 # Interleaved views, such as two columns of one array, take NumPy a few steps to tell apart.

@@ -9,13 +9,12 @@ import numpy as np
 
 from fastseg._backend.cpu import copy_ids
 from fastseg._backend.primitives import Backend
+from fastseg._errors import InvalidArgumentError, check_size
 from fastseg._inputs.arrays import INT64_MAX, as_count, as_ids, kernel_ids, require_vector, to_host
 from fastseg._inputs.devices import CPU
 from fastseg._inputs.dtypes import INT64
 from fastseg._inputs.explain import (
     HostIds,
-    InvalidArgumentError,
-    check_size,
     describe,
     explain_indices,
     explain_unsorted,

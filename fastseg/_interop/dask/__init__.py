@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import dask.array as da
 
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, as_array, refuse_lazy
 from fastseg._inputs.devices import is_on_gpu
-from fastseg._inputs.explain import InvalidArgumentError
 from fastseg._interop import ARRAY_NAMES, DATA_NAMES, argument_values
 from fastseg._ops.axis import AxisReduce
 from fastseg._ops.cross_entropy import Dense, Sparse

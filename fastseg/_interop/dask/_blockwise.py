@@ -14,8 +14,9 @@ from dask.core import flatten
 from dask.delayed import delayed
 
 from fastseg._backend.primitives import Array
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, refuse_lazy
-from fastseg._inputs.explain import InvalidArgumentError, explain_labels, explain_partitions
+from fastseg._inputs.explain import explain_labels, explain_partitions
 from fastseg._interop import DATA_NAMES
 from fastseg._ops.cross_entropy import Dense, Sparse
 from fastseg._ops.partition import Partition, dynamic_partition

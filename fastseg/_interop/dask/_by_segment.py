@@ -20,9 +20,9 @@ from dask.core import literal
 from dask.utils import parse_bytes
 
 from fastseg._backend.primitives import Array
+from fastseg._errors import check_size
 from fastseg._inputs.arrays import Outline
 from fastseg._inputs.devices import CPU
-from fastseg._inputs.explain import check_size
 from fastseg._plans.merging import merger_for
 from fastseg._plans.reduce import Reduce
 

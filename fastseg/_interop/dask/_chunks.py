@@ -13,8 +13,8 @@ from dask.layers import ArraySliceDep
 
 from fastseg._backend.cpu import kernels
 from fastseg._backend.primitives import Array, DType
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, as_array
-from fastseg._inputs.explain import InvalidArgumentError
 
 Lazy: TypeAlias = Any
 """A Dask array. Between the steps of a graph, its blocks may be records in place of arrays."""

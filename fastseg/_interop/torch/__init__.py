@@ -15,8 +15,8 @@ from torch import Tensor
 
 from fastseg import _interop, _vjp
 from fastseg._backend.primitives import Array
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_array
-from fastseg._inputs.explain import InvalidArgumentError
 from fastseg._inputs.tensors import (
     numpy_dtype,
     stream_scope,
