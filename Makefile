@@ -5,7 +5,7 @@ export PYTHON := $(abspath $(VENV))/bin/python
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 PIP := $(PYTHON) -m pip --quiet
 PYTEST := $(PYTHON) -m pytest -q
-KERNELS := fastseg/_cpu.pyx $(wildcard fastseg/_cpu_kernels/*)
+KERNELS := fastseg/_cpu.pyx $(shell find fastseg/_cpu_kernels -type f)
 KERNEL_TESTS := tests/kernels/test_kernel_shapes.py \
 	$(addprefix tests/ops/test_,accuracy.py cross_entropy.py partition.py range.py)
 BUILT := $(VENV)/built

@@ -40,7 +40,7 @@ FLAGS = [
 ]
 EXTRA_FLAGS = shlex.split(os.environ.get("FASTSEG_BUILD_FLAGS", ""))
 
-KERNELS = sorted(map(str, Path("fastseg/_cpu_kernels").iterdir()))
+KERNELS = sorted(map(str, Path("fastseg/_cpu_kernels").rglob("*.*")))
 
 # Tools that import every module of a package must get an error, not an illegal instruction.
 MODULE_SOURCE = """\
@@ -104,7 +104,7 @@ setup(
             f"fastseg._cpu_{level}",
             ["fastseg/_cpu.pyx"],
             depends=["setup.py", "fastseg/_cpu.pyx", *KERNELS],
-            include_dirs=["fastseg", np.get_include()],
+            include_dirs=["fastseg/_cpu_kernels", np.get_include()],
             define_macros=[
                 ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
                 ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),

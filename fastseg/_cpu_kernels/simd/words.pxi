@@ -1,6 +1,6 @@
 # The headers' words, declared for Cython.
 
-cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
+cdef extern from "runtime/system.h" namespace "fastseg" nogil:
     const int OPENMP_VERSION
     const int OVERFLOWED
     const int UNDERFLOWED
@@ -19,7 +19,7 @@ cdef extern from "_cpu_kernels/system.h" namespace "fastseg" nogil:
         void leave()
 
 
-cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
+cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     const int VECTOR_BYTES
     const int BYTES_AHEAD
     void prefetch(const void* address)
@@ -64,7 +64,7 @@ cdef extern from "_cpu_kernels/shuffles.h" namespace "fastseg" nogil:
         void compress(const Item* items, uint32_t chosen, Item* to)
 
 
-cdef extern from "_cpu_kernels/floats.h" namespace "fastseg" nogil:
+cdef extern from "simd/floats.h" namespace "fastseg" nogil:
     cppclass Floats[T]:
         int64_t lanes()
         Floats[T] all(T number)
@@ -90,7 +90,7 @@ cdef extern from "_cpu_kernels/floats.h" namespace "fastseg" nogil:
     void exponentiate_four(...)
 
 
-cdef extern from "_cpu_kernels/accumulator.h" namespace "fastseg" nogil:
+cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
     enum Type:
         INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64
         FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128

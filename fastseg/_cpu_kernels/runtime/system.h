@@ -11,7 +11,7 @@
 #include <omp.h>
 #endif
 
-#include "lanes.h"
+#include "simd/lanes.h"
 
 // Kernels pass constants to their `inline` functions, and count on their being folded.
 #undef CYTHON_INLINE

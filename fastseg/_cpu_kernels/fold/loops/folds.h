@@ -5,7 +5,7 @@
 // it had anything to write; the caller writes the empty value if not.
 #pragma once
 
-#include "exponential.h"
+#include "simd/exponential.h"
 #include "recipe.h"
 
 namespace fastseg {

@@ -1,6 +1,6 @@
 # Allocation. Large arrays come from the pool of pool.h, and own their data as any array does.
 
-cdef extern from "_cpu_kernels/pool.h" namespace "fastseg":
+cdef extern from "runtime/pool.h" namespace "fastseg":
     cppclass Pool:
         size_t limit
         bint uses_huge_pages

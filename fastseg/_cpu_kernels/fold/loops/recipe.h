@@ -1,7 +1,7 @@
 // What a fold is asked to compute, and the words that write its results.
 #pragma once
 
-#include "convert.h"
+#include "simd/convert.h"
 
 namespace fastseg {
 

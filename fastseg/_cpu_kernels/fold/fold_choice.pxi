@@ -12,7 +12,7 @@ ctypedef void (*Write)(const Window*, const char*, const int64_t*, int64_t, int6
 ctypedef void (*Scatter)(const Window*, const int32_t*, int64_t, char*) noexcept nogil
 ctypedef void (*ScatterColumn)(const Recipe*, const Column*, char*, int64_t*) noexcept nogil
 
-cdef extern from "_cpu_kernels/accumulator.h" nogil:
+cdef extern from "fold/loops/accumulator.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
     WriteShort as_write_short "SPECIALISED"(Lanes* kind, ...)
     Start as_start "SPECIALISED"(Lanes* kind, ...)
