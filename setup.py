@@ -1,18 +1,41 @@
-"""Builds the CPU kernels: one Cython source, compiled into one module for each SIMD level."""
+"""Builds the Cython modules, and redoes only the steps whose inputs or commands have changed.
 
+Cython translates each module once. A family of kernels is then compiled once per SIMD level, into
+a module such as `fastseg._cpu_kernels.fold_avx2`. The steps' results are kept in build/kernels.
+"""
+
+import filecmp
+import functools
+import hashlib
 import os
+import re
 import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+import Cython
 import numpy as np
-from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
+
+# Modules that are built once, for any processor.
+PLAIN_MODULES = ["fastseg._cpu"]
+
+# Every .pyx file in this folder is built once per level. Includes are relative to the folder.
+KERNELS = Path("fastseg/_cpu_kernels")
+# The fold loops are the slowest to compile, so they start first, the largest leading.
+FAMILIES = sorted(
+    KERNELS.rglob("*.pyx"), key=lambda path: (path.parent.name != "loops", -path.stat().st_size)
+)
+CACHE = Path("build/kernels")
+
+DIRECTIVES = "boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False,binding=False"
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mpopcnt"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -35,48 +58,127 @@ FLAGS = [
     "-fno-strict-aliasing",
     "-fwrapv",
     "-fvisibility=hidden",  # or the levels would share one level's copy of each template
+    "-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION",
+    "-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION",
     "-Wno-psabi",
+    # Each module includes the shared helpers whole.
     "-Wno-unused-function",
+    # Cython's constants are members of anonymous enums.
+    "-Wno-deprecated-enum-enum-conversion",
+    "-Wno-deprecated-enum-float-conversion",
+    # Code for floats, such as `x != x`, is idle in the integer version of a fused function.
+    "-Wno-tautological-compare",
+    "-Wno-unused-but-set-variable",
 ]
 EXTRA_FLAGS = shlex.split(os.environ.get("FASTSEG_BUILD_FLAGS", ""))
 
-KERNELS = sorted(map(str, Path("fastseg/_cpu_kernels").rglob("*.*")))
 
-# Tools that import every module of a package must get an error, not an illegal instruction.
-MODULE_SOURCE = """\
-#include "_cpu.cpp"
+class Module(Extension):
+    """An extension module from one Cython source. `level` is None for a plain module."""
 
-PyMODINIT_FUNC PyInit__cpu_{level}() {{
-    if (fastseg::supported_simd_level() < {rank}) {{
-        return PyErr_Format(PyExc_ImportError, "this processor cannot run {level} code");
-    }}
-    return PyInit__cpu();
-}}
-"""
+    def __init__(self, cython_name: str, source: Path, level: str | None = None) -> None:
+        super().__init__(f"{cython_name}_{level}" if level else cython_name, [], language="c++")
+        self.sources = [str(source)]  # given to the constructor, .pyx might be renamed to .cpp
+        self.cython_name = cython_name
+        self.level = level
 
 
-class BuildLevels(build_ext):
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def digest_of_file(path: str) -> str | None:
+    return digest(Path(path).read_bytes()) if Path(path).is_file() else None
+
+
+def run_if_stale(command: list[str], output: Path, *versions: object) -> str:
+    """Run a command unless it has already made `output` from the same inputs. Return their digest.
+
+    The inputs are `versions`, and the files that the command lists in OUTPUT.dep, in Make's
+    syntax. They are compared by content, so a checkout or a copy of the tree rebuilds nothing.
+    """
+    stamp, rule = Path(f"{output}.stamp"), Path(f"{output}.dep")
+
+    def digest_of_inputs() -> str:
+        listed = rule.read_text().partition(":")[2] if rule.exists() else ""
+        paths = [path.replace("\\ ", " ") for path in re.findall(r"(?:\\ |[^\s\\])+", listed)]
+        # Installed packages are known by their versions: Cython lists them by relative paths.
+        files = [digest_of_file(path) for path in paths if "-packages/" not in path]
+        return digest(command, versions, files)
+
+    if not (output.exists() and stamp.exists() and stamp.read_text() == digest_of_inputs()):
+        print(f"making {output}\n", end="", flush=True)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        stamp.unlink(missing_ok=True)
+        if subprocess.run(command).returncode:
+            raise CompileError(f"this command failed: {shlex.join(command)}")
+        stamp.write_text(digest_of_inputs())
+    return stamp.read_text()
+
+
+def translate(name: str, source: str) -> Path:
+    """Have Cython write a module's C++."""
+    output = CACHE / "cython" / f"{name}.cpp"
+    command = [sys.executable, "-m", "cython", "-3", "--cplus", "--depfile", "--module-name", name]
+    command += ["-I", ".", "-I", str(KERNELS), "-X", DIRECTIVES + ",emit_code_comments=False"]
+    run_if_stale([*command, source, "-o", str(output)], output, Cython.__version__, np.__version__)
+    return output
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class BuildModules(build_ext):
     def build_extensions(self) -> None:
-        (generated,) = cythonize(
-            Extension("fastseg._cpu", ["fastseg/_cpu.pyx"], language="c++"),
-            build_dir=self.build_temp,
-            compiler_directives={"emit_code_comments": False},
-        )[0].sources
-        # Cython copies the headers that it sees there, without those that they include.
-        shutil.rmtree(Path(generated).with_name("_cpu_kernels"), ignore_errors=True)
-        compile_openmp, link_openmp = self.openmp_flags()
-        for extension in self.extensions:
-            # Each level needs a source file, and so an object file, of its own.
-            module = extension.name.rpartition(".")[2]
-            source = Path(generated).with_name(f"{module}.cpp")
-            level = module.removeprefix("_cpu_")
-            if not source.exists():
-                source.write_text(MODULE_SOURCE.format(level=level, rank=ALL_LEVELS.index(level)))
-            extension.sources = [str(source)]
-            extension.extra_compile_args += compile_openmp
-            extension.extra_link_args += link_openmp
-        self.parallel = self.parallel or len(self.extensions)
-        super().build_extensions()
+        compiler = self.compiler.compiler_so_cxx
+        self.compiler_version = subprocess.run([*compiler, "--version"], capture_output=True).stdout
+        self.openmp = self.openmp_flags()
+        # One folder per environment, compiler and flags, so a sanitized build evicts nothing.
+        self.folder = CACHE / digest(sys.prefix, compiler, EXTRA_FLAGS, self.openmp)
+        sources = {module.cython_name: module.sources[0] for module in self.extensions}
+        pool = ThreadPoolExecutor(self.parallel or usable_cores())
+        try:
+            generated = {name: pool.submit(translate, name, sources[name]) for name in sources}
+            for job in [
+                pool.submit(self.build_module, module, generated[module.cython_name])
+                for module in self.extensions
+            ]:
+                job.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def build_module(self, module: Module, generated: Future[Path]) -> None:
+        source = generated.result()
+        # Only the runtime module starts threads, so the kernels need no OpenMP.
+        flags, link_flags = ([], []) if module.level else self.openmp
+        if module.level:
+            family = module.cython_name.rpartition(".")[2]
+            flags = [
+                *LEVELS[module.level],
+                f'-DGENERATED_SOURCE="{source.name}"',
+                f"-DGENERATED_INIT=PyInit_{family}",
+                f"-DLEVEL_INIT=PyInit_{family}_{module.level}",
+                f'-DLEVEL_NAME="{module.level}"',
+                f"-DLEVEL_RANK={ALL_LEVELS.index(module.level)}",
+            ]
+            source = KERNELS / "runtime/module.cpp"
+        folders = [KERNELS, CACHE / "cython", np.get_include(), *self.compiler.include_dirs]
+        compiled, linked = self.folder / f"{module.name}.o", self.folder / f"{module.name}.so"
+
+        command = [*self.compiler.compiler_so_cxx, *(f"-I{folder}" for folder in folders)]
+        command += [*FLAGS, *flags, *EXTRA_FLAGS, "-MMD", "-MF", f"{compiled}.dep"]
+        command += ["-c", str(source), "-o", str(compiled)]
+        inputs = run_if_stale(command, compiled, self.compiler_version, np.__version__)
+        command = [*self.compiler.linker_so_cxx, str(compiled), *link_flags, *EXTRA_FLAGS]
+        run_if_stale([*command, "-o", str(linked)], linked, inputs)
+
+        target = Path(self.get_ext_fullpath(module.name))
+        if not (target.exists() and filecmp.cmp(linked, target, shallow=False)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)  # a running process may have the old one mapped
+            shutil.copy(linked, target)
 
     def openmp_flags(self) -> tuple[list[str], list[str]]:
         """The flags for OpenMP, or none if it is turned off or the compiler lacks it."""
@@ -100,20 +202,12 @@ class BuildLevels(build_ext):
 
 setup(
     ext_modules=[
-        Extension(
-            f"fastseg._cpu_{level}",
-            ["fastseg/_cpu.pyx"],
-            depends=["setup.py", "fastseg/_cpu.pyx", *KERNELS],
-            include_dirs=["fastseg/_cpu_kernels", np.get_include()],
-            define_macros=[
-                ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-                ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
-            ],
-            extra_compile_args=FLAGS + flags + EXTRA_FLAGS,
-            extra_link_args=list(EXTRA_FLAGS),
-            language="c++",
-        )
-        for level, flags in LEVELS.items()
+        *(
+            Module(f"fastseg._cpu_kernels.{source.stem}", source, level)
+            for source in FAMILIES
+            for level in LEVELS
+        ),
+        *(Module(name, Path(name.replace(".", "/") + ".pyx")) for name in PLAIN_MODULES),
     ],
-    cmdclass={"build_ext": BuildLevels},
+    cmdclass={"build_ext": BuildModules},
 )

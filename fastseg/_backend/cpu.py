@@ -1,49 +1,84 @@
-"""The CPU backend: the kernels of `_cpu.pyx`, from the best build that this processor can run."""
+"""The CPU backend: the kernels of `_cpu_kernels/`, at this processor's best SIMD level."""
 
 from __future__ import annotations
 
 import importlib
 import os
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastseg._backend.primitives import Derivative, Finish, Fold, Rule
+
 T = TypeVar("T")
 
 LEVELS = ("baseline", "avx2", "avx512")
+
+# The runtime module: threads, memory and the record of paths, which all the kernels share.
+kernels: Any = importlib.import_module("fastseg._cpu")
 
 
 def _choose_level() -> str:
     cap = os.environ.get("FASTSEG_SIMD") or LEVELS[-1]
     if cap not in LEVELS:
         raise ValueError(f"FASTSEG_SIMD must be one of {', '.join(LEVELS)}, but is {cap!r}")
-    best: int = importlib.import_module("fastseg._cpu_baseline").best_simd_level()
+    best: int = kernels.best_simd_level()
     return LEVELS[min(best, LEVELS.index(cap))]
 
 
+def _check_enum(ours: type[IntEnum]) -> None:
+    """Make sure that the kernels give each name of an enum the number that Python gives it."""
+    expected, compiled = (
+        {name: int(value) for name, value in enum.__members__.items()}
+        for enum in (ours, getattr(kernels, ours.__name__))
+    )
+    if expected != compiled:
+        raise ImportError(
+            f"{ours.__name__} is {expected} in primitives.py, but {compiled} in the compiled"
+            " kernels: make _cpu.pxd agree, and rebuild"
+        )
+
+
+def _load(family: str) -> Any:
+    return importlib.import_module(f"fastseg._cpu_kernels.{family}_{SIMD_LEVEL}")
+
+
+for _enum in (Fold, Finish, Rule, Derivative):
+    _check_enum(_enum)
+
 SIMD_LEVEL = _choose_level()
-kernels: Any = importlib.import_module(f"fastseg._cpu_{SIMD_LEVEL}")
 
 xp = np
-check_range = kernels.check_range
-copy_ids = kernels.copy_ids
-cross_entropy = kernels.cross_entropy
-cumsum = kernels.cumsum
-dot = kernels.dot
 empty = kernels.empty
-find_runs = kernels.find_runs
-id_range = kernels.id_range
-other_factors = kernels.other_factors
-partition = kernels.partition
-prefers_scatter = kernels.prefers_scatter
-reduce = kernels.reduce
-scatter = kernels.scatter
-sort_members = kernels.sort_members
-sparse_cross_entropy = kernels.sparse_cross_entropy
-spread = kernels.spread
-stitch = kernels.stitch
-take = kernels.take
+
+_group = _load("group")
+check_range = _group.check_range
+copy_ids = _group.copy_ids
+find_runs = _group.find_runs
+id_range = _group.id_range
+sort_members = _group.sort_members
+
+_fold = _load("fold")
+prefers_scatter = _fold.prefers_scatter
+reduce = _fold.reduce
+scatter = _fold.scatter
+
+_members = _load("members")
+cumsum = _members.cumsum
+dot = _members.dot
+other_factors = _members.other_factors
+spread = _members.spread
+
+_move = _load("move")
+partition = _move.partition
+stitch = _move.stitch
+take = _move.take
+
+_loss = _load("loss")
+cross_entropy = _loss.cross_entropy
+sparse_cross_entropy = _loss.sparse_cross_entropy
 
 
 def to_host(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

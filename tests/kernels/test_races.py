@@ -179,7 +179,7 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
     kernels = {
         name
         for name, value in vars(_cpu_backend).items()
-        if value is getattr(_cpu_backend.kernels, name, None) and callable(value)
+        if callable(value) and value.__module__.startswith("fastseg._cpu")
     } - {"empty", "prefers_scatter"}
     inputs = Inputs(60_000, 2)
     names = [*LOSSES, "sparse_segment_sum_grad", "dynamic_partition", "dynamic_stitch"]

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import fastseg
-from fastseg._backend.cpu import kernels
+from fastseg import _cpu_kernels
+from fastseg._backend import cpu
 from tests.support.checks import invalid
 from tests.support.fresh_python import run_with_each_setting
 
@@ -25,7 +26,9 @@ def shown_config():
 
 
 def loaded_level():
-    return kernels.__name__.removeprefix("fastseg._cpu_")
+    families = (cpu.find_runs, cpu.reduce, cpu.spread, cpu.take, cpu.cross_entropy)
+    (level,) = {function.__module__.rpartition("_")[2] for function in families}
+    return level
 
 
 def test_show_config():
@@ -62,9 +65,10 @@ def test_a_bad_thread_count_changes_nothing(set_threads):
 
 def test_importing_every_module_does_not_crash():
     """As documentation tools do, which reaches the builds for better processors."""
-    for module in pkgutil.iter_modules(fastseg.__path__):
-        if module.name.startswith("_cpu_"):
-            try:
-                importlib.import_module(f"fastseg.{module.name}")
-            except ImportError as error:
-                assert "cannot run" in str(error)
+    names = [module.name for module in pkgutil.iter_modules(_cpu_kernels.__path__)]
+    assert f"fold_{cpu.SIMD_LEVEL}" in names
+    for name in names:
+        try:
+            importlib.import_module(f"fastseg._cpu_kernels.{name}")
+        except ImportError as error:
+            assert "cannot run" in str(error)

@@ -9,7 +9,6 @@ cdef enum:
     # With this many outer slices, each thread takes whole ones.
     OUTERS_FOR_ALL_THREADS = 16
     SEGMENTS_A_MERGE = 4096
-    NEAR_TABLE_BYTES = 512 * 1024
     MOST_COLUMNS_INTO_FAR_TABLE = 16
     MOST_SCATTERED_COLUMNS = 64
 
@@ -216,7 +215,7 @@ cdef bint needs_counts(const ScatterJob* job, Fold fold) noexcept nogil:
 
 
 cpdef bint prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t segments):
-    cdef Fold fold = <Fold><int>(<tuple>recipe)[0]
+    cdef Fold fold = fold_of(<tuple>recipe)
     cdef Block block = block_of(data)
     cdef int64_t width = 1 if is_column_major(&block) else block.width
     cdef double cells = <double>segments * width
@@ -245,7 +244,7 @@ cpdef bint scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size
     )
-    job.has_counts = needs_counts(&job, <Fold><int>(<tuple>recipe)[0])
+    job.has_counts = needs_counts(&job, fold_of(<tuple>recipe))
     size_tables(&job, job.segments)
     if needs_buckets(&job):
         scatter_by_buckets(&job)

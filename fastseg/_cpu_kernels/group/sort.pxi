@@ -85,23 +85,6 @@ cdef void sort_task(void* shared, int64_t share, int _thread) noexcept nogil:
         sort_share(job, share, <int32_t*>job.order.data)
 
 
-cdef void start_cursors(
-    position_t* cursors, int64_t shares, int64_t share_stride, int64_t segments, int64_t* offsets
-) noexcept nogil:
-    """Turn each share's counts into the slots where its members start."""
-    cdef int64_t slot = 0
-    cdef int64_t segment, share, count
-    cdef position_t* cursor
-    for segment in range(segments):
-        offsets[segment] = slot
-        for share in range(shares):
-            cursor = <position_t*>(<char*>cursors + share * share_stride) + segment
-            count = cursor[0]
-            cursor[0] = slot
-            slot += count
-    offsets[segments] = slot
-
-
 cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     cdef SortJob job
     job.ids = ids_of(ids)

@@ -6,10 +6,6 @@
 #
 # Integer labels are a constant label (the smoothing) plus a correction at the true class.
 
-# As in _primitives.py.
-cdef enum Derivative:
-    BACKPROP, LOGITS, LABELS
-
 # Where the exponentials wait between the passes.
 cdef enum Parking:
     NOWHERE, IN_GRADIENT, IN_SCRATCH
@@ -281,7 +277,7 @@ cdef int run_whole_rows(EntropyJob* job, int threads, double work) except -1:
     cdef int64_t tasks = divide_up(job.logits.rows, job.task_rows)
     threads = min(threads, tasks)
     if job.parking == IN_SCRATCH:
-        job.scratch_bytes = job.chunks * TILE_ITEMS * max(job.logits.item_size, sizeof(float))
+        job.scratch_bytes = job.chunks * TILE_ITEMS * max(job.logits.item_size, 4)
     cdef cnp.ndarray scratch = new_scratch(threads * job.scratch_bytes)
     job.scratch = aligned(scratch)
     return run_on_threads(entropy_task, job, tasks, threads, work)
@@ -323,6 +319,8 @@ cdef int run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent) e
 
 cpdef cross_entropy(logits, labels, loss, gradient=None, int derivative=BACKPROP, cotangent=None):
     cdef EntropyJob job
+    if derivative not in (BACKPROP, LOGITS, LABELS):
+        raise ValueError(f"the CPU kernels have no derivative {derivative}")
     memset(&job, 0, sizeof(job))
     job.labels = block_of(labels)
     job.derivative = <Derivative>derivative

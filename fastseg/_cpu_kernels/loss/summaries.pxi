@@ -1,5 +1,7 @@
 # What a softmax and its loss need of a chunk of logits, taken about the largest of them.
 
+from libc.math cimport INFINITY, NAN, exp, log1p
+
 cdef enum:
     VECTORS_A_PARTIAL_SUM = 16
 

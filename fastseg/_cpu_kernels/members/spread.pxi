@@ -1,20 +1,16 @@
 # The `spread` and `dot` primitives: each member combines its own row with its segment's.
 
-# As in _primitives.py.
-cdef enum Rule:
-    SCALE, MATCH, DEVIATION, SOFTMAX, RESIDUAL
-    DOT  # the terms of `dot`, before they are summed
-
 cdef enum:
-    MOST_TILE_MEMBERS = 256
-    ITEMS_A_TASK = 16384
+    DOT = -1  # one more rule, beside those of `Rule`: the terms of `dot`, before they are summed
+    # The vectors that are added in the working type before their sum joins a float64 total.
+    VECTORS_PER_BATCH = 64
 
 cdef enum Operand:
     VALUE, CENTER, SHIFT, SCALING, FACTOR, OPERANDS
 
 
 cdef struct SpreadJob:
-    Rule rule
+    int rule
     Block operands[5]
     Block out
     Ids ids
@@ -116,7 +112,7 @@ cdef void write_exponentials(
 
 
 cdef void apply_rule(
-    Rule rule, bint skipna, const real_t** operands, real_t* out, int64_t count
+    int rule, bint skipna, const real_t** operands, real_t* out, int64_t count
 ) noexcept nogil:
     cdef const real_t* values = operands[<int>VALUE]
     cdef const real_t* centers = operands[<int>CENTER]
@@ -220,7 +216,7 @@ cdef void add_row_sums(const real_t* values, const Tile* tile, double* sums) noe
     for k in range(tile.count):
         column = 0
         while column < tile.width:
-            chunk_stop = min(tile.width, column + CHUNK_ROWS * v.lanes())
+            chunk_stop = min(tile.width, column + VECTORS_PER_BATCH * v.lanes())
             total = v.all(0)
             while column < chunk_stop:
                 count = min(chunk_stop - column, v.lanes())
@@ -306,7 +302,7 @@ cdef void stack_as_members(SpreadJob* job) noexcept nogil:
 
 
 cdef run_spread(
-    Rule rule, tuple terms, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
+    int rule, tuple terms, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
     int64_t width, bint skipna, double dropped,
 ):
     cdef SpreadJob job
@@ -347,9 +343,11 @@ cdef run_spread(
     run_tasks(spread_task, &job, tasks, 16.0 * job.out.outer * job.out.rows * width)
 
 
-def spread(rule, terms, data, ids, rows, cnp.ndarray out, bint skipna=False, double dropped=0):
+def spread(int rule, terms, data, ids, rows, cnp.ndarray out, bint skipna=False, double dropped=0):
+    if rule not in (SCALE, MATCH, DEVIATION, SOFTMAX, RESIDUAL):  # those that `apply_rule` has
+        raise ValueError(f"the CPU kernels have no rule {rule}")
     cdef int64_t width = cnp.PyArray_DIM(out, 2)
-    run_spread(<Rule><int>rule, <tuple>terms, data, ids, rows, out, width, skipna, dropped)
+    run_spread(rule, <tuple>terms, data, ids, rows, out, width, skipna, dropped)
 
 
 def dot(terms, cnp.ndarray data, ids, rows, cnp.ndarray out, bint skipna=False):

@@ -6,6 +6,7 @@
 cdef enum:
     MOST_BUFFERED_PARTS = 4096
     MOST_BUFFERED_ROW_BYTES = 256
+    IDS_PER_COUNT_BATCH = 4096
     SHARE_BYTES = 128 * 1024
 
 
@@ -52,11 +53,11 @@ cdef bint count_two_parts(const id_t* ids, int64_t size, int64_t* counts) noexce
     counts[1] = 0
     while first < size:
         ones = 0
-        for member in range(first, min(first + IDS_A_PASS, size)):
+        for member in range(first, min(first + IDS_PER_COUNT_BATCH, size)):
             all_bits |= ids[member]
             ones += ids[member] & 1
         counts[1] += ones
-        first += IDS_A_PASS
+        first += IDS_PER_COUNT_BATCH
     counts[0] = size - counts[1]
     return is_within(all_bits, 2)
 
@@ -192,7 +193,7 @@ cdef bint place_directly(
     cdef int64_t member, part, slot
     memcpy(cursors, starts, parts * sizeof(int64_t))
     for member in range(size):
-        part = read_once(ids + min(member + STAGED_ROWS_AHEAD, size - 1))
+        part = read_once(ids + min(member + ROWS_AHEAD, size - 1))
         if row_bytes <= MOST_BUFFERED_ROW_BYTES and is_within(part, parts):
             prefetch(beyond(out, cursors[part] * row_bytes))
         part = read_once(ids + member)

@@ -2,6 +2,8 @@
 
 cdef enum:
     BYTES_A_MOVE_TASK = 128 * 1024
+    IDS_PER_STITCH_BATCH = 512
+    ROWS_AHEAD = 16  # how far ahead rows are prefetched
 
 
 cdef struct TakeJob:
@@ -36,7 +38,7 @@ cdef void take_rows(
     cdef bint streams = job.streams
     cdef int64_t member, row
     for member in range(first, stop):
-        row = id_at(&ids, min(member + STAGED_ROWS_AHEAD, stop - 1))
+        row = id_at(&ids, min(member + ROWS_AHEAD, stop - 1))
         if is_within(row, rows):
             prefetch_row(table + row * stride, row_bytes)
         row = id_at(&ids, member)
@@ -118,8 +120,8 @@ cdef struct StitchJob:
 cdef void stitch_piece(
     const StitchJob* job, const Piece* piece, const id_t* ids, int64_t first_row, int64_t own_rows
 ) noexcept nogil:
-    cdef int64_t members[WINDOW_SLOTS]
-    cdef int64_t targets[WINDOW_SLOTS]
+    cdef int64_t members[IDS_PER_STITCH_BATCH]
+    cdef int64_t targets[IDS_PER_STITCH_BATCH]
     cdef int64_t row_bytes = job.row_bytes
     cdef char* out = job.out + first_row * row_bytes
     cdef const char* rows = piece.rows
@@ -127,15 +129,15 @@ cdef void stitch_piece(
     cdef int64_t member, count, target, k
     while first < piece.ids.size:
         count = 0
-        for member in range(first, min(first + WINDOW_SLOTS, piece.ids.size)):
+        for member in range(first, min(first + IDS_PER_STITCH_BATCH, piece.ids.size)):
             target = read_once(ids + member) - first_row
             members[count] = member
             targets[count] = target
             count += is_within(target, own_rows)
         for k in range(count):
-            prefetch(out + targets[min(k + STAGED_ROWS_AHEAD, count - 1)] * row_bytes)
+            prefetch(out + targets[min(k + ROWS_AHEAD, count - 1)] * row_bytes)
             copy_bytes(out + targets[k] * row_bytes, rows + members[k] * row_bytes, row_bytes)
-        first += WINDOW_SLOTS
+        first += IDS_PER_STITCH_BATCH
 
 
 cdef void stitch_task(void* shared, int64_t share, int _thread) noexcept nogil:

@@ -18,6 +18,11 @@ ctypedef fused real_t:
 cdef enum:
     # An output larger than this would not stay in the cache, so it is written past it.
     STREAMED_BYTES = 16 * 1024 * 1024
+    # A table up to this size stays in the cache while its rows are used in random order.
+    NEAR_TABLE_BYTES = 512 * 1024
+    # Loops that store where ids point read this many ids first, into registers. A load may wait
+    # for the addresses of all earlier stores, so taking one id at a time is five times slower.
+    BATCH = 8
 
 
 cdef struct Block:
@@ -37,6 +42,14 @@ cdef struct Ids:
     const void* data  # null stands for 0, 1, 2, ...
     int64_t size
     bint is_wide
+
+
+cdef struct Runs:
+    const int64_t* offsets  # null for segments of one length
+    int64_t length
+    int64_t segments
+    Ids members
+    Ids rows
 
 
 cdef int BFLOAT16_NUMBER = np.dtype(ml_dtypes.bfloat16).num
@@ -149,18 +162,26 @@ cdef inline int64_t id_at(const Ids* ids, int64_t position) noexcept nogil:
     return position
 
 
-cdef inline bint is_within(int64_t value, int64_t limit) noexcept nogil:
-    return <uint64_t>value < <uint64_t>limit
+cdef inline char* aligned(cnp.ndarray scratch) noexcept:
+    cdef char* start = cnp.PyArray_BYTES(scratch)
+    return start + (-<uintptr_t>start) % 64
 
 
-cdef inline int64_t divide_up(int64_t amount, int64_t unit) noexcept nogil:
-    return (amount + unit - 1) // unit
+cdef Runs runs_of(tuple runs, int64_t rows) noexcept:
+    cdef cnp.ndarray offsets = runs[0]
+    if offsets is None:
+        return Runs(NULL, rows, 1, ids_of(runs[1]), ids_of(runs[2]))
+    cdef const int64_t* bounds = <const int64_t*>cnp.PyArray_DATA(offsets)
+    return Runs(bounds, 0, cnp.PyArray_SIZE(offsets) - 1, ids_of(runs[1]), ids_of(runs[2]))
 
 
-cdef inline int64_t clamp(int64_t value, int64_t least, int64_t most) noexcept nogil:
-    return max(least, min(value, most))
+cdef inline int64_t run_start(const Runs* runs, int64_t segment) noexcept nogil:
+    return runs.offsets[segment] if runs.offsets else segment * runs.length
 
 
-cdef inline int64_t share_start(int64_t size, int64_t shares, int64_t share) noexcept nogil:
-    """Where one of several nearly equal shares of `size` items starts."""
-    return share * (size // shares) + min(share, size % shares)
+cdef inline int64_t run_length(const Runs* runs, int64_t segment) noexcept nogil:
+    return run_start(runs, segment + 1) - run_start(runs, segment)
+
+
+cdef inline double id_bytes(const Ids* ids) noexcept nogil:
+    return <double>ids.size * (8 if ids.is_wide else 4)

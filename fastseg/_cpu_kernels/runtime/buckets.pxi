@@ -35,7 +35,7 @@ cdef inline void write_batch(
     int count, int shift, char** cursors,
 ) noexcept nogil:
     """Write a few members' records, with their positions if those are not negative."""
-    cdef int64_t size = 4 + max(sizeof(item_t), 4) + (4 if position >= 0 else 0)
+    cdef int64_t size = 4 + max(<int64_t>sizeof(item_t), 4) + (4 if position >= 0 else 0)
     cdef int64_t buckets[BATCH]
     cdef char* records[BATCH]
     cdef int k

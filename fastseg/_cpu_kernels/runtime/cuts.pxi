@@ -12,14 +12,6 @@ cdef enum:
     WANTED_BLOCKS = 256
 
 
-cdef struct Runs:
-    const int64_t* offsets  # null for segments of one length
-    int64_t length
-    int64_t segments
-    Ids members
-    Ids rows
-
-
 cdef struct Cut:
     int64_t segment
     int64_t slot
@@ -45,22 +37,6 @@ cdef struct Stretch:
     int64_t stop_whole
     int64_t tail_start
     int64_t stop_slot
-
-
-cdef Runs runs_of(tuple runs, int64_t rows) noexcept:
-    cdef cnp.ndarray offsets = runs[0]
-    if offsets is None:
-        return Runs(NULL, rows, 1, ids_of(runs[1]), ids_of(runs[2]))
-    cdef const int64_t* bounds = <const int64_t*>cnp.PyArray_DATA(offsets)
-    return Runs(bounds, 0, cnp.PyArray_SIZE(offsets) - 1, ids_of(runs[1]), ids_of(runs[2]))
-
-
-cdef inline int64_t run_start(const Runs* runs, int64_t segment) noexcept nogil:
-    return runs.offsets[segment] if runs.offsets else segment * runs.length
-
-
-cdef inline int64_t run_length(const Runs* runs, int64_t segment) noexcept nogil:
-    return run_start(runs, segment + 1) - run_start(runs, segment)
 
 
 cdef Stretch stretch_of(const Runs* runs, const Cut* cut) noexcept nogil:

@@ -1,4 +1,4 @@
-# Ids as a whole: their range, copies that are safe to use as addresses, and counts.
+# The steps of a counting sort: copying ids so that they are safe as addresses, and counting them.
 
 ctypedef fused position_t:
     int32_t
@@ -9,127 +9,8 @@ ctypedef fused count_t:
     int64_t
 
 cdef enum:
-    MOST_SHARES = 256
-    IDS_A_PASS = 4096
     # Few enough that fetching the next ones overlaps the work on these.
     IDS_A_CLEANING = 256
-    # Loops that store where ids point read this many ids first, into registers. A load may wait
-    # for the addresses of all earlier stores, so taking one id at a time is five times slower.
-    BATCH = 8
-
-
-cdef struct Survey:
-    int64_t least
-    int64_t greatest
-    bint rises
-
-
-cdef struct SurveyJob:
-    Ids ids
-    Ids copy
-    int64_t shares
-    Survey surveys[MOST_SHARES]
-
-
-cdef inline int64_t shares_for(const Ids* ids) noexcept nogil:
-    return clamp(ids.size // 16384, 1, MOST_SHARES)
-
-
-cdef inline double id_bytes(const Ids* ids) noexcept nogil:
-    return <double>ids.size * (8 if ids.is_wide else 4)
-
-
-cdef void survey_ids(const id_t* ids, int64_t count, Survey* survey) noexcept nogil:
-    cdef id_t least = ids[0]
-    cdef id_t greatest = least
-    cdef id_t falls = 0
-    cdef int64_t i
-    for i in range(1, count):
-        least = min(least, ids[i])
-        greatest = max(greatest, ids[i])
-        falls |= ids[i] < ids[i - 1]
-    join_surveys(survey, Survey(least, greatest, not falls))
-
-
-cdef inline void join_surveys(Survey* earlier, Survey later) noexcept nogil:
-    earlier.rises = earlier.rises and later.rises and earlier.greatest <= later.least
-    earlier.least = min(earlier.least, later.least)
-    earlier.greatest = max(earlier.greatest, later.greatest)
-
-
-cdef void survey_task(void* shared, int64_t share, int _thread) noexcept nogil:
-    cdef SurveyJob* job = <SurveyJob*>shared
-    cdef int64_t first = share_start(job.ids.size, job.shares, share)
-    cdef int64_t stop = share_start(job.ids.size, job.shares, share + 1)
-    cdef Survey survey = Survey(INT64_MAX, INT64_MIN, True)
-    cdef const Ids* seen = &job.copy if job.copy.data else &job.ids
-    cdef int64_t count
-    while first < stop:
-        count = min(stop - first, IDS_A_PASS)
-        if job.copy.data and not copy_pass(job, first, count):
-            survey.greatest = INT64_MAX  # which tells `copy_ids` to make a wider copy
-        # The copy is what is surveyed, since no other thread can change it.
-        if seen.is_wide:
-            survey_ids(<const int64_t*>seen.data + first, count, &survey)
-        else:
-            survey_ids(<const int32_t*>seen.data + first, count, &survey)
-        first += count
-    job.surveys[share] = survey
-
-
-cdef bint copy_pass(SurveyJob* job, int64_t first, int64_t count) noexcept nogil:
-    """Copy some ids, and say whether they fit."""
-    cdef int64_t size = 8 if job.copy.is_wide else 4
-    cdef char* to = <char*>job.copy.data + first * size
-    cdef const int64_t* wide = <const int64_t*>job.ids.data
-    cdef uint64_t lost = 0
-    cdef int64_t i
-    if job.ids.is_wide == job.copy.is_wide:
-        memcpy(to, <const char*>job.ids.data + first * size, count * size)
-        return True
-    for i in range(count):
-        (<int32_t*>to)[i] = <int32_t>wide[first + i]
-        lost |= (<uint64_t>wide[first + i] + 0x80000000U) >> 32
-    return not lost
-
-
-cdef Survey survey(cnp.ndarray ids, cnp.ndarray copy) except *:
-    cdef SurveyJob job
-    cdef Survey whole = Survey(INT64_MAX, INT64_MIN, True)
-    cdef int64_t share
-    job.ids = ids_of(ids)
-    job.copy = ids_of(copy)
-    job.shares = shares_for(&job.ids)
-    run_tasks(survey_task, &job, job.shares, id_bytes(&job.ids))
-    for share in range(job.shares):
-        join_surveys(&whole, job.surveys[share])
-    return whole
-
-
-def id_range(ids):
-    cdef Survey whole = Survey(INT64_MAX, INT64_MIN, True)
-    for piece in ids:
-        join_surveys(&whole, survey(piece, None))
-    if whole.least > whole.greatest:
-        return 0, -1
-    return whole.least, whole.greatest
-
-
-def check_range(cnp.ndarray ids, int64_t limit):
-    cdef Survey found = survey(ids, None)
-    return found.least < 0 or found.greatest >= limit
-
-
-def copy_ids(cnp.ndarray ids):
-    """Return a copy, in int32 if that fits, its least and greatest id, and whether it is sorted."""
-    cdef cnp.ndarray copy = new_vector(len(ids), cnp.NPY_INT32)
-    if not len(ids):
-        return copy, 0, -1, True
-    cdef Survey found = survey(ids, copy)
-    if found.greatest == INT64_MAX:
-        copy = new_vector(len(ids), cnp.NPY_INT64)
-        found = survey(ids, copy)
-    return copy, found.least, found.greatest, found.rises
 
 
 cdef bint clean_from(
@@ -179,3 +60,20 @@ cdef inline void count_ids_by(
 
 cdef void count_ids(const position_t* clean, int64_t size, count_t* counts) noexcept nogil:
     count_ids_by(clean, 1, size, 0, counts)
+
+
+cdef void start_cursors(
+    position_t* cursors, int64_t shares, int64_t share_stride, int64_t segments, int64_t* offsets
+) noexcept nogil:
+    """Turn each share's counts into the slots where its members start."""
+    cdef int64_t slot = 0
+    cdef int64_t segment, share, count
+    cdef position_t* cursor
+    for segment in range(segments):
+        offsets[segment] = slot
+        for share in range(shares):
+            cursor = <position_t*>(<char*>cursors + share * share_stride) + segment
+            count = cursor[0]
+            cursor[0] = slot
+            slot += count
+    offsets[segments] = slot

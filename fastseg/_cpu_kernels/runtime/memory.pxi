@@ -106,8 +106,3 @@ cdef cnp.ndarray new_vector(double size, int type_number):
 cdef cnp.ndarray new_scratch(double size):
     """Bytes with room to start at `aligned` of them."""
     return new_vector(size + 64, cnp.NPY_UINT8)
-
-
-cdef inline char* aligned(cnp.ndarray scratch) noexcept:
-    cdef char* start = cnp.PyArray_BYTES(scratch)
-    return start + (-<uintptr_t>start) % 64

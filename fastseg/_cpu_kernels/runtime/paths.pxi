@@ -9,6 +9,6 @@ def record_paths(set paths):
     paths_taken = paths
 
 
-cdef inline void note_path(str name, bint is_taken) noexcept:
+cdef void note_path(str name, bint is_taken) noexcept:
     if is_taken and paths_taken is not None:
         paths_taken.add(name)

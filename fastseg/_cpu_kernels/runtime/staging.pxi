@@ -8,6 +8,12 @@ ctypedef fused work_t:
     double
     int64_t
 
+ctypedef fused stored_float_t:
+    float16
+    bfloat16
+    float
+    double
+
 ctypedef fused stored_t:
     int8_t
     uint8_t
@@ -25,7 +31,8 @@ cdef enum:
     TILE_ITEMS = 1024
     # Vector loops may run this far past the end of a buffer's values.
     BUFFER_ITEMS = TILE_ITEMS + 16
-    STAGED_ROWS_AHEAD = 16
+    MOST_TILE_MEMBERS = 256
+    ITEMS_A_TASK = 16384
 
 
 cdef struct Tile:

@@ -1,4 +1,4 @@
-// What the kernels ask of the processor, the operating system and OpenMP.
+// What the runtime module asks of the processor, the operating system and OpenMP.
 #pragma once
 
 #include <sched.h>
@@ -11,54 +11,13 @@
 #include <omp.h>
 #endif
 
-#include "simd/lanes.h"
+#if defined(__SSE2__)
+#include <xmmintrin.h>
+#endif
 
-// Kernels pass constants to their `inline` functions, and count on their being folded.
-#undef CYTHON_INLINE
-#define CYTHON_INLINE WORD
+#include "level.h"
 
 namespace fastseg {
-
-// 0 for baseline, 1 for AVX2 and 2 for AVX-512; the features are those that setup.py builds with.
-inline int supported_simd_level() {
-#if defined(__x86_64__)
-    // Every processor with these four has F16C too, which clang cannot ask about.
-    if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-          __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2"))) {
-        return 0;
-    }
-    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    return avx512 ? 2 : 1;
-#else
-    return 0;
-#endif
-}
-
-// The processor's sticky flags for a result that left its type's range.
-#if defined(__SSE2__)
-constexpr int OVERFLOWED = _MM_EXCEPT_OVERFLOW;
-constexpr int UNDERFLOWED = _MM_EXCEPT_UNDERFLOW;
-#else
-constexpr int OVERFLOWED = FE_OVERFLOW;
-constexpr int UNDERFLOWED = FE_UNDERFLOW;
-#endif
-
-// Return whether this thread has raised any of these flags, and lower them.
-inline bool take_flags(int flags) {
-#if defined(__SSE2__)
-    bool is_raised = flags && (_mm_getcsr() & flags);
-    if (is_raised) {
-        _mm_setcsr(_mm_getcsr() & ~flags);
-    }
-#else
-    bool is_raised = flags && std::fetestexcept(flags);
-    if (is_raised) {
-        std::feclearexcept(flags);
-    }
-#endif
-    return is_raised;
-}
 
 // Every thread computes in IEEE's default mode, whatever flush-to-zero or rounding its owner set.
 struct FloatMode {
@@ -109,9 +68,6 @@ inline int* single_threaded_depth() {
     static thread_local int depth = 0;
     return &depth;
 }
-
-// Any thread may raise a job's fault flag.
-inline void raise_flag(int* flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
 
 inline int64_t read_atomically(const int64_t* counter) {
     return __atomic_load_n(counter, __ATOMIC_RELAXED);

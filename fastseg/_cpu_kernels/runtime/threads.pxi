@@ -5,7 +5,19 @@
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)() noexcept nogil)
 
-ctypedef void (*Task)(void* job, int64_t task, int thread) noexcept nogil
+cdef extern from "runtime/system.h" namespace "fastseg" nogil:
+    const int OPENMP_VERSION
+    int supported_simd_level()
+    int openmp_threads()
+    int cores_in_affinity()
+    bint openmp_binds_threads()
+    int* single_threaded_depth()
+    int64_t read_atomically(const int64_t* counter)
+    int64_t add_atomically(int64_t* counter, int64_t amount)
+
+    cppclass FloatMode:
+        void enter()
+        void leave()
 
 cdef enum:
     # Less work than this, in bytes moved, does not repay waking a thread.

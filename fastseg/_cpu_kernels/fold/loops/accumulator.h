@@ -8,14 +8,6 @@
 
 namespace fastseg {
 
-// Where a result goes, with what to write if it is empty.
-struct Destination {
-    char* out;
-    char* side;  // or null
-    bool side_is_double;
-    const char* empty;
-};
-
 template <class Op>
 struct Accumulator;
 
@@ -469,4 +461,16 @@ private:
     [](auto... arguments) __attribute__((flatten)) {   \
         std::remove_pointer_t<decltype(kind)> lanes;   \
         return loop(&lanes, arguments...);             \
+    }
+
+// The same for a `write_short_*` loop that only plain folds use. For the others it writes no
+// segment, and the loop is not even instantiated, which shortens the build.
+#define SPECIALISED_IF_PLAIN(kind, loop)                                     \
+    [](auto window, auto segment, auto stop) __attribute__((flatten)) {      \
+        std::remove_pointer_t<decltype(kind)> lanes;                         \
+        if constexpr (decltype(lanes)::Op::has_plain_result) {               \
+            return loop(&lanes, window, segment, stop);                      \
+        } else {                                                             \
+            return segment;                                                  \
+        }                                                                    \
     }

@@ -1,15 +1,10 @@
 // What a fold is asked to compute, and the words that write its results.
 #pragma once
 
+#include "runtime/enums.h"
 #include "simd/convert.h"
 
 namespace fastseg {
-
-enum Type { INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64,
-            FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 };
-
-// As in _primitives.py.
-enum Finish { TOTAL, MEAN, SQRT_N, COUNT, ROOT, PEAK };
 
 struct Recipe {
     Finish finish;
@@ -20,6 +15,14 @@ struct Recipe {
     double ddof;
     Type out_type;
     int64_t out_size;
+};
+
+// Where a result goes, with what to write if it is empty.
+struct Destination {
+    char* out;
+    char* side;  // or null
+    bool side_is_double;
+    const char* empty;
 };
 
 template <class Real>

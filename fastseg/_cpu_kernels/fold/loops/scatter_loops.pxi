@@ -1,21 +1,6 @@
 # The loops, compiled like those of fold_rows.pxi, that scatter into a table of totals. Its spare
 # last row takes dropped members.
 
-cdef enum:
-    CELLS_AHEAD = 16
-
-
-cdef struct Column:
-    const char* cells  # of int32: each member's clean id or, in a wider table, its first cell
-    int64_t cell_stride
-    const char* values
-    int64_t value_stride
-    int64_t bytes_ahead  # of the values to fetch meanwhile
-    int64_t size
-    int64_t first_position
-    bint has_positions  # whether each cell starts a record that ends with its position
-
-
 cdef inline void scatter_batch(
     Lanes* lanes, Column* column, char* totals, int64_t* counts, int count
 ) noexcept nogil:

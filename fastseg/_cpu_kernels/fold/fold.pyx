@@ -1,0 +1,11 @@
+"""The `reduce` and `scatter` primitives. They plan tasks, which call the loops of `loops/`."""
+
+include "runtime/prelude.pxi"
+include "runtime/ids.pxi"
+include "runtime/buckets.pxi"
+include "runtime/cuts.pxi"
+include "fold/loops/interface.pxi"
+include "fold/fold_choice.pxi"
+include "fold/reduce.pxi"
+include "fold/scatter.pxi"
+include "fold/far_scatter.pxi"

@@ -1,0 +1,92 @@
+# The folds of folds.h and the operations of accumulator.h, declared for Cython.
+
+cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
+    cppclass complex64:
+        pass
+    cppclass complex128:
+        pass
+
+    cppclass FloatSum[T]:
+        pass
+    cppclass WeightedSum[T]:
+        pass
+    cppclass Tally[T]:
+        pass
+    cppclass IntegerSum[T]:
+        pass
+    cppclass WrappingSum[T]:
+        pass
+    cppclass ExactSum[T]:
+        pass
+    cppclass IntegerProduct[T]:
+        pass
+    cppclass FloatProduct[T]:
+        pass
+    cppclass Extreme[T]:
+        pass
+    cppclass TiedExtreme[T]:
+        pass
+    cppclass ArgExtreme[T]:
+        pass
+    cppclass Truth[T]:
+        pass
+    cppclass Variance[T]:
+        pass
+    cppclass LogSumExp[T]:
+        pass
+
+    # A function with an `auto` parameter is a C++ template. So Cython translates each loop over
+    # `Lanes` once, and the C++ compiler specialises it; fused types take Cython ten times as long.
+    cppclass Lanes "auto":
+        int64_t lanes()
+        int64_t strip_lanes()
+        bint has_strip_of(int vectors)
+        int64_t item_size()
+        int64_t total_size()
+        bint has_plain_result()
+        bint is_weighted()
+        bint counts_members()
+        bint can_write_totals()
+        int64_t neighbours()
+        void tune(const Recipe* recipe)
+
+        void start_strip()
+        void step_strip(
+            int vectors, int64_t overlap, const char* row, const void* weight, int64_t position
+        )
+        void prefetch_strip(int vectors, int64_t overlap, const char* row)
+        void step_vector_if(int64_t left, const char* row, int64_t count, const char* limit)
+        void step_vector(
+            const char* row, int64_t count, const char* limit, const void* weight, int64_t position
+        )
+        void step_strided(const char* first, int64_t stride)
+        void write_strip(int vectors, int64_t overlap, char* out, int64_t members, bint streams)
+        void write_vector(char* out, int64_t count, int64_t members)
+        void write_vector_or(const char* empty, int64_t members, char* out, int64_t count)
+        void save_strip(int vectors, char* totals, bint fresh)
+        void save_vector(char* totals, int64_t count, bint fresh)
+        void write_totals(const char* totals, char* out, int64_t members)
+
+        void step_strip_along(const char* first, int64_t position)
+        void set_along(int vectors, const char* first, int64_t count)
+        void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
+        void collapse_vector(bint fresh)
+        void write_even_neighbours(const char* first, int64_t length, char* out)
+        bint write_ragged_neighbours(
+            const char* data, const int64_t* offsets, int64_t width, int64_t most, bint may_be_tiny,
+            const char* empty, char* out,
+        )
+
+        void start_total()
+        void load_total(const char* source)
+        void save_total(char* to)
+        void step_total(const char* value, const void* weight, int64_t position)
+        void step_cell(char* cell, const char* value, const void* weight, int64_t position)
+        void step_cells(char* cells, const char* values, const void* weight)
+        void step_unweighted_cell(char* cell, const char* value, int64_t position)
+        void merge_total(const char* source)
+        void write_total_or(const char* empty, int64_t members, char* out)
+        void finish_total(const Recipe* recipe, int64_t count, Destination to)
+
+    cppclass Accumulator[Op](Lanes):
+        pass

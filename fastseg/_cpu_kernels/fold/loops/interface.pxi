@@ -1,0 +1,74 @@
+# What fold.pyx and the modules of loops both see: a job, and the table of loops that computes it.
+
+cdef extern from "fold/loops/recipe.h" namespace "fastseg" nogil:
+    ctypedef struct Recipe:
+        Finish finish
+        bint skipna
+        bint reversed
+        bint is_unsigned
+        int64_t sign_bits
+        double ddof
+        Type out_type
+        int64_t out_size
+
+    ctypedef struct Destination:
+        char* out
+        char* side
+        bint side_is_double
+        const char* empty
+
+    cppclass int128 "__int128":
+        pass
+
+include "fold/loops/window.pxi"
+
+cdef enum:
+    CELLS_AHEAD = 16
+
+
+cdef struct Column:
+    const char* cells  # of int32: each member's clean id or, in a wider table, its first cell
+    int64_t cell_stride
+    const char* values
+    int64_t value_stride
+    int64_t bytes_ahead  # of the values to fetch meanwhile
+    int64_t size
+    int64_t first_position
+    bint has_positions  # whether each cell starts a record that ends with its position
+
+
+ctypedef void (*Accumulate)(Window*, int64_t, int64_t, char*) noexcept nogil
+ctypedef int64_t (*WriteShort)(Window*, int64_t, int64_t) noexcept nogil
+ctypedef void (*Start)(char*, int64_t) noexcept nogil
+ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
+ctypedef void (*Write)(const Window*, const char*, const int64_t*, int64_t, int64_t) noexcept nogil
+ctypedef void (*Scatter)(const Window*, const int32_t*, int64_t, char*) noexcept nogil
+ctypedef void (*ScatterColumn)(const Recipe*, const Column*, char*, int64_t*) noexcept nogil
+
+
+cdef struct Loops:
+    int64_t lanes
+    int64_t strip_lanes
+    int64_t neighbours
+    int64_t total_size
+    bint has_plain_result
+    bint counts_members
+    Accumulate accumulate_rows
+    Accumulate accumulate_column
+    Accumulate accumulate_members
+    WriteShort write_short_rows
+    WriteShort write_short_vectors
+    WriteShort write_short_neighbours
+    WriteShort write_short_columns
+    WriteShort write_short_even_columns
+    WriteShort write_short_members
+    Start start
+    Merge merge
+    Write finish
+    Scatter scatter_window
+    ScatterColumn scatter_column
+
+
+# Each module of loops exports one of these, as the capsule `chooser`. It returns a table whose
+# `lanes` is 0 if it has no loops for the job.
+ctypedef Loops (*Chooser)(Fold fold, const FoldJob* job, int64_t members) noexcept nogil

@@ -1,0 +1,59 @@
+# What every module of loops starts with: the loops, and `loops_of`, which compiles them for a fold.
+#
+# These take most of the build's time, so there are several modules, which compile in parallel.
+
+from cpython.pycapsule cimport PyCapsule_New
+
+include "runtime/prelude.pxi"
+include "fold/loops/interface.pxi"
+include "fold/loops/accumulator.pxi"
+include "fold/loops/fold_rows.pxi"
+include "fold/loops/fold_columns.pxi"
+include "fold/loops/fold_totals.pxi"
+include "fold/loops/scatter_loops.pxi"
+
+cdef extern from "fold/loops/accumulator.h" nogil:
+    Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
+    WriteShort as_write_short "SPECIALISED"(Lanes* kind, ...)
+    WriteShort as_write_plain "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
+    Start as_start "SPECIALISED"(Lanes* kind, ...)
+    Merge as_merge "SPECIALISED"(Lanes* kind, ...)
+    Write as_write "SPECIALISED"(Lanes* kind, ...)
+    Scatter as_scatter "SPECIALISED"(Lanes* kind, ...)
+    ScatterColumn as_scatter_column "SPECIALISED"(Lanes* kind, ...)
+
+
+cdef Loops loops_of(Lanes* kind) noexcept nogil:
+    """The loops for an accumulator's type. The pointer is null: only static words are used."""
+    cdef Loops loops
+    loops.lanes = kind.lanes()
+    loops.strip_lanes = kind.strip_lanes()
+    loops.neighbours = kind.neighbours()
+    loops.total_size = kind.total_size()
+    loops.has_plain_result = kind.has_plain_result()
+    loops.counts_members = kind.counts_members()
+    loops.accumulate_rows = as_accumulate(kind, accumulate_rows)
+    loops.accumulate_column = as_accumulate(kind, accumulate_column)
+    loops.accumulate_members = as_accumulate(kind, accumulate_members)
+    loops.write_short_rows = as_write_plain(kind, write_short_rows)
+    loops.write_short_vectors = as_write_plain(kind, write_short_vectors)
+    loops.write_short_neighbours = as_write_plain(kind, write_short_neighbours)
+    loops.write_short_columns = as_write_plain(kind, write_short_columns)
+    loops.write_short_even_columns = as_write_plain(kind, write_short_even_columns)
+    loops.write_short_members = as_write_short(kind, write_short_members)
+    loops.start = as_start(kind, start_totals)
+    loops.merge = as_merge(kind, merge_totals)
+    loops.finish = as_write(kind, finish_totals)
+    loops.scatter_window = as_scatter(kind, scatter_window)
+    loops.scatter_column = as_scatter_column(kind, scatter_column)
+    return loops
+
+
+cdef Loops no_loops() noexcept nogil:
+    cdef Loops loops
+    memset(&loops, 0, sizeof(loops))
+    return loops
+
+
+cdef object export_chooser(Chooser choose):
+    return PyCapsule_New(<void*>choose, "fastseg.Chooser", NULL)
