@@ -8,14 +8,13 @@ if [[ $python == */* ]]; then
 fi
 
 # build_variant NAME LEVEL, with setup.py's variables (CC, FASTSEG_BUILD_FLAGS...) in the environment.
-# Variants share the C++ that Cython generates, so build one at a time.
+# Variants share the C++ that Cython generates, and each keeps its objects for the next time.
 build_variant() {
     local folder=build/$1 start=$SECONDS
     mkdir -p "$folder"
     tar --create --exclude='*.so' --exclude=__pycache__ fastseg tests pyproject.toml |
         tar --extract --directory "$folder"
-    FASTSEG_BUILD_LEVELS=$2 "$python" setup.py --quiet build_ext \
-        --build-lib "$folder" --build-temp build/variant-objects
+    FASTSEG_BUILD_LEVELS=$2 "$python" setup.py --quiet build_ext --build-lib "$folder"
     echo "== built $1 ($2) in $((SECONDS - start)) s"
 }
 
