@@ -21,6 +21,6 @@ cdef extern from "runtime/flags.h" namespace "fastseg" nogil:
     bint take_flags(int flags)
     void raise_flag(int* flag)
 
-include "simd/words.pxi"
+include "simd/vectors.pxi"
 include "runtime/arithmetic.pxi"
 include "runtime/arrays.pxi"
