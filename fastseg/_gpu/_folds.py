@@ -24,9 +24,9 @@ from ._arithmetic_folds import (
     PRODUCT,
 )
 from ._common import FLOAT_SIZES, INTEGER_SIZES, Kind, common_for, kind_of
+from ._job import TASK
 from ._launch import declare
 from ._summary_folds import EXTREME, FLOAT_KEYS, INTEGER_KEYS, LOGSUMEXP, TRUTH, VARIANCE
-from ._task import TASK
 
 _MEMBER = r"""
 template <class Value>

@@ -11,9 +11,9 @@ from fastseg._backend.primitives import Array, Fault, Fold, Recipe, Runs
 from ._carries import CARRIES, FAN, level_sizes
 from ._common import new_fault, pack_length, steps_of
 from ._folds import FOLDS, fold_name, fold_source
+from ._job import as_task
 from ._launch import WARP, Packed, Program, by_value, ceil_div, declare, next_power_of_two
 from ._runs import RUNS, as_runs, check_rows, count_slots, survey_runs
-from ._task import as_task
 
 # A row that fills a memory sector can be read by its own threads without waste.
 SECTOR_BYTES = 32

@@ -7,8 +7,8 @@ import cupy
 from fastseg._backend.primitives import Array, Fault, Runs
 
 from ._common import COMMON, as_ids, empty_ids, new_fault
+from ._job import TASK
 from ._launch import Packed, Program, Struct, ceil_div, declare
-from ._task import TASK
 
 SLOTS_PER_THREAD = 8
 

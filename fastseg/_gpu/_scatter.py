@@ -12,8 +12,8 @@ from fastseg._backend.primitives import Array, Fault, Recipe
 
 from ._common import as_ids, new_fault
 from ._folds import FOLDS, fold_name, fold_source
+from ._job import as_task
 from ._launch import WARP, Program, by_value, ceil_div, declare
-from ._task import as_task
 
 MOST_CELLS = 256
 COLUMN_BITS = 2
