@@ -13,11 +13,11 @@ struct Fold : OfFloats {
     static DEVICE State start() { return {}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
         const Work narrow = sum_in<Work>(members);
-        const bool needs_double = task.out.size == 8 || task.weights.base || !isfinite(narrow);
+        const bool needs_double = job.out.size == 8 || job.weights.base || !isfinite(narrow);
         state.total += needs_double ? sum_in<double>(members) : narrow;
-        if (!task.weights.base || !divides(task)) {
+        if (!job.weights.base || !divides(job)) {
             int count = 0;
             UNROLL for (const auto& member : members) count += member.present;
             state.divisor += count;
@@ -25,19 +25,19 @@ struct Fold : OfFloats {
         }
         UNROLL for (const auto& member : members) {
             const double weight = member.present ? member.weight : 0;
-            state.divisor += task.finish == SQRT_N ? weight * weight : weight;
+            state.divisor += job.finish == SQRT_N ? weight * weight : weight;
         }
     }
 
-    static DEVICE State merge(State a, State b, const Task&) {
+    static DEVICE State merge(State a, State b, const Job&) {
         return {a.total + b.total, a.divisor + b.divisor};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Task& task) {
-        if (task.finish == COUNT) return {false, u64(state.divisor), 0, state.divisor};
-        if (task.finish == SQRT_N) state.divisor = sqrt(state.divisor);
-        if (divides(task)) state.total /= state.divisor;
-        return {state.divisor == 0, task.encode(state.total), 0, state.divisor};
+    static DEVICE Outcome finish(State state, i64, const Job& job) {
+        if (job.finish == COUNT) return {false, u64(state.divisor), 0, state.divisor};
+        if (job.finish == SQRT_N) state.divisor = sqrt(state.divisor);
+        if (divides(job)) state.total /= state.divisor;
+        return {state.divisor == 0, job.encode(state.total), 0, state.divisor};
     }
 
     template <class Real, int N>
@@ -49,8 +49,8 @@ struct Fold : OfFloats {
         return total;
     }
 
-    static DEVICE bool divides(const Task& task) {
-        return task.finish == MEAN || task.finish == SQRT_N;
+    static DEVICE bool divides(const Job& job) {
+        return job.finish == MEAN || job.finish == SQRT_N;
     }
 };
 """
@@ -80,37 +80,37 @@ struct Fold : OfIntegers {
     static DEVICE State start() { return {}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
         u64 total = 0;
         UNROLL for (const auto& member : members) {
             const u64 value = member.present ? member.value : 0;
             if (SIZE < 8) total += value;
-            else state = merge(state, widen(value, task), task);
+            else state = merge(state, widen(value, job), job);
         }
-        if (SIZE < 8) state = merge(state, widen(total, task), task);
+        if (SIZE < 8) state = merge(state, widen(total, job), job);
     }
 
-    static DEVICE State widen(u64 value, const Task& task) {
-        return {value, task.data.kind == SIGNED ? i64(value) >> 63 : 0};
+    static DEVICE State widen(u64 value, const Job& job) {
+        return {value, job.data.kind == SIGNED ? i64(value) >> 63 : 0};
     }
 
-    static DEVICE State merge(State a, State b, const Task&) {
+    static DEVICE State merge(State a, State b, const Job&) {
         const u64 low = a.low + b.low;
         return {low, a.high + b.high + (low < a.low)};
     }
 
-    static DEVICE Outcome finish(State state, i64 count, const Task& task) {
-        if (task.finish == TOTAL) return {false, state.low};
-        if (task.finish == COUNT) return {false, u64(count)};
+    static DEVICE Outcome finish(State state, i64 count, const Job& job) {
+        if (job.finish == TOTAL) return {false, state.low};
+        if (job.finish == COUNT) return {false, u64(count)};
         const bool is_negative = state.high < 0;
-        if (is_negative) state = merge({~state.low, ~state.high}, {1, 0}, task);
-        if (task.out.kind != FLOAT) {
+        if (is_negative) state = merge({~state.low, ~state.high}, {1, 0}, job);
+        if (job.out.kind != FLOAT) {
             const u64 mean = divide_wide(state.high, state.low, count);
             return {false, is_negative ? 0 - mean : mean};
         }
         const double total = state.high * 0x1p64 + state.low;
-        const double divisor = task.finish == SQRT_N ? sqrt(double(count)) : count;
-        return {false, task.encode((is_negative ? -total : total) / divisor)};
+        const double divisor = job.finish == SQRT_N ? sqrt(double(count)) : count;
+        return {false, job.encode((is_negative ? -total : total) / divisor)};
     }
 };
 """
@@ -125,19 +125,19 @@ struct Fold : Factors {
     static DEVICE State start() { return {Product{1}, false}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
         UNROLL for (const auto& member : members) {
-            if (member.present) state = merge(state, {member.value, true}, task);
+            if (member.present) state = merge(state, {member.value, true}, job);
         }
     }
 
-    static DEVICE State merge(State a, State b, const Task&) {
+    static DEVICE State merge(State a, State b, const Job&) {
         return {a.product * b.product, a.has_members | b.has_members};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Task& task) {
+    static DEVICE Outcome finish(State state, i64, const Job& job) {
         Outcome outcome = {!state.has_members};
-        encode(state.product, outcome, task);
+        encode(state.product, outcome, job);
         return outcome;
     }
 };
@@ -146,8 +146,8 @@ struct Fold : Factors {
 FLOAT_FACTORS = r"""
 struct Factors : OfFloats {
     using Product = double;
-    static DEVICE void encode(Product product, Outcome& outcome, const Task& task) {
-        outcome.bits = task.encode(product);
+    static DEVICE void encode(Product product, Outcome& outcome, const Job& job) {
+        outcome.bits = job.encode(product);
     }
 };
 """
@@ -155,7 +155,7 @@ struct Factors : OfFloats {
 INTEGER_FACTORS = r"""
 struct Factors : OfIntegers {
     using Product = u64;
-    static DEVICE void encode(Product product, Outcome& outcome, const Task&) {
+    static DEVICE void encode(Product product, Outcome& outcome, const Job&) {
         outcome.bits = product;
     }
 };
@@ -174,8 +174,8 @@ struct Factors {
         return {__longlong_as_double(bits.low), __longlong_as_double(bits.high)};
     }
 
-    static DEVICE void encode(Product product, Outcome& outcome, const Task& task) {
-        const int part = task.out.size == 8 ? 4 : 8;
+    static DEVICE void encode(Product product, Outcome& outcome, const Job& job) {
+        const int part = job.out.size == 8 ? 4 : 8;
         outcome.bits = encode_float(product.real, part, FLOAT);
         outcome.high_bits = encode_float(product.imaginary, part, FLOAT);
         if (part == 4) outcome.bits |= outcome.high_bits << 32;

@@ -38,22 +38,22 @@ struct Tiles {
     }
 
     // Returns where the tile leaves its piece of a run, or nothing if the piece is the whole run.
-    DEVICE State* carry(i64 tile, i64 run_start, i64 run_stop, const Task& task) const {
-        if (run_start < tile * slots) return heads + tile * task.columns();
-        if (run_stop > (tile + 1) * slots) return tails + tile * task.columns();
+    DEVICE State* carry(i64 tile, i64 run_start, i64 run_stop, const Job& job) const {
+        if (run_start < tile * slots) return heads + tile * job.columns();
+        if (run_stop > (tile + 1) * slots) return tails + tile * job.columns();
         return nullptr;
     }
 };
 
-DEVICE State merge_range(State state, const State* nodes, i64 low, i64 high, const Task& task) {
-    constexpr int AHEAD = 4;
-    NO_UNROLL for (; low < high; low += AHEAD) {
-        State loaded[AHEAD];
-        UNROLL for (int k = 0; k < AHEAD; ++k) {
-            loaded[k] = nodes[lesser(low + k, high - 1) * task.columns()];
+DEVICE State merge_range(State state, const State* nodes, i64 low, i64 high, const Job& job) {
+    constexpr int MERGE_BATCH = 4;
+    NO_UNROLL for (; low < high; low += MERGE_BATCH) {
+        State loaded[MERGE_BATCH];
+        UNROLL for (int k = 0; k < MERGE_BATCH; ++k) {
+            loaded[k] = nodes[lesser(low + k, high - 1) * job.columns()];
         }
-        UNROLL for (int k = 0; k < AHEAD; ++k) {
-            if (low + k < high) state = Fold::merge(state, loaded[k], task);
+        UNROLL for (int k = 0; k < MERGE_BATCH; ++k) {
+            if (low + k < high) state = Fold::merge(state, loaded[k], job);
         }
     }
     return state;
@@ -61,30 +61,30 @@ DEVICE State merge_range(State state, const State* nodes, i64 low, i64 high, con
 
 // A thread makes one column of one node, which stands for `span` tiles, if a single segment has
 // the heads of them all. The level below starts `below` nodes into the heads.
-KERNEL merge_heads(Task task, Runs runs, Tiles tiles, i64 span, i64 below) {
-    const i64 node = thread_index() / task.columns();
-    const i64 column = thread_index() % task.columns();
+KERNEL merge_heads(Job job, Runs runs, Tiles tiles, i64 span, i64 below) {
+    const i64 node = thread_index() / job.columns();
+    const i64 column = thread_index() % job.columns();
     const i64 first_slot = node * span * tiles.slots;
     if (node >= tiles.count / span || first_slot >= runs.end()) return;
     const i64 segment = tiles.first_segment(node * span, runs);
     if (runs.start(segment) == first_slot) return;
     if (runs.start(segment + 1) <= first_slot + (span - 1) * tiles.slots) return;
-    State* nodes = tiles.heads + below * task.columns() + column;
-    const State state = merge_range(Fold::start(), nodes, node * FAN, (node + 1) * FAN, task);
-    nodes[(tiles.count / (span / FAN) + node) * task.columns()] = state;
+    State* nodes = tiles.heads + below * job.columns() + column;
+    const State state = merge_range(Fold::start(), nodes, node * FAN, (node + 1) * FAN, job);
+    nodes[(tiles.count / (span / FAN) + node) * job.columns()] = state;
 }
 
 // A thread finishes one column of the segment that left a tail in its tile, if one did.
-KERNEL finish_tails(Task task, Runs runs, Tiles tiles) {
-    const i64 tile = thread_index() / task.columns();
-    const i64 column = thread_index() % task.columns();
+KERNEL finish_tails(Job job, Runs runs, Tiles tiles) {
+    const i64 tile = thread_index() / job.columns();
+    const i64 column = thread_index() % job.columns();
     if ((tile + 1) * tiles.slots >= runs.end()) return;
     const i64 segment = tiles.first_segment(tile + 1, runs);
     const i64 run_start = runs.start(segment);
     const i64 run_stop = runs.start(segment + 1);
     if (!in_range(run_start - tile * tiles.slots, tiles.slots)) return;
 
-    State state = tiles.tails[tile * task.columns() + column];
+    State state = tiles.tails[tile * job.columns() + column];
     const State* nodes = tiles.heads + column;
     i64 level_nodes = tiles.count;
     i64 low = tile + 1;
@@ -95,15 +95,15 @@ KERNEL finish_tails(Task task, Runs runs, Tiles tiles) {
         const i64 left = climbs ? ceil_div(low, FAN) * FAN : high;
         const i64 right = climbs ? high / FAN * FAN : high;
         NO_UNROLL for (int side = 0; side < 2; ++side) {
-            state = merge_range(state, nodes, side ? right : low, side ? high : left, task);
+            state = merge_range(state, nodes, side ? right : low, side ? high : left, job);
         }
-        nodes += level_nodes * task.columns();
+        nodes += level_nodes * job.columns();
         level_nodes /= FAN;
         low = left / FAN;
         high = right / FAN;
     }
-    const Outcome outcome = Fold::finish(state, run_stop - run_start, task);
-    task.write(column / task.inner, segment, column % task.inner, outcome);
+    const Outcome outcome = Fold::finish(state, run_stop - run_start, job);
+    job.write(column / job.inner, segment, column % job.inner, outcome);
 }
 """
 )

@@ -32,7 +32,7 @@ class Kind(IntEnum):
 
 _WORDS = r"""
 #define DEVICE __device__ __forceinline__
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, LEAST_THREAD_BLOCKS)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 

@@ -18,10 +18,10 @@ from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
 MOST_WARP_CLASSES = 2048
 # Below this a second launch would cost more than the idle multiprocessors do.
 FEWEST_SPLIT_CLASSES = 16384
-BUSY_BLOCKS = 1024
+BUSY_THREAD_BLOCKS = 1024
 SUMMARY_BYTES = 32
 # How many packs a thread loads before it uses any.
-AHEAD = 2
+BATCH = 2
 
 
 class _Phase(IntEnum):
@@ -91,8 +91,8 @@ struct Classes {
     Pack labels;
 };
 
-// One thread's share of a row: a pack in every `stride` classes, from `start` until `stop`.
-struct Share {
+// One thread's strip of a row: a pack in every `stride` classes, from `start` until `stop`.
+struct Strip {
     const char* logits;
     const char* labels;
     int kind;
@@ -103,7 +103,7 @@ struct Share {
     i64 stop;
     i64 stride;
 
-    DEVICE void load(Classes (&loaded)[AHEAD], i64 first) const {
+    DEVICE void load(Classes (&loaded)[BATCH], i64 first) const {
         UNROLL for (Classes& classes : loaded) {
             classes = {first, int(greater<i64>(lesser<i64>(PACK, stop - first), 0))};
             classes.logits = load_pack(logits + first * SIZE, SIZE, classes.count);
@@ -123,21 +123,21 @@ struct Share {
     }
 };
 
-DEVICE Summary summarise(const Share& share) {
+DEVICE Summary summarise(const Strip& strip) {
     Summary summary = Summary::start();
-    for (i64 first = share.start; first < share.stop; first += AHEAD * share.stride) {
-        Classes loaded[AHEAD];
-        share.load(loaded, first);
+    for (i64 first = strip.start; first < strip.stop; first += BATCH * strip.stride) {
+        Classes loaded[BATCH];
+        strip.load(loaded, first);
         Work peak = summary.peak;
         UNROLL for (const Classes& classes : loaded) {
-            UNROLL for (int k = 0; k < PACK; ++k) peak = fmax(peak, share.logit(classes, k));
+            UNROLL for (int k = 0; k < PACK; ++k) peak = fmax(peak, strip.logit(classes, k));
         }
         summary.raise(peak);
         Work gap = 0;
         UNROLL for (const Classes& classes : loaded) {
             UNROLL for (int k = 0; k < PACK; ++k) {
-                const Work depth = peak - share.logit(classes, k);
-                const Work label = share.label(classes, k);
+                const Work depth = peak - strip.logit(classes, k);
+                const Work label = strip.label(classes, k);
                 summary.total += exp(-depth);
                 summary.mass += label;
                 if (label != 0) gap = fma(label, depth, gap);
@@ -172,70 +172,70 @@ DEVICE Summary merge_team(Summary summary, int team) {
     });
 }
 
-DEVICE void write_derivative(const Share& share, Summary summary, int derivative, Work cotangent,
+DEVICE void write_derivative(const Strip& strip, Summary summary, int derivative, Work cotangent,
                              char* out) {
     const Work peak = summary.peak;
     const Work scale = (derivative == LOGITS ? summary.mass : 1) / summary.total;
     const Work log_total = derivative == LABELS ? log(summary.total) : 0;
-    for (i64 first = share.start; first < share.stop; first += AHEAD * share.stride) {
-        Classes loaded[AHEAD];
-        share.load(loaded, first);
+    for (i64 first = strip.start; first < strip.stop; first += BATCH * strip.stride) {
+        Classes loaded[BATCH];
+        strip.load(loaded, first);
         UNROLL for (const Classes& classes : loaded) {
             Pack pack = {};
             UNROLL for (int k = 0; k < PACK; ++k) {
-                const Work depth = peak - share.logit(classes, k);
+                const Work depth = peak - strip.logit(classes, k);
                 const Work value = derivative == LABELS
                                        ? depth + log_total
-                                       : fma(exp(-depth), scale, -share.label(classes, k));
-                pack.put(k, Raw(encode_float(value * cotangent, SIZE, share.kind)));
+                                       : fma(exp(-depth), scale, -strip.label(classes, k));
+                pack.put(k, Raw(encode_float(value * cotangent, SIZE, strip.kind)));
             }
             store_pack(out + classes.first * SIZE, SIZE, classes.count, pack);
         }
     }
 }
 
-DEVICE void write_zeros(const Share& share, char* out) {
-    for (i64 first = share.start; first < share.stop; first += share.stride) {
-        store_pack(out + first * SIZE, SIZE, int(lesser<i64>(PACK, share.stop - first)), Pack{});
+DEVICE void write_zeros(const Strip& strip, char* out) {
+    for (i64 first = strip.start; first < strip.stop; first += strip.stride) {
+        store_pack(out + first * SIZE, SIZE, int(lesser<i64>(PACK, strip.stop - first)), Pack{});
     }
 }
 
-// A row has `splits` teams, each with `chunk` classes. `summaries` links the two phases of a split.
-KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i64 splits, i64 chunk,
-                     i64 phase, Summary* summaries) {
+// A row has `pieces` teams, each with `piece_classes` classes. `carries` links the two phases of a split.
+KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i64 pieces,
+                     i64 piece_classes, i64 phase, Summary* carries) {
     const int rank = threadIdx.x % team;
-    const i64 split = thread_index() / team % splits;
-    const i64 row = thread_index() / team / splits;
-    Share share = {logits.base + row * logits.row_step,
+    const i64 piece = thread_index() / team % pieces;
+    const i64 row = thread_index() / team / pieces;
+    Strip strip = {logits.base + row * logits.row_step,
                    labels.base ? labels.base + row * labels.row_step : nullptr,
                    int(logits.kind),
                    0,
                    Work(labels.on),
                    Work(labels.off),
-                   split * chunk + rank * PACK,
-                   lesser((split + 1) * chunk, logits.classes),
+                   piece * piece_classes + rank * PACK,
+                   lesser((piece + 1) * piece_classes, logits.classes),
                    team * PACK};
 
     // A team with nothing to read still takes part in its warp's exchanges.
     bool counts = row < logits.rows;
     if (counts && !labels.base) {
-        share.id = labels.ids[row];
-        const bool is_ignored = labels.has_ignored && share.id == labels.ignored;
-        counts = !is_ignored && in_range(share.id, logits.classes);
+        strip.id = labels.ids[row];
+        const bool is_ignored = labels.has_ignored && strip.id == labels.ignored;
+        counts = !is_ignored && in_range(strip.id, logits.classes);
         if (!counts && !is_ignored) *labels.fault = true;
     }
     Summary summary = Summary::start();
-    if (counts && phase != WRITE) summary = summarise(share);
-    if (phase == WRITE && rank < splits) summary = summaries[row * splits + rank];
+    if (counts && phase != WRITE) summary = summarise(strip);
+    if (phase == WRITE && rank < pieces) summary = carries[row * pieces + rank];
     summary = merge_team(summary, team);
     if (phase == SUMMARISE) {
-        if (rank == 0) summaries[row * splits + split] = summary;
+        if (rank == 0) carries[row * pieces + piece] = summary;
         return;
     }
     if (row >= logits.rows) return;
 
     if (summary.total == 0) summary.total = not_a_number();  // every logit is -inf
-    if (split == 0 && rank == 0) {
+    if (piece == 0 && rank == 0) {
         const double loss = counts ? summary.gap + summary.mass * log(summary.total) : 0;
         store_raw(results.loss + row * SIZE, Raw(encode_float(loss, SIZE, logits.kind)));
     }
@@ -245,16 +245,16 @@ KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i6
     if (results.cotangent) {
         cotangent = decode_float<Work>(load_raw(results.cotangent + row * SIZE), SIZE, logits.kind);
     }
-    if (counts) write_derivative(share, summary, results.derivative, cotangent, out);
-    else write_zeros(share, out);
+    if (counts) write_derivative(strip, summary, results.derivative, cotangent, out);
+    else write_zeros(strip, out);
 }
 """
 
-_CONSTANTS = declare(Derivative, _Phase, AHEAD=AHEAD, SUMMARY_BYTES=SUMMARY_BYTES)
+_CONSTANTS = declare(Derivative, _Phase, BATCH=BATCH, SUMMARY_BYTES=SUMMARY_BYTES)
 PROGRAM = Program(
     {size: common_for(size) + _CONSTANTS + _SOURCE for size in FLOAT_SIZES},
     threads=256,
-    least_blocks=2,
+    least_thread_blocks=2,
 )
 
 
@@ -263,19 +263,20 @@ def _run(logits: Array, labels: Struct, results: Struct) -> None:
     if rows == 0:
         return
     size = logits.dtype.itemsize
-    per_turn = AHEAD * pack_length(size)
-    team, splits = PROGRAM.threads, 1
+    batch_classes = BATCH * pack_length(size)
+    team, pieces = PROGRAM.threads, 1
     if classes <= MOST_WARP_CLASSES:
-        team = min(next_power_of_two(ceil_div(classes, per_turn)), WARP)
+        team = min(next_power_of_two(ceil_div(classes, batch_classes)), WARP)
     elif classes >= FEWEST_SPLIT_CLASSES:
-        splits = min(ceil_div(BUSY_BLOCKS, rows), team)  # a thread will fetch each one's summary
-    chunk = ceil_div(classes, splits * team * per_turn) * team * per_turn
-    splits = ceil_div(classes, chunk)
+        # No more pieces than threads, because each carry is fetched by its own thread.
+        pieces = min(ceil_div(BUSY_THREAD_BLOCKS, rows), team)
+    piece_classes = ceil_div(classes, pieces * team * batch_classes) * team * batch_classes
+    pieces = ceil_div(classes, piece_classes)
     matrix = (logits, logits.strides[0], rows, classes, kind_of(logits.dtype))
-    summaries = cupy.empty(rows * splits * SUMMARY_BYTES, cupy.uint8) if splits > 1 else None
-    for phase in (_Phase.SUMMARISE, _Phase.WRITE) if splits > 1 else (_Phase.BOTH,):
-        arguments = (matrix, labels, results, team, splits, chunk, int(phase), summaries)
-        PROGRAM.launch("cross_entropy", rows * splits * team, *arguments, variant=size)
+    carries = cupy.empty(rows * pieces * SUMMARY_BYTES, cupy.uint8) if pieces > 1 else None
+    for phase in (_Phase.SUMMARISE, _Phase.WRITE) if pieces > 1 else (_Phase.BOTH,):
+        arguments = (matrix, labels, results, team, pieces, piece_classes, int(phase), carries)
+        PROGRAM.launch("cross_entropy", rows * pieces * team, *arguments, variant=size)
 
 
 def cross_entropy(

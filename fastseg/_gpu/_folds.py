@@ -24,7 +24,7 @@ from ._arithmetic_folds import (
     PRODUCT,
 )
 from ._common import FLOAT_SIZES, INTEGER_SIZES, Kind, common_for, kind_of
-from ._job import TASK
+from ._job import JOB
 from ._launch import declare
 from ._summary_folds import EXTREME, FLOAT_KEYS, INTEGER_KEYS, LOGSUMEXP, TRUTH, VARIANCE
 
@@ -57,9 +57,9 @@ using State = Fold::State;
 using Member = MemberOf<Fold::Value>;
 static_assert(sizeof(State) == STATE_BYTES, "scratch memory is sized by STATE_BYTES");
 
-DEVICE void set_value(Member& member, Fold::Value value, bool present, const Task& task) {
+DEVICE void set_value(Member& member, Fold::Value value, bool present, const Job& job) {
     member.value = value;
-    member.present = present && !(task.skipna && is_nan(value));
+    member.present = present && !(job.skipna && is_nan(value));
 }
 """
 
@@ -109,4 +109,4 @@ def fold_source(name: str, size: int) -> str:
     """Return all that a kernel needs to fold elements of `size` bytes."""
     fold = FOLDS[name]
     state = declare(STATE_BYTES=fold.state_bytes)
-    return common_for(size) + state + TASK + _MEMBER + fold.text + _MAKE_MEMBER
+    return common_for(size) + state + JOB + _MEMBER + fold.text + _MAKE_MEMBER

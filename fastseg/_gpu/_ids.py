@@ -15,20 +15,20 @@ from ._launch import WARP, Program, Struct, ceil_div, declare
 
 IDS_PER_THREAD = 8
 
-PIECES = r"""
+ID_VECTORS = r"""
 // One of several id vectors that are laid end to end, with the rows that belong to it.
-struct Piece {
+struct IdVector {
     i64 start;
     Ids ids;
     const char* rows;
 };
 
-struct Pieces {
-    const Piece* table;
+struct IdVectors {
+    const IdVector* table;
     i64 count;
     i64 length;
 
-    DEVICE Piece holding(i64 position) const {
+    DEVICE IdVector holding(i64 position) const {
         i64 low = 0;
         i64 high = count - 1;
         while (low < high) {
@@ -40,8 +40,8 @@ struct Pieces {
     }
 
     DEVICE i64 id(i64 position) const {
-        const Piece piece = holding(position);
-        return piece.ids[position - piece.start];
+        const IdVector vector = holding(position);
+        return vector.ids[position - vector.start];
     }
 };
 """
@@ -54,11 +54,11 @@ DEVICE i64 position_at(int turn) {
 
 // `bounds` starts as zeros. It ends as the complement of the least id and the greatest id, each
 // with its top bit flipped, which orders them as unsigned numbers.
-KERNEL measure_ids(Pieces pieces, u64* bounds) {
+KERNEL measure_ids(IdVectors vectors, u64* bounds) {
     u64 least = ~0ULL;
     u64 greatest = 0;
-    for (int turn = 0; turn < IDS_PER_THREAD && position_at(turn) < pieces.length; ++turn) {
-        const u64 key = u64(pieces.id(position_at(turn))) ^ TOP_BIT;
+    for (int turn = 0; turn < IDS_PER_THREAD && position_at(turn) < vectors.length; ++turn) {
+        const u64 key = u64(vectors.id(position_at(turn))) ^ TOP_BIT;
         least = lesser(least, key);
         greatest = greater(greatest, key);
     }
@@ -117,11 +117,11 @@ KERNEL close_gaps(Ids ids, i64 count, i64 segments, i64* offsets, const bool* fa
 }
 """
 
-PROGRAM = Program(COMMON + declare(IDS_PER_THREAD=IDS_PER_THREAD) + PIECES + _SOURCE)
+PROGRAM = Program(COMMON + declare(IDS_PER_THREAD=IDS_PER_THREAD) + ID_VECTORS + _SOURCE)
 
 
-def as_pieces(ids: Sequence[Array], rows: Sequence[Array]) -> Struct:
-    """Upload a table of `Pieces`, so that one launch serves any number of vectors."""
+def as_id_vectors(ids: Sequence[Array], rows: Sequence[Array]) -> Struct:
+    """Upload a table of `IdVectors`, so that one launch serves any number of vectors."""
     *starts, length = itertools.accumulate((vector.size for vector in ids), initial=0)
     table = [
         (start, vector.data.ptr, vector.dtype.itemsize, matrix.data.ptr)
@@ -140,7 +140,7 @@ def id_range(ids: Sequence[Array]) -> tuple[int, int]:
     if count == 0:
         return 0, -1
     bounds = cupy.zeros(2, cupy.uint64)
-    PROGRAM.launch("measure_ids", _threads_for(count), as_pieces(ids, ids), bounds)
+    PROGRAM.launch("measure_ids", _threads_for(count), as_id_vectors(ids, ids), bounds)
     complement, greatest = bounds.get().tolist()
     return 2**63 - 1 - complement, greatest - 2**63
 

@@ -9,7 +9,7 @@ from fastseg._backend.primitives import Array, Finish, Fold, Recipe
 from ._common import as_block
 from ._launch import Struct, declare
 
-TASK = (
+JOB = (
     declare(Fold, Finish)
     + r"""
 // An element of the output, encoded. Only a complex128 needs the high word.
@@ -20,7 +20,7 @@ struct Outcome {
     double side;
 };
 
-struct Task {
+struct Job {
     Input data;
     Input weights;
     Output out;
@@ -76,7 +76,7 @@ def _empty_words(recipe: Recipe) -> list[int]:
     return [words[0], words[-1]]
 
 
-def as_task(
+def as_job(
     recipe: Recipe,
     data: Array,
     out: Array,
@@ -84,7 +84,7 @@ def as_task(
     side: Array | None,
     fault: Array | None,
 ) -> Struct:
-    """Describe a reduction as a `Task`."""
+    """Describe a reduction as a `Job`."""
     blocks = map(as_block, (data, weights, out, side))
     steps = (recipe.fold, recipe.finish, bool(recipe.skipna), float(recipe.ddof))
     return (*blocks, *data.shape, *steps, *_empty_words(recipe), fault)

@@ -14,7 +14,7 @@ import numpy as np
 from fastseg._errors import InvalidArgumentError
 
 WARP = 32
-MOST_GRID_BLOCKS = 2**31 - 1
+MOST_THREAD_BLOCKS_PER_GRID = 2**31 - 1
 
 # Whether a multiply is fused with an add must not depend on the path that loaded its operands.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -55,17 +55,17 @@ def declare(*enums: type[IntEnum], **constants: int) -> str:
 class Program:
     """The kernels of one source, in each of the specialisations that may be launched.
 
-    `least_blocks` is how many blocks a multiprocessor must fit. At 0 the assembler decides, and may
-    spill a large kernel's registers in order to fit one more.
+    `least_thread_blocks` is how many thread blocks must fit on one multiprocessor. At 0 the
+    assembler decides, and may spill a large kernel's registers in order to fit one more.
     """
 
     def __init__(
-        self, sources: str | Mapping[Any, str], threads: int = 128, least_blocks: int = 0
+        self, sources: str | Mapping[Any, str], threads: int = 128, least_thread_blocks: int = 0
     ) -> None:
         if isinstance(sources, str):
             sources = {None: sources}
         self.threads = threads
-        bounds = declare(THREADS=threads, LEAST_BLOCKS=least_blocks)
+        bounds = declare(THREADS=threads, LEAST_THREAD_BLOCKS=least_thread_blocks)
         self.sources = {key: bounds + text for key, text in sources.items()}
 
     def launch(self, name: str, threads: int, *arguments: Any, variant: Hashable = None) -> None:
@@ -75,12 +75,14 @@ class Program:
         """
         if threads == 0:  # CuPy would run an empty grid as one block
             return
-        blocks = ceil_div(threads, self.threads)
-        if blocks > MOST_GRID_BLOCKS:  # CuPy would keep only the low 32 bits
-            raise InvalidArgumentError(f"the input is too large for a GPU: {blocks} blocks of work")
+        thread_blocks = ceil_div(threads, self.threads)
+        if thread_blocks > MOST_THREAD_BLOCKS_PER_GRID:  # CuPy would keep only the low 32 bits
+            raise InvalidArgumentError(
+                f"the input is too large for a GPU: it needs {thread_blocks} thread blocks"
+            )
         kernel = _kernel(self.sources[variant], name)
         values = tuple([by_value(item) if type(item) is tuple else item for item in arguments])
-        kernel((blocks,), (self.threads,), values)
+        kernel((thread_blocks,), (self.threads,), values)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ import numpy as np
 from fastseg._backend.primitives import Array
 
 from ._common import WORD_SIZES, as_ids, common_for, steps_of
-from ._ids import PIECES, as_pieces
+from ._ids import ID_VECTORS, as_id_vectors
 from ._launch import Program, ceil_div, declare
 from ._sort import sort_by_id
 
@@ -58,20 +58,20 @@ KERNEL take_rows(Input table, i64 table_rows, Ids ids, Output out, i64 rows, i64
 }
 
 // `claims` starts as zeros, and ends with one more than the last position that names each row.
-KERNEL claim_rows(Pieces pieces, i64 rows, u64* claims) {
+KERNEL claim_rows(IdVectors vectors, i64 rows, u64* claims) {
     const i64 position = thread_index();
-    if (position >= pieces.length) return;
-    const i64 id = pieces.id(position);
+    if (position >= vectors.length) return;
+    const i64 id = vectors.id(position);
     if (in_range(id, rows)) atomicMax(&claims[id], u64(position + 1));
 }
 
-KERNEL stitch_rows(Pieces pieces, const u64* claims, char* out, i64 words, i64 count) {
+KERNEL stitch_rows(IdVectors vectors, const u64* claims, char* out, i64 words, i64 count) {
     copy_words(count, [&](i64 index) {
         const i64 position = i64(claims[index / words]) - 1;
         Copy copy = {nullptr, out + index * SIZE};
         if (position >= 0) {
-            const Piece piece = pieces.holding(position);
-            copy.from = piece.rows + ((position - piece.start) * words + index % words) * SIZE;
+            const IdVector vector = vectors.holding(position);
+            copy.from = vector.rows + ((position - vector.start) * words + index % words) * SIZE;
         }
         return copy;
     });
@@ -79,7 +79,9 @@ KERNEL stitch_rows(Pieces pieces, const u64* claims, char* out, i64 words, i64 c
 """
 
 _CONSTANTS = declare(WORDS_PER_THREAD=WORDS_PER_THREAD)
-PROGRAM = Program({size: common_for(size) + _CONSTANTS + PIECES + _SOURCE for size in WORD_SIZES})
+PROGRAM = Program(
+    {size: common_for(size) + _CONSTANTS + ID_VECTORS + _SOURCE for size in WORD_SIZES}
+)
 
 
 def _widest_word(*lengths_and_addresses: int) -> int:
@@ -87,8 +89,8 @@ def _widest_word(*lengths_and_addresses: int) -> int:
 
 
 def _copy(name: str, word: int, count: int, *arguments: Any) -> None:
-    blocks = ceil_div(count, PROGRAM.threads * WORDS_PER_THREAD)
-    PROGRAM.launch(name, blocks * PROGRAM.threads, *arguments, count, variant=word)
+    thread_blocks = ceil_div(count, PROGRAM.threads * WORDS_PER_THREAD)
+    PROGRAM.launch(name, thread_blocks * PROGRAM.threads, *arguments, count, variant=word)
 
 
 def take(table: Array, ids: Array, out: Array) -> None:
@@ -126,9 +128,9 @@ def stitch(ids: Sequence[Array], data: Sequence[Array], size: int) -> Array:
         return out
     row_bytes = out.nbytes // size
     word = _widest_word(row_bytes, *(matrix.data.ptr for matrix in data))
-    pieces = as_pieces(ids, data)
+    vectors = as_id_vectors(ids, data)
     claims = cupy.zeros(size, cupy.uint64)
     positions = sum(vector.size for vector in ids)
-    PROGRAM.launch("claim_rows", positions, pieces, size, claims, variant=word)
-    _copy("stitch_rows", word, out.nbytes // word, pieces, claims, out, row_bytes // word)
+    PROGRAM.launch("claim_rows", positions, vectors, size, claims, variant=word)
+    _copy("stitch_rows", word, out.nbytes // word, vectors, claims, out, row_bytes // word)
     return out

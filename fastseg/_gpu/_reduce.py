@@ -11,7 +11,7 @@ from fastseg._backend.primitives import Array, Fault, Fold, Recipe, Runs
 from ._carries import CARRIES, FAN, level_sizes
 from ._common import new_fault, pack_length, steps_of
 from ._folds import FOLDS, fold_name, fold_source
-from ._job import as_task
+from ._job import as_job
 from ._launch import WARP, Packed, Program, by_value, ceil_div, declare, next_power_of_two
 from ._runs import RUNS, as_runs, check_rows, count_slots, survey_runs
 
@@ -29,21 +29,21 @@ constexpr int BATCH = 4;
 
 // Sets the positions and weights of the members from `slot` on. Past `stop` the last one repeats.
 DEVICE void describe_members(Member (&members)[BATCH], i64 outer, i64 slot, i64 stop,
-                             const Task& task, const Runs& runs) {
+                             const Job& job, const Runs& runs) {
     UNROLL for (int i = 0; i < BATCH; ++i) {
         members[i].position = runs.members[lesser(slot + i, stop - 1)];
         members[i].weight = 1;
     }
-    if (!task.weights.base) return;
+    if (!job.weights.base) return;
     UNROLL for (Member& member : members) {
-        member.weight = *reinterpret_cast<const Work*>(task.weights.at(outer, member.position, 0));
+        member.weight = *reinterpret_cast<const Work*>(job.weights.at(outer, member.position, 0));
     }
 }
 
 // Returns whether the data has the row, and reports it if not.
-DEVICE bool check_row(i64 row, const Task& task) {
-    if (in_range(row, task.data_rows)) return true;
-    *task.fault = true;
+DEVICE bool check_row(i64 row, const Job& job) {
+    if (in_range(row, job.data_rows)) return true;
+    *job.fault = true;
     return false;
 }
 
@@ -55,56 +55,56 @@ struct Columns {
     int count;
 };
 
-DEVICE void add_rows(State (&states)[PACK], Columns columns, i64 slot, i64 stop, const Task& task,
+DEVICE void add_rows(State (&states)[PACK], Columns columns, i64 slot, i64 stop, const Job& job,
                      const Runs& runs) {
     i64 rows[BATCH];
     UNROLL for (int i = 0; i < BATCH; ++i) rows[i] = runs.rows[lesser(slot + i, stop - 1)];
     Pack packs[BATCH] = {};
     UNROLL for (int i = 0; i < BATCH; ++i) {
-        if (slot + i >= stop || !check_row(rows[i], task)) continue;
-        const char* address = task.data.at(columns.outer, rows[i], columns.first);
-        packs[i] = load_pack(address, task.data.inner_step, columns.count);
+        if (slot + i >= stop || !check_row(rows[i], job)) continue;
+        const char* address = job.data.at(columns.outer, rows[i], columns.first);
+        packs[i] = load_pack(address, job.data.inner_step, columns.count);
     }
     Member members[BATCH];
-    describe_members(members, columns.outer, slot, stop, task, runs);
+    describe_members(members, columns.outer, slot, stop, job, runs);
     UNROLL for (int k = 0; k < PACK; ++k) {
         UNROLL for (int i = 0; i < BATCH; ++i) {
-            const auto value = Fold::decode(packs[i].get(k), SIZE, task.data.kind);
-            set_value(members[i], value, slot + i < stop, task);
+            const auto value = Fold::decode(packs[i].get(k), SIZE, job.data.kind);
+            set_value(members[i], value, slot + i < stop, job);
         }
-        Fold::add(states[k], members, task);
+        Fold::add(states[k], members, job);
     }
 }
 
 template <class Element = Raw>
 DEVICE void write_row(const State (&states)[PACK], Columns columns, i64 segment, i64 count,
-                      const Task& task) {
-    const bool joins = SIZE < 16 && task.out.size == SIZE;
+                      const Job& job) {
+    const bool joins = SIZE < 16 && job.out.size == SIZE;
     Pack pack = {};
     UNROLL for (int k = 0; k < PACK; ++k) {
         if (k >= columns.count) break;
         const i64 column = columns.first + k;
-        const Outcome outcome = Fold::finish(states[k], count, task);
+        const Outcome outcome = Fold::finish(states[k], count, job);
         if (joins) {
-            if constexpr (sizeof(Element) < 16) pack.put(k, Element(task.bits_of(outcome, column)));
-            task.write_side(columns.outer, segment, column, outcome);
+            if constexpr (sizeof(Element) < 16) pack.put(k, Element(job.bits_of(outcome, column)));
+            job.write_side(columns.outer, segment, column, outcome);
         } else {
-            task.write(columns.outer, segment, column, outcome);
+            job.write(columns.outer, segment, column, outcome);
         }
     }
-    char* address = task.out.at(columns.outer, segment, columns.first);
-    if (joins) store_pack(address, task.out.inner_step, columns.count, pack);
+    char* address = job.out.at(columns.outer, segment, columns.first);
+    if (joins) store_pack(address, job.out.inner_step, columns.count, pack);
 }
 
-KERNEL reduce_wide(Task task, Runs runs, Tiles tiles) {
-    const i64 packs = ceil_div(task.inner, PACK);
+KERNEL reduce_wide(Job job, Runs runs, Tiles tiles) {
+    const i64 packs = ceil_div(job.inner, PACK);
     const i64 first = thread_index() % packs * PACK;
     const i64 tile = thread_index() / packs % tiles.count;
     const i64 outer = thread_index() / packs / tiles.count;
-    const Columns columns = {outer, first, int(lesser<i64>(PACK, task.inner - first))};
+    const Columns columns = {outer, first, int(lesser<i64>(PACK, job.inner - first))};
     i64 slot = tile * tiles.slots;
     const i64 tile_stop = lesser(slot + tiles.slots, runs.end());
-    if (outer >= task.outer || slot >= tile_stop) return;
+    if (outer >= job.outer || slot >= tile_stop) return;
 
     i64 segment = tiles.first_segment(tile, runs);
     i64 run_start = runs.start(segment);
@@ -114,14 +114,14 @@ KERNEL reduce_wide(Task task, Runs runs, Tiles tiles) {
         State states[PACK];
         UNROLL for (State& state : states) state = Fold::start();
         NO_UNROLL for (; slot < stop; slot += BATCH) {
-            add_rows(states, columns, slot, stop, task, runs);
+            add_rows(states, columns, slot, stop, job, runs);
         }
-        if (State* carry = tiles.carry(tile, run_start, run_stop, task)) {
+        if (State* carry = tiles.carry(tile, run_start, run_stop, job)) {
             UNROLL for (int k = 0; k < PACK; ++k) {
-                if (k < columns.count) carry[outer * task.inner + first + k] = states[k];
+                if (k < columns.count) carry[outer * job.inner + first + k] = states[k];
             }
         } else {
-            write_row(states, columns, segment, run_stop - run_start, task);
+            write_row(states, columns, segment, run_stop - run_start, job);
         }
         if (stop == tile_stop) return;
         slot = run_start = run_stop;
@@ -158,19 +158,19 @@ DEVICE const Raw* stage_bytes(u128* stage, const char* source, int length) {
 
 // Copies every `down`th slot of one column from `first` on, wherever its rows are.
 DEVICE void stage_column(Raw* target, const char* source, i64 start, int first, int length,
-                         int across, int down, const Task& task, const Runs& runs) {
-    constexpr int AHEAD = 2 * BATCH;
-    NO_UNROLL for (; first < length; first += AHEAD * down) {
-        i64 rows[AHEAD];
-        Raw loaded[AHEAD] = {};
-        UNROLL for (int i = 0; i < AHEAD; ++i) {
+                         int across, int down, const Job& job, const Runs& runs) {
+    constexpr int STAGE_BATCH = 2 * BATCH;
+    NO_UNROLL for (; first < length; first += STAGE_BATCH * down) {
+        i64 rows[STAGE_BATCH];
+        Raw loaded[STAGE_BATCH] = {};
+        UNROLL for (int i = 0; i < STAGE_BATCH; ++i) {
             rows[i] = runs.rows[start + lesser(first + i * down, length - 1)];
         }
-        UNROLL for (int i = 0; i < AHEAD; ++i) {
-            if (first + i * down >= length || !check_row(rows[i], task)) continue;
-            loaded[i] = load_raw(source + rows[i] * task.data.row_step);
+        UNROLL for (int i = 0; i < STAGE_BATCH; ++i) {
+            if (first + i * down >= length || !check_row(rows[i], job)) continue;
+            loaded[i] = load_raw(source + rows[i] * job.data.row_step);
         }
-        UNROLL for (int i = 0; i < AHEAD; ++i) {
+        UNROLL for (int i = 0; i < STAGE_BATCH; ++i) {
             if (first + i * down < length) target[(first + i * down) * across] = loaded[i];
         }
     }
@@ -185,44 +185,44 @@ struct Lane {
     i64 outer;
     i64 column;
 
-    DEVICE State fold(i64 slot, i64 stop, const Task& task, const Runs& runs) const {
+    DEVICE State fold(i64 slot, i64 stop, const Job& job, const Runs& runs) const {
         State state = Fold::start();
         NO_UNROLL for (; slot < stop; slot += BATCH) {
             Member members[BATCH];
-            describe_members(members, outer, slot, stop, task, runs);
+            describe_members(members, outer, slot, stop, job, runs);
             const int row = int(slot - tile_start);
             const int count = int(stop - slot);
             UNROLL for (int i = 0; i < BATCH; ++i) {
                 const Raw raw = staged[(row + lesser(i, count - 1)) * across];
-                set_value(members[i], Fold::decode(raw, SIZE, task.data.kind), i < count, task);
+                set_value(members[i], Fold::decode(raw, SIZE, job.data.kind), i < count, job);
             }
-            Fold::add(state, members, task);
+            Fold::add(state, members, job);
         }
         return state;
     }
 
     // Hands on all that the tile holds of a segment.
-    DEVICE void deliver(State state, i64 segment, const Task& task, const Runs& runs,
+    DEVICE void deliver(State state, i64 segment, const Job& job, const Runs& runs,
                         const Tiles& tiles) const {
         const i64 run_start = runs.start(segment);
         const i64 run_stop = runs.start(segment + 1);
-        if (State* carry = tiles.carry(tile, run_start, run_stop, task)) {
-            carry[outer * task.inner + column] = state;
+        if (State* carry = tiles.carry(tile, run_start, run_stop, job)) {
+            carry[outer * job.inner + column] = state;
         } else {
-            task.write(outer, segment, column, Fold::finish(state, run_stop - run_start, task));
+            job.write(outer, segment, column, Fold::finish(state, run_stop - run_start, job));
         }
     }
 };
 
 // Each lane has the `open` state of the run that leaves its strip, and says whether that run began
 // in the strip. Returns the state, from all earlier strips, of the run that enters this one.
-DEVICE State join_strips(State open, bool begins, int across, const Task& task) {
+DEVICE State join_strips(State open, bool begins, int across, const Job& job) {
     const int lane = lane_index();
     NO_UNROLL for (int distance = across; distance < WARP; distance *= 2) {
         const State earlier = from_lane(open, lane - distance);
         const bool earlier_begins = from_lane(int(begins), lane - distance);
         if (lane < distance || begins) continue;
-        open = Fold::merge(earlier, open, task);
+        open = Fold::merge(earlier, open, job);
         begins = earlier_begins;
     }
     const State entering = from_lane(open, lane - across);
@@ -230,7 +230,7 @@ DEVICE State join_strips(State open, bool begins, int across, const Task& task) 
 }
 
 // `is_dense` says that a tile's rows are whole, adjacent and in order in memory.
-KERNEL reduce_narrow(Task task, Runs runs, Tiles tiles, i64 lanes_across, i64 is_dense) {
+KERNEL reduce_narrow(Job job, Runs runs, Tiles tiles, i64 lanes_across, i64 is_dense) {
     __shared__ u128 stages[THREADS / WARP][STAGE_WORDS];
     const int across = int(lanes_across);
     const int strip = lane_index() / across;
@@ -239,19 +239,19 @@ KERNEL reduce_narrow(Task task, Runs runs, Tiles tiles, i64 lanes_across, i64 is
     const i64 first_column = thread_index() / WARP / tiles.count * across;
     const i64 tile_start = tile * tiles.slots;
     const i64 tile_stop = lesser(tile_start + tiles.slots, runs.end());
-    if (first_column >= task.columns() || tile_start >= tile_stop) return;  // the whole warp
+    if (first_column >= job.columns() || tile_start >= tile_stop) return;  // the whole warp
 
     const int length = int(tile_stop - tile_start);
-    const i64 outer = (first_column + place) / task.inner;
-    const i64 column = (first_column + place) % task.inner;
-    const bool is_used = strip < WARP / across && outer < task.outer;
+    const i64 outer = (first_column + place) / job.inner;
+    const i64 column = (first_column + place) % job.inner;
+    const bool is_used = strip < WARP / across && outer < job.outer;
     u128* stage = stages[threadIdx.x / WARP];
     const Raw* staged = reinterpret_cast<Raw*>(stage);
     if (is_dense) {
-        staged = stage_bytes(stage, task.data.at(outer, tile_start, 0), length * across * SIZE);
+        staged = stage_bytes(stage, job.data.at(outer, tile_start, 0), length * across * SIZE);
     } else if (is_used) {
-        stage_column(reinterpret_cast<Raw*>(stage) + place, task.data.at(outer, 0, column),
-                     tile_start, strip, length, across, WARP / across, task, runs);
+        stage_column(reinterpret_cast<Raw*>(stage) + place, job.data.at(outer, 0, column),
+                     tile_start, strip, length, across, WARP / across, job, runs);
     }
     __syncwarp();
 
@@ -268,13 +268,13 @@ KERNEL reduce_narrow(Task task, Runs runs, Tiles tiles, i64 lanes_across, i64 is
         begins = runs.start(segment) == slot;
         while (true) {
             const i64 stop = lesser(runs.start(segment + 1), tile_stop);
-            const State state = lane.fold(slot, lesser(stop, strip_stop), task, runs);
+            const State state = lane.fold(slot, lesser(stop, strip_stop), job, runs);
             if (stop > strip_stop) {
                 open = state;
                 break;
             }
             if (begins) {
-                lane.deliver(state, segment, task, runs, tiles);
+                lane.deliver(state, segment, job, runs, tiles);
             } else {
                 held = state;
                 held_segment = segment;
@@ -285,9 +285,9 @@ KERNEL reduce_narrow(Task task, Runs runs, Tiles tiles, i64 lanes_across, i64 is
             segment = runs.segment_after(segment, slot, tiles.bound(tile + 1));
         }
     }
-    const State entering = join_strips(open, begins, across, task);
+    const State entering = join_strips(open, begins, across, job);
     if (held_segment >= 0) {
-        lane.deliver(Fold::merge(entering, held, task), held_segment, task, runs, tiles);
+        lane.deliver(Fold::merge(entering, held, job), held_segment, job, runs, tiles);
     }
 }
 """
@@ -304,7 +304,7 @@ def _source(name: str, size: int) -> str:
 
 PROGRAM = Program(
     {(name, size): _source(name, size) for name, fold in FOLDS.items() for size in fold.sizes},
-    least_blocks=3,
+    least_thread_blocks=3,
 )
 
 
@@ -376,12 +376,12 @@ def reduce(
     if not reads_members:
         runs = runs._replace(members=None)
     fault = None if runs.rows is None else new_fault()
-    task = by_value(as_task(recipe, data, out, weights, side, fault))
-    _fold_tiles(fold_name(recipe.fold, data.dtype), task, data, runs, slots, out)
+    job = by_value(as_job(recipe, data, out, weights, side, fault))
+    _fold_tiles(fold_name(recipe.fold, data.dtype), job, data, runs, slots, out)
     return False if fault is None else fault
 
 
-def _fold_tiles(name: str, task: Packed, data: Array, runs: Runs, slots: int, out: Array) -> None:
+def _fold_tiles(name: str, job: Packed, data: Array, runs: Runs, slots: int, out: Array) -> None:
     outer, segments, inner = out.shape
     columns = outer * inner
     variant = (name, data.dtype.itemsize)
@@ -390,13 +390,13 @@ def _fold_tiles(name: str, task: Packed, data: Array, runs: Runs, slots: int, ou
     device_runs = by_value(as_runs(runs, slots, segments))
     firsts = tails = heads = None
     if runs.offsets is not None or slots == 0:
-        firsts = survey_runs(task, device_runs, out, plan.tile_slots, count)
+        firsts = survey_runs(job, device_runs, out, plan.tile_slots, count)
     levels = level_sizes(count)
     if count > 1:
         node_bytes = columns * FOLDS[name].state_bytes
         tails = cupy.empty(count * node_bytes, cupy.uint8)
         heads = cupy.empty(sum(levels) * node_bytes, cupy.uint8)
-    shared = (task, device_runs, by_value((plan.tile_slots, count, firsts, tails, heads)))
+    shared = (job, device_runs, by_value((plan.tile_slots, count, firsts, tails, heads)))
     threads = count * plan.threads_per_tile
     PROGRAM.launch(plan.kernel, threads, *shared, *plan.arguments, variant=variant)
     for level in range(1, len(levels)):

@@ -7,7 +7,7 @@ import cupy
 from fastseg._backend.primitives import Array, Fault, Runs
 
 from ._common import COMMON, as_ids, empty_ids, new_fault
-from ._job import TASK
+from ._job import JOB
 from ._launch import Packed, Program, Struct, ceil_div, declare
 
 SLOTS_PER_THREAD = 8
@@ -45,15 +45,15 @@ struct Runs {
 _SOURCE = r"""
 // Does two jobs in one launch. Thread t finds the segment that holds the first slot of tile t.
 // And each segment has `helpers` threads, which fill its row of the output if it is empty.
-KERNEL survey_runs(Task task, Runs runs, i64 helpers, i64 tile_slots, i64 tiles, i64* firsts) {
+KERNEL survey_runs(Job job, Runs runs, i64 helpers, i64 tile_slots, i64 tiles, i64* firsts) {
     const i64 index = thread_index();
     if (firsts && index <= tiles) {
         firsts[index] = runs.segment_of(index * tile_slots, 0, runs.segments - 1);
     }
     const i64 segment = index / helpers;
     if (segment >= runs.segments || runs.start(segment) < runs.start(segment + 1)) return;
-    for (i64 column = index % helpers; column < task.columns(); column += helpers) {
-        task.write(column / task.inner, segment, column % task.inner, Outcome{true});
+    for (i64 column = index % helpers; column < job.columns(); column += helpers) {
+        job.write(column / job.inner, segment, column % job.inner, Outcome{true});
     }
 }
 
@@ -78,7 +78,7 @@ KERNEL label_slots(Runs runs, i64 slots, char* owners, i64 size) {
 }
 """
 
-PROGRAM = Program(COMMON + declare(SLOTS_PER_THREAD=SLOTS_PER_THREAD) + TASK + RUNS + _SOURCE)
+PROGRAM = Program(COMMON + declare(SLOTS_PER_THREAD=SLOTS_PER_THREAD) + JOB + RUNS + _SOURCE)
 
 
 def count_slots(runs: Runs, data: Array) -> int:
@@ -93,14 +93,14 @@ def as_runs(runs: Runs, slots: int, segments: int) -> Struct:
     return (runs.offsets, slots // segments, segments, as_ids(runs.members), as_ids(runs.rows))
 
 
-def survey_runs(task: Packed, runs: Packed, out: Array, tile_slots: int, tiles: int) -> Array:
+def survey_runs(job: Packed, runs: Packed, out: Array, tile_slots: int, tiles: int) -> Array:
     """Fill the rows of empty segments. Return the first segment of each tile and of one more."""
     outer, segments, inner = out.shape
     # Enough threads to write whole sectors, but few, as most only learn that they aren't needed.
     helpers = min(outer * inner, max(8, outer * inner // 32))
     firsts = cupy.empty(tiles + 1, cupy.int64) if tiles else None
     threads = max(segments * helpers, tiles + 1)
-    PROGRAM.launch("survey_runs", threads, task, runs, helpers, tile_slots, tiles, firsts)
+    PROGRAM.launch("survey_runs", threads, job, runs, helpers, tile_slots, tiles, firsts)
     return firsts
 
 

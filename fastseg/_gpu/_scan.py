@@ -1,7 +1,7 @@
 """Running sums and products within runs: `cumsum` and `other_factors`.
 
 A scan of more than one tile has three steps, so that one long run still fills the GPU: total each
-tile's last run, scan those totals by the same method, and scan each tile from the total before it.
+tile's last run, scan those carries by the same method, and scan each tile from the total before it.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ DEVICE Value join(Value a, Value b) { return a * b; }
 """
 
 _SOURCE = r"""
-constexpr int AHEAD = 4;
+constexpr int BATCH = 4;
 
 DEVICE Value load(const Input& block, i64 outer, i64 row, i64 column) {
     u64 bits[PARTS];
@@ -123,11 +123,11 @@ struct Step {
 };
 
 // Fetches the steps at `first` and every `down` positions after it.
-DEVICE void fetch_steps(Step (&steps)[AHEAD], const Source& source, i64 outer, i64 column,
+DEVICE void fetch_steps(Step (&steps)[BATCH], const Source& source, i64 outer, i64 column,
                         i64 first, int down) {
     const int size = source.data.size / PARTS;
-    const char* addresses[AHEAD * PARTS];
-    UNROLL for (int k = 0; k < AHEAD; ++k) {
+    const char* addresses[BATCH * PARTS];
+    UNROLL for (int k = 0; k < BATCH; ++k) {
         const i64 position = lesser(first + k * down, source.slots - 1);
         const i64 row = source.rows[source.slot(position)];
         steps[k].owner = source.owner(position);
@@ -138,37 +138,37 @@ DEVICE void fetch_steps(Step (&steps)[AHEAD], const Source& source, i64 outer, i
             addresses[k * PARTS + part] = steps[k].has_row ? address : nullptr;
         }
     }
-    u64 bits[AHEAD * PARTS];
+    u64 bits[BATCH * PARTS];
     load_bits(bits, addresses, size);
-    UNROLL for (int k = 0; k < AHEAD * PARTS; ++k) steps[k / PARTS].bits[k % PARTS] = bits[k];
+    UNROLL for (int k = 0; k < BATCH * PARTS; ++k) steps[k / PARTS].bits[k % PARTS] = bits[k];
 }
 
 // The lanes are `across` columns by as many slots as fit. Returns the total of the lane's run
-// before its slot, and moves `carry`, the total up to the round, on to the next round.
-DEVICE Value scan_round(Value value, bool begins, Value& carry, int across) {
+// before its slot, and moves `running`, the total up to the round, on to the next round.
+DEVICE Value scan_round(Value value, bool begins, Value& running, int across) {
     const int lane = lane_index();
     const int place = lane % across;
     const u32 beginners = __ballot_sync(ALL_LANES, begins && place == 0) << (WARP - 1 - lane);
     const int run_lane = beginners ? lane - __clz(beginners) : 0;
-    const Value carried = begins ? identity() : carry;
-    if (lane < across && !begins) value = join(carry, value);
+    const Value entering = begins ? identity() : running;
+    if (lane < across && !begins) value = join(running, value);
     NO_UNROLL for (int distance = across; distance < WARP / across * across; distance *= 2) {
         const Value earlier = from_lane(value, lane - distance);
         if (lane - distance >= run_lane) value = join(earlier, value);
     }
     if (2 * across > WARP) {
-        carry = value;
-        return carried;
+        running = value;
+        return entering;
     }
-    carry = from_lane(value, (WARP / across - 1) * across + place);
+    running = from_lane(value, (WARP / across - 1) * across + place);
     const Value before = from_lane(value, lane - across);
-    return lane < across || begins ? carried : before;
+    return lane < across || begins ? entering : before;
 }
 
-// A warp scans one tile of `across` columns. It starts from the previous tile's entry in `carries`,
+// A warp scans one tile of `across` columns. It starts from the previous tile's entry in `prefixes`,
 // if there are any, and leaves the total and the owner of its own last run, if they are wanted.
-KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Value* carries,
-                  Value* totals, i64* last_owners) {
+KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Value* prefixes,
+                  Value* carries, i64* last_owners) {
     const int down = WARP / across;
     const int row = lane_index() / across;
     const i64 tile = thread_index() / WARP % tiles;
@@ -183,18 +183,18 @@ KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Val
     const i64 stop = lesser(start + ROUNDS * down, source.slots);
     const i64 entry = (outer * tiles + tile) * source.inner + column;
 
-    Value carry = carries && tile > 0 ? carries[entry - source.inner] : identity();
-    NO_UNROLL for (i64 first = start; first < stop; first += AHEAD * down) {
-        Step steps[AHEAD];
+    Value running = prefixes && tile > 0 ? prefixes[entry - source.inner] : identity();
+    NO_UNROLL for (i64 first = start; first < stop; first += BATCH * down) {
+        Step steps[BATCH];
         fetch_steps(steps, source, outer, column, first + row, down);
-        NO_UNROLL for (int k = 0; k < AHEAD && first + k * down < stop; ++k) {
+        NO_UNROLL for (int k = 0; k < BATCH && first + k * down < stop; ++k) {
             // Taking from the front keeps the steps in registers without unrolling this loop.
             const Step step = steps[0];
-            UNROLL for (int later = 1; later < AHEAD; ++later) steps[later - 1] = steps[later];
+            UNROLL for (int later = 1; later < BATCH; ++later) steps[later - 1] = steps[later];
             Value value = decode(step.bits, source.data.size, source.data.kind);
             const bool is_skipped = source.skipna && is_nan(value);
             if (is_skipped || !step.has_row) value = identity();
-            Value result = scan_round(value, step.begins, carry, across);
+            Value result = scan_round(value, step.begins, running, across);
             const i64 position = first + k * down + row;
             if (target.yield == NOTHING || !is_used || position >= stop || step.owner < 0) continue;
             const i64 slot = source.slot(position);
@@ -209,8 +209,8 @@ KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Val
         }
     }
     // Lanes past the last slot have spoiled the last tile's total, but nothing follows that tile.
-    if (!totals || !is_used || row > 0) return;
-    totals[entry] = carry;
+    if (!carries || !is_used || row > 0) return;
+    carries[entry] = running;
     if (flat_column == 0) last_owners[tile] = source.owner(stop - 1);
 }
 """
@@ -253,7 +253,7 @@ def _widest(dtype: DType) -> tuple[str, type]:
 def _scan(operation: str, source: _Source, target: Struct) -> None:
     data, rows, owners, reverse, skipna = source
     outer, _, inner = data.shape
-    family, total_dtype = _widest(data.dtype)
+    family, carry_dtype = _widest(data.dtype)
     # Lanes that short columns would leave idle take further columns.
     across = min(max(inner, WARP // owners.size), outer * inner, WARP)
     tiles = ceil_div(owners.size, WARP // across * ROUNDS)
@@ -264,13 +264,13 @@ def _scan(operation: str, source: _Source, target: Struct) -> None:
         arguments = ((*fields, reverse, bool(skipna)), target, across, tiles, *links)
         PROGRAM.launch("scan_tiles", threads, *arguments, variant=f"{family} {operation}")
 
-    carries = None
+    prefixes = None
     if tiles > 1:
-        totals, carries = (cupy.empty((outer, tiles, inner), total_dtype) for _ in range(2))
+        carries, prefixes = (cupy.empty((outer, tiles, inner), carry_dtype) for _ in range(2))
         last_owners = cupy.empty(tiles, cupy.int64)
-        launch(_target(_Yield.NOTHING), None, totals, last_owners)
-        _scan(operation, _Source(totals, None, last_owners), _target(_Yield.RUNNING, carries))
-    launch(target, carries, None, None)
+        launch(_target(_Yield.NOTHING), None, carries, last_owners)
+        _scan(operation, _Source(carries, None, last_owners), _target(_Yield.RUNNING, prefixes))
+    launch(target, prefixes, None, None)
 
 
 def _owners(data: Array, runs: Runs, out: Array) -> Array | None:

@@ -12,36 +12,36 @@ from fastseg._backend.primitives import Array, Fault, Recipe
 
 from ._common import as_ids, new_fault
 from ._folds import FOLDS, fold_name, fold_source
-from ._job import as_task
+from ._job import as_job
 from ._launch import WARP, Program, by_value, ceil_div, declare
 
 MOST_CELLS = 256
 COLUMN_BITS = 2
-MOST_BLOCKS = 1024
-FEWEST_BLOCK_ELEMENTS = 4096
+MOST_THREAD_BLOCKS = 1024
+FEWEST_ELEMENTS_PER_THREAD_BLOCK = 4096
 
 _SOURCE = r"""
 constexpr int WARPS = THREADS / WARP;
-constexpr int AHEAD = 4;
+constexpr int BATCH = 4;
 
 struct Cell {
     State state;
     i64 count;
 };
 
-DEVICE Cell merge_cells(Cell a, Cell b, const Task& task) {
-    return {Fold::merge(a.state, b.state, task), a.count + b.count};
+DEVICE Cell merge_cells(Cell a, Cell b, const Job& job) {
+    return {Fold::merge(a.state, b.state, job), a.count + b.count};
 }
 
 // The lowest of each set of `peers` gets the merged state of them all. Each lane points to its next
 // peer, and every step doubles how far the pointers reach.
-DEVICE State merge_peers(State state, u32 peers, const Task& task) {
+DEVICE State merge_peers(State state, u32 peers, const Job& job) {
     int next = __ffs(peers & (~1u << lane_index())) - 1;
     while (__any_sync(ALL_LANES, next >= 0)) {
         const State later = from_lane(state, next);
         const int beyond = from_lane(next, next);
         if (next < 0) continue;
-        state = Fold::merge(state, later, task);
+        state = Fold::merge(state, later, job);
         next = beyond;
     }
     return state;
@@ -62,38 +62,38 @@ struct Members {
     i64 id_bits;
 
     // Loads that don't depend on an id are issued whatever it turns out to be.
-    DEVICE Arrival fetch(i64 member, int column, const Task& task) const {
+    DEVICE Arrival fetch(i64 member, int column, const Job& job) const {
         Arrival arrival = {ids[member]};
         const i64 row = rows[member];
-        const bool has_row = in_range(row, task.data_rows);
-        if (has_row) arrival.bits = load_bits(task.data.at(0, row, column), task.data.size);
-        if (task.weights.base) {
-            arrival.weight_bits = load_bits(task.weights.at(0, member, 0), task.weights.size);
+        const bool has_row = in_range(row, job.data_rows);
+        if (has_row) arrival.bits = load_bits(job.data.at(0, row, column), job.data.size);
+        if (job.weights.base) {
+            arrival.weight_bits = load_bits(job.weights.at(0, member, 0), job.weights.size);
         }
         if (!has_row && arrival.id >= 0) arrival.id = segments;
         return arrival;
     }
 };
 
-DEVICE State state_of(const Arrival& arrival, i64 position, const Task& task) {
+DEVICE State state_of(const Arrival& arrival, i64 position, const Job& job) {
     Member member[1];
     member[0].position = position;
     member[0].weight = 1;
-    if (task.weights.base) {
-        member[0].weight = decode_float<Work>(arrival.weight_bits, task.weights.size, FLOAT);
+    if (job.weights.base) {
+        member[0].weight = decode_float<Work>(arrival.weight_bits, job.weights.size, FLOAT);
     }
-    set_value(member[0], Fold::decode(arrival.bits, task.data.size, task.data.kind), true, task);
+    set_value(member[0], Fold::decode(arrival.bits, job.data.size, job.data.kind), true, job);
     State state = Fold::start();
-    Fold::add(state, member, task);
+    Fold::add(state, member, job);
     return state;
 }
 
-// A warp takes `share` consecutive members, as many at a time as it has lanes for their columns.
+// A warp takes `tile_members` consecutive members, as many at a time as it has lanes for their columns.
 // The block leaves one table, and `tables` has all the blocks' copies of a cell side by side.
-KERNEL fill_tables(Task task, Members members, i64 share, Cell* tables) {
+KERNEL fill_tables(Job job, Members members, i64 tile_members, Cell* tables) {
     __shared__ Cell warp_tables[WARPS][MOST_CELLS];
     Cell* table = warp_tables[threadIdx.x / WARP];
-    const int inner = int(task.inner);
+    const int inner = int(job.inner);
     const int cells = int(members.segments) * inner;
     for (int cell = lane_index(); cell < cells; cell += WARP) table[cell] = {Fold::start(), 0};
     __syncwarp();
@@ -102,24 +102,24 @@ KERNEL fill_tables(Task task, Members members, i64 share, Cell* tables) {
     const int column = lane_index() % inner;
     const int row = lane_index() / inner;
     const u32 same_column = lanes_with_key(column, COLUMN_BITS, true);
-    const i64 start = thread_index() / WARP * share;
-    const i64 stop = lesser(start + share, members.count);
-    for (i64 first = start; first < stop; first += AHEAD * down) {
-        Arrival arrivals[AHEAD];
-        UNROLL for (int k = 0; k < AHEAD; ++k) {
-            arrivals[k] = members.fetch(lesser(first + k * down + row, stop - 1), column, task);
+    const i64 start = thread_index() / WARP * tile_members;
+    const i64 stop = lesser(start + tile_members, members.count);
+    for (i64 first = start; first < stop; first += BATCH * down) {
+        Arrival arrivals[BATCH];
+        UNROLL for (int k = 0; k < BATCH; ++k) {
+            arrivals[k] = members.fetch(lesser(first + k * down + row, stop - 1), column, job);
         }
-        UNROLL for (int k = 0; k < AHEAD; ++k) {
+        UNROLL for (int k = 0; k < BATCH; ++k) {
             const i64 position = first + k * down + row;
             const i64 id = row < down && position < stop ? arrivals[k].id : -1;
-            if (id >= members.segments) *task.fault = true;
+            if (id >= members.segments) *job.fault = true;
             const bool is_kept = in_range(id, members.segments);
             const u32 same_id = lanes_with_key(u32(id), members.id_bits, is_kept);
             const u32 peers = is_kept ? same_id & same_column : 0;
-            const State state = merge_peers(state_of(arrivals[k], position, task), peers, task);
+            const State state = merge_peers(state_of(arrivals[k], position, job), peers, job);
             if (lane_index() == __ffs(peers) - 1) {
                 Cell& cell = table[id * inner + column];
-                cell = merge_cells(cell, {state, __popc(peers)}, task);
+                cell = merge_cells(cell, {state, __popc(peers)}, job);
             }
             __syncwarp();  // another lane may update the same cell next
         }
@@ -129,27 +129,27 @@ KERNEL fill_tables(Task task, Members members, i64 share, Cell* tables) {
     for (int cell = threadIdx.x; cell < cells; cell += THREADS) {
         Cell total = warp_tables[0][cell];
         for (int warp = 1; warp < WARPS; ++warp) {
-            total = merge_cells(total, warp_tables[warp][cell], task);
+            total = merge_cells(total, warp_tables[warp][cell], job);
         }
         tables[i64(cell) * gridDim.x + blockIdx.x] = total;
     }
 }
 
 // A warp merges all the copies of one cell.
-KERNEL merge_tables(Task task, const Cell* tables, i64 cells, i64 copies) {
+KERNEL merge_tables(Job job, const Cell* tables, i64 cells, i64 copies) {
     const i64 cell = thread_index() / WARP;
     if (cell >= cells) return;
     Cell total = {Fold::start(), 0};
     for (i64 copy = lane_index(); copy < copies; copy += WARP) {
-        total = merge_cells(total, tables[cell * copies + copy], task);
+        total = merge_cells(total, tables[cell * copies + copy], job);
     }
     NO_UNROLL for (int distance = 1; distance < lesser<i64>(copies, WARP); distance *= 2) {
-        total = merge_cells(total, from_lane(total, lane_index() ^ distance), task);
+        total = merge_cells(total, from_lane(total, lane_index() ^ distance), job);
     }
     if (lane_index() != 0) return;
     Outcome outcome = {true};
-    if (total.count > 0) outcome = Fold::finish(total.state, total.count, task);
-    task.write(0, cell / task.inner, cell % task.inner, outcome);
+    if (total.count > 0) outcome = Fold::finish(total.state, total.count, job);
+    job.write(0, cell / job.inner, cell % job.inner, outcome);
 }
 """
 
@@ -184,13 +184,17 @@ def scatter(
     """Do as `reduce` does, from ids in any order; only asked where `prefers_scatter` agreed."""
     _, segments, inner = out.shape
     name = fold_name(recipe.fold, data.dtype)
-    blocks = min(ceil_div(ids.size * inner, FEWEST_BLOCK_ELEMENTS), MOST_BLOCKS)
-    threads = blocks * PROGRAM.threads
-    share = ceil_div(ids.size, threads) * WARP
+    thread_blocks = min(
+        ceil_div(ids.size * inner, FEWEST_ELEMENTS_PER_THREAD_BLOCK), MOST_THREAD_BLOCKS
+    )
+    threads = thread_blocks * PROGRAM.threads
+    tile_members = ceil_div(ids.size, threads) * WARP
     fault = new_fault()
-    task = by_value(as_task(recipe, data, out, weights, side, fault))
+    job = by_value(as_job(recipe, data, out, weights, side, fault))
     members = (as_ids(ids), as_ids(rows), ids.size, segments, (segments - 1).bit_length())
-    tables = cupy.empty(out.size * blocks * (FOLDS[name].state_bytes + 8), cupy.uint8)
-    PROGRAM.launch("fill_tables", threads, task, members, share, tables, variant=name)
-    PROGRAM.launch("merge_tables", out.size * WARP, task, tables, out.size, blocks, variant=name)
+    tables = cupy.empty(out.size * thread_blocks * (FOLDS[name].state_bytes + 8), cupy.uint8)
+    PROGRAM.launch("fill_tables", threads, job, members, tile_members, tables, variant=name)
+    PROGRAM.launch(
+        "merge_tables", out.size * WARP, job, tables, out.size, thread_blocks, variant=name
+    )
     return fault

@@ -41,14 +41,14 @@ struct Pass {
     DEVICE i64 cell(int digit) const { return i64(digit) * gridDim.x + blockIdx.x; }
 
     DEVICE void read_digits(u8* tile, bool* fault) const {
-        constexpr int AHEAD = 4;
+        constexpr int BATCH = 4;
         const int length = tile_length();
-        for (int first = threadIdx.x; first < length; first += AHEAD * THREADS) {
-            i64 loaded[AHEAD];
-            UNROLL for (int k = 0; k < AHEAD; ++k) {
+        for (int first = threadIdx.x; first < length; first += BATCH * THREADS) {
+            i64 loaded[BATCH];
+            UNROLL for (int k = 0; k < BATCH; ++k) {
                 loaded[k] = ids[tile_start() + lesser(first + k * THREADS, length - 1)];
             }
-            UNROLL for (int k = 0; k < AHEAD; ++k) {
+            UNROLL for (int k = 0; k < BATCH; ++k) {
                 tile[first + k * THREADS] = digit(loaded[k]);
                 if (fault && loaded[k] >= limit) *fault = true;
             }

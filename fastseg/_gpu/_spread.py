@@ -36,7 +36,7 @@ __device__ __noinline__ Work load_any_float(const char* address, int size, int k
 // The elements that a thread handles together: `count` adjacent columns of one member or, if DOWN,
 // one column of as many adjacent members.
 template <bool DOWN>
-struct Patch {
+struct Strip {
     static constexpr int MEMBERS = DOWN ? PACK : 1;
     i64 outer;
     i64 column;
@@ -93,13 +93,13 @@ struct Terms {
 };
 
 template <bool DOWN>
-DEVICE Terms fetch_terms(const Patch<DOWN>& patch, const Operands& operands) {
+DEVICE Terms fetch_terms(const Strip<DOWN>& strip, const Operands& operands) {
     const bool has_own_rows = !operands.rows.base && operands.data_rows >= operands.members;
-    return {patch.fetch(operands.data, patch.row, has_own_rows, 0),
-            patch.fetch(operands.factor, patch.member, true, 1),
-            patch.fetch(operands.center, patch.segment, false, 0),
-            patch.fetch(operands.shift, patch.segment, false, 0),
-            patch.fetch(operands.scale, patch.segment, false, 1)};
+    return {strip.fetch(operands.data, strip.row, has_own_rows, 0),
+            strip.fetch(operands.factor, strip.member, true, 1),
+            strip.fetch(operands.center, strip.segment, false, 0),
+            strip.fetch(operands.shift, strip.segment, false, 0),
+            strip.fetch(operands.scale, strip.segment, false, 1)};
 }
 
 DEVICE Work apply(int rule, Work x, Work center, Work shift, Work scale, Work factor) {
@@ -111,7 +111,7 @@ DEVICE Work apply(int rule, Work x, Work center, Work shift, Work scale, Work fa
 }
 
 template <bool DOWN>
-DEVICE void spread_patch(const Operands& operands, const Output& out, int rule, Work dropped) {
+DEVICE void spread_strip(const Operands& operands, const Output& out, int rule, Work dropped) {
     const i64 length = DOWN ? operands.members : operands.inner;
     const i64 lines = DOWN ? operands.inner : operands.members;
     const i64 packs = ceil_div(length, PACK);
@@ -119,26 +119,26 @@ DEVICE void spread_patch(const Operands& operands, const Output& out, int rule, 
     const i64 line = thread_index() / packs % lines;
     const i64 outer = thread_index() / packs / lines;
     if (outer >= operands.outer) return;
-    Patch<DOWN> patch = {outer, DOWN ? line : first, int(lesser<i64>(PACK, length - first))};
-    patch.look_up(DOWN ? first : line, operands);
-    const Terms terms = fetch_terms(patch, operands);
+    Strip<DOWN> strip = {outer, DOWN ? line : first, int(lesser<i64>(PACK, length - first))};
+    strip.look_up(DOWN ? first : line, operands);
+    const Terms terms = fetch_terms(strip, operands);
     Pack pack = {};
     UNROLL for (int k = 0; k < PACK; ++k) {
         Work value = apply(rule, terms.x.at[k], terms.center.at[k], terms.shift.at[k],
                            terms.scale.at[k], terms.factor.at[k]);
         if (operands.skipna && is_nan(terms.x.at[k])) value = 0;
-        pack.put(k, Raw(encode_float(patch.is_kept(k) ? value : dropped, SIZE, out.kind)));
+        pack.put(k, Raw(encode_float(strip.is_kept(k) ? value : dropped, SIZE, out.kind)));
     }
     const i64 step = DOWN ? out.row_step : out.inner_step;
-    store_pack(out.at(outer, patch.member[0], patch.column), step, patch.count, pack);
+    store_pack(out.at(outer, strip.member[0], strip.column), step, strip.count, pack);
 }
 
 KERNEL spread_across(Operands operands, Output out, i64 rule, double dropped) {
-    spread_patch<false>(operands, out, rule, dropped);
+    spread_strip<false>(operands, out, rule, dropped);
 }
 
 KERNEL spread_down(Operands operands, Output out, i64 rule, double dropped) {
-    spread_patch<true>(operands, out, rule, dropped);
+    spread_strip<true>(operands, out, rule, dropped);
 }
 
 // `team` lanes, a power of two, share the packs of one member's row.
@@ -146,17 +146,17 @@ KERNEL dot_rows(Operands operands, Output out, i64 team) {
     const int rank = lane_index() % team;
     const i64 member = thread_index() / team % operands.members;
     const i64 outer = thread_index() / team / operands.members;
-    Patch<false> patch = {outer};
-    patch.look_up(member, operands);
-    const i64 inner = outer < operands.outer && patch.segment[0] >= 0 ? operands.inner : 0;
+    Strip<false> strip = {outer};
+    strip.look_up(member, operands);
+    const i64 inner = outer < operands.outer && strip.segment[0] >= 0 ? operands.inner : 0;
     double total = 0;
-    for (patch.column = rank * PACK; patch.column < inner; patch.column += team * PACK) {
-        patch.count = int(lesser<i64>(PACK, inner - patch.column));
-        const Terms terms = fetch_terms(patch, operands);
+    for (strip.column = rank * PACK; strip.column < inner; strip.column += team * PACK) {
+        strip.count = int(lesser<i64>(PACK, inner - strip.column));
+        const Terms terms = fetch_terms(strip, operands);
         Work part = 0;
         UNROLL for (int k = 0; k < PACK; ++k) {
             const Work x = terms.x.at[k];
-            if (k >= patch.count || (operands.skipna && is_nan(x))) continue;
+            if (k >= strip.count || (operands.skipna && is_nan(x))) continue;
             part = fma(x - terms.center.at[k] * terms.factor.at[k], terms.scale.at[k], part);
         }
         total += part;

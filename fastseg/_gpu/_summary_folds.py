@@ -13,35 +13,35 @@ struct Fold : Keys {
     static DEVICE State start() { return {lowest(), 0}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
         UNROLL for (const auto& member : members) {
-            const i64 tally = wants_position(task) ? I64_MAX - member.position : 1;
-            const State single = {flip(member.value, wants_least(task), task), tally};
-            if (member.present) state = merge(state, single, task);
+            const i64 tally = wants_position(job) ? I64_MAX - member.position : 1;
+            const State single = {flip(member.value, wants_least(job), job), tally};
+            if (member.present) state = merge(state, single, job);
         }
     }
 
-    static DEVICE State merge(State a, State b, const Task& task) {
+    static DEVICE State merge(State a, State b, const Job& job) {
         if (beats(a.best, b.best)) return a;
         if (beats(b.best, a.best)) return b;
-        return {a.best, wants_position(task) ? greater(a.tally, b.tally) : a.tally + b.tally};
+        return {a.best, wants_position(job) ? greater(a.tally, b.tally) : a.tally + b.tally};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Task& task) {
-        if (wants_position(task)) return {state.tally == 0, u64(I64_MAX - state.tally)};
-        const u64 bits = encode(flip(state.best, wants_least(task), task), task);
+    static DEVICE Outcome finish(State state, i64, const Job& job) {
+        if (wants_position(job)) return {state.tally == 0, u64(I64_MAX - state.tally)};
+        const u64 bits = encode(flip(state.best, wants_least(job), job), job);
         return {state.tally == 0, bits, 0, double(state.tally)};
     }
 
     // A NaN beats any number, and ties with another NaN.
     static DEVICE bool beats(Value a, Value b) { return !(a <= b) && !is_nan(b); }
 
-    static DEVICE bool wants_least(const Task& task) {
-        return task.fold == MIN || task.fold == ARGMIN;
+    static DEVICE bool wants_least(const Job& job) {
+        return job.fold == MIN || job.fold == ARGMIN;
     }
 
-    static DEVICE bool wants_position(const Task& task) {
-        return task.fold == ARGMIN || task.fold == ARGMAX;
+    static DEVICE bool wants_position(const Job& job) {
+        return job.fold == ARGMIN || job.fold == ARGMAX;
     }
 };
 """
@@ -49,8 +49,8 @@ struct Fold : Keys {
 FLOAT_KEYS = r"""
 struct Keys : OfFloats {
     static DEVICE Value lowest() { return -infinity(); }
-    static DEVICE u64 encode(Value value, const Task& task) { return task.encode(value); }
-    static DEVICE Value flip(Value value, bool reverse, const Task&) {
+    static DEVICE u64 encode(Value value, const Job& job) { return job.encode(value); }
+    static DEVICE Value flip(Value value, bool reverse, const Job&) {
         return reverse ? -value : value;
     }
 };
@@ -59,9 +59,9 @@ struct Keys : OfFloats {
 INTEGER_KEYS = r"""
 struct Keys : OfIntegers {
     static DEVICE Value lowest() { return 0; }
-    static DEVICE u64 encode(Value value, const Task&) { return value; }
-    static DEVICE Value flip(Value value, bool reverse, const Task& task) {
-        return value ^ (task.data.kind == SIGNED ? TOP_BIT : 0) ^ (reverse ? ~0ULL : 0);
+    static DEVICE u64 encode(Value value, const Job&) { return value; }
+    static DEVICE Value flip(Value value, bool reverse, const Job& job) {
+        return value ^ (job.data.kind == SIGNED ? TOP_BIT : 0) ^ (reverse ? ~0ULL : 0);
     }
 };
 """
@@ -84,16 +84,16 @@ struct Fold {
     static DEVICE State start() { return false; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task& task) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
         UNROLL for (const auto& member : members) {
-            state |= member.present && member.value == (task.fold == ANY);
+            state |= member.present && member.value == (job.fold == ANY);
         }
     }
 
-    static DEVICE State merge(State a, State b, const Task&) { return a | b; }
+    static DEVICE State merge(State a, State b, const Job&) { return a | b; }
 
-    static DEVICE Outcome finish(State found, i64, const Task& task) {
-        return {false, found == (task.fold == ANY)};
+    static DEVICE Outcome finish(State found, i64, const Job& job) {
+        return {false, found == (job.fold == ANY)};
     }
 };
 """
@@ -113,7 +113,7 @@ struct Fold : OfFloats {
     static DEVICE State start() { return {}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task&) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job&) {
         UNROLL for (const auto& member : members) {
             if (!member.present) continue;
             if (state.count == 0) state.pivot = member.value;
@@ -135,7 +135,7 @@ struct Fold : OfFloats {
         return isfinite(value) ? value : other;
     }
 
-    static DEVICE State merge(State a, State b, const Task&) {
+    static DEVICE State merge(State a, State b, const Job&) {
         if (a.count == 0) return b;
         if (b.count == 0) return a;
         const double count = a.count + b.count;
@@ -146,16 +146,16 @@ struct Fold : OfFloats {
         return {mean, count, a.total + b.total, a.squares + b.squares};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Task& task) {
+    static DEVICE Outcome finish(State state, i64, const Job& job) {
         const double offset = state.total / state.count;
-        if (task.finish == MEAN) {
-            return {state.count == 0, task.encode(state.pivot + offset), 0, state.count};
+        if (job.finish == MEAN) {
+            return {state.count == 0, job.encode(state.pivot + offset), 0, state.count};
         }
         double squares = state.squares - finite_or(state.total * offset, 0);
         if (squares < 0) squares = 0;
-        double value = squares / (state.count - task.ddof);
-        if (task.finish == ROOT) value = sqrt(value);
-        return {state.count == 0 || state.count <= task.ddof, task.encode(value)};
+        double value = squares / (state.count - job.ddof);
+        if (job.finish == ROOT) value = sqrt(value);
+        return {state.count == 0 || state.count <= job.ddof, job.encode(value)};
     }
 };
 """
@@ -173,7 +173,7 @@ struct Fold : OfFloats {
     static DEVICE State start() { return {-infinity(), -1}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Task&) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job&) {
         Work peak = state.peak;
         UNROLL for (const auto& member : members) {
             if (member.present && is_higher(member.value, peak)) peak = member.value;
@@ -190,16 +190,16 @@ struct Fold : OfFloats {
         state = {peak, rest + below};
     }
 
-    static DEVICE State merge(State a, State b, const Task&) {
+    static DEVICE State merge(State a, State b, const Job&) {
         const bool rises = is_higher(b.peak, a.peak);
         const State higher = rises ? b : a;
         return {higher.peak, higher.rest + sum_under(rises ? a : b, higher.peak)};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Task& task) {
+    static DEVICE Outcome finish(State state, i64, const Job& job) {
         double value = state.peak;
-        if (task.finish != PEAK) value += log_of_one_plus(state.rest);
-        return {state.rest == -1, task.encode(value), 0, 1 + state.rest};
+        if (job.finish != PEAK) value += log_of_one_plus(state.rest);
+        return {state.rest == -1, job.encode(value), 0, 1 + state.rest};
     }
 
     static DEVICE bool is_higher(Work a, Work b) { return a > b || is_nan(a); }
