@@ -1,7 +1,7 @@
 """The GPU backend: the primitives for CuPy arrays, as CUDA C that CuPy compiles on first use.
 
-All work is queued on the current device and stream. Only `to_host`, `id_range`, `partition` and
-the truth of a fault wait for it.
+All work is queued on the current device and stream. The host waits for it only in `to_host`,
+`id_range` and `partition`, and when it reads a fault flag.
 """
 
 import cupy as xp

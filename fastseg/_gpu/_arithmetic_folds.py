@@ -1,9 +1,9 @@
 """The folds for sums and products; `_folds` says what a fold provides."""
 
 FLOAT_SUM = r"""
-// Only the few members of one `add` are summed in the working type, so the error does not grow
-// with a segment's length. Not even they are for a float64 result, for products with weights, which
-// need the range, or if their sum overflows.
+// Each batch is summed in the working type and added to a float64 total, so the error does not grow
+// with a segment's length. The batch is summed in float64 too if the result is float64, if there
+// are weights (whose products need the range), or if its sum overflows the working type.
 struct Fold : OfFloats {
     struct State {
         double total;

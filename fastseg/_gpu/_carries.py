@@ -1,16 +1,16 @@
-"""Join the pieces of the segments that cross from one tile of slots into the next.
+"""Join the pieces of the runs that cross from one tile of slots into the next.
 
-Tiles are of one size, whatever the segments, so skew can't unbalance the work. A tile finishes each
-segment that lies within it. It leaves a *head* for one that began earlier, and a *tail* for one
-that begins in it and goes on:
+All tiles have the same size, whatever the segments, so skew can't unbalance the work. A run that
+lies within one tile is finished there. Otherwise each of its pieces leaves a carry: a *tail* in the
+tile where the run begins, and a *head* in each later tile.
 
     segments   a a b b | b b b b | b c d d | d e
-    head                  b         b         d
-    tail           b                    d
+    head                 b         b         d
+    tail             b                   d
 
-So a segment is its tail and the heads that follow. Those of a long one are first merged FAN at a
-time, level upon level, and no thread ever merges more than 2 * FAN states from one level. The
-order of the merges depends on the offsets alone.
+A run's result is its tail merged with its heads. The heads of a long run are first merged into a
+tree with FAN children per node, so no thread merges more than 2 * FAN states from one level. The
+order of the merges depends only on the offsets and the tile size.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ FAN = 32
 CARRIES = (
     declare(FAN=FAN)
     + r"""
-// `tails` and `heads` have a state for each tile and column. Higher levels follow the heads.
+// `tails` and `heads` hold one state per tile and column. The tree's higher levels are stored after
+// the heads. `firsts` holds the segment of each tile's first slot.
 struct Tiles {
     i64 slots;
     i64 count;
@@ -30,14 +31,15 @@ struct Tiles {
     State* tails;
     State* heads;
 
-    // Without offsets a segment is found by division, and needs no bounds.
+    // A limit for the search for a segment. Runs without offsets need none: they use division.
     DEVICE i64 bound(i64 tile) const { return firsts ? firsts[tile] : 0; }
 
     DEVICE i64 first_segment(i64 tile, const Runs& runs) const {
         return firsts ? firsts[tile] : tile * slots / runs.length;
     }
 
-    // Returns where the tile leaves its piece of a run, or nothing if the piece is the whole run.
+    // Returns where to store the carry of this tile's piece, or null if the whole run is in the
+    // tile.
     DEVICE State* carry(i64 tile, i64 run_start, i64 run_stop, const Job& job) const {
         if (run_start < tile * slots) return heads + tile * job.columns();
         if (run_stop > (tile + 1) * slots) return tails + tile * job.columns();
@@ -59,8 +61,19 @@ DEVICE State merge_range(State state, const State* nodes, i64 low, i64 high, con
     return state;
 }
 
-// A thread makes one column of one node, which stands for `span` tiles, if a single segment has
-// the heads of them all. The level below starts `below` nodes into the heads.
+// Builds one level of the tree. A thread computes one column of one node, which covers `span`
+// tiles. It skips the node unless all those heads belong to one run. The level below starts at node
+// `below` of `heads`.
+//
+// Example: a sum with FAN = 2, for a run that covers tiles 0 to 6.
+//
+//     tile       0   1   2   3   4   5   6
+//     tail      10
+//     heads          1   2   3   4   5   6
+//     level 1              5       9
+//
+// `finish_tails` then adds the tail, the heads at the two ends, and the nodes between them: 10 + (1
+// + 6) + (5 + 9) = 31.
 KERNEL merge_heads(Job job, Runs runs, Tiles tiles, i64 span, i64 below) {
     const i64 node = thread_index() / job.columns();
     const i64 column = thread_index() % job.columns();
@@ -74,7 +87,7 @@ KERNEL merge_heads(Job job, Runs runs, Tiles tiles, i64 span, i64 below) {
     nodes[(tiles.count / (span / FAN) + node) * job.columns()] = state;
 }
 
-// A thread finishes one column of the segment that left a tail in its tile, if one did.
+// A thread finishes one column of the run that left a tail in its tile, if there is one.
 KERNEL finish_tails(Job job, Runs runs, Tiles tiles) {
     const i64 tile = thread_index() / job.columns();
     const i64 column = thread_index() % job.columns();
@@ -90,7 +103,7 @@ KERNEL finish_tails(Job job, Runs runs, Tiles tiles) {
     i64 low = tile + 1;
     i64 high = ceil_div(run_stop, tiles.slots);
     while (low < high) {
-        // Merge the ragged ends here, and leave the whole groups between them to the next level.
+        // Merge the nodes at both ends here. The next level covers the full groups between them.
         const bool climbs = high - low >= 2 * FAN;
         const i64 left = climbs ? ceil_div(low, FAN) * FAN : high;
         const i64 right = climbs ? high / FAN * FAN : high;
@@ -110,7 +123,7 @@ KERNEL finish_tails(Job job, Runs runs, Tiles tiles) {
 
 
 def level_sizes(tiles: int) -> list[int]:
-    """Return how many nodes each level of heads has, from the tiles' own upward."""
+    """Return how many nodes each level of heads has, starting with one per tile."""
     sizes = [tiles]
     while sizes[-1] >= 2 * FAN:
         sizes.append(sizes[-1] // FAN)

@@ -1,7 +1,7 @@
-"""The vocabulary of every kernel: blocks, ids, stored numbers, 16-byte packs and warp exchanges.
+"""What all kernels build on: blocks, ids, stored numbers, 16-byte packs and warp exchanges.
 
-Only an element's size is fixed at compile time. Its kind, the dtype of an output and the width of
-ids are arguments that every thread shares, so choosing between them costs no divergence.
+Only an element's size is fixed at compile time. Its kind, the output's dtype and the width of ids
+are run-time arguments. They are the same for every thread, so branches on them never diverge.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ DEVICE i64 ceil_div(i64 count, i64 size) { return (count + size - 1) / size; }
 DEVICE i64 thread_index() { return i64(blockIdx.x) * THREADS + threadIdx.x; }
 DEVICE int lane_index() { return threadIdx.x % WARP; }
 
-// An (outer, rows, inner) array. Steps are in bytes, and an absent block has no base.
+// An (outer, rows, inner) array. Steps are in bytes. `base` is null if the block was not given.
 template <class Byte>
 struct Block {
     Byte* base;
@@ -75,12 +75,13 @@ struct Block {
 using Input = Block<const char>;
 using Output = Block<char>;
 
-// A vector of int32 or int64. An absent one counts 0, 1, 2, ...
+// A vector of int32 or int64. If `base` is null, it reads as 0, 1, 2, ...
 struct Ids {
     const char* base;
     i64 size;
 
-    // An int32 is read twice, since a branch on the size would keep loads from overlapping.
+    // Always loads two words (for an int32, the same one twice), because a branch on the size would
+    // keep loads from overlapping.
     DEVICE i64 operator[](i64 position) const {
         if (!base) return position;
         const char* address = base + position * size;
@@ -105,7 +106,7 @@ DEVICE void load_words(u64 (&bits)[N], const char* const (&addresses)[N]) {
     }
 }
 
-// Chooses the size once for several loads, so that they overlap. A null address gives 0.
+// Branches on the size once for all N loads, so that they can overlap. A null address gives 0.
 template <int N>
 DEVICE void load_bits(u64 (&bits)[N], const char* const (&addresses)[N], int size) {
     if (size == 4) load_words<u32>(bits, addresses);
@@ -133,7 +134,7 @@ DEVICE T from_lane(T value, int source) {
     return value;
 }
 
-// Returns the mask of the lanes that are `present` and have this lane's key of `bits` bits.
+// Returns a mask of the `present` lanes whose keys equal this lane's in their lowest `bits` bits.
 DEVICE u32 lanes_with_key(u32 key, int bits, bool present) {
     u32 lanes = __ballot_sync(ALL_LANES, present);
     for (int bit = 0; bit < bits; ++bit) {
@@ -161,8 +162,8 @@ DEVICE bool is_nan(Complex value) { return is_nan(value.real) || is_nan(value.im
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
-// The halves are converted by hand, which needs no header. No step forms a subnormal float32,
-// since CuPy has those flushed to zero.
+// float16 and bfloat16 are converted with bit operations, which need no CUDA header. No float16
+// conversion forms a subnormal float32, because CuPy compiles kernels to flush those to zero.
 constexpr u32 HALF_REBIAS = (127 - 15) << 23;
 constexpr u32 SMALLEST_NORMAL_HALF = (127 - 14) << 23;
 constexpr u32 BEYOND_HALF = (127 + 16) << 23;
@@ -171,7 +172,8 @@ DEVICE float widen_half(u32 bits) {
     u32 magnitude = ((bits & 0x7fffu) << 13) + HALF_REBIAS;
     if (magnitude >= BEYOND_HALF) magnitude += HALF_REBIAS;
     float value = __uint_as_float(magnitude);
-    // A subnormal has been given an implicit one, and half of its scale.
+    // A subnormal was decoded above as if it were normal, which added a leading 1 and halved its
+    // scale. Undo both.
     if (magnitude < SMALLEST_NORMAL_HALF) value = 2 * value - __uint_as_float(SMALLEST_NORMAL_HALF);
     return __uint_as_float(__float_as_uint(value) | (bits & 0x8000u) << 16);
 }
@@ -190,7 +192,7 @@ DEVICE u32 round_to_half(float value, int kind) {
     if (magnitude >= SMALLEST_NORMAL_HALF) {
         return sign | drop_bits_to_even(magnitude - HALF_REBIAS, 13);
     }
-    // The last place of 0.5f is that of a subnormal half, so the addition does the rounding.
+    // Floats just above 0.5 are spaced like subnormal float16s, so adding 0.5 does the rounding.
     return sign | (__float_as_uint(fabsf(value) + 0.5f) - __float_as_uint(0.5f));
 }
 
@@ -210,7 +212,8 @@ DEVICE u64 encode_float(float value, int size, int kind) {
 DEVICE u64 encode_float(double value, int size, int kind) {
     if (size == 4) return __float_as_uint(float(value));
     if (size == 8) return __double_as_longlong(value);
-    // An odd last bit remembers what was cut off, so the two steps round as one.
+    // Rounding twice could give the wrong neighbour. So truncate to float32 and set the last bit if
+    // anything was lost ("round to odd"), which gives the same result as rounding once.
     const float cut = __double2float_rz(value);
     return round_to_half(__uint_as_float(__float_as_uint(cut) | (cut != value)), kind);
 }
@@ -226,8 +229,8 @@ DEVICE void store_float(const Output& block, i64 outer, i64 row, i64 inner, Real
     store_bits(block.at(outer, row, inner), block.size, bits);
 }
 
-// exp(fall) for fall <= 0, to rescale a running sum. Its error shrinks with the fall, so many small
-// steps are as accurate as one large one.
+// Returns exp(fall) for fall <= 0, to rescale a running sum. Near 0, expm1 keeps the error in
+// proportion to the fall, so many small rescalings are as accurate as one large one.
 DEVICE double decay(float fall) { return fall > -1 ? 1.0 + expm1f(fall) : expf(fall); }
 DEVICE double decay(double fall) { return exp(fall); }
 """
@@ -236,8 +239,8 @@ _PACKS = r"""
 DEVICE Raw load_raw(const char* address) { return *reinterpret_cast<const Raw*>(address); }
 DEVICE void store_raw(char* address, Raw raw) { *reinterpret_cast<Raw*>(address) = raw; }
 
-// Adjacent elements that one instruction can move. Narrow ones stay joined in words until they are
-// used, so that nothing waits for one load before the next is issued.
+// Adjacent elements that one instruction can move. Elements of 1 or 2 bytes stay packed in words
+// until they are used, because unpacking would wait for one load before the next is issued.
 template <class Element, class Word>
 struct alignas(PACK * SIZE) PackOf {
     static constexpr int PER_WORD = sizeof(Word) / SIZE;
@@ -260,7 +263,7 @@ DEVICE bool is_whole_pack(const char* address, i64 step, int count) {
     return step == SIZE && count == PACK && u64(address) % sizeof(Pack) == 0;
 }
 
-// Alignment decides only how the same elements arrive, so it can't change a result's bits.
+// Both paths load the same elements, so alignment can't change a result's bits.
 DEVICE Pack load_pack(const char* address, i64 step, int count) {
     if (is_whole_pack(address, step, count)) return *reinterpret_cast<const Pack*>(address);
     Pack pack = {};
@@ -310,7 +313,7 @@ def kind_of(dtype: DType) -> Kind:
 
 
 def steps_of(array: Array) -> list[int]:
-    """Return the strides, with 0 along an extent of 1, which thereby broadcasts."""
+    """Return the strides, with 0 for each axis of length 1 so that it broadcasts."""
     return [step * (extent > 1) for step, extent in zip(array.strides, array.shape, strict=True)]
 
 

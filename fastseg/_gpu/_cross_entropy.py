@@ -1,7 +1,8 @@
 """Softmax cross-entropy and its derivative, for dense and sparse labels, in two reads of a row.
 
-A team of threads takes a row: up to a warp for a short one, and otherwise a block. When there are
-too few long rows to fill the GPU, each is split across blocks, and the two reads are two launches.
+A team of threads takes a row: up to a warp for a short row, and otherwise a thread block. If there
+are too few long rows to fill the GPU, each is split into pieces, with one thread block per piece.
+The two reads are then two launches.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from ._common import FLOAT_SIZES, as_ids, common_for, kind_of, new_fault, pack_l
 from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
 
 MOST_WARP_CLASSES = 2048
-# Below this a second launch would cost more than the idle multiprocessors do.
+# Shorter rows are not split, as the second launch is expected to cost more than it saves.
 FEWEST_SPLIT_CLASSES = 16384
 BUSY_THREAD_BLOCKS = 1024
 SUMMARY_BYTES = 32
@@ -45,7 +46,8 @@ struct Logits {
     i64 kind;
 };
 
-// Dense labels have a base. Sparse ones have ids, and stand for `on` at the id and `off` elsewhere.
+// Dense labels are at `base`. Sparse labels are `ids`: class `id` has the label `on`, and every
+// other class has `off`.
 struct Labels {
     const char* base;
     i64 row_step;
@@ -64,7 +66,8 @@ struct Results {
     const char* cotangent;
 };
 
-// Some classes of a row, measured from their highest logit. The loss is gap + mass * log(total).
+// Totals over some classes of a row, relative to their highest logit, `peak`. Over a whole row, the
+// loss is gap + mass * log(total).
 struct Summary {
     double peak;
     double total;  // the sum of exp(logit - peak)
@@ -83,7 +86,7 @@ struct Summary {
 };
 static_assert(sizeof(Summary) == SUMMARY_BYTES, "scratch memory is sized by SUMMARY_BYTES");
 
-// A pack of classes, on its way from memory.
+// The loaded logits and labels of one pack of classes, not yet decoded.
 struct Classes {
     i64 first;
     int count;
@@ -91,7 +94,7 @@ struct Classes {
     Pack labels;
 };
 
-// One thread's strip of a row: a pack in every `stride` classes, from `start` until `stop`.
+// The classes that one thread walks: one pack per `stride` classes, from `start` until `stop`.
 struct Strip {
     const char* logits;
     const char* labels;
@@ -163,7 +166,8 @@ DEVICE Summary join_team(Summary summary, int team, Join join) {
     return summary;
 }
 
-// Each lambda has its own copy of `join_team`, and so of its shared memory: one barrier is enough.
+// Each lambda instantiates its own `join_team`, with its own shared memory, so the two calls need
+// no barrier between them.
 DEVICE Summary merge_team(Summary summary, int team) {
     const auto highest = [](Summary a, Summary b) { return Summary{fmax(a.peak, b.peak)}; };
     summary.raise(join_team(summary, team, highest).peak);
@@ -200,7 +204,18 @@ DEVICE void write_zeros(const Strip& strip, char* out) {
     }
 }
 
-// A row has `pieces` teams, each with `piece_classes` classes. `carries` links the two phases of a split.
+// A row has `pieces` pieces of `piece_classes` classes, with one team per piece. If it has several,
+// the SUMMARISE launch stores each piece's summary in `carries`, and the WRITE launch merges them.
+//
+// Example: the logits 1 0 | 3 1 in two pieces, with the sparse label 0.
+//
+//                            peak   total                  mass   gap
+//     carry of piece 0       1      1 + e^-1 = 1.368       1      0
+//     carry of piece 1       3      1 + e^-2 = 1.135       0      0
+//     piece 0, raised to 3   3      1.368 * e^-2 = 0.185   1      2
+//     merged                 3      1.320                  1      2
+//
+// The loss is 2 + 1 * log(1.320) = 2.278.
 KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i64 pieces,
                      i64 piece_classes, i64 phase, Summary* carries) {
     const int rank = threadIdx.x % team;
@@ -301,7 +316,7 @@ def sparse_cross_entropy(
     gradient: Array | None = None,
     cotangent: Array | None = None,
 ) -> Fault:
-    """Do as `cross_entropy` does, for one id a row. A label out of range is a fault."""
+    """Like `cross_entropy`, with one class id per row. A label out of range is a fault."""
     fault = new_fault()
     off = float(smoothing) / logits.shape[1]
     on = 1 - float(smoothing) + off

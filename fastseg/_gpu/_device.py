@@ -45,7 +45,7 @@ def share(value: T) -> Callable[[], T]:
 
     def get() -> T:
         stream = cupy.cuda.get_current_stream()
-        # Equal handles prove nothing: all threads' per-thread default streams have the same one.
+        # Wait even if the handles are equal: every thread's own default stream has the same handle.
         stream.wait_event(ready)
         if stream.ptr != home.ptr:
             visitors[stream.ptr] = stream
@@ -60,7 +60,10 @@ def _mark(stream: Any) -> Any:
 
 
 def _release(_value: object, device: Any, home: Any, visitors: dict[int, Any]) -> None:
-    """Hold the value until its home stream, which will reuse the memory, waits for its readers."""
+    """Before the value is freed, make its home stream wait for the other streams that read it.
+
+    CuPy's pool gives freed memory straight back to the stream that allocated it.
+    """
     for stream in visitors.values():
         with device:
             home.wait_event(_mark(stream))

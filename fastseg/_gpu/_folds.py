@@ -1,12 +1,13 @@
-"""How members combine. Each source defines a `Fold`, on which the reducing kernels are written:
+"""How members combine. Each source defines a `Fold`, which the reducing kernels use:
 
     Value, decode     an element, ready for arithmetic
-    State, start      a partial result, and that of no members
-    add               fold a few members into a state
+    State, start      a partial result, and the state of no members
+    add               fold a batch of members into a state
     merge             join two states, whose members may interleave
     finish            turn the state of `count` members into an `Outcome`
 
-Signed and unsigned integers share a fold, as do the two halves, and minimum and maximum.
+One fold serves both signed and unsigned integers, both float16 and bfloat16, and both minimum and
+maximum.
 """
 
 from __future__ import annotations

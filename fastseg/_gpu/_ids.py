@@ -47,13 +47,13 @@ struct IdVectors {
 """
 
 _SOURCE = r"""
-// A warp takes consecutive ids, and its lanes take turns along them.
+// A warp takes a tile of consecutive ids. On each turn, adjacent lanes read adjacent ids.
 DEVICE i64 position_at(int turn) {
     return (thread_index() - lane_index()) * IDS_PER_THREAD + turn * WARP + lane_index();
 }
 
-// `bounds` starts as zeros. It ends as the complement of the least id and the greatest id, each
-// with its top bit flipped, which orders them as unsigned numbers.
+// Flipping an id's top bit gives a key that sorts as an unsigned number. `bounds` receives the
+// complement of the least key, and the greatest key, so both can start at zero and use atomicMax.
 KERNEL measure_ids(IdVectors vectors, u64* bounds) {
     u64 least = ~0ULL;
     u64 greatest = 0;
@@ -79,7 +79,7 @@ KERNEL check_ids(Ids ids, i64 count, i64 limit, bool* fault) {
     if (is_bad) *fault = true;
 }
 
-// Writes the offset of each segment that has members, and of none that is out of range.
+// Writes the offset of each segment that has members. A bad or unsorted id is a fault.
 KERNEL mark_runs(Ids ids, i64 count, i64 segments, i64* offsets, bool* fault) {
     i64 current[IDS_PER_THREAD];
     i64 previous[IDS_PER_THREAD];
@@ -96,8 +96,9 @@ KERNEL mark_runs(Ids ids, i64 count, i64 segments, i64* offsets, bool* fault) {
     }
 }
 
-// Each offset that is still negative is searched for by its own thread, so a long gap is no slower
-// than many short ones. After a fault all segments are empty, which is safe for later kernels.
+// Fills in the offsets that `mark_runs` left negative, with one binary search per thread, so that
+// no thread walks a long gap. After a fault it makes all segments empty, to keep later kernels
+// safe.
 KERNEL close_gaps(Ids ids, i64 count, i64 segments, i64* offsets, const bool* fault) {
     const i64 segment = thread_index();
     if (segment > segments) return;

@@ -1,4 +1,4 @@
-"""A reduction's arguments, and the step from a finished fold to the output."""
+"""A reduction's arguments, and how a finished fold is written to the output."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ struct Job {
     i64 skipna;
     double ddof;
     u64 empty_bits;
-    u64 more_empty_bits;  // of odd columns, or the high word of a complex128
+    u64 more_empty_bits;  // for odd (imaginary) columns, or the high word of a complex128
     bool* fault;
 
     DEVICE i64 columns() const { return outer * inner; }

@@ -16,7 +16,8 @@ from fastseg._errors import InvalidArgumentError
 WARP = 32
 MOST_THREAD_BLOCKS_PER_GRID = 2**31 - 1
 
-# Whether a multiply is fused with an add must not depend on the path that loaded its operands.
+# No automatic fused multiply-adds: the compiler might fuse on one load path and not on another, and
+# a result's bits would then depend on alignment.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 Struct = tuple[Any, ...]
@@ -31,7 +32,7 @@ class Packed(np.ndarray[Any, Any]):
 
     @functools.cached_property
     def __array_interface__(self) -> dict[str, Any]:
-        # CuPy wants only the address, and NumPy takes microseconds to describe each field.
+        # CuPy needs only the address, so skip NumPy's slow description of each field.
         return np.ndarray(1, (np.void, self.itemsize), self.base).__array_interface__
 
 
@@ -69,11 +70,11 @@ class Program:
         self.sources = {key: bounds + text for key, text in sources.items()}
 
     def launch(self, name: str, threads: int, *arguments: Any, variant: Hashable = None) -> None:
-        """Queue at least `threads` threads, in whole blocks, on the current device and stream.
+        """Queue at least `threads` threads, in whole thread blocks, on the current stream.
 
         An int arrives as `i64`, a float as `double` and a tuple as a `Struct`.
         """
-        if threads == 0:  # CuPy would run an empty grid as one block
+        if threads == 0:  # CuPy would run an empty grid as one thread block
             return
         thread_blocks = ceil_div(threads, self.threads)
         if thread_blocks > MOST_THREAD_BLOCKS_PER_GRID:  # CuPy would keep only the low 32 bits

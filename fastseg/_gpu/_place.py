@@ -20,7 +20,7 @@ WORDS_PER_THREAD = 4
 
 _SOURCE = r"""
 struct Copy {
-    const char* from;  // none gives zeros
+    const char* from;  // if null, zeros are written
     char* to;
 };
 
@@ -57,7 +57,7 @@ KERNEL take_rows(Input table, i64 table_rows, Ids ids, Output out, i64 rows, i64
     });
 }
 
-// `claims` starts as zeros, and ends with one more than the last position that names each row.
+// Finds each row's last writer. `claims` starts as zeros, and ends with that position plus one.
 KERNEL claim_rows(IdVectors vectors, i64 rows, u64* claims) {
     const i64 position = thread_index();
     if (position >= vectors.length) return;
@@ -94,7 +94,7 @@ def _copy(name: str, word: int, count: int, *arguments: Any) -> None:
 
 
 def take(table: Array, ids: Array, out: Array) -> None:
-    """Copy row `ids[j]` of the block `table` to row j of `out`, or zeros if it has none."""
+    """Copy row `ids[j]` of the block `table` to row j of `out`, or zeros for a bad id."""
     if out.nbytes == 0:
         return
     _, rows, inner = out.shape

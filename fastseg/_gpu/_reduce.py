@@ -15,10 +15,10 @@ from ._job import as_job
 from ._launch import WARP, Packed, Program, by_value, ceil_div, declare, next_power_of_two
 from ._runs import RUNS, as_runs, check_rows, count_slots, survey_runs
 
-# A row that fills a memory sector can be read by its own threads without waste.
+# Memory is read in sectors. Rows at least this wide can be read directly with little waste.
 SECTOR_BYTES = 32
-# About as many threads as a large GPU keeps in flight. It is a constant, and not read from the
-# device, so that tiles and therefore bits are the same on all of them.
+# About as many threads as a large GPU keeps in flight. It is not read from the device, so that
+# every GPU gets the same tiles, and therefore the same bits.
 BUSY_THREADS = 2**17
 FEWEST_WIDE_SLOTS = 16
 MOST_WIDE_SLOTS = 256
@@ -27,7 +27,7 @@ _SOURCE = r"""
 // How many rows a thread loads before it folds any.
 constexpr int BATCH = 4;
 
-// Sets the positions and weights of the members from `slot` on. Past `stop` the last one repeats.
+// Sets the positions and weights of the batch at `slot`. A short batch repeats its last member.
 DEVICE void describe_members(Member (&members)[BATCH], i64 outer, i64 slot, i64 stop,
                              const Job& job, const Runs& runs) {
     UNROLL for (int i = 0; i < BATCH; ++i) {
@@ -40,14 +40,14 @@ DEVICE void describe_members(Member (&members)[BATCH], i64 outer, i64 slot, i64 
     }
 }
 
-// Returns whether the data has the row, and reports it if not.
+// Returns whether the row is in range, and sets the fault flag if it is not.
 DEVICE bool check_row(i64 row, const Job& job) {
     if (in_range(row, job.data_rows)) return true;
     *job.fault = true;
     return false;
 }
 
-// ---- Wide rows: a thread walks down a tile with one pack of columns, and needs no other thread.
+// ---- Wide rows: each thread folds its own strip of a tile, one pack of columns wide.
 
 struct Columns {
     i64 outer;
@@ -96,6 +96,14 @@ DEVICE void write_row(const State (&states)[PACK], Columns columns, i64 segment,
     if (joins) store_pack(address, job.out.inner_step, columns.count, pack);
 }
 
+// Example: a sum in tiles of 4 slots, showing one column. One thread walks down each tile.
+//
+//     segments   a a b b | b b b b | b c d d
+//     values     1 2 3 4 | 5 6 7 8 | 9 1 2 3
+//     written    a = 3   |         | c = 1, d = 5
+//     b's carry  tail 7  | head 26 | head 9
+//
+// `finish_tails` later writes b = 7 + 26 + 9.
 KERNEL reduce_wide(Job job, Runs runs, Tiles tiles) {
     const i64 packs = ceil_div(job.inner, PACK);
     const i64 first = thread_index() % packs * PACK;
@@ -134,8 +142,8 @@ KERNEL reduce_wide(Job job, Runs runs, Tiles tiles) {
 
 constexpr int STAGE_WORDS = (WARP * STRIP * SIZE + 15) / 16 + 1;
 
-// Copies bytes, keeping their offset from a 16-byte boundary so that all but the two ends move in
-// whole words. Returns where they start.
+// Copies bytes to shared memory, and returns where they start. The copy keeps the source's offset
+// from a 16-byte boundary, so that all but its two ends can move in 16-byte words.
 DEVICE const Raw* stage_bytes(u128* stage, const char* source, int length) {
     constexpr int TURNS = (STAGE_WORDS + WARP - 1) / WARP;
     const int skew = u64(source) % 16;
@@ -156,7 +164,7 @@ DEVICE const Raw* stage_bytes(u128* stage, const char* source, int length) {
     return reinterpret_cast<const Raw*>(target);
 }
 
-// Copies every `down`th slot of one column from `first` on, wherever its rows are.
+// Gathers one column of the tile's slots `first`, `first + down`, ... into shared memory.
 DEVICE void stage_column(Raw* target, const char* source, i64 start, int first, int length,
                          int across, int down, const Job& job, const Runs& runs) {
     constexpr int STAGE_BATCH = 2 * BATCH;
@@ -201,7 +209,8 @@ struct Lane {
         return state;
     }
 
-    // Hands on all that the tile holds of a segment.
+    // Stores the tile's total for a segment: as a carry if the run crosses tiles, or else as
+    // output.
     DEVICE void deliver(State state, i64 segment, const Job& job, const Runs& runs,
                         const Tiles& tiles) const {
         const i64 run_start = runs.start(segment);
@@ -214,8 +223,9 @@ struct Lane {
     }
 };
 
-// Each lane has the `open` state of the run that leaves its strip, and says whether that run began
-// in the strip. Returns the state, from all earlier strips, of the run that enters this one.
+// A segmented scan over the lanes. `open` is the state of the run that continues past this lane's
+// strip, and `begins` says whether any run begins in the strip. Returns the state that the earlier
+// strips hold for the run that enters this one.
 DEVICE State join_strips(State open, bool begins, int across, const Job& job) {
     const int lane = lane_index();
     NO_UNROLL for (int distance = across; distance < WARP; distance *= 2) {
@@ -229,7 +239,18 @@ DEVICE State join_strips(State open, bool begins, int across, const Job& job) {
     return lane < across ? Fold::start() : entering;
 }
 
-// `is_dense` says that a tile's rows are whole, adjacent and in order in memory.
+// `is_dense` says that a tile is one contiguous range of memory.
+//
+// Example: a sum of one column, with 4 lanes and strips of 3 slots.
+//
+//     segments    a a b | b b b | b c c | c d d
+//     values      1 2 3 | 4 5 6 | 7 8 9 | 1 2 3
+//     delivered   a = 3 |       |       | d = 5    runs within one strip
+//     held              |       | 7     | 1        the end of a run from an earlier strip
+//     open            3 |    15 |    17 |          a run that continues into the next strip
+//     entering          | 3     | 18    | 17       from `join_strips`
+//
+// Lane 2 then delivers b = 18 + 7, and lane 3 delivers c = 17 + 1.
 KERNEL reduce_narrow(Job job, Runs runs, Tiles tiles, i64 lanes_across, i64 is_dense) {
     __shared__ u128 stages[THREADS / WARP][STAGE_WORDS];
     const int across = int(lanes_across);
@@ -255,7 +276,7 @@ KERNEL reduce_narrow(Job job, Runs runs, Tiles tiles, i64 lanes_across, i64 is_d
     }
     __syncwarp();
 
-    // The run that enters the strip is held back until the scan has brought its earlier part.
+    // A run that began before this strip and ends in it is held until the scan supplies the rest.
     const Lane lane = {staged + place, across, tile, tile_start, outer, column};
     const i64 strip_stop = lesser(tile_start + (strip + 1) * STRIP, tile_stop);
     i64 slot = tile_start + strip * STRIP;
@@ -294,7 +315,7 @@ KERNEL reduce_narrow(Job job, Runs runs, Tiles tiles, i64 lanes_across, i64 is_d
 
 
 def _strip_length(size: int) -> int:
-    """Just under 128 bytes, so that neighbouring lanes' strips start in different banks."""
+    """Return the slots per strip: just under 128 bytes, so that lanes start in different banks."""
     return (128 - max(size, 4)) // size
 
 
@@ -328,7 +349,7 @@ def _plan(data: Array, slots: int, is_gathered: bool) -> _Plan:
         return _Plan("reduce_wide", tile_slots, threads)
     strip = _strip_length(size)
     across = 1 if runs_along_memory else inner
-    # Lanes that short columns would leave idle take further columns.
+    # If the columns are too short to occupy every lane, give the warp more columns.
     across *= max(WARP // (across * max(ceil_div(slots, strip), 1)), 1)
     across = min(across, outer * inner)
     is_dense = not is_gathered and across == inner and _has_dense_rows(data)
@@ -368,7 +389,7 @@ def reduce(
     reads_members = weights is not None or recipe.fold in (Fold.ARGMIN, Fold.ARGMAX)
     outer_step, row_step, _ = steps_of(data)
     if data.shape[2] == 1 and 0 < abs(outer_step) < abs(row_step):
-        if weights is None or weights.shape[0] == 1:  # neighbours in memory become a row
+        if weights is None or weights.shape[0] == 1:  # read along `outer`, the denser axis
             data, out, side = (_swap(block, 0, 2) for block in (data, out, side))
     elif runs.offsets is None and runs.rows is None and not reads_members and _stacks(data):
         slots *= data.shape[0]  # each matrix becomes a segment of one tall matrix

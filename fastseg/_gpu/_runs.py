@@ -1,4 +1,4 @@
-"""Runs of slots on the device, and the passes over them that no dtype affects."""
+"""Runs of slots on the device, and the passes over them that do not depend on the dtype."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ struct Runs {
         return low;
     }
 
-    // Returns the segment of `slot`, where `segment` ended. Empty ones are searched past.
+    // Returns the segment that holds `slot`, the first slot after `segment`. It skips empty ones.
     DEVICE i64 segment_after(i64 segment, i64 slot, i64 high) const {
         return start(segment + 2) > slot ? segment + 1 : segment_of(slot, segment + 2, high);
     }
@@ -43,8 +43,8 @@ struct Runs {
 """
 
 _SOURCE = r"""
-// Does two jobs in one launch. Thread t finds the segment that holds the first slot of tile t.
-// And each segment has `helpers` threads, which fill its row of the output if it is empty.
+// Does two things, to save a launch. Thread t finds the segment that holds the first slot of tile
+// t. Also, `helpers` threads per segment fill its row of the output if the segment is empty.
 KERNEL survey_runs(Job job, Runs runs, i64 helpers, i64 tile_slots, i64 tiles, i64* firsts) {
     const i64 index = thread_index();
     if (firsts && index <= tiles) {
@@ -94,9 +94,9 @@ def as_runs(runs: Runs, slots: int, segments: int) -> Struct:
 
 
 def survey_runs(job: Packed, runs: Packed, out: Array, tile_slots: int, tiles: int) -> Array:
-    """Fill the rows of empty segments. Return the first segment of each tile and of one more."""
+    """Fill the rows of empty segments. Return each tile's first segment, plus a final bound."""
     outer, segments, inner = out.shape
-    # Enough threads to write whole sectors, but few, as most only learn that they aren't needed.
+    # Enough threads to write whole sectors, but few, since most segments are not empty.
     helpers = min(outer * inner, max(8, outer * inner // 32))
     firsts = cupy.empty(tiles + 1, cupy.int64) if tiles else None
     threads = max(segments * helpers, tiles + 1)
@@ -105,7 +105,7 @@ def survey_runs(job: Packed, runs: Packed, out: Array, tile_slots: int, tiles: i
 
 
 def check_rows(runs: Runs, data: Array, segments: int) -> Fault:
-    """Report a slot in a run whose row the data lacks, for when no fold will look at it."""
+    """Report any row index out of range in a run. This is for calls that launch no fold."""
     if runs.rows is None or segments == 0:
         return False
     fault = new_fault()

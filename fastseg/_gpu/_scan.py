@@ -1,7 +1,11 @@
 """Running sums and products within runs: `cumsum` and `other_factors`.
 
-A scan of more than one tile has three steps, so that one long run still fills the GPU: total each
-tile's last run, scan those carries by the same method, and scan each tile from the total before it.
+A scan of more than one tile has three steps, so that even one long run is spread over the GPU:
+
+1. Find each tile's carry, which is the total of its last piece.
+2. Scan the carries, by the same method. This gives each tile's prefix: the total of its last run,
+   from the start of that run.
+3. Scan each tile, starting from the previous tile's prefix.
 """
 
 from __future__ import annotations
@@ -17,7 +21,7 @@ from ._common import COMMON, Kind, as_block, as_ids, kind_of
 from ._launch import WARP, Program, Struct, ceil_div, declare
 from ._runs import count_slots, label_slots
 
-# How many times a warp steps down its tile.
+# Rounds per tile. In one round, each lane of the warp handles one element.
 ROUNDS = 64
 
 
@@ -122,7 +126,7 @@ struct Step {
     u64 bits[PARTS];
 };
 
-// Fetches the steps at `first` and every `down` positions after it.
+// Fetches a batch of steps, at positions `first`, `first + down`, ...
 DEVICE void fetch_steps(Step (&steps)[BATCH], const Source& source, i64 outer, i64 column,
                         i64 first, int down) {
     const int size = source.data.size / PARTS;
@@ -143,8 +147,9 @@ DEVICE void fetch_steps(Step (&steps)[BATCH], const Source& source, i64 outer, i
     UNROLL for (int k = 0; k < BATCH * PARTS; ++k) steps[k / PARTS].bits[k % PARTS] = bits[k];
 }
 
-// The lanes are `across` columns by as many slots as fit. Returns the total of the lane's run
-// before its slot, and moves `running`, the total up to the round, on to the next round.
+// Scans one round, whose lanes cover `across` columns of WARP / across slots. Returns the total of
+// the lane's run before its slot. `running` is the total of the run that enters the round, and is
+// updated for the next round.
 DEVICE Value scan_round(Value value, bool begins, Value& running, int across) {
     const int lane = lane_index();
     const int place = lane % across;
@@ -165,8 +170,16 @@ DEVICE Value scan_round(Value value, bool begins, Value& running, int across) {
     return lane < across || begins ? entering : before;
 }
 
-// A warp scans one tile of `across` columns. It starts from the previous tile's entry in `prefixes`,
-// if there are any, and leaves the total and the owner of its own last run, if they are wanted.
+// A warp scans one tile of `across` columns. Given `prefixes`, it starts from the previous tile's.
+// Given `carries`, it stores the total and the segment of its last piece.
+//
+// Example: a cumulative sum in tiles of 3 slots.
+//
+//     segments   a a b | b  b  b |  b c  c
+//     values     1 2 3 | 4  5  6 |  7 8  9
+//     carries        3 |      15 |      17    step 1
+//     prefixes       3 |      18 |      17    step 2: a scan within the segments b, b, c
+//     output     1 3 3 | 7 12 18 | 25 8 17    step 3
 KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Value* prefixes,
                   Value* carries, i64* last_owners) {
     const int down = WARP / across;
@@ -188,7 +201,8 @@ KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Val
         Step steps[BATCH];
         fetch_steps(steps, source, outer, column, first + row, down);
         NO_UNROLL for (int k = 0; k < BATCH && first + k * down < stop; ++k) {
-            // Taking from the front keeps the steps in registers without unrolling this loop.
+            // Shifting the array avoids a variable index, so it stays in registers with no
+            // unrolling.
             const Step step = steps[0];
             UNROLL for (int later = 1; later < BATCH; ++later) steps[later - 1] = steps[later];
             Value value = decode(step.bits, source.data.size, source.data.kind);
@@ -208,7 +222,7 @@ KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Val
             store(address, target.out.size, target.out.kind, result);
         }
     }
-    // Lanes past the last slot have spoiled the last tile's total, but nothing follows that tile.
+    // The last tile's carry may include lanes past the last slot, but no later tile uses it.
     if (!carries || !is_used || row > 0) return;
     carries[entry] = running;
     if (flat_column == 0) last_owners[tile] = source.owner(stop - 1);
@@ -254,7 +268,7 @@ def _scan(operation: str, source: _Source, target: Struct) -> None:
     data, rows, owners, reverse, skipna = source
     outer, _, inner = data.shape
     family, carry_dtype = _widest(data.dtype)
-    # Lanes that short columns would leave idle take further columns.
+    # If the columns are too short to occupy every lane, give the warp more columns.
     across = min(max(inner, WARP // owners.size), outer * inner, WARP)
     tiles = ceil_div(owners.size, WARP // across * ROUNDS)
     threads = tiles * ceil_div(outer * inner, across) * WARP

@@ -1,7 +1,7 @@
 """Fold narrow rows into a few segments with no sort: each warp keeps a table in shared memory.
 
-Float atomics would add in whatever order the threads ran. Here lanes that want the same cell first
-merge among themselves, and the tables are merged in a fixed order, so the bits never vary.
+Float atomics would add in whatever order the threads ran. Instead, lanes that update the same cell
+merge their values first, and the tables are merged in a fixed order, so the bits never vary.
 """
 
 from __future__ import annotations
@@ -33,8 +33,8 @@ DEVICE Cell merge_cells(Cell a, Cell b, const Job& job) {
     return {Fold::merge(a.state, b.state, job), a.count + b.count};
 }
 
-// The lowest of each set of `peers` gets the merged state of them all. Each lane points to its next
-// peer, and every step doubles how far the pointers reach.
+// `peers` is the mask of the lanes that update the same cell. The lowest of them gets their merged
+// state. Each lane points to its next peer, and each step doubles how far the pointers reach.
 DEVICE State merge_peers(State state, u32 peers, const Job& job) {
     int next = __ffs(peers & (~1u << lane_index())) - 1;
     while (__any_sync(ALL_LANES, next >= 0)) {
@@ -47,7 +47,7 @@ DEVICE State merge_peers(State state, u32 peers, const Job& job) {
     return state;
 }
 
-// An element on its way from memory. Its id is negative if there is nothing to fold.
+// A loaded element, not yet decoded. Its id is negative if there is nothing to fold.
 struct Arrival {
     i64 id;
     u64 bits;
@@ -61,7 +61,7 @@ struct Members {
     i64 segments;
     i64 id_bits;
 
-    // Loads that don't depend on an id are issued whatever it turns out to be.
+    // The element is loaded even if its id is bad, so that the load need not wait for the id.
     DEVICE Arrival fetch(i64 member, int column, const Job& job) const {
         Arrival arrival = {ids[member]};
         const i64 row = rows[member];
@@ -88,8 +88,17 @@ DEVICE State state_of(const Arrival& arrival, i64 position, const Job& job) {
     return state;
 }
 
-// A warp takes `tile_members` consecutive members, as many at a time as it has lanes for their columns.
-// The block leaves one table, and `tables` has all the blocks' copies of a cell side by side.
+// A warp folds a tile of `tile_members` members into its own table, with one lane per element. The
+// thread block then merges its warps' tables into one. In `tables`, all thread blocks' copies of a
+// cell are adjacent.
+//
+// Example: a sum of one column into 3 segments, with 2 warps of 4 lanes.
+//
+//     ids                    0 2 0 0 |  2 1 -1 2
+//     values                 1 2 3 4 |  5 6  7 8
+//     after `merge_peers`    8 2 . . | 13 6  . .    only the lowest peer updates the table
+//     warps' tables          8 0 2   |  0 6 13
+//     thread block's table   8 6 15
 KERNEL fill_tables(Job job, Members members, i64 tile_members, Cell* tables) {
     __shared__ Cell warp_tables[WARPS][MOST_CELLS];
     Cell* table = warp_tables[threadIdx.x / WARP];
@@ -166,7 +175,7 @@ PROGRAM = Program(
 
 
 def prefers_scatter(recipe: Recipe, data: Array, members: int, segments: int) -> bool:
-    """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`."""
+    """Say, from shapes and dtypes alone, whether to `scatter` rather than sort and `reduce`."""
     outer, _, inner = data.shape
     fits = outer == 1 and inner <= 1 << COLUMN_BITS and 0 < segments * inner <= MOST_CELLS
     return fits and members > 0 and fold_name(recipe.fold, data.dtype) in PROGRAM.sources
@@ -181,7 +190,7 @@ def scatter(
     weights: Array | None = None,
     side: Array | None = None,
 ) -> Fault:
-    """Do as `reduce` does, from ids in any order; only asked where `prefers_scatter` agreed."""
+    """Like `reduce`, for ids in any order. Call it only if `prefers_scatter` returned true."""
     _, segments, inner = out.shape
     name = fold_name(recipe.fold, data.dtype)
     thread_blocks = min(

@@ -1,6 +1,6 @@
 """A stable radix sort by id: for each digit a histogram, a scan and a ranked scatter.
 
-Unlike `cupy.argsort` it looks only at the bits that the largest valid id has: up to 255 segments
+Unlike `cupy.argsort`, it sorts only as many bits as the number of segments has: up to 255 segments
 take one pass, and a million take three.
 """
 
@@ -23,7 +23,17 @@ constexpr int WARPS = THREADS / WARP;
 constexpr int PER_WARP = TILE / WARPS;
 static_assert(THREADS == DIGITS, "each thread looks after one digit");
 
-// A block takes one tile of ids. Every id outside [0, limit) has the key `limit`, and sorts last.
+// One pass of the sort. A thread block takes one tile of ids. Every id outside [0, limit) gets the
+// key `limit`, and so sorts last.
+//
+// Example: limit = 3, which takes one pass, with tiles of 4 ids.
+//
+//     ids            2 0 2 1 | 0 -1 2 0
+//     digits         2 0 2 1 | 0  3 2 0
+//     counts         1 2, 1 0, 2 1, 0 1    for digits 0 to 3, in tile 0 and tile 1
+//     starts         0 1, 3 4, 4 6, 7 7    the sum of the earlier counts
+//     ranks          0 0 1 0 | 0  0 0 1    earlier ids in the tile with the same digit
+//     destinations   4 0 5 3 | 1  7 6 2    start + rank
 struct Pass {
     Ids ids;
     i64 count;
@@ -56,7 +66,7 @@ struct Pass {
     }
 };
 
-// What travels with the ids: items of 1 to 16 bytes or, with no source, the ids' positions.
+// What is moved with the ids: items of 1 to 16 bytes or, if `source` is null, the ids' positions.
 struct Cargo {
     const char* source;
     char* target;
@@ -71,7 +81,7 @@ struct Cargo {
     }
 };
 
-// The counts are written one place late, after a zero, to make the running sum exclusive.
+// The histogram starts with an extra zero, so that its running sum is exclusive.
 KERNEL count_digits(Pass pass, i64* histogram, bool* fault) {
     __shared__ u8 digits[TILE];
     __shared__ u32 counts[DIGITS];
@@ -86,7 +96,7 @@ KERNEL count_digits(Pass pass, i64* histogram, bool* fault) {
     if (thread_index() == 0) histogram[0] = 0;
 }
 
-// Ranks each item among those of its digit in this warp's share of the tile, and counts them.
+// For this warp's part of the tile, counts each digit and ranks the items that have the same one.
 DEVICE void rank_in_warp(const Pass& pass, const u8* digits, u16* ranks, u16* counts) {
     const int start = threadIdx.x / WARP * PER_WARP;
     const int stop = lesser(start + PER_WARP, pass.tile_length());
@@ -153,7 +163,7 @@ KERNEL move_by_digit(Pass pass, const i64* starts, Cargo cargo, char* keys, i64 
         const int item = order[sorted];
         const i64 from = pass.tile_start() + item;
         const i64 to = shifts[digits[item]] + sorted;
-        // Only ids that were changed after they were counted could lead outside.
+        // This can fail only if the ids were modified after they were counted.
         if (!in_range(to, pass.count)) continue;
         cargo.move(from, to);
         if (keys) store_bits(keys + to * key_size, key_size, pass.key(pass.ids[from]));
@@ -171,8 +181,8 @@ def sort_by_id(
 ) -> tuple[Array, Array]:
     """Return the offsets of ids 0 to `limit`, and `items` (None: positions) in stable order of id.
 
-    Items, a row each, are aligned words of up to 16 bytes. Those whose id is outside [0, limit)
-    follow the last offset, and an id of `limit` or more sets `fault`.
+    There is one item per id: an aligned row of up to 16 bytes. Items whose id is outside
+    [0, limit) come after the last offset, and an id of `limit` or more sets `fault`.
     """
     count = ids.size
     if count == 0:
@@ -204,7 +214,7 @@ def _empty_like(items: Array | None, count: int) -> Array:
 
 
 def sort_members(ids: Array, num_segments: int) -> tuple[Array, Array, Fault]:
-    """Return offsets and the members in stable order of id, one slot an id."""
+    """Return offsets and the members in stable order of id, one slot per id."""
     fault = new_fault()
     offsets, members = sort_by_id(ids, num_segments, fault=fault)
     return offsets, members, fault

@@ -28,7 +28,7 @@ struct Values {
     Work at[PACK];
 };
 
-// Out of line, as this is the rarer path and has a case for every float.
+// Not inlined, because this path is rare and has a case for every float type.
 __device__ __noinline__ Work load_any_float(const char* address, int size, int kind) {
     return decode_float<Work>(load_bits(address, size), size, kind);
 }
@@ -42,8 +42,8 @@ struct Strip {
     i64 column;
     int count;
     i64 member[MEMBERS];
-    i64 segment[MEMBERS];  // -1 for a dropped member, as is its row
-    i64 row[MEMBERS];
+    i64 segment[MEMBERS];  // -1 for a dropped member
+    i64 row[MEMBERS];      // -1 if out of range
 
     DEVICE void look_up(i64 first_member, const Operands& operands) {
         UNROLL for (int k = 0; k < MEMBERS; ++k) {
@@ -59,7 +59,8 @@ struct Strip {
 
     DEVICE bool is_kept(int k) const { return k < count && segment[k % MEMBERS] >= 0; }
 
-    // `in_order` says that the rows are the members' own.
+    // `in_order` says that `rows` are consecutive, so that a strip down a column can load as a
+    // pack.
     DEVICE Values fetch(const Input& block, const i64 (&rows)[MEMBERS], bool in_order,
                         Work missing) const {
         Values values;
@@ -141,7 +142,7 @@ KERNEL spread_down(Operands operands, Output out, i64 rule, double dropped) {
     spread_strip<true>(operands, out, rule, dropped);
 }
 
-// `team` lanes, a power of two, share the packs of one member's row.
+// A team of lanes takes one member's row, pack by pack. `team` is a power of two.
 KERNEL dot_rows(Operands operands, Output out, i64 team) {
     const int rank = lane_index() % team;
     const i64 member = thread_index() / team % operands.members;

@@ -1,9 +1,9 @@
 """The folds for extremes, truth, variance and logsumexp; `_folds` says what a fold provides."""
 
 EXTREME = r"""
-// Finds the greatest key. `Keys::flip` takes a value to its key and back, and reverses the order
-// for a minimum. The tally is 0 with no members. Otherwise it counts the ties or, for a position,
-// is I64_MAX less the first one.
+// Finds the greatest key. `Keys::flip` converts between values and keys, and reverses the order for
+// a minimum. `tally` is 0 if there are no members. Otherwise it counts the ties or, for argmin and
+// argmax, is I64_MAX minus the first position, so that the greater tally is the earlier member.
 struct Fold : Keys {
     struct State {
         Value best;
@@ -99,9 +99,9 @@ struct Fold {
 """
 
 VARIANCE = r"""
-// Sums are taken about a pivot near the mean, so little cancels: at first a member, and after each
-// merge the mean itself. The squares are NaN if a member is not finite, and otherwise any overflow
-// makes them infinite.
+// Deviations are measured from a pivot near the mean, to limit cancellation. The pivot is the first
+// member until a merge moves it to the mean. `squares` is NaN if a member is not finite, and
+// infinite if finite members overflow it.
 struct Fold : OfFloats {
     struct State {
         double pivot;
@@ -117,6 +117,7 @@ struct Fold : OfFloats {
         UNROLL for (const auto& member : members) {
             if (!member.present) continue;
             if (state.count == 0) state.pivot = member.value;
+            // x - x turns an infinite member into NaN.
             const double deviation = (member.value - state.pivot) + (member.value - member.value);
             state.count += 1;
             state.total += deviation;
@@ -163,7 +164,8 @@ struct Fold : OfFloats {
 LOGSUMEXP = r"""
 __device__ __noinline__ double log_of_one_plus(double value) { return log1p(value); }
 
-// The rest is the sum of exp(x - peak) less the peak's own 1, which would round small terms away.
+// `rest` is the sum of exp(x - peak), minus the 1 that the peak itself contributes. Including that
+// 1 would round small terms away.
 struct Fold : OfFloats {
     struct State {
         Work peak;
