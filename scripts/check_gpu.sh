@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Build, test, sanitize and time fastseg on a GPU, offline, in under 8 minutes on 16 cores.
+# Build, test, sanitize and time fastseg on a GPU, offline. Its time limits total under 8
+# minutes, and assume 16 cores.
 #
 #     scripts/check_gpu.sh [LOG_FOLDER]      (default: build/gpu-check)
 #
@@ -30,7 +31,7 @@ step() {
     [[ $verdict == passed ]]
 }
 
-# CuPy's memory pool would hide an overrun inside one of its own blocks.
+# CuPy's memory pool would hide an overrun inside one of its own allocations.
 unpooled_pytest='import sys, cupy, pytest; cupy.cuda.set_allocator(None); sys.exit(pytest.main())'
 
 # sanitize NAME TOOL PYTEST_ARGUMENTS...

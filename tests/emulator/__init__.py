@@ -8,12 +8,12 @@ g++ and the headers in `native/`, on x86-64 Linux. These raise `KernelError`:
 - arguments that differ from the kernel's signature, and launches beyond CUDA's limits;
 - memory of another device, freed memory, and memory that streams share with no order between them.
 
-Races and reads of unwritten memory show as wrong values: threads and blocks run in a shuffled
-order, and fresh global and shared memory is poisoned.
+Races and reads of unwritten memory show as wrong values: threads and thread blocks run in a
+shuffled order, and fresh global and shared memory is poisoned.
 
 It knows only the intrinsics in `native/cuda_shim.h`, and no inline PTX, dynamic shared memory or
-`__device__` variables. Blocks cannot wait for each other. It keeps subnormals and uses the host's
-`exp` and `log`, so bits can differ from a GPU's.
+`__device__` variables. Thread blocks cannot wait for each other. It keeps subnormals and uses the
+host's `exp` and `log`, so bits can differ from a GPU's.
 """
 
 import sys

@@ -54,7 +54,7 @@ def _compile(source, *flags):
 
 
 def _export_kernels(source, flags):
-    """Expand the macros, which may hide a `__global__`, and export each kernel then in sight."""
+    """Expand the macros, which may hide a `__global__`, and export every kernel in the result."""
     source = _compile(source, "-E", *(flag for flag in flags if flag.startswith("-")))
     return source + "".join(EXPORTS.format(name=name) for name in KERNEL_NAME.findall(source))
 
@@ -64,7 +64,7 @@ def _build(source, flags, prepare=lambda source, flags: source):
     library = CACHE / f"{digest[:32]}.so"
     if not library.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        # Another process may be building the same library, so it appears whole or not at all.
+        # Another process may be building the same library, so the file must appear atomically.
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             output = Path(scratch) / library.name
             _compile(prepare(source, flags), *flags, "-o", output)

@@ -19,11 +19,11 @@ chance = random.Random(0)
 _mprotect = ctypes.PyDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _live = weakref.WeakValueDictionary()  # allocations by address
-_addresses = []  # sorted; those of freed allocations are dropped on sight
+_addresses = []  # sorted; a freed allocation's address is dropped when a search meets it
 
 
 def reseed(seed):
-    """Restart the choices of poison, placement, and the order of threads and blocks."""
+    """Restart the choices of poison, placement, and the order of threads and thread blocks."""
     chance.seed(seed)
 
 

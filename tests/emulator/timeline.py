@@ -1,7 +1,8 @@
 """The current device and stream, and which work is known to have finished before which.
 
-All work really runs at once. To tell whether a GPU would keep the same order, each stream counts
-its work, and holds a vector clock: for each stream, how much of that one's work precedes its own.
+The emulator runs each operation as soon as it is queued. To tell whether a GPU would keep that
+order, each stream numbers its operations and holds a vector clock. For every stream, the clock
+says how many of its operations must finish before this stream's next one starts.
 """
 
 import threading
@@ -11,7 +12,7 @@ DEVICE_COUNT = 2
 
 
 class Clock(dict):
-    """How many pieces of work have finished by some point, for each queue."""
+    """How many operations have finished by some point, for each queue."""
 
     def count(self, queue):
         return max(self.get(queue, 0), queue.awaited)
@@ -49,7 +50,7 @@ class Queue:
             self.clock.absorb(default.clock)
 
     def enqueue(self):
-        """Add a piece of work, and return its number."""
+        """Add an operation, and return its number."""
         self.catch_up()
         self.clock[self] = self.clock.get(self, 0) + 1
         return self.clock[self]

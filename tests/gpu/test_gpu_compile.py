@@ -1,7 +1,7 @@
 """NVRTC compiles every specialisation of every kernel for real GPUs. It needs no driver.
 
-A kernel's specialisations take turns at the architectures. `FASTSEG_ARCHITECTURES=sm_90` builds
-them all for one.
+Each specialisation is built for one architecture, in rotation. `FASTSEG_ARCHITECTURES=sm_90` builds
+them all for that one.
 """
 
 import importlib

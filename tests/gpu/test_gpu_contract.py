@@ -20,7 +20,8 @@ pytestmark = pytest.mark.device_only
 
 ROWS, WIDTH, SEGMENTS = 600, 4, 7
 
-# Each call, and how often it may wait: twice to size its output and then check ids, or in a vjp.
+# The most waits allowed per call. A call waits twice if it must size its output and then check ids,
+# or if it is a vjp that checks ids in both directions.
 CALLS = {
     "fs.segment_sum(data, sorted_ids, SEGMENTS)": 1,
     "fs.segment_mean(data, sorted_ids)": 2,
@@ -192,7 +193,7 @@ def test_work_runs_on_the_current_stream(cupy, delay, code):
 @pytest.mark.parametrize("grouping", GROUPINGS)
 @pytest.mark.parametrize("built_from", ["host", "device"])
 def test_segments_pass_between_streams(cupy, delay, grouping, built_from):
-    """Whatever a call caches on one stream, the same call then needs on another."""
+    """What a call caches on one stream must be safe for the same call on another stream."""
     arrays = upload(cupy)
     cupy.cuda.Device().synchronize()
     builder, *users = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
@@ -234,7 +235,7 @@ def test_threads_with_their_own_streams_share_one_segments(cupy):
 
 
 def test_nothing_is_freed_under_a_thread_that_wins_the_race_to_build_it(cupy, monkeypatch):
-    """Each thread builds every cached value, and those in use must outlive the losers'."""
+    """Both threads build every cached value. Any copy that a thread uses must stay alive."""
     groups = evaluate(GROUPINGS[1], host_arrays())
     code = "fs.vjp(groups.max, data)[1](table)"
     backend = importlib.import_module("fastseg._gpu")

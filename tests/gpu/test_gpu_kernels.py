@@ -1,4 +1,4 @@
-"""The GPU primitives at the seams of their tiles, on every route, and on ids that are garbage.
+"""The GPU primitives at the edges of their tiles, on every route, and on ids that are garbage.
 
 Data is mostly small whole numbers, whose sums are exact in any order.
 """
@@ -60,8 +60,8 @@ def shifted(array, elements):
 
 
 def random_offsets(rng, slots, segments, unit=1):
-    cuts = rng.integers(0, slots // unit + 1, segments) * unit
-    return np.concatenate([[0], np.sort(cuts)])
+    offsets = rng.integers(0, slots // unit + 1, segments) * unit
+    return np.concatenate([[0], np.sort(offsets)])
 
 
 def by_run(function, data, offsets):
@@ -207,8 +207,8 @@ def test_partition_moves_rows_in_any_word(gpu, send, rng, parts, row_bytes, shif
 @pytest.mark.parametrize(("segments", "width"), [(1, 1), (256, 1), (85, 3), (2, 4)])
 @pytest.mark.parametrize("dtype", ["int16", "float32"])
 def test_scatter_merges_many_tables(gpu, send, rng, segments, width, dtype):
-    blocks = 35 if segments == 1 else 3
-    data = whole_numbers(rng, (1, blocks * 4096 // width - 5, width), dtype)
+    thread_blocks = 35 if segments == 1 else 3
+    data = whole_numbers(rng, (1, thread_blocks * 4096 // width - 5, width), dtype)
     ids = rng.integers(-1, segments, data.shape[1])
     recipe = Recipe(Fold.SUM, Finish.TOTAL, np.zeros(1, dtype))
     out = gpu.xp.empty((1, segments, width), dtype)
@@ -245,7 +245,7 @@ def test_other_factors_carry_between_tiles(gpu, send, rng, units):
 
 
 @pytest.mark.parametrize("classes", [2048, 2049, 16_384, 20_011])
-def test_cross_entropy_joins_the_parts_of_a_row(gpu, send, rng, classes):
+def test_cross_entropy_joins_the_pieces_of_a_row(gpu, send, rng, classes):
     logits = rng.standard_normal((4, classes)).astype(np.float32)
     labels = rng.random((4, classes)).astype(np.float32)
     logits[0, :-9], labels[0, :-9] = -np.inf, 0

@@ -31,7 +31,7 @@ def is_number(dtype):
 
 
 def check_storable(dtype):
-    """Refuse what CuPy cannot allocate: all but numbers, and records without objects."""
+    """Refuse dtypes that CuPy cannot allocate. It allows numbers, and records without objects."""
     is_record = dtype.type is np.void and dtype.itemsize and not dtype.hasobject
     if not (is_number(dtype) or is_record) or dtype.byteorder == ">":
         raise ValueError(f"Unsupported dtype {dtype}")
@@ -78,7 +78,7 @@ def _has_loop(function, dtype):
 
 
 def compute(function, *operands, out=None, **keywords):
-    """Do as a built-in kernel does, by a NumPy function. A GPU gives no floating-point warning."""
+    """Emulate a built-in kernel with NumPy. Like a GPU, it gives no floating-point warnings."""
     for operand in operands:
         if isinstance(operand, ndarray) and not _has_loop(function, operand.dtype):
             raise TypeError(f"Wrong type ({operand.dtype}) of arguments")
@@ -240,7 +240,7 @@ class ndarray:
         return upload(host, order)
 
     def copy(self, order="C"):
-        # This alone reaches across devices.
+        # This is the only operation that may read another device's memory.
         memory.enqueue(timeline.current_queue(timeline.current.device_id), reads=[self._memory])
         return upload(self._host, order)
 
@@ -259,7 +259,7 @@ class ndarray:
     # Indexing.
 
     def _index(self, key):
-        """Return the key for NumPy, which must never give a scalar, and whether it is a view's."""
+        """Return a NumPy key that never gives a scalar, and whether that key gives a view."""
         parts = list(key) if isinstance(key, tuple) else [key]
         is_basic = not any(isinstance(part, ndarray | np.ndarray | list) for part in parts)
         for place, part in enumerate(parts):

@@ -12,7 +12,7 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define alignas(...) __align__((__VA_ARGS__))  // the keyword may not follow `static`
 
-// Blocks run one at a time, so one copy serves all. It lands in .bss, which the runtime poisons.
+// Thread blocks run one at a time, so one copy serves all. The runtime poisons it, in .bss.
 #define __shared__ static
 
 using size_t = unsigned long;

@@ -26,7 +26,7 @@ template <class T> struct Scalar<const T*> {
 template <> struct Scalar<void*> : Scalar<char*> {};
 template <> struct Scalar<const void*> : Scalar<const char*> {};
 
-// Converts to any scalar and notes which. A struct initialised from these reveals its fields.
+// Converts to any scalar, and records the type. Initialising a struct from these lists its fields.
 struct Field {
     Note note;
 

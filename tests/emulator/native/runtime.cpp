@@ -1,7 +1,7 @@
-// Runs a grid on one x86-64 core: blocks one after another, and a fiber for each thread.
+// Runs a grid on one x86-64 core: one thread block at a time, with one fiber per thread.
 //
-// A thread runs until it ends or must wait. Threads that wake go, shuffled, on top of a stack, so
-// one warp gets as far ahead of the others as the barriers allow.
+// A thread runs until it ends or must wait. Threads that wake are shuffled and pushed on a stack,
+// so one warp gets as far ahead of the others as the barriers allow.
 
 #include "runtime.h"
 
@@ -310,7 +310,7 @@ void __ubsan_handle_shift_out_of_bounds(SourceLocation* where, long, long) {
     fail("shift by more bits than the type has on line %u", where->line);
 }
 
-// Run the blocks in the given order. Return null, or what went wrong.
+// Run the thread blocks in the given order. Return null, or what went wrong.
 const char* launch(void (*entry)(void**), void** arguments, char* const* shared_bounds,
                    const uint3* shape, const long* block_order, Word seed) {
     kernel = entry;

@@ -16,7 +16,7 @@ extern "C" {
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned current_lane;
 
-// Wait for the block's live threads.
+// Wait for the thread block's live threads.
 void meet_block(int line);
 
 // Wait for the mask's live lanes, and return this lane's result.

@@ -78,7 +78,7 @@ class Stream:
 
     @classmethod
     def from_external(cls, obj):
-        """Here the only other library's streams are the stand-in's own."""
+        """Return the stream itself: in the emulator, every external stream is one of these."""
         return obj
 
     @property
@@ -97,7 +97,7 @@ class Stream:
         return self
 
     def __exit__(self, *args):
-        """Go back to the stream of the enclosing block, whatever `use` has chosen since."""
+        """Go back to the stream of the enclosing `with`, whatever `use` has chosen since."""
         device_id, _ = _current.entered_streams.pop()
         enclosing = dict(_current.entered_streams).get(device_id, Stream.null)
         _current.streams[device_id] = enclosing

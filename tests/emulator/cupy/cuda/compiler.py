@@ -1,4 +1,4 @@
-"""Compilation's error."""
+"""The error for a failed compilation."""
 
 from ...errors import CompileException
 

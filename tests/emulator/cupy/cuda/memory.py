@@ -1,4 +1,4 @@
-"""Allocation's error."""
+"""The error for a failed allocation."""
 
 from ...errors import OutOfMemoryError
 
