@@ -30,8 +30,8 @@ def take_sample(output: Array, device: Cpu | Gpu) -> Sample:
 
 
 def _comparable(values: Array) -> Array:
-    # An empty segment is 0, NaN, -inf or the lowest float, as each library prefers, and no peer
-    # is made to spend time on changing it.
+    # Libraries fill an empty segment with 0, NaN, -inf or the lowest float. Treat these as equal,
+    # so that no peer has to spend time converting them.
     values = values.astype(np.complex128)
     return np.where(abs(values) < 1e38, values, 0)
 

@@ -18,12 +18,12 @@ from .workloads import Workload
 
 DETERMINISTIC_PEER = "deterministic_torch"
 _CLEARLY_SLOWER = 3
-_SECONDS_FOR_A_PEER = 2.0  # calls this slow are steady, so two rounds of them are enough
+_SECONDS_PER_PEER = 2.0  # calls this slow are steady, so two rounds of them are enough
 
 
 @dataclass
 class Entry:
-    """One idiom's seconds a call, in each round that it ran."""
+    """One idiom's seconds per call, in each round that it ran."""
 
     library: str
     idiom: str
@@ -97,7 +97,7 @@ class Contest:
 
     @contextmanager
     def _shared_inputs(self, workload: Workload) -> Iterator[Path | None]:
-        if self.gpu:  # a GPU makes the same inputs again sooner than the host could send them
+        if self.gpu:  # each worker makes the same inputs on the GPU, to avoid uploading them
             yield None
             return
         with tempfile.TemporaryDirectory(prefix="fastseg-bench-") as folder:
@@ -133,6 +133,6 @@ def _still_in_the_running(outcome: Outcome) -> list[Entry]:
             return False
         leader = outcome.fastest(entry.library if entry.library == DETERMINISTIC_PEER else None)
         is_beaten = min(entry.rounds) > _CLEARLY_SLOWER * leader.seconds
-        return is_beaten or (len(entry.rounds) >= 2 and sum(entry.rounds) > _SECONDS_FOR_A_PEER)
+        return is_beaten or (len(entry.rounds) >= 2 and sum(entry.rounds) > _SECONDS_PER_PEER)
 
     return [entry for entry in outcome.entries if not is_settled(entry)]

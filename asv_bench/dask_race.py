@@ -1,7 +1,7 @@
 """fastseg beside flox on Dask arrays: `python -m asv_bench.dask_race [WORD ...]`.
 
 A time is that of building the graph and computing it on Dask's threads. flox runs with each of its
-engines, and the ratio is to the fastest. Words choose the workloads whose names have one.
+engines, and the ratio is to the fastest. WORDs select workloads by name.
 """
 
 from __future__ import annotations

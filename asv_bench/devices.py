@@ -43,7 +43,7 @@ class Cpu:
         """Return the most that a call has allocated at once, its result included.
 
         NumPy allocates all of fastseg's scratch, so tracemalloc sees it. Resident memory would
-        miss the blocks that a warm call takes from fastseg's pool.
+        miss the buffers that a warm call takes from fastseg's pool.
         """
         tracemalloc.start()
         try:
@@ -118,7 +118,7 @@ class Gpu:
 
 
 def median_seconds(device: Cpu | Gpu, call: Call, budget: float) -> float:
-    """Time `call` for about `budget` seconds, and at least once; short calls go in batches."""
+    """Time `call` for about `budget` seconds, at least once; short calls are timed in groups."""
     deadline = time.perf_counter() + budget
     samples = [device.time(call, 1)]
     while time.perf_counter() < deadline:

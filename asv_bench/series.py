@@ -26,7 +26,7 @@ FAMILIES = ("sorted", "unsorted")
 
 
 class Series(NamedTuple):
-    """Labelled points. Unless they are ordered, each is the neighbour of all the others."""
+    """Labelled points. If they have no order, each is compared with all the others."""
 
     name: str
     points: dict[str, Workload]

@@ -54,7 +54,7 @@ class Timed(ABC):
 
 
 class Measured(Timed):
-    """Also peak memory beyond the inputs, and the fewest bytes to move over the time."""
+    """Also peak memory beyond the inputs, and GB/s of the bytes that the call must move."""
 
     def track_peak_extra_memory(self, *params: Any) -> float:
         return self.device.peak_extra_bytes(self.call)
@@ -79,7 +79,7 @@ class Table(Measured):
 
 
 class TenfoldTable(Table):
-    """The same with ten times the rows, which it takes to fill a GPU."""
+    """The same with ten times the rows, to give a GPU enough work."""
 
     params = (Table.params[0], ["gpu"])
 
@@ -94,7 +94,7 @@ if not _HAS_GPU:
 class SegmentSumGrid(Measured):
     """`segment_sum` and `unsorted_segment_sum`, both on sorted random ids."""
 
-    param_names = ("family", "rows", "rows a segment", "width", "dtype", "device")
+    param_names = ("family", "rows", "rows per segment", "width", "dtype", "device")
     params = (
         ["sorted", "unsorted"],
         [512, 2048, 8192],

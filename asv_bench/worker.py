@@ -1,4 +1,4 @@
-"""A process for each library, which runs only while it has the turn."""
+"""A process for each library, which is paused while the others run."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class _Library:
 
 
 def _serve(connection: Connection, name: str, gpu: bool) -> None:
-    # Should the parent die, a stopped process in a group of its own is sent a hang-up.
+    # In its own process group, a stopped worker gets SIGHUP if the parent dies.
     os.setpgid(0, 0)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

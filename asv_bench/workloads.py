@@ -170,7 +170,7 @@ def cross_entropy(*shape: int, dtype: str = "float32", backprop: bool = True) ->
 
 
 def sparse_cross_entropy(batch: int, classes: int) -> Workload:
-    """A cross-entropy with one label a row, and its backprop."""
+    """A cross-entropy with one label per row, and its backprop."""
     inputs = {"logits": Values((batch, classes)), "labels": Ids(batch, classes, fixed_limit=True)}
     name = f"sparse, {_count(batch)} x {_count(classes)}"
     return Workload("cross-entropy", name, "sparse_cross_entropy", inputs)

@@ -12,7 +12,7 @@ NEGATIVE_SLOPE = 0.2
 
 
 class GraphAttention:
-    """Each node averages its neighbours' projected features, weighted by attention a head."""
+    """Each node averages its neighbours' projected features, weighted by attention per head."""
 
     def __init__(self, sources: np.ndarray, targets: np.ndarray, nodes: int) -> None:
         # The edges are checked and grouped once, for every forward and backward pass to come.

@@ -88,7 +88,7 @@ def make_communities(nodes: int, edges: int) -> tuple[Tensor, Tensor, Tensor, Te
 
 
 def train(graph: Graph, features: Tensor, labels: Tensor, epochs: int) -> tuple[list[float], float]:
-    """Return each epoch's loss, and the median seconds an epoch."""
+    """Return each epoch's loss, and the median seconds per epoch."""
     torch.manual_seed(1)
     network = Network()
     optimizer = torch.optim.Adam(network.parameters(), lr=0.01)

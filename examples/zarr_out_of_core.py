@@ -19,13 +19,13 @@ import fastseg
 
 WORKERS = 2
 WORKER_MEMORY = 400_000_000
-HOURS_A_YEAR = 8766
+HOURS_PER_YEAR = 8766
 CHUNKS = (1000, 2000)
 
 
 def made_up_temperatures(hours, stations):
     """A yearly cycle plus noise, in which one reading in a hundred is missing."""
-    season = -10 * da.cos(da.arange(hours, chunks=CHUNKS[0]) * (2 * np.pi / HOURS_A_YEAR))
+    season = -10 * da.cos(da.arange(hours, chunks=CHUNKS[0]) * (2 * np.pi / HOURS_PER_YEAR))
     noise = da.random.default_rng(0).random((hours, stations), dtype=np.float32, chunks=CHUNKS)
     return da.where(noise < 0.01, np.nan, season.astype(np.float32)[:, None] + 20 * noise)
 
@@ -41,7 +41,7 @@ def run_with_progress(client, title, lazy):
 
 
 def main(years, stations, client, store):
-    hours = years * HOURS_A_YEAR
+    hours = years * HOURS_PER_YEAR
     writing = made_up_temperatures(hours, stations).to_zarr(store, compute=False, compressors=None)
     run_with_progress(client, "Writing", writing)
 

@@ -1,11 +1,11 @@
 """What the libraries' modules have in common.
 
 A module has a `VERSION`, and a function for each operation that its library can do. The function
-prepares what does not count (tensors, int64 ids, the offsets of sorted ids, a sparse matrix) and
-yields (label, call) for each idiom worth timing. Grouping unsorted ids does count.
+does the untimed preparation (tensors, int64 ids, the offsets of sorted ids, a sparse matrix) and
+yields (label, call) for each idiom worth timing. Grouping unsorted ids is timed.
 
 A library with its own kind of array adds `load`, which makes one from a NumPy or CuPy array, and
-`export`, where one is not fit for NumPy or CuPy as it is. On a GPU it may add `wait` (see
+`export`, if NumPy or CuPy cannot read its arrays directly. On a GPU it may add `wait` (see
 `Gpu`) and `release`.
 """
 
@@ -23,7 +23,7 @@ Idioms: TypeAlias = Iterator[tuple[str, Call]]
 
 
 def aligned_copy(array: Array) -> Array:
-    """Copy to a cache line's boundary, where a framework adopts NumPy's huge pages as they are."""
+    """Align a copy to a cache line, so that a framework can use NumPy's huge pages directly."""
     spare = np.empty(array.nbytes + 64, np.uint8)
     order = "F" if np.isfortran(array) else "C"
     copy = np.ndarray(array.shape, array.dtype, spare, -spare.ctypes.data % 64, order=order)
@@ -37,10 +37,10 @@ def offsets_of(sorted_ids: Array, segments: int, xp: Any = np) -> Array:
 
 
 def per_row(vector: Array, data: Array) -> Array:
-    """Shape one value a row to broadcast against `data`."""
+    """Shape one value per row to broadcast against `data`."""
     return vector if data.ndim == 1 else vector[:, None]
 
 
 def narrowest_id_dtype(parts: int) -> str:
-    """Name the narrowest dtype for part numbers: a radix sort takes a pass for each byte."""
+    """Name the narrowest dtype for part numbers: a radix sort takes one pass per byte."""
     return "uint8" if parts <= 2**8 else "int16" if parts <= 2**15 else "int32"

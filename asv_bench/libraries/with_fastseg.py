@@ -81,6 +81,6 @@ def group_once(data: Array, ids: Array, segments: int, reduction: str) -> Idioms
 
 
 def read_all(data: Array) -> Idioms:
-    # Should fastseg itself be the fastest reader, it sets the limit.
+    # fastseg competes too: if it reads fastest, its rate is the memory limit.
     yield from _public("reduce_max", data)
     yield from _public("reduce_sum", data)

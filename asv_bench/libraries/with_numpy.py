@@ -49,7 +49,7 @@ def unsorted_segments(data: Array, ids: Array, segments: int, reduction: str) ->
         _UFUNCS[reduction].at(totals, ids, data)
         return finish(totals)
 
-    if data.dtype.itemsize > 2 or data.dtype.kind in "iu":  # halves would lose the sum
+    if data.dtype.itemsize > 2 or data.dtype.kind in "iu":  # a 16-bit float sum is too inexact
         yield "ufunc.at", at
     if reduction != "max" and data.dtype.kind == "f":
         yield "bincount", lambda: finish(np.bincount(ids, data, segments))
@@ -75,7 +75,7 @@ def partition(data: Array, ids: Array, segments: int, xp: Any = np) -> Idioms:
 def reduce_axes(data: Array, reduction: str, axis: int | tuple[int, ...]) -> Idioms:
     if reduction == "sum" and data.dtype.kind in "iu":
         yield "sum", partial(data.sum, axis, dtype=data.dtype)
-    elif data.dtype.itemsize == 2:  # halves would lose the sum
+    elif data.dtype.itemsize == 2:  # a 16-bit float sum is too inexact
         yield "sum", partial(data.sum, axis, dtype=np.float32)
     else:
         yield reduction, partial(getattr(data, reduction), axis)
@@ -117,16 +117,16 @@ _POOL = ThreadPoolExecutor(_CORES)
 
 
 def read_all(data: Array) -> Idioms:
-    shares = np.array_split(data.view(np.int32), _CORES)
-    yield "max on threads", lambda: np.array(list(_POOL.map(np.max, shares)))
+    tasks = np.array_split(data.view(np.int32), _CORES)
+    yield "max on threads", lambda: np.array(list(_POOL.map(np.max, tasks)))
 
 
 def copy_all(data: Array) -> Idioms:
     target = np.empty_like(data)
-    shares = np.array_split(target, _CORES), np.array_split(data, _CORES)
+    tasks = np.array_split(target, _CORES), np.array_split(data, _CORES)
 
     def call() -> Array:
-        list(_POOL.map(np.copyto, *shares))
+        list(_POOL.map(np.copyto, *tasks))
         return target
 
     yield "copyto on threads", call

@@ -62,7 +62,7 @@ def _scatters(
         yield "scatter_reduce_", maximum
         return
     adds = {"index_add_": index_add}
-    # A deterministic scatter sorts an index for every element, where index_add_ sorts one a row.
+    # A deterministic scatter sorts one index per element, and index_add_ only one per row.
     if not torch.are_deterministic_algorithms_enabled():
         adds["scatter_add_"] = scatter_add
     for label, add in adds.items():

@@ -60,7 +60,7 @@ def _choose_workloads(args: argparse.Namespace) -> list[Workload]:
 
 
 def _measure_bandwidth(contest: Contest, results: Results) -> None:
-    """Take the best round of the best way that any library has."""
+    """Take the fastest round of any idiom in any library."""
     for workload, passes in ((READ, 1), (COPY, 2)):
         workload = workload.scaled(results.scale * (4 if results.gpu else 1))
         entries = contest.run(workload, check=False).entries

@@ -19,7 +19,7 @@ _BEYOND_THE_CACHE = 60_000_000
 
 @dataclass
 class Results:
-    """Rates are in bytes a second; a copy's counts bytes read plus bytes written."""
+    """Rates are in bytes per second. The copy rate counts bytes read plus bytes written."""
 
     gpu: bool
     scale: float

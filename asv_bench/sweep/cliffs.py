@@ -1,4 +1,4 @@
-"""Time a series, and flag the points where a peer wins or the cost a byte jumps."""
+"""Time a series, and flag the points where a peer wins or the cost per byte jumps."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ CLIFF = 2.0
 
 
 def best_seconds(outcome: Outcome) -> float:
-    """Return fastseg's best round: a sweep has too few for a median to shed the noise."""
+    """Return fastseg's best round: a sweep has too few rounds for a steady median."""
     ours = outcome.fastest("fastseg")
     if not ours:
         raise SystemExit(f"{outcome.title}: {outcome.problems[0]}")
@@ -24,8 +24,8 @@ def best_seconds(outcome: Outcome) -> float:
 def find_cliffs(costs: dict[str, float], is_ordered: bool) -> dict[str, float]:
     """Return each point that costs twice its neighbours or more, with that factor.
 
-    In order, the cheaper neighbour counts, so a step shows as well as a spike. Otherwise the
-    median of the other points does.
+    An ordered point is compared with its cheaper neighbour, which finds steps as well as spikes.
+    An unordered point is compared with the median of the others.
     """
     values = list(costs.values())
     factors = {}
@@ -46,7 +46,7 @@ def _cost(outcome: Outcome) -> float:
 def _flags(outcomes: dict[str, Outcome], cliffs: dict[str, float]) -> Iterator[str]:
     for label, outcome in outcomes.items():
         if label in cliffs:
-            yield f"{label}: {cliffs[label]:.1f} times its neighbours' cost a byte"
+            yield f"{label}: {cliffs[label]:.1f} times its neighbours' cost per byte"
         peer = outcome.fastest()
         if peer and (lead := best_seconds(outcome) / min(peer.rounds)) > 1:
             yield f"{label}: {peer.library} ({peer.idiom}) is {lead:.2f} times as fast"
@@ -58,7 +58,7 @@ def sweep_series(contest: Contest, series: Series) -> list[str]:
     outcomes = {label: contest.run(workload) for label, workload in series.points.items()}
     costs = {label: _cost(outcome) for label, outcome in outcomes.items()}
     alone = replace(contest, workers=contest.workers[:1])
-    for label in find_cliffs(costs, series.is_ordered):  # noise seldom strikes twice
+    for label in find_cliffs(costs, series.is_ordered):  # measure again, to rule out noise
         costs[label] = min(costs[label], _cost(alone.run(series.points[label])))
     rates = (f"{label.replace(' ', '')}={1e-9 / cost:.1f}" for label, cost in costs.items())
     print(textwrap.fill(f"{series.name} (GB/s): {' '.join(rates)}", 160, subsequent_indent="    "))

@@ -15,7 +15,7 @@ _FIXED_SCRATCH = 4e6  # bytes: below this, buffers of a fixed size decide the ra
 
 
 def tenfold_rows(contest: Contest, scale: float) -> list[str]:
-    print("scaling/rows (ten times the rows: times the time, times the memory)")
+    print("scaling/rows (growth in time and in memory, for ten times the rows)")
     flags = []
     for workload in LARGE_CALLS:
         small, large = (contest.run(workload.scaled(scale * times)) for times in (1, 10))
@@ -67,7 +67,7 @@ def small_calls(contest: Contest, scale: float) -> list[str]:
         speedups = []
         for workload in (each.scaled(scale) for each in sizes):
             speedup, _ = _speedup(contest, workload)
-            if speedup < 1 / _NOTICEABLE:  # noise seldom strikes twice
+            if speedup < 1 / _NOTICEABLE:  # measure again, to rule out noise
                 speedup, _ = _speedup(contest, workload)
             if speedup < 1 / _NOTICEABLE:
                 flags.append(f"{workload.title}: threads make it {1 / speedup:.2f} times as slow")
