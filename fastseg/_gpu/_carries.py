@@ -72,8 +72,8 @@ DEVICE State merge_range(State state, const State* nodes, i64 low, i64 high, con
 //     heads          1   2   3   4   5   6
 //     level 1              5       9
 //
-// `finish_tails` then adds the tail, the heads at the two ends, and the nodes between them: 10 + (1
-// + 6) + (5 + 9) = 31.
+// `finish_tails` then adds the tail, the heads at the two ends, and the nodes between them:
+// 10 + (1 + 6) + (5 + 9) = 31.
 KERNEL merge_heads(Job job, Runs runs, Tiles tiles, i64 span, i64 below) {
     const i64 node = thread_index() / job.columns();
     const i64 column = thread_index() % job.columns();

@@ -209,8 +209,7 @@ struct Lane {
         return state;
     }
 
-    // Stores the tile's total for a segment: as a carry if the run crosses tiles, or else as
-    // output.
+    // Stores the tile's total for a run: as a carry if the run crosses tiles, or else as output.
     DEVICE void deliver(State state, i64 segment, const Job& job, const Runs& runs,
                         const Tiles& tiles) const {
         const i64 run_start = runs.start(segment);

@@ -201,8 +201,7 @@ KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Val
         Step steps[BATCH];
         fetch_steps(steps, source, outer, column, first + row, down);
         NO_UNROLL for (int k = 0; k < BATCH && first + k * down < stop; ++k) {
-            // Shifting the array avoids a variable index, so it stays in registers with no
-            // unrolling.
+            // Shifting avoids a variable index, so `steps` stays in registers without unrolling.
             const Step step = steps[0];
             UNROLL for (int later = 1; later < BATCH; ++later) steps[later - 1] = steps[later];
             Value value = decode(step.bits, source.data.size, source.data.kind);
