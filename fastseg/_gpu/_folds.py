@@ -1,12 +1,13 @@
-"""How members combine. Each source defines a `Fold`, on which the reducing kernels are written:
+"""How members combine. Each source defines a `Fold`, which the reducing kernels use:
 
     Value, decode     an element, ready for arithmetic
-    State, start      a partial result, and that of no members
-    add               fold a few members into a state
+    State, start      a partial result, and the state of no members
+    add               fold a batch of members into a state
     merge             join two states, whose members may interleave
     finish            turn the state of `count` members into an `Outcome`
 
-Signed and unsigned integers share a fold, as do the two halves, and minimum and maximum.
+One fold serves both signed and unsigned integers, both float16 and bfloat16, and both minimum and
+maximum.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ from ._arithmetic_folds import (
     PRODUCT,
 )
 from ._common import FLOAT_SIZES, INTEGER_SIZES, Kind, common_for, kind_of
+from ._job import JOB
 from ._launch import declare
 from ._summary_folds import EXTREME, FLOAT_KEYS, INTEGER_KEYS, LOGSUMEXP, TRUTH, VARIANCE
-from ._task import TASK
 
 _MEMBER = r"""
 template <class Value>
@@ -57,9 +58,9 @@ using State = Fold::State;
 using Member = MemberOf<Fold::Value>;
 static_assert(sizeof(State) == STATE_BYTES, "scratch memory is sized by STATE_BYTES");
 
-DEVICE void set_value(Member& member, Fold::Value value, bool present, const Task& task) {
+DEVICE void set_value(Member& member, Fold::Value value, bool present, const Job& job) {
     member.value = value;
-    member.present = present && !(task.skipna && is_nan(value));
+    member.present = present && !(job.skipna && is_nan(value));
 }
 """
 
@@ -109,4 +110,4 @@ def fold_source(name: str, size: int) -> str:
     """Return all that a kernel needs to fold elements of `size` bytes."""
     fold = FOLDS[name]
     state = declare(STATE_BYTES=fold.state_bytes)
-    return common_for(size) + state + TASK + _MEMBER + fold.text + _MAKE_MEMBER
+    return common_for(size) + state + JOB + _MEMBER + fold.text + _MAKE_MEMBER

@@ -15,20 +15,20 @@ from ._launch import WARP, Program, Struct, ceil_div, declare
 
 IDS_PER_THREAD = 8
 
-PIECES = r"""
+ID_VECTORS = r"""
 // One of several id vectors that are laid end to end, with the rows that belong to it.
-struct Piece {
+struct IdVector {
     i64 start;
     Ids ids;
     const char* rows;
 };
 
-struct Pieces {
-    const Piece* table;
+struct IdVectors {
+    const IdVector* table;
     i64 count;
     i64 length;
 
-    DEVICE Piece holding(i64 position) const {
+    DEVICE IdVector holding(i64 position) const {
         i64 low = 0;
         i64 high = count - 1;
         while (low < high) {
@@ -40,25 +40,25 @@ struct Pieces {
     }
 
     DEVICE i64 id(i64 position) const {
-        const Piece piece = holding(position);
-        return piece.ids[position - piece.start];
+        const IdVector vector = holding(position);
+        return vector.ids[position - vector.start];
     }
 };
 """
 
 _SOURCE = r"""
-// A warp takes consecutive ids, and its lanes take turns along them.
+// A warp takes a tile of consecutive ids. On each turn, adjacent lanes read adjacent ids.
 DEVICE i64 position_at(int turn) {
     return (thread_index() - lane_index()) * IDS_PER_THREAD + turn * WARP + lane_index();
 }
 
-// `bounds` starts as zeros. It ends as the complement of the least id and the greatest id, each
-// with its top bit flipped, which orders them as unsigned numbers.
-KERNEL measure_ids(Pieces pieces, u64* bounds) {
+// Flipping an id's top bit gives a key that sorts as an unsigned number. `bounds` receives the
+// complement of the least key, and the greatest key, so both can start at zero and use atomicMax.
+KERNEL measure_ids(IdVectors vectors, u64* bounds) {
     u64 least = ~0ULL;
     u64 greatest = 0;
-    for (int turn = 0; turn < IDS_PER_THREAD && position_at(turn) < pieces.length; ++turn) {
-        const u64 key = u64(pieces.id(position_at(turn))) ^ TOP_BIT;
+    for (int turn = 0; turn < IDS_PER_THREAD && position_at(turn) < vectors.length; ++turn) {
+        const u64 key = u64(vectors.id(position_at(turn))) ^ TOP_BIT;
         least = lesser(least, key);
         greatest = greater(greatest, key);
     }
@@ -79,7 +79,7 @@ KERNEL check_ids(Ids ids, i64 count, i64 limit, bool* fault) {
     if (is_bad) *fault = true;
 }
 
-// Writes the offset of each segment that has members, and of none that is out of range.
+// Writes the offset of each segment that has members. A bad or unsorted id is a fault.
 KERNEL mark_runs(Ids ids, i64 count, i64 segments, i64* offsets, bool* fault) {
     i64 current[IDS_PER_THREAD];
     i64 previous[IDS_PER_THREAD];
@@ -96,8 +96,9 @@ KERNEL mark_runs(Ids ids, i64 count, i64 segments, i64* offsets, bool* fault) {
     }
 }
 
-// Each offset that is still negative is searched for by its own thread, so a long gap is no slower
-// than many short ones. After a fault all segments are empty, which is safe for later kernels.
+// Fills in the offsets that `mark_runs` left negative, with one binary search per thread, so that
+// no thread walks a long gap. After a fault it makes all segments empty, to keep later kernels
+// safe.
 KERNEL close_gaps(Ids ids, i64 count, i64 segments, i64* offsets, const bool* fault) {
     const i64 segment = thread_index();
     if (segment > segments) return;
@@ -117,11 +118,11 @@ KERNEL close_gaps(Ids ids, i64 count, i64 segments, i64* offsets, const bool* fa
 }
 """
 
-PROGRAM = Program(COMMON + declare(IDS_PER_THREAD=IDS_PER_THREAD) + PIECES + _SOURCE)
+PROGRAM = Program(COMMON + declare(IDS_PER_THREAD=IDS_PER_THREAD) + ID_VECTORS + _SOURCE)
 
 
-def as_pieces(ids: Sequence[Array], rows: Sequence[Array]) -> Struct:
-    """Upload a table of `Pieces`, so that one launch serves any number of vectors."""
+def as_id_vectors(ids: Sequence[Array], rows: Sequence[Array]) -> Struct:
+    """Upload a table of `IdVectors`, so that one launch serves any number of vectors."""
     *starts, length = itertools.accumulate((vector.size for vector in ids), initial=0)
     table = [
         (start, vector.data.ptr, vector.dtype.itemsize, matrix.data.ptr)
@@ -140,7 +141,7 @@ def id_range(ids: Sequence[Array]) -> tuple[int, int]:
     if count == 0:
         return 0, -1
     bounds = cupy.zeros(2, cupy.uint64)
-    PROGRAM.launch("measure_ids", _threads_for(count), as_pieces(ids, ids), bounds)
+    PROGRAM.launch("measure_ids", _threads_for(count), as_id_vectors(ids, ids), bounds)
     complement, greatest = bounds.get().tolist()
     return 2**63 - 1 - complement, greatest - 2**63
 

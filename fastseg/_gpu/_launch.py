@@ -14,9 +14,10 @@ import numpy as np
 from fastseg._errors import InvalidArgumentError
 
 WARP = 32
-MOST_GRID_BLOCKS = 2**31 - 1
+MOST_THREAD_BLOCKS_PER_GRID = 2**31 - 1
 
-# Whether a multiply is fused with an add must not depend on the path that loaded its operands.
+# No automatic fused multiply-adds: the compiler might fuse on one load path and not on another, and
+# a result's bits would then depend on alignment.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 Struct = tuple[Any, ...]
@@ -31,7 +32,7 @@ class Packed(np.ndarray[Any, Any]):
 
     @functools.cached_property
     def __array_interface__(self) -> dict[str, Any]:
-        # CuPy wants only the address, and NumPy takes microseconds to describe each field.
+        # CuPy needs only the address, so skip NumPy's slow description of each field.
         return np.ndarray(1, (np.void, self.itemsize), self.base).__array_interface__
 
 
@@ -55,32 +56,34 @@ def declare(*enums: type[IntEnum], **constants: int) -> str:
 class Program:
     """The kernels of one source, in each of the specialisations that may be launched.
 
-    `least_blocks` is how many blocks a multiprocessor must fit. At 0 the assembler decides, and may
-    spill a large kernel's registers in order to fit one more.
+    `least_thread_blocks` is how many thread blocks must fit on one multiprocessor. At 0 the
+    assembler decides, and may spill a large kernel's registers in order to fit one more.
     """
 
     def __init__(
-        self, sources: str | Mapping[Any, str], threads: int = 128, least_blocks: int = 0
+        self, sources: str | Mapping[Any, str], threads: int = 128, least_thread_blocks: int = 0
     ) -> None:
         if isinstance(sources, str):
             sources = {None: sources}
         self.threads = threads
-        bounds = declare(THREADS=threads, LEAST_BLOCKS=least_blocks)
+        bounds = declare(THREADS=threads, LEAST_THREAD_BLOCKS=least_thread_blocks)
         self.sources = {key: bounds + text for key, text in sources.items()}
 
     def launch(self, name: str, threads: int, *arguments: Any, variant: Hashable = None) -> None:
-        """Queue at least `threads` threads, in whole blocks, on the current device and stream.
+        """Queue at least `threads` threads, in whole thread blocks, on the current stream.
 
         An int arrives as `i64`, a float as `double` and a tuple as a `Struct`.
         """
-        if threads == 0:  # CuPy would run an empty grid as one block
+        if threads == 0:  # CuPy would run an empty grid as one thread block
             return
-        blocks = ceil_div(threads, self.threads)
-        if blocks > MOST_GRID_BLOCKS:  # CuPy would keep only the low 32 bits
-            raise InvalidArgumentError(f"the input is too large for a GPU: {blocks} blocks of work")
+        thread_blocks = ceil_div(threads, self.threads)
+        if thread_blocks > MOST_THREAD_BLOCKS_PER_GRID:  # CuPy would keep only the low 32 bits
+            raise InvalidArgumentError(
+                f"the input is too large for a GPU: it needs {thread_blocks} thread blocks"
+            )
         kernel = _kernel(self.sources[variant], name)
         values = tuple([by_value(item) if type(item) is tuple else item for item in arguments])
-        kernel((blocks,), (self.threads,), values)
+        kernel((thread_blocks,), (self.threads,), values)
 
 
 @functools.cache

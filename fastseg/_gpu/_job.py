@@ -1,4 +1,4 @@
-"""A reduction's arguments, and the step from a finished fold to the output."""
+"""A reduction's arguments, and how a finished fold is written to the output."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fastseg._backend.primitives import Array, Finish, Fold, Recipe
 from ._common import as_block
 from ._launch import Struct, declare
 
-TASK = (
+JOB = (
     declare(Fold, Finish)
     + r"""
 // An element of the output, encoded. Only a complex128 needs the high word.
@@ -20,7 +20,7 @@ struct Outcome {
     double side;
 };
 
-struct Task {
+struct Job {
     Input data;
     Input weights;
     Output out;
@@ -33,7 +33,7 @@ struct Task {
     i64 skipna;
     double ddof;
     u64 empty_bits;
-    u64 more_empty_bits;  // of odd columns, or the high word of a complex128
+    u64 more_empty_bits;  // for odd (imaginary) columns, or the high word of a complex128
     bool* fault;
 
     DEVICE i64 columns() const { return outer * inner; }
@@ -76,7 +76,7 @@ def _empty_words(recipe: Recipe) -> list[int]:
     return [words[0], words[-1]]
 
 
-def as_task(
+def as_job(
     recipe: Recipe,
     data: Array,
     out: Array,
@@ -84,7 +84,7 @@ def as_task(
     side: Array | None,
     fault: Array | None,
 ) -> Struct:
-    """Describe a reduction as a `Task`."""
+    """Describe a reduction as a `Job`."""
     blocks = map(as_block, (data, weights, out, side))
     steps = (recipe.fold, recipe.finish, bool(recipe.skipna), float(recipe.ddof))
     return (*blocks, *data.shape, *steps, *_empty_words(recipe), fault)
