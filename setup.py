@@ -25,7 +25,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 # Modules that are built once, for any processor.
-PLAIN_MODULES = ["fastseg._cpu"]
+PLAIN_MODULES = ["fastseg._cpu", "fastseg._plans.quick"]
 
 # Every .pyx file in this folder is built once per level. Includes are relative to the folder.
 KERNELS = Path("fastseg/_cpu_kernels")

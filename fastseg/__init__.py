@@ -2,7 +2,6 @@
 
 import sys as _sys
 
-from fastseg._config import show_config
 from fastseg._errors import InvalidArgumentError
 from fastseg._ops.axis import (
     reduce_all,
@@ -49,7 +48,7 @@ from fastseg._ops.unsorted import (
     unsorted_segment_sum,
 )
 from fastseg._segments.segments import Segments
-from fastseg._settings import get_num_threads, set_num_threads
+from fastseg._settings import get_num_threads, set_num_threads, show_config
 from fastseg._version import __version__
 from fastseg._vjp import vjp
 
@@ -97,6 +96,10 @@ __all__ = [
     "unsorted_segment_sum",
     "vjp",
 ]
+
+# Pickles name these by their module, and only this one is sure to stay.
+for _function in (get_num_threads, set_num_threads, show_config, vjp):
+    _function.__module__ = "fastseg"
 
 # Pickles from release 70e9782 name these modules as the homes of public functions.
 for _module in (

@@ -1,84 +1,107 @@
-"""A public function plans a call; `operation` runs the plan, or hands it to another library."""
+"""`@operation` registers a plan, and routes each call of it by the kind of its arrays.
+
+An adapter is a module of `_interop` with `run(operation, args, kwargs)` and
+`vjp(operation, args, kwargs, wrt)`. It is imported here when its library's arrays first arrive, by
+an `import` statement, since torch.compile cannot follow importlib.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from fastseg import _interop
-from fastseg._backend.cpu import kernels
-from fastseg._backend.primitives import Array, DType, Recipe
+from fastseg._inputs.arrays import argument_values
+from fastseg._inputs.devices import device_scope, is_instance
+from fastseg._plans.call import Call
+from fastseg._registry import OPERATIONS, Operation, Traits
 
-if TYPE_CHECKING:
-    from fastseg._plans.reductions import Reduction
-
-Arguments = ParamSpec("Arguments")
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-Plan = TypeVar("Plan", bound=Callable[..., Any])
 
-_PLAIN_TYPES = frozenset({np.ndarray, int, float, bool, type(None)})
-
-
-class Call(ABC, Generic[Result]):
-    """An operation on NumPy or CuPy arrays whose shapes and dtypes have been checked."""
-
-    __slots__ = ()
-
-    @abstractmethod
-    def result(self) -> Result:
-        """Run the operation, checking the ids on the way."""
-
-    def inputs(self) -> dict[str, Any]:
-        """The differentiable arguments by name, with the default one first."""
-        return {}
-
-    def gradient(self, name: str, cotangent: Any) -> Array:
-        """The gradient of one of `inputs`, for a cotangent of the result's shape and dtype.
-
-        It does not need `result` to have run, but leaves the check of the ids to it.
-        """
-        raise KeyError(name)
+_PLAIN_TYPES = frozenset({np.ndarray, int, float, bool, str, type(None)})
 
 
-def operation(plan: Callable[Arguments, Call[Result]]) -> Callable[Arguments, Result]:
-    """Make a public function of `plan`, which stays at hand as its `__wrapped__`."""
-    shortcut = getattr(plan, "_shortcut", None)
-
-    @functools.wraps(plan)
-    def function(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
-        for value in (*args, *kwargs.values()) if kwargs else args:
-            if type(value) not in _PLAIN_TYPES:
-                return _interop.run(function, args, kwargs)
-        result = None if shortcut is None else shortcut(args, kwargs)
-        return plan(*args, **kwargs).result() if result is None else result
-
-    signature = inspect.signature(plan)
-    returns = signature.return_annotation.removeprefix("Call[").removesuffix("]")
-    function.__annotations__ = plan.__annotations__ | {"return": returns}
-    function.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
-    return function
+class Decorator(Protocol):
+    def __call__(self, plan: Callable[Parameters, Call[Result]]) -> Callable[Parameters, Result]:
+        """Turn a function that plans a call into one that returns its result."""
 
 
-def with_shortcut(shortcut: Any) -> Callable[[Plan], Plan]:
-    """Let clean NumPy arguments skip the plan, by one of the shortcuts of shortcut.pxi."""
+def operation(traits: Traits) -> Decorator:
+    def register(plan: Callable[Parameters, Call[Result]]) -> Callable[Parameters, Result]:
+        record = Operation(plan, traits)
+        if OPERATIONS.setdefault(record.name, record) is not record:
+            raise ValueError(f"an operation named {record.name} is already registered")
+        name, first = record.name, int(record.is_method)
 
-    def attach(plan: Plan) -> Plan:
-        plan._shortcut = shortcut.run  # type: ignore[attr-defined]
-        return plan
+        @functools.wraps(plan)
+        def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+            found = OPERATIONS[name]  # torch.compile cannot take an object from a method's closure
+            for value in (*args[first:], *kwargs.values()) if kwargs else args[first:]:
+                if type(value) not in _PLAIN_TYPES:
+                    return route(found, args, kwargs)
+            return found.compute(args, kwargs)
 
-    return attach
+        signature = inspect.signature(plan)
+        returns = signature.return_annotation.removeprefix("Call[").removesuffix("]")
+        function.__annotations__ = plan.__annotations__ | {"return": returns}
+        function.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
+        if not record.name.startswith("_"):
+            function.__module__ = "fastseg"  # which its pickle names
+        record.function = function
+        return function
+
+    return register
 
 
-def segment_shortcut(
-    recipe_for: Callable[[Reduction, DType], Recipe],
-    reduction: Reduction,
-    is_sorted: bool = True,
-    gathers: bool = False,
-) -> Callable[[Plan], Plan]:
-    recipes = functools.partial(recipe_for, reduction)
-    return with_shortcut(kernels.SegmentShortcut(recipes, is_sorted, gathers))
+def route(record: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if "torch" in sys.modules and _holds(args, "torch", "Tensor"):
+        result = _torch_adapter().run_if_plain(record, args, kwargs)
+        if result is not None:
+            return result
+    values = argument_values(args, kwargs)
+    adapter = adapter_for(values)
+    if adapter is not None:
+        return adapter.run(record, args, kwargs)
+    with device_scope(values):
+        return record.compute(args, kwargs)
+
+
+def adapter_for(values: list[Any]) -> ModuleType | None:
+    if "dask.array" in sys.modules and _holds(values, "dask.array", "Array"):
+        import fastseg._interop.dask as adapter
+
+        return adapter
+    if "torch" in sys.modules and _holds(values, "torch", "Tensor"):
+        return _torch_adapter()
+    return None
+
+
+def traced_segments(constructor: str, vector: Any, num_segments: Any, indices: Any) -> Any:
+    """The `Segments` that a constructor gives while torch is tracing it. Else None."""
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    if compiler is None:
+        return None
+    tensors = [each for each in (vector, indices) if is_instance(each, "torch", "Tensor")]
+    if compiler.is_dynamo_compiling() or (tensors and _torch_adapter().is_traced(tensors)):
+        return _torch_adapter().build_segments(constructor, vector, num_segments, indices)
+    return None
+
+
+def _holds(values: Sequence[Any], module: str, class_name: str) -> bool:
+    kind = getattr(sys.modules[module], class_name, ())
+    for value in values:  # noqa: SIM110 (a generator would double the time)
+        if isinstance(value, kind):
+            return True
+    return False
+
+
+def _torch_adapter() -> ModuleType:
+    import fastseg._interop.torch as adapter
+
+    return adapter

@@ -1,10 +1,14 @@
-"""How many threads the CPU kernels use."""
+"""How many threads the CPU kernels use, and what this installation runs on."""
 
 from __future__ import annotations
 
-from fastseg._backend.cpu import kernels
+import importlib.util
+import sys
+
+from fastseg._backend.cpu import SIMD_LEVEL, kernels
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_integer
+from fastseg._version import __version__
 
 _MOST_THREADS = 1024
 
@@ -50,3 +54,31 @@ def get_num_threads() -> int:
     True
     """
     return int(kernels.thread_limit())
+
+
+def show_config() -> None:
+    """Print the version, the SIMD level in use, OpenMP, the number of threads and the GPU.
+
+    Examples
+    --------
+    >>> fastseg.show_config()  # doctest: +ELLIPSIS
+    version: ...
+    SIMD: ...
+    OpenMP: ...
+    threads: ...
+    GPU: ...
+    """
+    openmp = kernels.openmp_version()
+    print(f"version: {__version__}")
+    print(f"SIMD: {SIMD_LEVEL}")
+    print(f"OpenMP: {f'yes ({openmp})' if openmp else 'no'}")
+    print(f"threads: {get_num_threads()}")
+    print(f"GPU: {_describe_gpu()}")
+
+
+def _describe_gpu() -> str:
+    if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
+        return "none (CuPy is not installed)"
+    from fastseg import _gpu
+
+    return _gpu.describe()

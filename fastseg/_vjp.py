@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastseg import _interop
-from fastseg._backend.primitives import Array, DType
+from fastseg._backend.primitives import Array
+from fastseg._dispatch import adapter_for
 from fastseg._errors import InvalidArgumentError
-from fastseg._inputs.arrays import as_array, cast, move
-from fastseg._inputs.devices import backend_of
+from fastseg._inputs.arrays import argument_values, as_array, cast, move
+from fastseg._inputs.devices import backend_of, device_scope
 from fastseg._inputs.dtypes import KINDS, require_kind
+from fastseg._plans.call import Layout
+from fastseg._registry import OPERATIONS, Operation
 
 
 def vjp(
@@ -48,69 +50,63 @@ def vjp(
     """
     if inspect.ismethod(op):
         args, op = (op.__self__, *args), op.__func__
-    plan = getattr(op, "__wrapped__", None)
-    # A user's decorator copies `__module__`, but what it wraps is a function that has a plan.
-    if plan is None or hasattr(plan, "__wrapped__") or not op.__module__.startswith("fastseg."):
+    record = OPERATIONS.get(getattr(op, "__name__", ""))
+    if record is None or record.function is not op:
         raise TypeError(f"vjp takes a fastseg function or a bound Segments method, not {op!r}")
     if kwargs.get("out") is not None:
         raise TypeError("vjp does not take out=: the result must be a new array")
 
-    values = _interop.argument_values(args, kwargs)
-    adapter = _interop.adapter_for(values)
+    values = argument_values(args, kwargs)
+    adapter = adapter_for(values)
     if adapter is not None:
-        adapted: tuple[Any, Callable[[Any], Any]] = adapter.vjp(op, args, kwargs, wrt)
+        adapted: tuple[Any, Callable[[Any], Any]] = adapter.vjp(record, args, kwargs, wrt)
         return adapted
 
-    with _interop.device_scope(values):
-        call = plan(*args, **kwargs)
-        names = differentiated_names(op.__name__, call.inputs(), wrt)
+    with device_scope(values):
+        call = record.plan(*args, **kwargs)
+        names = record.differentiated(wrt, call.inputs())
         result = call.result()
-    is_list = isinstance(result, list)
-    parts = result if is_list else [result]
-    layouts = [(part.shape, part.dtype) for part in parts]
-    backend = backend_of(as_array(parts[0]))
+    outputs = [each for each in record.unpack(result) if KINDS.get(each.dtype) in ("f", "c")]
+    layouts = [Layout(each.shape, each.dtype) for each in outputs]
+    backend = backend_of(as_array(outputs[0]))
 
     def pullback(cotangent: Any) -> Any:
-        given = list(cotangent) if is_list else [cotangent]
-        if len(given) != len(layouts):
-            raise InvalidArgumentError(
-                f"the cotangent must be a list of {len(layouts)} arrays, but has {len(given)}"
-            )
-        with _interop.device_scope(values + given):
-            ready = [
-                move(_conform(each, *layout), backend)
-                for each, layout in zip(given, layouts, strict=True)
-            ]
-            gradients = [call.gradient(name, ready if is_list else ready[0]) for name in names]
-        return gradients[0] if wrt is None or isinstance(wrt, str) else tuple(gradients)
+        given = listed_cotangents(record, cotangent, len(layouts))
+        with device_scope(values + given):
+            ready = [move(conform(*pair), backend) for pair in zip(given, layouts, strict=True)]
+            is_one = record.has_one_cotangent(len(ready))
+            return as_asked(wrt, names, call.gradients(names, ready[0] if is_one else ready))
 
     return result, pullback
 
 
-def differentiated_names(
-    op_name: str, inputs: dict[str, Any], wrt: str | tuple[str, ...] | None
-) -> list[str]:
-    """The names that `wrt` asks for, each that of a float or complex input."""
-    if not inputs:
-        raise TypeError(f"{op_name} is not differentiable")
-    wrt = next(iter(inputs)) if wrt is None else wrt
-    names = [wrt] if isinstance(wrt, str) or not isinstance(wrt, Iterable) else list(wrt)
-    for name in names:
-        if name not in inputs:
-            raise InvalidArgumentError(
-                f"wrt={name!r} is not a differentiable argument of this call to {op_name}; "
-                f"choose from {', '.join(inputs)}"
-            )
-        for array in inputs[name] if isinstance(inputs[name], list) else [inputs[name]]:
-            require_kind(array.dtype, "fc", f"the gradient of {name}")
-    return names
-
-
-def _conform(value: Any, shape: tuple[int, ...], dtype: DType) -> Array:
-    cotangent = as_array(value)
-    require_kind(cotangent.dtype, "biufc" if KINDS[dtype] == "c" else "biuf", "this cotangent")
-    if cotangent.shape != shape:
+def listed_cotangents(record: Operation, cotangent: Any, count: int) -> list[Any]:
+    """One cotangent for each of a result's `count` float or complex outputs."""
+    given = [cotangent] if record.has_one_cotangent(count) else list(cotangent)
+    if len(given) != count:
         raise InvalidArgumentError(
-            f"the cotangent must have the result's shape {shape}, but has shape {cotangent.shape}"
+            f"the cotangent must be a list of {count} arrays, but has {len(given)}"
         )
-    return cast(cotangent, dtype)
+    return given
+
+
+def check_cotangent(given: Layout, output: Layout) -> None:
+    require_kind(given.dtype, "biufc" if KINDS[output.dtype] == "c" else "biuf", "this cotangent")
+    if given.shape != output.shape:
+        raise InvalidArgumentError(
+            f"the cotangent must have the result's shape {output.shape}, "
+            f"but has shape {given.shape}"
+        )
+
+
+def conform(value: Any, output: Layout) -> Array:
+    """A cotangent as an array of its output's layout."""
+    cotangent = as_array(value)
+    check_cotangent(Layout(cotangent.shape, cotangent.dtype), output)
+    return cast(cotangent, output.dtype)
+
+
+def as_asked(wrt: Any, names: Sequence[str], gradients: dict[str, Any]) -> Any:
+    """One gradient for one name, and a tuple of them for several."""
+    found = tuple(gradients[name] for name in names)
+    return found[0] if wrt is None or isinstance(wrt, str) else found

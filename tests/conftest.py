@@ -18,7 +18,7 @@ BACKENDS_OF_MARKER = {
     "device_only": {"emulator", "gpu"},
     "gpu_only": {"gpu"},
 }
-EMULATED_CASES_A_TEST = 10
+EMULATED_CASES_PER_TEST = 10
 
 
 def pytest_addoption(parser):
@@ -66,7 +66,7 @@ def mark_surplus_cases_slow(items):
         if shared and "every_dtype" not in item.originalname:
             cases[item.function].append(item)
     for siblings in cases.values():
-        for item in sorted(siblings, key=seed_of)[EMULATED_CASES_A_TEST:]:
+        for item in sorted(siblings, key=seed_of)[EMULATED_CASES_PER_TEST:]:
             item.add_marker("slow")
 
 

@@ -1,4 +1,4 @@
-"""The primitives that every backend provides, and the words they are asked in.
+"""The primitives that every backend provides, and the types of their arguments.
 
 Unless a primitive says otherwise:
 
@@ -47,6 +47,10 @@ class Fold(IntEnum):
     # from, which is exact for equal members; side: the count
     VARIANCE = 8
     LOGSUMEXP = 9  # floats; side: the sum of exp(x - largest), where equal infinities differ by 0
+
+
+FLOAT_FOLDS = frozenset({Fold.VARIANCE})
+"""The folds for which integers are cast to float64."""
 
 
 class Finish(IntEnum):
@@ -109,8 +113,8 @@ class Rule(IntEnum):
 class Terms(NamedTuple):
     """The operands of a `Rule`: blocks of any float dtype, converted to the working one.
 
-    The first three have a row a segment, and `factor` a row a member. An outer or inner extent of
-    1 broadcasts. A missing `center` or `shift` is 0, and a missing `scale` or `factor` is 1.
+    The first three have one row per segment, and `factor` one row per member. An outer or inner
+    extent of 1 broadcasts. A missing `center` or `shift` is 0, and a missing `scale` or `factor` 1.
     """
 
     center: Array | None = None
@@ -159,7 +163,7 @@ class Backend(Protocol):
         """
 
     def sort_members(self, ids: Array, num_segments: int) -> tuple[Array, Array, Fault]:
-        """Return offsets and the members in stable order of id, one slot an id.
+        """Return offsets and the members in stable order of id, one slot per id.
 
         Negative ids are dropped, and the slots past the last offset hold anything. An id of
         `num_segments` or more is a fault.
@@ -252,8 +256,8 @@ class Backend(Protocol):
     ) -> None:
         """Give each member `scale[s]` times the conjugate of the product of the rest of its run.
 
-        Nothing is divided, and products are kept in float64 or complex128. `data`, `scale` (a row
-        a segment) and `out` (as in `cumsum`) share a float or complex dtype. With `skipna`, a NaN
+        Nothing is divided, and products are kept in float64 or complex128. `data`, `scale` (one row
+        per segment) and `out` (as in `cumsum`) share a float or complex dtype. With `skipna`, a NaN
         counts as 1 and gets 0.
         """
 
@@ -300,7 +304,7 @@ class Backend(Protocol):
         gradient: Array | None = None,
         cotangent: Array | None = None,
     ) -> Fault:
-        """Do as `cross_entropy` does, for one id a row. A label out of range is a fault.
+        """Do as `cross_entropy` does, for one id per row. A label out of range is a fault.
 
         `ignore_index` fits in int64. A row that has it gets zeros, whatever its logits.
         """

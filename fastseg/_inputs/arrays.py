@@ -6,24 +6,39 @@ import numbers
 import operator
 import sys
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastseg._backend.primitives import Array, Backend, DType
 from fastseg._errors import InvalidArgumentError, warn
-from fastseg._interop import torch_adapter
 
 from .devices import CPU, backend_of, is_instance, is_on_gpu
 from .dtypes import BOOL, INT32, INT64, UINT64
 
 INT64_MAX = 2**63 - 1
+_SHORT_LIST = 16
 
 
 class Outline(np.ndarray[Any, Any]):
     """The shape and dtype of a lazy array, its `source`: enough to plan a call, not to run it."""
 
     source: Any
+
+
+def argument_values(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments, with lists of arrays opened."""
+    values: list[Any] = []
+    for value in (*args, *kwargs.values()):
+        if not isinstance(value, (list, tuple)):
+            values.append(value)
+        elif len(value) <= _SHORT_LIST or getattr(value[0], "ndim", None):
+            values.extend(value)
+        else:
+            # These are most likely numbers, and there may be millions.
+            values.append(value[0])
+    return values
 
 
 def as_array(value: Any) -> Array:
@@ -33,7 +48,9 @@ def as_array(value: Any) -> Array:
             return value
         _refuse_masked(value)
         if is_instance(value, "torch", "Tensor"):
-            return as_array(torch_adapter().as_constant(value))
+            from .tensors import as_constant  # this imports torch
+
+            return as_array(as_constant(value))
         refuse_lazy(value, "this argument")
         _announce_computing(value)
         value = np.asarray(value)
@@ -57,7 +74,7 @@ def _refuse_masked(value: Any) -> None:
 
 
 def refuse_lazy(value: Any, name: str) -> None:
-    """Raise for a value that NumPy would compute without a word."""
+    """Raise for a value that NumPy would compute silently."""
     if isinstance(value, list | tuple) and value:
         if is_instance(value[0], "dask.array", "Array"):
             raise TypeError(f"{name} cannot be a list of Dask arrays: join them with da.stack")
@@ -183,8 +200,20 @@ def as_axis(value: Any, rank: int) -> int:
     return axis % rank
 
 
+def as_axes(axis: Any, rank: int) -> list[int]:
+    if axis is None:
+        return list(range(rank))
+    if getattr(axis, "ndim", 0):
+        axis = axis.tolist()
+    is_several = isinstance(axis, Sequence) and not isinstance(axis, str | bytes)
+    axes = [as_axis(each, rank) for each in (axis if is_several else [axis])]
+    if len(set(axes)) < len(axes):
+        raise InvalidArgumentError(f"Invalid reduction arguments: duplicate dimension in {axis}")
+    return axes
+
+
 def require_rows(data: Array, name: str = "data") -> None:
-    if not data.ndim:
+    if not data.shape:
         raise InvalidArgumentError(f"Shape must be at least rank 1, but {name} is a scalar")
 
 

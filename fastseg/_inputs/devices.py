@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
+import contextlib
 import sys
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from fastseg._backend import cpu as _cpu_backend
 from fastseg._backend.primitives import Array, Backend
+from fastseg._errors import InvalidArgumentError
 
 CPU = cast(Backend, _cpu_backend)
 
@@ -26,4 +27,16 @@ def is_on_gpu(value: object) -> bool:
 def backend_of(array: Array) -> Backend:
     if isinstance(array, np.ndarray):
         return CPU
-    return cast(Backend, importlib.import_module("fastseg._gpu"))
+    from fastseg import _gpu  # this imports CuPy
+
+    return cast(Backend, _gpu)
+
+
+def device_scope(values: list[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Make the arrays' GPU the current one, since that is where CuPy launches and allocates."""
+    devices = {value.device.id: value.device for value in values if is_on_gpu(value)}
+    if len(devices) > 1:
+        raise InvalidArgumentError(f"the arrays are on different GPUs: devices {sorted(devices)}")
+    scope: contextlib.AbstractContextManager[Any]
+    scope = next(iter(devices.values()), contextlib.nullcontext())
+    return scope

@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
@@ -29,7 +30,8 @@ _NAMES = {
     "c": ("complex64", "complex128"),
 }
 
-# NumPy's own kinds would let longdouble in and keep bfloat16 out.
+# "b", "i", "u", "f" or "c" for each dtype that kernels take. NumPy's own kinds would let longdouble
+# in and keep bfloat16 out.
 KINDS: dict[DType, str] = {np.dtype(name): kind for kind in _NAMES for name in _NAMES[kind]}
 
 # Aliases such as ulonglong, and dtypes with metadata, equal these. A recipe is cached for all of
@@ -61,6 +63,14 @@ def working_dtype(dtype: DType) -> DType:
 def widest_dtype(dtype: DType) -> DType:
     """The dtype in which partial sums and products are kept."""
     return {"b": INT64, "i": INT64, "u": UINT64, "f": FLOAT64, "c": COMPLEX128}[KINDS[dtype]]
+
+
+def common_dtype(dtypes: Iterable[DType]) -> DType:
+    """The dtype that holds them all. NumPy knows none for the two halves, which get float32."""
+    distinct = set(dtypes)
+    if len(distinct) == 1:
+        return distinct.pop()
+    return np.result_type(*(FLOAT32 if dtype == BFLOAT16 else dtype for dtype in distinct))
 
 
 def largest_finite(dtype: DType) -> Any:

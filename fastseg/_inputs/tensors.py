@@ -17,6 +17,7 @@ from fastseg._backend.primitives import Array, DType
 from fastseg._errors import InvalidArgumentError
 
 from .dtypes import KINDS
+from .torch_modes import transform_layers, without_transforms
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 
@@ -77,6 +78,18 @@ def to_array(tensor: Tensor) -> Array:
         # Such a tensor's values are not the ones in its memory.
         tensor = tensor.detach().clone()
     return _view(tensor, writable=False)
+
+
+def as_constant(tensor: Tensor) -> Array:
+    """The array of a tensor in a call whose result will not be a tensor."""
+    layers = transform_layers(tensor)
+    if torch.is_grad_enabled() and any(layer.requires_grad for layer in layers):
+        raise TypeError(
+            "a tensor requires grad, but the data is not a tensor, so the result can have no "
+            "gradient: make the data a tensor, or use .detach()"
+        )
+    with without_transforms():
+        return to_array(layers[-1])
 
 
 def to_writable_array(tensor: Tensor) -> Array:

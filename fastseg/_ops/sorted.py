@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Recipe
-from fastseg._dispatch import Call, operation
+from fastseg._dispatch import operation
 from fastseg._errors import InvalidArgumentError, overflows
 from fastseg._inputs.arrays import (
     as_array,
@@ -21,9 +21,12 @@ from fastseg._inputs.arrays import (
 )
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.explain import explain_sorted, segments_for_last_id
+from fastseg._plans import quick
+from fastseg._plans.call import Call, Layout, with_rows
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
+from fastseg._registry import Arguments, Traits
 
 
 @functools.cache
@@ -90,7 +93,24 @@ def plan_sorted(
     return Reduce(reduction, recipe, data, grouping)
 
 
-@operation
+def sorted_traits(reduction: Reduction, gathers: bool = False) -> Traits:
+    def outputs(arguments: Arguments) -> list[Layout]:
+        data = arguments["data"]
+        return [Layout(with_rows(data.shape, 0, 1, arguments["num_segments"]), data.dtype)]
+
+    return Traits(
+        family="sparse" if gathers else "sorted",
+        kinds=reduction.kinds,
+        outputs=outputs,
+        ids=("indices", "segment_ids") if gathers else ("segment_ids",),
+        size="num_segments",
+        size_from="segment_ids",
+        quick=quick.ByIds(functools.partial(sorted_recipe, reduction), True, gathers).run,
+        **reduction.traits(),
+    )
+
+
+@operation(sorted_traits(SUM))
 def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum the rows of each sorted segment.
 
@@ -99,14 +119,14 @@ def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None
     data : array_like
         Integers, floats or complex numbers, of rank 1 or more.
     segment_ids : array_like of int
-        A non-decreasing vector with one id a row.
+        A non-decreasing vector with one id per row.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -116,7 +136,7 @@ def segment_sum(data: Array, segment_ids: Array, num_segments: int | None = None
     return plan_sorted(SUM, data, segment_ids, num_segments)
 
 
-@operation
+@operation(sorted_traits(MEAN))
 def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Average the rows of each sorted segment.
 
@@ -125,14 +145,14 @@ def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = Non
     data : array_like
         Integers, floats or complex numbers, of rank 1 or more.
     segment_ids : array_like of int
-        A non-decreasing vector with one id a row.
+        A non-decreasing vector with one id per row.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0. An integer mean truncates
+        One row per segment, in the data's dtype. An empty segment is 0. An integer mean truncates
         toward zero.
 
     Examples
@@ -143,7 +163,7 @@ def segment_mean(data: Array, segment_ids: Array, num_segments: int | None = Non
     return plan_sorted(MEAN, data, segment_ids, num_segments)
 
 
-@operation
+@operation(sorted_traits(SQRT_N))
 def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Sum, over the square root of their count, the rows of each sorted segment.
 
@@ -152,14 +172,14 @@ def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = N
     data : array_like
         Floats, of rank 1 or more.
     segment_ids : array_like of int
-        A non-decreasing vector with one id a row.
+        A non-decreasing vector with one id per row.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -169,7 +189,7 @@ def segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int | None = N
     return plan_sorted(SQRT_N, data, segment_ids, num_segments)
 
 
-@operation
+@operation(sorted_traits(PROD))
 def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Multiply the rows of each sorted segment.
 
@@ -178,14 +198,14 @@ def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = Non
     data : array_like
         Integers, floats or complex numbers, of rank 1 or more.
     segment_ids : array_like of int
-        A non-decreasing vector with one id a row.
+        A non-decreasing vector with one id per row.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 1.
+        One row per segment, in the data's dtype. An empty segment is 1.
 
     Examples
     --------
@@ -195,7 +215,7 @@ def segment_prod(data: Array, segment_ids: Array, num_segments: int | None = Non
     return plan_sorted(PROD, data, segment_ids, num_segments)
 
 
-@operation
+@operation(sorted_traits(MIN))
 def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the minimum of the rows of each sorted segment.
 
@@ -204,14 +224,14 @@ def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None
     data : array_like
         Integers or floats, of rank 1 or more.
     segment_ids : array_like of int
-        A non-decreasing vector with one id a row.
+        A non-decreasing vector with one id per row.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -221,7 +241,7 @@ def segment_min(data: Array, segment_ids: Array, num_segments: int | None = None
     return plan_sorted(MIN, data, segment_ids, num_segments)
 
 
-@operation
+@operation(sorted_traits(MAX))
 def segment_max(data: Array, segment_ids: Array, num_segments: int | None = None) -> Call[Array]:
     """Find the maximum of the rows of each sorted segment.
 
@@ -230,14 +250,14 @@ def segment_max(data: Array, segment_ids: Array, num_segments: int | None = None
     data : array_like
         Integers or floats, of rank 1 or more.
     segment_ids : array_like of int
-        A non-decreasing vector with one id a row.
+        A non-decreasing vector with one id per row.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from fastseg._backend.primitives import Array, Finish
-from fastseg._dispatch import Call, operation
+from fastseg._dispatch import Decorator, operation
 from fastseg._inputs.arrays import as_array, as_count, kernel_ids, require_rows, to_host
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import require_kind
 from fastseg._inputs.explain import explain_sparse_gradient
+from fastseg._plans.call import Call, Layout, with_rows
 from fastseg._plans.gradients import apply_scale, inverse_counts
 from fastseg._plans.grouped import GroupedCall
 from fastseg._plans.grouping import Grouping, total_recipe
 from fastseg._plans.reductions import MEAN, SQRT_N, SUM, Reduction
+from fastseg._registry import Arguments, Traits
 
-from .sorted import plan_sorted, sparse_ids
+from .sorted import plan_sorted, sorted_traits, sparse_ids
 
 
 class SparseGradient(GroupedCall):
@@ -48,9 +51,6 @@ class SparseGradient(GroupedCall):
         self.finish = reduction.finish
         self.explain = explain
 
-    def inputs(self) -> dict[str, Any]:
-        return {}
-
     def result(self) -> Array:
         by_row = self.grouping
         backend = by_row.backend
@@ -70,7 +70,27 @@ class SparseGradient(GroupedCall):
         return result
 
 
-@operation
+def _gradient_outputs(arguments: Arguments) -> list[Layout]:
+    grad = arguments["grad"]
+    return [Layout(with_rows(grad.shape, 0, 1, arguments["output_dim0"]), grad.dtype)]
+
+
+_GRADIENT = Traits(
+    family="sparse gradient",
+    kinds="f",
+    outputs=_gradient_outputs,
+    data=("grad",),
+    ids=("indices", "segment_ids"),
+    size="output_dim0",
+)
+
+
+def _sized(reduction: Reduction) -> Decorator:
+    # The quick way would let the number of segments be left out.
+    return operation(dataclasses.replace(sorted_traits(reduction, gathers=True), quick=None))
+
+
+@operation(sorted_traits(SUM, gathers=True))
 def sparse_segment_sum(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:
@@ -83,14 +103,14 @@ def sparse_segment_sum(
     indices : array_like of int
         The rows of `data` to gather, which may repeat. They are not copied.
     segment_ids : array_like of int
-        A non-decreasing vector with one id an index.
+        A non-decreasing vector with one id per index.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -100,7 +120,7 @@ def sparse_segment_sum(
     return plan_sorted(SUM, data, segment_ids, num_segments, indices)
 
 
-@operation
+@operation(sorted_traits(MEAN, gathers=True))
 def sparse_segment_mean(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:
@@ -113,14 +133,14 @@ def sparse_segment_mean(
     indices : array_like of int
         The rows of `data` to gather, which may repeat. They are not copied.
     segment_ids : array_like of int
-        A non-decreasing vector with one id an index.
+        A non-decreasing vector with one id per index.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -130,7 +150,7 @@ def sparse_segment_mean(
     return plan_sorted(MEAN, data, segment_ids, num_segments, indices)
 
 
-@operation
+@operation(sorted_traits(SQRT_N, gathers=True))
 def sparse_segment_sqrt_n(
     data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
 ) -> Call[Array]:
@@ -143,14 +163,14 @@ def sparse_segment_sqrt_n(
     indices : array_like of int
         The rows of `data` to gather, which may repeat. They are not copied.
     segment_ids : array_like of int
-        A non-decreasing vector with one id an index.
+        A non-decreasing vector with one id per index.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
 
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -160,7 +180,7 @@ def sparse_segment_sqrt_n(
     return plan_sorted(SQRT_N, data, segment_ids, num_segments, indices)
 
 
-@operation
+@_sized(SUM)
 def sparse_segment_sum_with_num_segments(
     data: Array, indices: Array, segment_ids: Array, num_segments: int
 ) -> Call[Array]:
@@ -176,7 +196,7 @@ def sparse_segment_sum_with_num_segments(
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -187,7 +207,7 @@ def sparse_segment_sum_with_num_segments(
     return plan_sorted(SUM, data, segment_ids, num_segments, indices)
 
 
-@operation
+@_sized(MEAN)
 def sparse_segment_mean_with_num_segments(
     data: Array, indices: Array, segment_ids: Array, num_segments: int
 ) -> Call[Array]:
@@ -203,7 +223,7 @@ def sparse_segment_mean_with_num_segments(
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -214,7 +234,7 @@ def sparse_segment_mean_with_num_segments(
     return plan_sorted(MEAN, data, segment_ids, num_segments, indices)
 
 
-@operation
+@_sized(SQRT_N)
 def sparse_segment_sqrt_n_with_num_segments(
     data: Array, indices: Array, segment_ids: Array, num_segments: int
 ) -> Call[Array]:
@@ -230,7 +250,7 @@ def sparse_segment_sqrt_n_with_num_segments(
     Returns
     -------
     array
-        A row a segment, in the data's dtype. An empty segment is 0.
+        One row per segment, in the data's dtype. An empty segment is 0.
 
     Examples
     --------
@@ -241,7 +261,7 @@ def sparse_segment_sqrt_n_with_num_segments(
     return plan_sorted(SQRT_N, data, segment_ids, num_segments, indices)
 
 
-@operation
+@operation(_GRADIENT)
 def sparse_segment_sum_grad(
     grad: Array, indices: Array, segment_ids: Array, output_dim0: int
 ) -> Call[Array]:
@@ -250,7 +270,7 @@ def sparse_segment_sum_grad(
     Parameters
     ----------
     grad : array_like
-        Floats, with a row a segment.
+        Floats, with one row per segment.
     indices, segment_ids : array_like of int
         Vectors of one length. The ids need not be sorted.
     output_dim0 : int
@@ -269,7 +289,7 @@ def sparse_segment_sum_grad(
     return SparseGradient(SUM, grad, indices, segment_ids, output_dim0)
 
 
-@operation
+@operation(_GRADIENT)
 def sparse_segment_mean_grad(
     grad: Array, indices: Array, segment_ids: Array, output_dim0: int
 ) -> Call[Array]:
@@ -278,7 +298,7 @@ def sparse_segment_mean_grad(
     Parameters
     ----------
     grad : array_like
-        Floats, with a row a segment.
+        Floats, with one row per segment.
     indices, segment_ids : array_like of int
         Vectors of one length. The ids need not be sorted.
     output_dim0 : int
@@ -298,7 +318,7 @@ def sparse_segment_mean_grad(
     return SparseGradient(MEAN, grad, indices, segment_ids, output_dim0)
 
 
-@operation
+@operation(_GRADIENT)
 def sparse_segment_sqrt_n_grad(
     grad: Array, indices: Array, segment_ids: Array, output_dim0: int
 ) -> Call[Array]:
@@ -307,7 +327,7 @@ def sparse_segment_sqrt_n_grad(
     Parameters
     ----------
     grad : array_like
-        Floats, with a row a segment.
+        Floats, with one row per segment.
     indices, segment_ids : array_like of int
         Vectors of one length. The ids need not be sorted.
     output_dim0 : int

@@ -6,15 +6,18 @@ import functools
 from typing import Any
 
 from fastseg._backend.primitives import Array, DType, Recipe
-from fastseg._dispatch import Call, operation
+from fastseg._dispatch import Decorator, operation
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_array, as_count, as_ids, kernel_ids, to_host
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import FLOAT32, FLOAT64, largest_finite
 from fastseg._inputs.explain import explain_unsorted
+from fastseg._plans import quick
+from fastseg._plans.call import Call, Layout, with_rows
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
+from fastseg._registry import Arguments, Traits
 
 
 @functools.cache
@@ -47,7 +50,29 @@ def plan_unsorted(reduction: Reduction, data: Any, segment_ids: Any, num_segment
     return Reduce(reduction, recipe, data, grouping, 0, ids.ndim)
 
 
-@operation
+def _unsorted(reduction: Reduction) -> Decorator:
+    recipe_for = functools.partial(unsorted_recipe, reduction)
+
+    def outputs(arguments: Arguments) -> list[Layout]:
+        data, ids = arguments["data"], arguments["segment_ids"]
+        shape = with_rows(data.shape, 0, len(ids.shape), arguments["num_segments"])
+        return [Layout(shape, recipe_for(data.dtype).empty.dtype)]
+
+    return operation(
+        Traits(
+            family="unsorted",
+            kinds=reduction.kinds,
+            outputs=outputs,
+            ids=("segment_ids",),
+            size="num_segments",
+            size_from="segment_ids",
+            quick=quick.ByIds(recipe_for, is_sorted=False).run,
+            **reduction.traits(),
+        )
+    )
+
+
+@_unsorted(SUM)
 def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Sum the rows of each segment, in any order.
 
@@ -63,7 +88,7 @@ def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> 
     Returns
     -------
     array
-        A row a segment. An empty segment is 0.
+        One row per segment. An empty segment is 0.
 
     Examples
     --------
@@ -73,7 +98,7 @@ def unsorted_segment_sum(data: Array, segment_ids: Array, num_segments: int) -> 
     return plan_unsorted(SUM, data, segment_ids, num_segments)
 
 
-@operation
+@_unsorted(MEAN)
 def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Average the rows of each segment, in any order.
 
@@ -89,8 +114,8 @@ def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) ->
     Returns
     -------
     array
-        A row a segment. An empty segment is 0. Integers give float32 for 8 and 16 bits, and float64
-        for 32 and 64.
+        One row per segment. An empty segment is 0. Integers give float32 for 8 and 16 bits, and
+        float64 for 32 and 64.
 
     Examples
     --------
@@ -100,7 +125,7 @@ def unsorted_segment_mean(data: Array, segment_ids: Array, num_segments: int) ->
     return plan_unsorted(MEAN, data, segment_ids, num_segments)
 
 
-@operation
+@_unsorted(SQRT_N)
 def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Sum, over the square root of their count, the rows of each segment, in any order.
 
@@ -116,7 +141,7 @@ def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) 
     Returns
     -------
     array
-        A row a segment. An empty segment is 0.
+        One row per segment. An empty segment is 0.
 
     Examples
     --------
@@ -126,7 +151,7 @@ def unsorted_segment_sqrt_n(data: Array, segment_ids: Array, num_segments: int) 
     return plan_unsorted(SQRT_N, data, segment_ids, num_segments)
 
 
-@operation
+@_unsorted(PROD)
 def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Multiply the rows of each segment, in any order.
 
@@ -142,7 +167,7 @@ def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) ->
     Returns
     -------
     array
-        A row a segment. An empty segment is 1.
+        One row per segment. An empty segment is 1.
 
     Examples
     --------
@@ -152,7 +177,7 @@ def unsorted_segment_prod(data: Array, segment_ids: Array, num_segments: int) ->
     return plan_unsorted(PROD, data, segment_ids, num_segments)
 
 
-@operation
+@_unsorted(MIN)
 def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Find the minimum of the rows of each segment, in any order.
 
@@ -168,7 +193,7 @@ def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> 
     Returns
     -------
     array
-        A row a segment. An empty segment is the dtype's largest finite value.
+        One row per segment. An empty segment is the dtype's largest finite value.
 
     Examples
     --------
@@ -178,7 +203,7 @@ def unsorted_segment_min(data: Array, segment_ids: Array, num_segments: int) -> 
     return plan_unsorted(MIN, data, segment_ids, num_segments)
 
 
-@operation
+@_unsorted(MAX)
 def unsorted_segment_max(data: Array, segment_ids: Array, num_segments: int) -> Call[Array]:
     """Find the maximum of the rows of each segment, in any order.
 
@@ -194,7 +219,7 @@ def unsorted_segment_max(data: Array, segment_ids: Array, num_segments: int) -> 
     Returns
     -------
     array
-        A row a segment. An empty segment is the dtype's lowest finite value.
+        One row per segment. An empty segment is the dtype's lowest finite value.
 
     Examples
     --------

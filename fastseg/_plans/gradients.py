@@ -1,11 +1,12 @@
 """The gradient rule of each reduction.
 
-A rule takes the call and the cotangent as a block. It works out a few values a segment, and one
+A rule takes the call, and the cotangent as a block. It works out a few values per segment, and one
 kernel then sends them to the members.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from fastseg._backend.primitives import Array, Finish, Fold, Rule, Terms
@@ -20,8 +21,29 @@ if TYPE_CHECKING:
 
 def sum_gradient(call: Reduce, cotangent: Array) -> Array:
     """For sum, mean and sqrt_n: the cotangent times the member's weight, over the divisor."""
-    grouping = call.grouping
     inverse = None if call.recipe.finish is Finish.TOTAL else _inverse_divisor(call, cotangent)
+    return _scaled_gradient(call, cotangent, inverse)
+
+
+def weighted_gradients(call: Reduce, names: Collection[str], cotangent: Array) -> dict[str, Array]:
+    """The gradients of a weighted sum, mean or sqrt_n."""
+    if "weights" not in names:
+        return {"data": sum_gradient(call, cotangent)}
+    block = call.data_block()
+    value = inverse = None
+    if call.recipe.finish is not Finish.TOTAL:
+        value, divisor = call.statistics(block, call.recipe.finish, FLOAT64)
+        inverse = _inverse(call.grouping, divisor)
+    gradients = {"weights": _weights_gradient(call, block, cotangent, value, inverse)}
+    if "data" in names and call.recipe.skipna:
+        gradients["data"] = _scaled_gradient(call, cotangent, inverse)  # which saves a fold
+    elif "data" in names:
+        gradients["data"] = sum_gradient(call, cotangent)
+    return gradients
+
+
+def _scaled_gradient(call: Reduce, cotangent: Array, inverse: Array | None) -> Array:
+    grouping = call.grouping
     scale, factor = apply_scale(grouping, cotangent, inverse, call.weight_block())
     if call.recipe.skipna:
         terms = Terms(scale=scale, factor=factor)
@@ -63,19 +85,17 @@ def inverse_counts(grouping: Grouping, finish: Finish) -> Array:
     return _inverse(grouping, counts if finish is Finish.MEAN else grouping.backend.xp.sqrt(counts))
 
 
-def weights_gradient(call: Reduce, cotangent: Array) -> Array:
-    """Each member's data, less its pull on the divisor, dotted with the cotangent."""
+def _weights_gradient(
+    call: Reduce, block: Array, cotangent: Array, value: Array | None, inverse: Array | None
+) -> Array:
+    """Dot the cotangent with each member's row, less what its weight takes through the divisor."""
     assert call.weights is not None
     grouping = call.grouping
-    block = call.data_block()
     working = working_dtype(block.dtype)
-    finish = call.recipe.finish
     terms = Terms(scale=cotangent)
-    if finish is not Finish.TOTAL:
-        value, divisor = call.statistics(block, finish, working)
-        inverse = _inverse(grouping, divisor)
-        terms = Terms(center=value, scale=cast(cotangent, working) * inverse)
-        if finish is Finish.SQRT_N:
+    if value is not None:
+        terms = Terms(center=value, scale=cast(cotangent, FLOAT64) * inverse)
+        if call.recipe.finish is Finish.SQRT_N:
             terms = terms._replace(center=value * inverse, factor=call.weight_block())
     dots = grouping.backend.empty((block.shape[0], grouping.size, 1), working)
     ids = grouping.member_ids()

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Rule, Terms
-from fastseg._dispatch import Call
 from fastseg._errors import InvalidArgumentError, check_size
 from fastseg._inputs.arrays import cast
 from fastseg._inputs.dtypes import real_dtype, working_dtype
 
+from .call import Call, with_rows
 from .grouping import Grouping, total_recipe
 
-# A gathered gradient is made this many columns at a time, which bounds its scratch by the members.
+# A gathered gradient is made this many columns at a time, so its scratch does not grow with width.
 _GATHERED_COLUMNS = 16
 
 
@@ -38,11 +38,12 @@ def _as_zeros_and_ones(bools: Array) -> Array:
 class GroupedCall(Call[Array]):
     """A call on `data` whose axes `start:stop` are its rows.
 
-    The first `heads` columns' worth of the trailing axes count as outer ones, which lets each head
-    have its own weights. With `paired`, complex blocks are seen as reals.
+    With several `heads`, a row is cut into that many parts, which become the block's outer slices,
+    so that each can have its own weights. With `paired`, a complex block is seen as real.
+    `others` are further arrays of data, of the same shape.
     """
 
-    __slots__ = ("data", "grouping", "heads", "inner", "outer", "paired", "start", "stop")
+    __slots__ = ("data", "grouping", "heads", "inner", "others", "outer", "paired", "start", "stop")
 
     def __init__(
         self, data: Array, grouping: Grouping, start: int, stop: int, paired: bool, heads: int = 1
@@ -54,16 +55,16 @@ class GroupedCall(Call[Array]):
         self.stop = stop
         self.paired = paired
         self.heads = heads
+        self.others: tuple[Array, ...] = ()
         self.outer = math.prod(shape[:start]) if start else 1
         self.inner = math.prod(shape[stop:])
 
-    def inputs(self) -> dict[str, Any]:
-        return {"data": self.data}
+    def operands(self) -> tuple[Array, ...]:
+        return self.data, *self.others
 
     def shape_with(self, rows: int) -> tuple[int, ...]:
         """The data's shape, with another number of rows."""
-        shape = self.data.shape
-        return (*shape[: self.start], rows, *shape[self.stop :])
+        return with_rows(self.data.shape, self.start, self.stop, rows)
 
     def to_block(self, array: Array, rows: int) -> Array:
         """See an array of `shape_with(rows)` as a block; without a copy if it is contiguous."""
@@ -118,6 +119,10 @@ class GroupedCall(Call[Array]):
         out[...] = result  # NumPy copies nothing from a plain view of `out` itself
         return out
 
+    def zero_gradients(self, names: Collection[str]) -> dict[str, Array]:
+        zeros, inputs = self.grouping.backend.xp.zeros, self.inputs()
+        return {name: zeros(inputs[name].shape, inputs[name].dtype) for name in names}
+
     def new_gradient(self) -> tuple[Array, Array]:
         """An array for the data's gradient, and the same as a block."""
         gradient = self.grouping.backend.empty(self.data.shape, self.data.dtype)
@@ -139,11 +144,11 @@ class GroupedCall(Call[Array]):
             some = Terms(*(t if t is None or t.shape[2] == 1 else t[columns] for t in terms))
             shares = self.new_block(out[columns], grouping.size, working_dtype(out.dtype))
             spread(rule, some, block[columns], ids, grouping.indices, shares, skipna)
-            self._add_to_rows(shares, out[columns])
+            self.add_to_rows(shares, out[columns])
         return gradient
 
     def for_shares(self, block: Array) -> Array:
-        """Widen halves whose members' shares will be added to rows, so they are rounded once."""
+        """Widen halves if their members' shares will be added up, so that sums are rounded once."""
         gathers_halves = self.grouping.indices is not None and block.itemsize == 2
         return cast(block, working_dtype(block.dtype)) if gathers_halves else block
 
@@ -155,9 +160,9 @@ class GroupedCall(Call[Array]):
         gradient, out = self.new_gradient()
         if out.dtype.kind == "c":
             shares, out = as_reals(shares), as_reals(out)
-        self._add_to_rows(shares, out)
+        self.add_to_rows(shares, out)
         return gradient
 
-    def _add_to_rows(self, shares: Array, out: Array) -> None:
+    def add_to_rows(self, shares: Array, out: Array) -> None:
         by_row = self.grouping.transposed(out.shape[1])
         by_row.fold(total_recipe(out.dtype), shares, out, gather=False)

@@ -25,7 +25,7 @@ class Grouping:
     It is made from ids (`ordered` if they must be sorted), from offsets, from both, or from neither
     for one segment of all rows. `explain` raises the error for bad ids; it is None for ids that
     have been checked, and then nothing here waits for a GPU. Threads may share a grouping: two that
-    race to build the same thing both use the first to be finished.
+    build the same thing at once both use the one that is finished first.
     """
 
     __slots__ = (
@@ -70,14 +70,19 @@ class Grouping:
         side: Array | None = None,
         gather: bool = True,
     ) -> Fault:
-        """Reduce a block into `out`. Without `gather`, the block has a row a member."""
+        """Reduce a block into `out`. Without `gather`, the block has one row per member.
+
+        This is the one place that chooses between scattering the rows and ordering them.
+        """
         backend = self.backend
-        # The choice rests on shapes alone, so an order that is already at hand changes no bits.
+        # Only shapes decide, so that an order kept from an earlier call changes no bits.
         if not self.ordered and backend.prefers_scatter(recipe, data, self.size, self.num_segments):
             rows = self.indices if gather else None
             return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
-        fault = self._keep("order", self._order)[2]
-        return fault | backend.reduce(recipe, data, self.runs(gather), out, weights, side)
+        runs, fault = self._keep("order", self._order)
+        if gather and self.indices is not None:
+            runs = self._gathering(runs)
+        return fault | backend.reduce(recipe, data, runs, out, weights, side)
 
     def check(self, fault: Fault) -> None:
         """Raise the error behind a fault, if there was one."""
@@ -86,12 +91,8 @@ class Grouping:
             raise ids_changed()
 
     def runs(self, gather: bool = True) -> Runs:
-        offsets, members, _ = self._keep("order", self._order)
-        if not gather or self.indices is None:
-            return Runs(offsets, members, members)
-        if members is None:
-            return Runs(offsets, None, self.indices)
-        return Runs(offsets, members, self._keep("rows", lambda: self._pick(self.indices, members)))
+        runs = self._keep("order", self._order)[0]
+        return self._gathering(runs) if gather and self.indices is not None else runs
 
     def member_ids(self) -> Array | None:
         """Each member's segment, or None for the one segment of all rows."""
@@ -119,13 +120,20 @@ class Grouping:
         value: T = getter()
         return value
 
-    def _order(self) -> tuple[Array | None, Array | None, Fault]:
+    def _order(self) -> tuple[Runs, Fault]:
         if self.ids is None or self.offsets is not None:
-            return self.offsets, None, False
+            return Runs(self.offsets), False
         if self.ordered:
             offsets, fault = self.backend.find_runs(self.ids, self.num_segments)
-            return offsets, None, fault
-        return self.backend.sort_members(self.ids, self.num_segments)
+            return Runs(offsets), fault
+        offsets, members, fault = self.backend.sort_members(self.ids, self.num_segments)
+        return Runs(offsets, members, members), fault
+
+    def _gathering(self, runs: Runs) -> Runs:
+        offsets, members, _ = runs
+        if members is None:
+            return Runs(offsets, None, self.indices)
+        return Runs(offsets, members, self._keep("rows", lambda: self._pick(self.indices, members)))
 
     def _pick(self, vector: Array, positions: Array) -> Array:
         picked = self.backend.empty((1, len(positions), 1), vector.dtype)

@@ -1,8 +1,9 @@
-"""The `Segments` methods whose result has a row a member."""
+"""The `Segments` methods whose result has one row per member."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -17,25 +18,32 @@ from .reductions import widened_integers
 
 class MemberwiseCall(GroupedCall):
     __slots__ = ("out",)
+    argument = "data"
+    reads_segments = False
+    """Whether that argument has one row per segment."""
 
     def __init__(self, data: Array, grouping: Grouping, axis: int, out: Array | None) -> None:
         super().__init__(data, grouping, axis, axis + 1, paired=data.dtype.kind == "c")
         self.out = out
 
     def result(self) -> Array:
-        result = self.new_result(self.grouping.size, self.result_dtype(), self.out)
+        result = self.new_result(self.grouping.size, self.result_dtype(self.data.dtype), self.out)
         if result.size:
             with np.errstate(all="ignore"):
                 self.write(self.to_block(result, self.grouping.size))
         return self.deliver(result, self.out)
 
-    def gradient(self, name: str, cotangent: Array) -> Array:
-        if not (self.data.size and cotangent.size):
-            return self.grouping.backend.xp.zeros(self.data.shape, self.data.dtype)
-        with np.errstate(all="ignore"):
-            return self.pull(self.to_block(cotangent, self.grouping.size))
+    def inputs(self) -> dict[str, Any]:
+        return {self.argument: self.data}
 
-    def result_dtype(self) -> DType:
+    def gradients(self, names: Collection[str], cotangent: Array) -> dict[str, Array]:
+        if not (self.data.size and cotangent.size):
+            return self.zero_gradients(names)
+        with np.errstate(all="ignore"):
+            return dict.fromkeys(names, self.pull(self.to_block(cotangent, self.grouping.size)))
+
+    @staticmethod
+    def result_dtype(dtype: DType) -> DType:
         """Check the data's dtype, and return the result's."""
         raise NotImplementedError
 
@@ -54,8 +62,8 @@ class MemberwiseCall(GroupedCall):
 class Softmax(MemberwiseCall):
     _statistics: tuple[Array, Array] | None = None
 
-    def result_dtype(self) -> DType:
-        dtype: DType = self.data.dtype
+    @staticmethod
+    def result_dtype(dtype: DType) -> DType:
         require_kind(dtype, "f", "softmax")
         return dtype
 
@@ -105,9 +113,10 @@ class LogSoftmax(Softmax):
 
 
 class Cumsum(MemberwiseCall):
-    def result_dtype(self) -> DType:
-        require_kind(self.data.dtype, "biufc", "cumsum")
-        return widened_integers(self.data.dtype)
+    @staticmethod
+    def result_dtype(dtype: DType) -> DType:
+        require_kind(dtype, "biufc", "cumsum")
+        return widened_integers(dtype)
 
     def write(self, out: Array) -> None:
         block = self.data_block()
@@ -129,11 +138,11 @@ class Cumsum(MemberwiseCall):
 
 
 class Broadcast(MemberwiseCall):
-    def inputs(self) -> dict[str, Any]:
-        return {"values": self.data}
+    argument = "values"
+    reads_segments = True
 
-    def result_dtype(self) -> DType:
-        dtype: DType = self.data.dtype
+    @staticmethod
+    def result_dtype(dtype: DType) -> DType:
         if dtype.hasobject:
             raise TypeError(f"broadcast does not take dtype {dtype}; it accepts fixed-size dtypes")
         return dtype

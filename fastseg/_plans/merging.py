@@ -1,4 +1,4 @@
-"""How the partial results of each fold start, merge and finish.
+"""How the partial results of each fold start, merge and finish, for data that comes in chunks.
 
 A partial result is a tuple of wide arrays, its fields. Only the last step rounds to the result's
 dtype and gives empty segments their value, so neither depends on the chunks.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .reductions import (
     ANY,
     ARGMAX,
     ARGMIN,
+    CENTER,
     COUNT,
     LOGSUMEXP,
     MAX,
@@ -31,6 +32,9 @@ from .reductions import (
     VAR,
     Reduction,
 )
+
+if TYPE_CHECKING:
+    from .reduce import Reduce
 
 Fields: TypeAlias = tuple[Array, ...]
 
@@ -43,8 +47,6 @@ _PAIRWISE: dict[Fold, tuple[Reduction, np.ufunc]] = {
     Fold.ALL: (ALL, np.logical_and),
     Fold.LOGSUMEXP: (LOGSUMEXP, np.logaddexp),
 }
-
-_HELD_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
 class Chunk(Protocol):
@@ -60,11 +62,12 @@ class Chunk(Protocol):
 class MemberChunk(Chunk, Protocol):
     """A chunk of a `Segments` method, which has more folds than the others."""
 
+    @property
+    def call(self) -> Reduce:
+        """A sum of this chunk, which holds its arrays, grouping and axes."""
+
     def weight_totals(self, finish: Finish) -> Array:
         """The sum of the weights for MEAN, and of their squares for SQRT_N."""
-
-    def widened(self) -> MemberChunk:
-        """The same chunk in float64 or complex128."""
 
     def whole_positions(self, positions: Array) -> Array:
         """Number members as the whole array does; -1 stays."""
@@ -75,18 +78,6 @@ class Merger(ABC):
     recipe: Recipe
     data_dtype: DType
     weighted: bool
-
-    def conform(self, data: Array) -> Array:
-        """A chunk in the dtype that the recipe is for. Dask takes an array's `dtype` on trust."""
-        declared = self.data_dtype
-        if data.dtype == declared or self.recipe.fold in (Fold.ANY, Fold.ALL):
-            return data
-        if KINDS.get(data.dtype, "?") not in _HELD_KINDS[KINDS[declared]]:
-            raise TypeError(
-                f"a chunk has dtype {data.dtype}, but its Dask array declares {declared}: "
-                "pass the true dtype= to the map_blocks or from_delayed that made it"
-            )
-        return data.astype(declared)
 
     @abstractmethod
     def start(self, chunk: Array) -> Fields:
@@ -180,12 +171,11 @@ class IntegerQuotient(Additive):
 class Moments(Merger):
     """A variance: count, mean and sum of squared deviations, merged by Chan's update."""
 
-    def start(self, chunk: MemberChunk) -> Fields:
+    def start(self, chunk: Chunk) -> Fields:
         count = chunk.counts()
         # The distance between two chunks' means is lost unless they are far finer than the data.
-        wide = chunk.widened()
-        mean = wide.fold(MEAN, np.result_type(widest_dtype(self.data_dtype), FLOAT64), empty=0)
-        return count, mean, wide.fold(VAR, FLOAT64, empty=0) * count
+        mean = chunk.fold(CENTER, np.result_type(widest_dtype(self.data_dtype), FLOAT64), empty=0)
+        return count, mean, chunk.fold(VAR, FLOAT64, empty=0) * count
 
     def combine(self, left: Fields, right: Fields) -> Fields:
         count = left[0] + right[0]

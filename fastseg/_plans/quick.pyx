@@ -1,8 +1,25 @@
-# The commonest calls, straight from their arguments to the primitives.
-#
-# Planning a call in Python takes longer than reducing a small array. A shortcut takes only NumPy
-# arguments that a kernel can read as they are, and runs the same primitives as the plan would. It
-# returns None for all others, and after a fault, which leaves every check and error to the plan.
+"""The quick way in: clean NumPy arguments go straight to a `Grouping` or a primitive.
+
+Planning a call in Python takes longer than reducing a small array. Each class here takes only
+arguments that a kernel can read as they are, and gives the bits that the plan would. It returns
+None for all others, and after a fault, which leaves every check and error to the plan.
+"""
+
+from fastseg._backend import cpu
+from fastseg._backend.primitives import FLOAT_FOLDS, Runs
+from fastseg._inputs.dtypes import KINDS
+from fastseg._plans.grouping import Grouping
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
+
+from fastseg._cpu cimport new_array
+
+cnp.import_array()
+
+cdef object ALL_ROWS = Runs()
+
 
 cdef bint is_ready(object value) noexcept:
     return (
@@ -22,6 +39,11 @@ cdef bint are_ready_ids(object value) noexcept:
     )
 
 
+cdef int64_t last_id(cnp.ndarray ids) noexcept:
+    cdef const void* last = cnp.PyArray_GETPTR1(ids, cnp.PyArray_SIZE(ids) - 1)
+    return (<int64_t*>last)[0] if cnp.PyArray_ITEMSIZE(ids) == 8 else (<int32_t*>last)[0]
+
+
 cdef cnp.ndarray as_block(cnp.ndarray array, int64_t outer, int64_t rows):
     cdef cnp.npy_intp shape[3]
     cdef cnp.PyArray_Dims dims
@@ -33,89 +55,95 @@ cdef cnp.ndarray as_block(cnp.ndarray array, int64_t outer, int64_t rows):
     return cnp.PyArray_Newshape(array, &dims, cnp.NPY_CORDER)
 
 
-cdef class Recipes:
-    """A function's recipe for each real dtype, or None where the plan must decide."""
-
-    cdef object recipe_for
-    cdef dict known
-
-    def __init__(self, recipe_for):
-        self.recipe_for = recipe_for
-        self.known = {}
-
-    cdef get(self, cnp.ndarray data):
-        number = cnp.PyArray_TYPE(data)
-        if number not in self.known:
-            try:
-                is_complex = cnp.PyArray_ISCOMPLEX(data)
-                self.known[number] = None if is_complex else self.recipe_for(data.dtype)
-            except TypeError:
-                return None
-        return self.known[number]
-
-
 cdef inline cnp.dtype dtype_of_result(recipe):
     return (<cnp.ndarray>(<tuple>recipe)[2]).descr
 
 
-cdef class SegmentShortcut:
-    """For a segment function whose array arguments are `data`, perhaps `indices`, and the ids."""
+cdef class Reducer:
+    """Holds a reduction's recipe for each dtype, or None where the plan must convert the data."""
 
-    cdef Recipes recipes
+    cdef object recipe_for
+    cdef dict recipes
+
+    def __init__(self, recipe_for):
+        self.recipe_for = recipe_for
+        self.recipes = {}
+
+    cdef recipe(self, cnp.ndarray data):
+        number = cnp.PyArray_TYPE(data)
+        if number not in self.recipes:
+            try:
+                recipe = self.recipe_for(data.dtype)
+            except TypeError:
+                return None
+            kinds = "f" if recipe.fold in FLOAT_FOLDS else "iuf"
+            self.recipes[number] = recipe if KINDS.get(data.dtype, "?") in kinds else None
+        return self.recipes[number]
+
+    cdef fold_rows(self, cnp.ndarray data, grouping, segments):
+        cdef cnp.npy_intp shape[64]
+        cdef int rank = cnp.PyArray_NDIM(data)
+        cdef int64_t rows = cnp.PyArray_DIM(data, 0)
+        recipe = self.recipe(data)
+        if recipe is None or not 0 < segments < 2**31:
+            return None
+        memcpy(shape, cnp.PyArray_DIMS(data), rank * sizeof(cnp.npy_intp))
+        shape[0] = segments
+        if <double>shape[0] * cnp.PyArray_NBYTES(data) / rows >= 2.0 ** 59:
+            return None
+        result = new_array(rank, shape, dtype_of_result(recipe))
+        # The CPU's primitives take a matrix or a vector as a block of one outer slice.
+        block = as_block(data, 1, rows) if rank > 2 else data
+        out = as_block(result, 1, shape[0]) if rank > 2 else result
+        return None if grouping.fold(recipe, block, out) else result
+
+
+cdef class ByIds(Reducer):
+    """For a segment function whose arrays are the data, perhaps the indices, and the ids."""
+
     cdef bint is_sorted
     cdef int arrays
 
     def __init__(self, recipe_for, bint is_sorted, bint gathers=False):
-        self.recipes = Recipes(recipe_for)
+        super().__init__(recipe_for)
         self.is_sorted = is_sorted
         self.arrays = 3 if gathers else 2
 
     def run(self, tuple args, dict kwargs):
         if len(args) == self.arrays + 1 and not kwargs:
-            given = args[self.arrays]
+            segments = args[self.arrays]
         elif len(args) == self.arrays and len(kwargs) == ("num_segments" in kwargs):
-            given = kwargs.get("num_segments")
+            segments = kwargs.get("num_segments")
         else:
             return None
-        if not (is_ready(args[0]) and are_ready_ids(args[1])):
+        data, ids = args[0], args[self.arrays - 1]
+        indices = args[1] if self.arrays == 3 else None
+        if not (is_ready(data) and are_ready_ids(args[1]) and are_ready_ids(ids)):
             return None
-        if self.arrays == 3 and not are_ready_ids(args[2]):
+        members = len(ids)
+        if members != len(data if indices is None else indices):
             return None
-        cdef cnp.ndarray data = args[0]
-        cdef cnp.ndarray ids = args[self.arrays - 1]
-        cdef cnp.ndarray indices = args[1] if self.arrays == 3 else None
-        cdef Ids members = ids_of(ids)
-        if members.size != cnp.PyArray_DIM(data if indices is None else indices, 0):
+        if segments is None and self.is_sorted:
+            segments = <object>last_id(ids) + 1
+        if type(segments) is not int or (self.is_sorted and last_id(ids) >= segments):
             return None
-        if given is None and self.is_sorted:
-            given = <object>id_at(&members, members.size - 1) + 1
-        if type(given) is not int or not 0 < given < 2**31:
-            return None
-        cdef int64_t segments = given
-        if <double>segments * cnp.PyArray_NBYTES(data) / cnp.PyArray_DIM(data, 0) >= 2.0 ** 59:
-            return None
-        if self.is_sorted and id_at(&members, members.size - 1) >= segments:
-            return None
-        recipe = self.recipes.get(data)
-        return None if recipe is None else self.fold(recipe, data, ids, indices, segments)
+        grouping = Grouping(cpu, members, segments, ids, None, self.is_sorted, indices)
+        return self.fold_rows(data, grouping, segments)
 
-    cdef fold(self, recipe, cnp.ndarray data, ids, indices, int64_t segments):
-        cdef cnp.npy_intp shape[64]
-        cdef int rank = cnp.PyArray_NDIM(data)
-        memcpy(shape, cnp.PyArray_DIMS(data), rank * sizeof(cnp.npy_intp))
-        shape[0] = segments
-        result = new_array(rank, shape, dtype_of_result(recipe))
-        block = as_block(data, 1, cnp.PyArray_DIM(data, 0)) if rank > 2 else data
-        out = as_block(result, 1, segments) if rank > 2 else result
-        if self.is_sorted:
-            offsets, fault = find_runs(ids, segments)
-            fault = fault or reduce(recipe, block, (offsets, None, indices), out)
-        elif prefers_scatter(recipe, block, len(ids), segments):
-            fault = scatter(recipe, block, ids, None, out)
+
+cdef class BySegments(Reducer):
+    """For a `Segments` method that is given nothing but its data."""
+
+    def run(self, tuple args, dict kwargs):
+        if kwargs or len(args) != 2 or not is_ready(args[1]):
+            return None
+        membership, data = args[0]._membership, args[1]
+        grouping = membership.host
+        if grouping.indices is None:
+            fits = len(data) == grouping.size
         else:
-            offsets, order, fault = sort_members(ids, segments)
-            fault = fault or reduce(recipe, block, (offsets, order, order), out)
-        return None if fault else result
+            fits = len(data) >= membership.table_rows
+        return self.fold_rows(data, grouping, grouping.num_segments) if fits else None
 
 
 cdef struct Span:
@@ -138,13 +166,8 @@ cdef Span span_of(axis, int rank) except *:
     return span
 
 
-cdef class AxisShortcut:
+cdef class ByAxes(Reducer):
     """For a reduction of adjacent axes, in C or Fortran order."""
-
-    cdef Recipes recipes
-
-    def __init__(self, recipe_for):
-        self.recipes = Recipes(recipe_for)
 
     def run(self, tuple args, dict kwargs):
         if len(args) == 2 and not kwargs:
@@ -157,7 +180,7 @@ cdef class AxisShortcut:
             return None
         cdef bint is_reversed = not is_ready(args[0])
         cdef cnp.ndarray data = args[0].T if is_reversed else args[0]
-        recipe = self.recipes.get(data) if is_ready(data) else None
+        recipe = self.recipe(data) if is_ready(data) else None
         if recipe is None:
             return None
         cdef int rank = cnp.PyArray_NDIM(data)
@@ -165,10 +188,10 @@ cdef class AxisShortcut:
         if span.start == span.stop:
             return None
         if is_reversed:
-            return self.fold(recipe, data, rank - span.stop, rank - span.start).T
-        return self.fold(recipe, data, span.start, span.stop)
+            return self.fold_axes(recipe, data, rank - span.stop, rank - span.start).T
+        return self.fold_axes(recipe, data, span.start, span.stop)
 
-    cdef fold(self, recipe, cnp.ndarray data, int start, int stop):
+    cdef fold_axes(self, recipe, cnp.ndarray data, int start, int stop):
         cdef cnp.npy_intp shape[64]
         cdef cnp.npy_intp* extents = cnp.PyArray_DIMS(data)
         cdef int after = cnp.PyArray_NDIM(data) - stop
@@ -177,12 +200,12 @@ cdef class AxisShortcut:
         memcpy(shape, extents, start * sizeof(cnp.npy_intp))
         memcpy(shape + start, extents + stop, after * sizeof(cnp.npy_intp))
         result = new_array(start + after, shape, dtype_of_result(recipe))
-        reduce(recipe, as_block(data, outer, rows), (None, None, None), as_block(result, outer, 1))
+        cpu.reduce(recipe, as_block(data, outer, rows), ALL_ROWS, as_block(result, outer, 1))
         return result if start + after else result[()]
 
 
-cdef class EntropyShortcut:
-    """For a matrix of float logits, with like labels or a class for each row."""
+cdef class Loss:
+    """For a matrix of float logits, with labels like it or one class per row."""
 
     cdef bint is_sparse
     cdef bint is_fused
@@ -214,7 +237,7 @@ cdef class EntropyShortcut:
         loss = new_array(1, cnp.PyArray_DIMS(logits), logits.descr)
         backprop = new_array(2, cnp.PyArray_DIMS(logits), logits.descr) if self.is_fused else None
         if not self.is_sparse:
-            cross_entropy(logits, labels, loss, backprop)
-        elif sparse_cross_entropy(logits, labels, None, 0, loss, backprop):
+            cpu.cross_entropy(logits, labels, loss, backprop)
+        elif cpu.sparse_cross_entropy(logits, labels, None, 0, loss, backprop):
             return None
         return (loss, backprop) if self.is_fused else loss

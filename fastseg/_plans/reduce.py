@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
-from fastseg._backend.primitives import Array, DType, Fault, Finish, Fold, Recipe
+from fastseg._backend.primitives import FLOAT_FOLDS, Array, DType, Fault, Finish, Fold, Recipe
 from fastseg._inputs.arrays import cast
 from fastseg._inputs.dtypes import FLOAT64, KINDS, nearest_value, working_dtype
 
-from .gradients import weights_gradient
+from .call import with_rows
+from .gradients import weighted_gradients
 from .grouped import GroupedCall
 from .grouping import Grouping
+from .merging import Merger, merger_for
+from .reductions import Reduction
 from .tiles import can_merge, cut, is_packed
-
-if TYPE_CHECKING:
-    from .reductions import Reduction
 
 
 class Reduce(GroupedCall):
-    """Fold the rows of `data` by `grouping`. `weights` has a member a row, and perhaps heads."""
+    """Fold the rows of `data` by `grouping`. `weights` has shape (members, *heads)."""
 
     __slots__ = ("out", "recipe", "reduction", "weights")
 
@@ -35,14 +36,16 @@ class Reduce(GroupedCall):
         stop: int = 1,
         weights: Array | None = None,
         out: Array | None = None,
+        others: Sequence[Array] = (),
     ) -> None:
-        paired = data.dtype.kind == "c" and recipe.fold in (Fold.SUM, Fold.VARIANCE)
+        paired = data.dtype.kind == "c" and (recipe.fold is Fold.SUM or recipe.fold in FLOAT_FOLDS)
         heads = 1 if weights is None else math.prod(weights.shape[1:]) or 1
         GroupedCall.__init__(self, data, grouping, start, stop, paired, heads)
         self.reduction = reduction
         self.recipe = recipe
         self.weights = weights
         self.out = out
+        self.others = tuple(others)
 
     def result(self) -> Array:
         grouping = self.grouping
@@ -51,28 +54,36 @@ class Reduce(GroupedCall):
             if grouping.explain is not None:
                 # No kernel has anything to write, and offsets might dwarf the input.
                 grouping.explain()
-        elif self.data.flags.c_contiguous or self._is_block(self.data):
-            grouping.check(self._write(result))
+        elif all(map(self._is_block, self.operands())):
+            grouping.check(self.write(result))
         elif self._is_reversed():
-            result[...] = self._reversed().result().T
+            axis = self.data.ndim - self.stop
+            transposed = [each.T for each in self.operands()]
+            result[...] = self._on(transposed, axis, axis + 1, self.weights).result().T
         else:
-            result = self._in_pieces()
+            result = self._in_tiles()
         return self.deliver(result, self.out)
 
-    def inputs(self) -> dict[str, Any]:
-        if self.reduction.gradient is None:
-            return {}
-        weights = {} if self.weights is None else {"weights": self.weights}
-        return {"data": self.data, **weights}
+    def write(self, result: Array) -> Fault:
+        out = self.to_block(result, self.grouping.num_segments)
+        return self.fold_into(self.recipe, self.data_block(), out)
 
-    def gradient(self, name: str, cotangent: Array) -> Array:
+    def merger(self) -> Merger:
+        """How the results of this call on separate rows combine."""
+        return merger_for(self.recipe, self.data.dtype, self.weights is not None)
+
+    def inputs(self) -> dict[str, Any]:
+        return {"data": self.data, "weights": self.weights}
+
+    def gradients(self, names: Collection[str], cotangent: Array) -> dict[str, Array]:
         assert self.reduction.gradient is not None
         if not (self.data.size and cotangent.size):
-            argument = self.inputs()[name]
-            return self.grouping.backend.xp.zeros(argument.shape, argument.dtype)
-        rule = weights_gradient if name == "weights" else self.reduction.gradient
+            return self.zero_gradients(names)
+        cotangent = self.to_block(cotangent, self.grouping.num_segments)
         with np.errstate(all="ignore"):
-            return rule(self, self.to_block(cotangent, self.grouping.num_segments))
+            if self.weights is not None:
+                return weighted_gradients(self, names, cotangent)
+            return {"data": self.reduction.gradient(self, cotangent)}
 
     def data_block(self) -> Array:
         block = GroupedCall.data_block(self)
@@ -83,7 +94,7 @@ class Reduce(GroupedCall):
             whole = block.view(self.data.dtype)
             nan = self.data.dtype.type(complex(math.nan, math.nan))
             return xp.ascontiguousarray(xp.where(xp.isnan(whole), nan, whole)).view(block.dtype)
-        if (self.weights is not None or recipe.fold is Fold.VARIANCE) and block.dtype.kind in "iu":
+        if (self.weights is not None or recipe.fold in FLOAT_FOLDS) and block.dtype.kind in "iu":
             return block.astype(FLOAT64)
         return block
 
@@ -114,12 +125,10 @@ class Reduce(GroupedCall):
         self.grouping.fold(recipe, block, value, self.weight_block(), side)
         return value, side
 
-    def _write(self, result: Array) -> Fault:
-        out = self.to_block(result, self.grouping.num_segments)
-        return self.fold_into(self.recipe, self.data_block(), out)
-
     def _is_block(self, data: Array) -> bool:
         """Whether kernels can read these columns of the data with no copy."""
+        if data.flags.c_contiguous:
+            return True
         inner_start = max(self.stop, 0 if self.weights is None else self.weights.ndim)
         outer_axes = (0, self.start) if self.start else (self.stop, inner_start)
         if not (can_merge(data, *outer_axes) and can_merge(data, inner_start, data.ndim)):
@@ -128,7 +137,7 @@ class Reduce(GroupedCall):
         has_outer = math.prod(data.shape[slice(*outer_axes)]) > 1
         return is_packed(data, inner_start) or not (has_outer or self.paired)
 
-    def _in_pieces(self) -> Array:
+    def _in_tiles(self) -> Array:
         """Fold some columns at a time, into a new array: an error must leave `out` as it was."""
         data, weights, start, stop = self.data, self.weights, self.start, self.stop
         segments, dtype = self.grouping.num_segments, self.recipe.empty.dtype
@@ -136,24 +145,25 @@ class Reduce(GroupedCall):
         columns = [axis for axis in range(data.ndim) if not start <= axis < stop]
         columns.sort(key=lambda axis: -abs(data.strides[axis]))
         fault: Fault = False
-        for index in cut([data], columns, self._is_block):
+        for index in cut(self.operands(), columns, self._is_block):
             own = weights if weights is None or start else weights[index[: weights.ndim]]
-            call = Reduce(self.reduction, self.recipe, data[index], self.grouping, start, stop, own)
-            piece = call.new_result(segments, dtype, None)
-            fault = fault | call._write(piece)
-            result[(*index[:start], slice(None), *index[stop:])] = piece
+            call = self._on([each[index] for each in self.operands()], start, stop, own)
+            tile = call.new_result(segments, dtype, None)
+            fault = fault | call.write(tile)
+            result[with_rows(index, start, stop, slice(None))] = tile
         self.grouping.check(fault)
         return result
 
     def _is_reversed(self) -> bool:
         """Whether the data is in Fortran order, where merging axes into a block would copy it."""
         plain = self.stop == self.start + 1 and self.heads == 1
-        return bool(plain and self.data.flags.f_contiguous)
+        return plain and all(each.flags.f_contiguous for each in self.operands())
 
-    def _reversed(self) -> Reduce:
-        data, axis = self.data.T, self.data.ndim - self.stop
-        return Reduce(
-            self.reduction, self.recipe, data, self.grouping, axis, axis + 1, self.weights
+    def _on(self, operands: list[Array], start: int, stop: int, weights: Array | None) -> Reduce:
+        """The same call on other arrays."""
+        data, *others = operands
+        return type(self)(
+            self.reduction, self.recipe, data, self.grouping, start, stop, weights, None, others
         )
 
     def _fold_complex_to_real(self, recipe: Recipe, block: Array, out: Array) -> Fault:

@@ -1,11 +1,11 @@
-"""One record a reduction. The functions, `Segments`, gradients, torch and Dask all read these."""
+"""One record per reduction, shared by the functions and `Segments` methods that compute it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fastseg._backend.primitives import Array, DType, Finish, Fold, Recipe
 from fastseg._inputs.dtypes import (
@@ -19,7 +19,7 @@ from fastseg._inputs.dtypes import (
     widest_dtype,
 )
 
-from . import gradients as _gradients
+from . import gradients
 
 if TYPE_CHECKING:
     from .reduce import Reduce
@@ -58,6 +58,15 @@ class Reduction:
     """The dtype of the `Segments` method's result, from the data's."""
     gradient: Callable[[Reduce, Array], Array] | None = None
 
+    def traits(self, data: str = "data") -> dict[str, Any]:
+        """What every operation that computes it shares of its `Traits`."""
+        is_linear = self.gradient is gradients.sum_gradient
+        return {
+            "data": (data,),
+            "differentiable": (data,) if self.gradient else (),
+            "linear_in": (data,) if is_linear else (),
+        }
+
     def recipe(self, dtype: DType, empty: float | None = None) -> Recipe:
         """The recipe for a result of `dtype`, perhaps with another value for empty segments."""
         value = nearest_value(self.empty if empty is None else empty, dtype)
@@ -68,14 +77,14 @@ class Reduction:
         return require_kind(dtype, self.kinds, self.name)
 
 
-SUM = Reduction("sum", Fold.SUM, method_dtype=widened_integers, gradient=_gradients.sum_gradient)
+SUM = Reduction("sum", Fold.SUM, method_dtype=widened_integers, gradient=gradients.sum_gradient)
 MEAN = Reduction(
     "mean",
     Fold.SUM,
     Finish.MEAN,
     empty=math.nan,
     method_dtype=float_for_integers,
-    gradient=_gradients.sum_gradient,
+    gradient=gradients.sum_gradient,
 )
 SQRT_N = Reduction(
     "sqrt_n",
@@ -84,10 +93,10 @@ SQRT_N = Reduction(
     kinds="f",
     method_kinds="biuf",
     method_dtype=float_for_integers,
-    gradient=_gradients.sum_gradient,
+    gradient=gradients.sum_gradient,
 )
 PROD = Reduction(
-    "prod", Fold.PROD, empty=1, method_dtype=widened_integers, gradient=_gradients.product_gradient
+    "prod", Fold.PROD, empty=1, method_dtype=widened_integers, gradient=gradients.product_gradient
 )
 MIN = Reduction(
     "min",
@@ -95,7 +104,7 @@ MIN = Reduction(
     empty=math.inf,
     kinds="iuf",
     method_kinds="biuf",
-    gradient=_gradients.extreme_gradient,
+    gradient=gradients.extreme_gradient,
 )
 MAX = Reduction(
     "max",
@@ -103,14 +112,14 @@ MAX = Reduction(
     empty=-math.inf,
     kinds="iuf",
     method_kinds="biuf",
-    gradient=_gradients.extreme_gradient,
+    gradient=gradients.extreme_gradient,
 )
 VAR = Reduction(
     "var",
     Fold.VARIANCE,
     empty=math.nan,
     method_dtype=real_float,
-    gradient=_gradients.variance_gradient,
+    gradient=gradients.variance_gradient,
 )
 STD = Reduction(
     "std",
@@ -118,16 +127,18 @@ STD = Reduction(
     Finish.ROOT,
     empty=math.nan,
     method_dtype=real_float,
-    gradient=_gradients.variance_gradient,
+    gradient=gradients.variance_gradient,
 )
+CENTER = Reduction("center", Fold.VARIANCE, Finish.MEAN, empty=math.nan, kinds="fc")
+"""The mean about which a variance is taken. Unlike `MEAN`, it is exact for equal members."""
 ARGMIN = Reduction(
     "argmin", Fold.ARGMIN, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
 )
 ARGMAX = Reduction(
     "argmax", Fold.ARGMAX, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
 )
-ANY = Reduction("any", Fold.ANY, method_dtype=lambda _: BOOL)
-ALL = Reduction("all", Fold.ALL, empty=1, method_dtype=lambda _: BOOL)
+ANY = Reduction("any", Fold.ANY, kinds="biufc", method_dtype=lambda _: BOOL)
+ALL = Reduction("all", Fold.ALL, empty=1, kinds="biufc", method_dtype=lambda _: BOOL)
 COUNT = Reduction("count", Fold.SUM, Finish.COUNT, method_dtype=lambda _: INT64)
 LOGSUMEXP = Reduction(
     "logsumexp",
@@ -135,5 +146,5 @@ LOGSUMEXP = Reduction(
     empty=-math.inf,
     kinds="f",
     method_kinds="f",
-    gradient=_gradients.logsumexp_gradient,
+    gradient=gradients.logsumexp_gradient,
 )

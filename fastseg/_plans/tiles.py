@@ -11,7 +11,7 @@ from fastseg._backend.primitives import Array
 
 Index: TypeAlias = tuple[slice, ...]
 
-# A piece that is copied may hold this share of the input's memory, or this many bytes if more.
+# A tile that is copied may hold this share of the input's memory, or this many bytes if more.
 _COPIED_SHARE = 16
 SMALL_BYTES = 256 * 1024
 
@@ -39,22 +39,22 @@ def is_packed(array: Array, start: int) -> bool:
 def cut(
     arrays: Sequence[Array], axes: Sequence[int], is_readable: Callable[[Array], bool]
 ) -> Iterator[Index]:
-    """Cut arrays of one shape along `axes`, in turn, until each piece is readable or small."""
+    """Cut arrays of one shape along `axes`, in turn, until each tile is readable or small."""
     most_bytes = max(max(map(_stored_bytes, arrays)) // _COPIED_SHARE, SMALL_BYTES)
 
-    def pieces_of(index: Index, axes: Sequence[int]) -> Iterator[Index]:
-        pieces = [array[index] for array in arrays]
-        size = pieces[0].nbytes
-        if not axes or size <= most_bytes or all(map(is_readable, pieces)):
+    def tiles_of(index: Index, axes: Sequence[int]) -> Iterator[Index]:
+        tiles = [array[index] for array in arrays]
+        size = tiles[0].nbytes
+        if not axes or size <= most_bytes or all(map(is_readable, tiles)):
             yield index
             return
-        axis, extent = axes[0], pieces[0].shape[axes[0]]
+        axis, extent = axes[0], tiles[0].shape[axes[0]]
         step = max(most_bytes * extent // size, 1)
         for first in range(0, extent, step):
             span = slice(first, first + step)
-            yield from pieces_of((*index[:axis], span, *index[axis + 1 :]), axes[1:])
+            yield from tiles_of((*index[:axis], span, *index[axis + 1 :]), axes[1:])
 
-    return pieces_of((slice(None),) * arrays[0].ndim, axes)
+    return tiles_of((slice(None),) * arrays[0].ndim, axes)
 
 
 def _stored_bytes(array: Array) -> int:

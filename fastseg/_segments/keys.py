@@ -21,14 +21,14 @@ from fastseg._inputs.dtypes import BFLOAT16, FLOAT32, INT32, INT64, UINT64
 Vector: TypeAlias = np.ndarray[Any, Any]
 Coded: TypeAlias = tuple[Vector, Vector]
 
-_BLOCK_ROWS = 1 << 16
+_ROWS_PER_BATCH = 1 << 16
 """Rows handled at a time, so that temporaries stay in the cache."""
 _SLOTS_PER_VALUE = 8
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def factorize(keys: tuple[Any, ...]) -> tuple[Vector, tuple[Vector, ...]]:
-    """Number the combinations that occur. Return each row's number, and a new vector a key."""
+    """Number the combinations that occur. Return each row's number, and one new vector per key."""
     if not keys:
         raise TypeError("from_keys needs at least one key")
     ids, first = _code_column(keys[0], "keys[0]")
@@ -177,12 +177,12 @@ def _code_by_hash(array: Vector) -> Coded:
     table = np.zeros(1 << bits, _id_dtype(len(values)))
     table[_slots(values, bits)] = np.arange(len(values))
     ids = np.empty(len(array), table.dtype)
-    for start in range(0, len(array), _BLOCK_ROWS):
-        block = array[start : start + _BLOCK_ROWS]
-        ranks = table.take(_slots(block, bits))
-        lost = np.flatnonzero(values.take(ranks) != block)
-        ranks[lost] = np.searchsorted(values, block[lost])
-        ids[start : start + _BLOCK_ROWS] = ranks
+    for start in range(0, len(array), _ROWS_PER_BATCH):
+        batch = array[start : start + _ROWS_PER_BATCH]
+        ranks = table.take(_slots(batch, bits))
+        lost = np.flatnonzero(values.take(ranks) != batch)
+        ranks[lost] = np.searchsorted(values, batch[lost])
+        ids[start : start + _ROWS_PER_BATCH] = ranks
     return ids, values
 
 
@@ -202,9 +202,9 @@ def _code_fixed_strings(array: Vector) -> Coded | None:
     sample_rows = np.empty(len(hashes), np.intp)
     sample_rows[codes] = np.arange(len(array))
     distinct = array[sample_rows]
-    for start in range(0, len(array), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        if (distinct.take(codes[block]) != array[block]).any():
+    for start in range(0, len(array), _ROWS_PER_BATCH):
+        batch = slice(start, start + _ROWS_PER_BATCH)
+        if (distinct.take(codes[batch]) != array[batch]).any():
             return None
     ranks, values = _code_by_sort(distinct)
     return ranks.take(codes), values
@@ -215,9 +215,9 @@ def _code_objects(array: Vector, name: str) -> Coded:
     seen: dict[Any, int] = defaultdict(itertools.count().__next__)
     codes = np.empty(len(array), _id_dtype(len(array)))
     try:
-        for start in range(0, len(array), _BLOCK_ROWS):
-            block = array[start : start + _BLOCK_ROWS].tolist()
-            codes[start : start + len(block)] = np.fromiter(map(seen.__getitem__, block), INT64)
+        for start in range(0, len(array), _ROWS_PER_BATCH):
+            batch = array[start : start + _ROWS_PER_BATCH].tolist()
+            codes[start : start + len(batch)] = np.fromiter(map(seen.__getitem__, batch), INT64)
         distinct = list(map(_comparable, seen))
         order = [code for code, value in enumerate(distinct) if value is not None]
         # As in pandas, strings come after numbers.

@@ -13,7 +13,7 @@ from fastseg._backend.primitives import Array, Backend, DType, Recipe
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_real, as_scalar
 from fastseg._inputs.devices import CPU, is_on_gpu
-from fastseg._inputs.dtypes import held_value, require_kind
+from fastseg._inputs.dtypes import common_dtype, held_value, require_kind
 from fastseg._plans.reductions import COUNT, Reduction, float_for_integers
 
 # Interleaved views, such as two columns of one array, take NumPy a few steps to tell apart.
@@ -21,9 +21,14 @@ _OVERLAP_WORK = 100_000
 
 
 def method_recipe(
-    reduction: Reduction, dtype: DType, fill_value: Any, skipna: bool, weighted: bool, ddof: Any
+    reduction: Reduction,
+    dtypes: tuple[DType, ...],
+    fill_value: Any,
+    skipna: bool,
+    weighted: bool,
+    ddof: Any,
 ) -> Recipe:
-    recipe = _default_recipe(reduction, dtype, bool(skipna), weighted)
+    recipe = default_recipe(reduction, dtypes, bool(skipna), weighted)
     ddof = as_real(ddof, "ddof")
     if not math.isfinite(ddof):
         raise InvalidArgumentError(f"ddof must be finite, but is {ddof}")
@@ -34,11 +39,14 @@ def method_recipe(
 
 
 @functools.cache
-def _default_recipe(reduction: Reduction, dtype: DType, skipna: bool, weighted: bool) -> Recipe:
-    kind = require_kind(dtype, reduction.method_kinds, reduction.name)
-    result_dtype = float_for_integers(dtype) if weighted else reduction.method_dtype(dtype)
-    skips = kind in "fc" and (skipna or reduction is COUNT)
-    return reduction.recipe(result_dtype)._replace(skipna=skips)
+def default_recipe(
+    reduction: Reduction, dtypes: tuple[DType, ...], skipna: bool, weighted: bool
+) -> Recipe:
+    """The recipe for one dtype per array of data."""
+    kinds = {require_kind(dtype, reduction.method_kinds, reduction.name) for dtype in dtypes}
+    result_of = float_for_integers if weighted else reduction.method_dtype
+    skips = not kinds.isdisjoint("fc") and (skipna or reduction is COUNT)
+    return reduction.recipe(common_dtype(map(result_of, dtypes)))._replace(skipna=skips)
 
 
 def _as_fill(value: Any, dtype: DType) -> np.ndarray[Any, Any]:

@@ -49,7 +49,7 @@ class Membership:
         return self._on_gpu[location]()
 
     def check_rows(self, rows: int, axis: int, by_segment: bool = False) -> None:
-        """Check that an axis has a row a member or, with `by_segment`, a row a segment."""
+        """Check that an axis has one row per member or, with `by_segment`, one row per segment."""
         host = self.host
         if by_segment:
             if rows != host.num_segments:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastseg import _interop
 from fastseg._backend.primitives import Array
-from fastseg._dispatch import Call, operation
+from fastseg._dispatch import traced_segments
+from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_array, as_axis, move, require_rows
-from fastseg._inputs.devices import backend_of
+from fastseg._inputs.devices import CPU, backend_of
 from fastseg._plans import reductions
+from fastseg._plans.call import Call
 from fastseg._plans.grouping import Grouping
-from fastseg._plans.memberwise import Broadcast, Cumsum, LogSoftmax, Softmax
+from fastseg._plans.memberwise import Broadcast, Cumsum, LogSoftmax, MemberwiseCall, Softmax
 from fastseg._plans.reduce import Reduce
 
 from . import membership as _membership
@@ -21,6 +23,7 @@ from .handles import Handle, new_handle
 from .keys import factorize
 from .keywords import check_out, check_weights, method_recipe
 from .membership import Membership
+from .traits import per_member, per_segment, weighted
 
 
 class Segments:
@@ -34,8 +37,8 @@ class Segments:
       an input, and is untouched after an error.
     - ``fill_value``: the value of an empty element, in place of the method's own.
     - ``skipna``: leave out NaN element by element, with its weight.
-    - ``weights``: real numbers, one a member or, at axis 0, any prefix of the members' shape, such
-      as ``(edges, heads)`` for rows of ``(heads, width)``.
+    - ``weights``: real numbers, one per member or, at axis 0, any prefix of the members' shape,
+      such as ``(edges, heads)`` for rows of ``(heads, width)``.
     - ``ddof``: a variance is divided by the count less this; a count of at most this is empty.
 
     Examples
@@ -77,7 +80,7 @@ class Segments:
         >>> fastseg.Segments.from_ids([2, 0, -1, 2])
         <Segments: 3 segments of 4 members, 1 dropped>
         """
-        traced = _interop.traced_segments("from_ids", segment_ids, num_segments, indices)
+        traced = traced_segments("from_ids", segment_ids, num_segments, indices)
         return traced or cls._of(_membership.from_ids(segment_ids, num_segments, indices))
 
     @classmethod
@@ -100,7 +103,7 @@ class Segments:
         >>> fastseg.Segments.from_offsets([0, 2, 3], indices=[1, 0, 1]).sum([10, 1])
         array([11,  1])
         """
-        traced = _interop.traced_segments("from_offsets", offsets, None, indices)
+        traced = traced_segments("from_offsets", offsets, None, indices)
         return traced or cls._of(_membership.from_offsets(offsets, indices))
 
     @classmethod
@@ -110,7 +113,7 @@ class Segments:
         Parameters
         ----------
         lengths : array_like of int
-            A vector with one count a segment.
+            A vector with one count per segment.
         indices : array_like of int, optional
             Each member's row of the data.
 
@@ -123,7 +126,7 @@ class Segments:
         >>> fastseg.Segments.from_lengths([2, 0, 1]).sum([1, 2, 4])
         array([3, 0, 4])
         """
-        traced = _interop.traced_segments("from_lengths", lengths, None, indices)
+        traced = traced_segments("from_lengths", lengths, None, indices)
         return traced or cls._of(_membership.from_lengths(lengths, indices))
 
     @classmethod
@@ -164,7 +167,7 @@ class Segments:
 
     @property
     def keys(self) -> tuple[np.ndarray[Any, Any], ...] | None:
-        """For `from_keys`, each segment's values: one read-only NumPy vector a key. Else None."""
+        """For `from_keys`, each segment's values: one read-only NumPy vector per key. Else None."""
         keys = self._membership.keys
         return None if keys is None else tuple(map(_membership.frozen, keys))
 
@@ -178,7 +181,7 @@ class Segments:
         self._membership = _membership.from_state(state)
         self._handle = new_handle(self._membership)
 
-    @operation
+    @weighted(reductions.SUM, linear_in=("data", "weights"))
     def sum(
         self,
         data: Array,
@@ -210,7 +213,7 @@ class Segments:
         """
         return self._reduce(reductions.SUM, data, axis, out, fill_value, skipna, weights=weights)
 
-    @operation
+    @per_segment(reductions.PROD)
     def prod(
         self,
         data: Array,
@@ -241,7 +244,7 @@ class Segments:
         """
         return self._reduce(reductions.PROD, data, axis, out, fill_value, skipna)
 
-    @operation
+    @weighted(reductions.MEAN)
     def mean(
         self,
         data: Array,
@@ -273,7 +276,7 @@ class Segments:
         """
         return self._reduce(reductions.MEAN, data, axis, out, fill_value, skipna, weights=weights)
 
-    @operation
+    @weighted(reductions.SQRT_N)
     def sqrt_n(
         self,
         data: Array,
@@ -305,7 +308,7 @@ class Segments:
         """
         return self._reduce(reductions.SQRT_N, data, axis, out, fill_value, skipna, weights=weights)
 
-    @operation
+    @per_segment(reductions.MIN)
     def min(
         self,
         data: Array,
@@ -336,7 +339,7 @@ class Segments:
         """
         return self._reduce(reductions.MIN, data, axis, out, fill_value, skipna)
 
-    @operation
+    @per_segment(reductions.MAX)
     def max(
         self,
         data: Array,
@@ -367,7 +370,7 @@ class Segments:
         """
         return self._reduce(reductions.MAX, data, axis, out, fill_value, skipna)
 
-    @operation
+    @per_segment(reductions.VAR)
     def var(
         self,
         data: Array,
@@ -399,7 +402,7 @@ class Segments:
         """
         return self._reduce(reductions.VAR, data, axis, out, fill_value, skipna, ddof=ddof)
 
-    @operation
+    @per_segment(reductions.STD)
     def std(
         self,
         data: Array,
@@ -431,7 +434,7 @@ class Segments:
         """
         return self._reduce(reductions.STD, data, axis, out, fill_value, skipna, ddof=ddof)
 
-    @operation
+    @per_segment(reductions.ARGMIN)
     def argmin(
         self,
         data: Array,
@@ -462,7 +465,7 @@ class Segments:
         """
         return self._reduce(reductions.ARGMIN, data, axis, out, fill_value, skipna)
 
-    @operation
+    @per_segment(reductions.ARGMAX)
     def argmax(
         self,
         data: Array,
@@ -493,7 +496,7 @@ class Segments:
         """
         return self._reduce(reductions.ARGMAX, data, axis, out, fill_value, skipna)
 
-    @operation
+    @per_segment(reductions.ANY)
     def any(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Test whether any member of each segment is true.
 
@@ -516,7 +519,7 @@ class Segments:
         """
         return self._reduce(reductions.ANY, data, axis, out)
 
-    @operation
+    @per_segment(reductions.ALL)
     def all(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Test whether all members of each segment are true.
 
@@ -539,7 +542,7 @@ class Segments:
         """
         return self._reduce(reductions.ALL, data, axis, out)
 
-    @operation
+    @per_segment(reductions.COUNT)
     def count(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Count each segment's values that are not NaN.
 
@@ -562,7 +565,7 @@ class Segments:
         """
         return self._reduce(reductions.COUNT, data, axis, out)
 
-    @operation
+    @per_segment(reductions.LOGSUMEXP)
     def logsumexp(
         self,
         data: Array,
@@ -593,7 +596,7 @@ class Segments:
         """
         return self._reduce(reductions.LOGSUMEXP, data, axis, out, fill_value, skipna)
 
-    @operation
+    @per_member(Softmax, "f")
     def softmax(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Normalise exp(x) to sum to 1 within each segment.
 
@@ -607,16 +610,16 @@ class Segments:
         Returns
         -------
         array
-            A row a member; 0 for a dropped one.
+            One row per member; 0 for a dropped one.
 
         Examples
         --------
         >>> fastseg.Segments.from_ids([0, 0, 2]).softmax([3.0, 3.0, 9.0])
         array([0.5, 0.5, 1. ])
         """
-        return Softmax(*self._prepare(data, axis, out))
+        return self._per_member(Softmax, data, axis, out)
 
-    @operation
+    @per_member(LogSoftmax, "f")
     def log_softmax(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Compute the logarithm of `softmax`, without underflow.
 
@@ -630,16 +633,16 @@ class Segments:
         Returns
         -------
         array
-            A row a member; -inf for a dropped one.
+            One row per member; -inf for a dropped one.
 
         Examples
         --------
         >>> fastseg.Segments.from_ids([0, 0, 2]).log_softmax([3.0, 3.0, 9.0])
         array([-0.69314718, -0.69314718,  0.        ])
         """
-        return LogSoftmax(*self._prepare(data, axis, out))
+        return self._per_member(LogSoftmax, data, axis, out)
 
-    @operation
+    @per_member(Cumsum, "biufc", is_linear=True)
     def cumsum(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Compute running sums within each segment, in the members' order.
 
@@ -653,37 +656,37 @@ class Segments:
         Returns
         -------
         array
-            A row a member; 0 for a dropped one. Integers and bools widen to 64 bits.
+            One row per member; 0 for a dropped one. Integers and bools widen to 64 bits.
 
         Examples
         --------
         >>> fastseg.Segments.from_ids([0, 0, 2]).cumsum([1, 2, 4])
         array([1, 3, 4])
         """
-        return Cumsum(*self._prepare(data, axis, out))
+        return self._per_member(Cumsum, data, axis, out)
 
-    @operation
+    @per_member(Broadcast, "biufc", is_linear=True)
     def broadcast(self, values: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Give each member its segment's row.
 
         Parameters
         ----------
         values : array_like
-            A row a segment, of any fixed-size dtype.
+            One row per segment, of any fixed-size dtype.
         axis, out
             See `Segments`.
 
         Returns
         -------
         array
-            A row a member; 0 for a dropped one.
+            One row per member; 0 for a dropped one.
 
         Examples
         --------
         >>> fastseg.Segments.from_ids([0, 0, 2]).broadcast([5, 6, 7])
         array([5, 5, 7])
         """
-        return Broadcast(*self._prepare(values, axis, out, by_segment=True))
+        return self._per_member(Broadcast, values, axis, out)
 
     @classmethod
     def _of(cls, membership: Membership) -> Segments:
@@ -692,16 +695,37 @@ class Segments:
         segments._handle = new_handle(membership)
         return segments
 
+    @property
+    def _sizes(self) -> Sequence[Any]:
+        """The numbers of segments and members, for `Traits.outputs`."""
+        return self._membership.host.num_segments, self._membership.host.size
+
     def _prepare(
-        self, data: Any, axis: Any, out: Any, by_segment: bool = False
-    ) -> tuple[Array, Grouping, int, Array | None]:
-        given, data = data, as_array(data)
-        require_rows(data, "values" if by_segment else "data")
-        axis = as_axis(axis, data.ndim)
-        self._membership.check_rows(data.shape[axis], axis, by_segment)
-        backend = backend_of(data)
-        check_out(out, backend, given, data)
-        return data, self._membership.on(backend), axis, out
+        self, given: Sequence[Any], axis: Any, out: Any, by_segment: bool = False
+    ) -> tuple[list[Array], Grouping, int]:
+        """Check the arrays of data, which have one shape, and bring them to one backend."""
+        arrays = [as_array(each) for each in given]
+        shape = arrays[0].shape
+        require_rows(arrays[0], "values" if by_segment else "data")
+        axis = as_axis(axis, len(shape))
+        self._membership.check_rows(shape[axis], axis, by_segment)
+        backend = backend_of(arrays[0])
+        for other in arrays[1:]:
+            if other.shape != shape:
+                raise InvalidArgumentError(
+                    f"the arrays must have one shape, but have shapes {shape} and {other.shape}"
+                )
+            backend = backend_of(other) if backend is CPU else backend
+        if backend is not CPU:
+            arrays = [move(each, backend) for each in arrays]
+        check_out(out, backend, *given, *arrays)
+        return arrays, self._membership.on(backend), axis
+
+    def _per_member(
+        self, plan: type[MemberwiseCall], data: Any, axis: Any, out: Any
+    ) -> MemberwiseCall:
+        (data,), grouping, axis = self._prepare([data], axis, out, plan.reads_segments)
+        return plan(data, grouping, axis, out)
 
     def _reduce(
         self,
@@ -713,11 +737,14 @@ class Segments:
         skipna: bool = False,
         weights: Any = None,
         ddof: float = 0,
+        others: Sequence[Any] = (),
+        plan: type[Reduce] = Reduce,
     ) -> Reduce:
-        data, grouping, axis, out = self._prepare(data, axis, out)
-        recipe = method_recipe(reduction, data.dtype, fill_value, skipna, weights is not None, ddof)
+        arrays, grouping, axis = self._prepare([data, *others], axis, out)
+        data, dtypes = arrays[0], tuple([each.dtype for each in arrays])
+        recipe = method_recipe(reduction, dtypes, fill_value, skipna, weights is not None, ddof)
         if weights is not None:
             given, weights = weights, move(as_array(weights), grouping.backend)
             check_weights(weights, grouping.size, data.shape, axis)
             check_out(out, grouping.backend, given, weights)
-        return Reduce(reduction, recipe, data, grouping, axis, axis + 1, weights, out)
+        return plan(reduction, recipe, data, grouping, axis, axis + 1, weights, out, arrays[1:])

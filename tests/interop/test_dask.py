@@ -7,7 +7,7 @@ import pytest
 
 import fastseg
 from tests import reference
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import (
     FUNCTION_ROUTES,
     METHOD_ROUTES,
@@ -42,30 +42,31 @@ def draw_ids(rng, route, count, segments):
 
 
 @pytest.mark.parametrize(
-    ("route", "op"), [pair for pair in with_routes(arrays.ARITHMETIC) if pair[0] in FUNCTION_ROUTES]
+    ("route", "op"),
+    [pair for pair in with_routes(operations.ARITHMETIC) if pair[0] in FUNCTION_ROUTES],
 )
 def test_segment_functions(check, rng, route, op):
-    for dtype in some_of(rng, arrays.function_dtypes(op)):
+    for dtype in some_of(rng, operations.function_dtypes(op)):
         flavor = rng.choice(arrays.FLAVORS)
         check.random(rng, route, op, draw_ids(rng, route, 30, 9), 9, (3,), dtype, flavor)
 
 
-@pytest.mark.parametrize("op", arrays.REDUCTIONS)
+@pytest.mark.parametrize("op", operations.REDUCTIONS)
 @pytest.mark.parametrize("route", METHOD_ROUTES)
 def test_segments_methods_along_any_axis(lazy_check, rng, route, op):
-    for axis, dtype in enumerate(some_of(rng, arrays.method_dtypes(op))):
+    for axis, dtype in enumerate(some_of(rng, operations.dtypes_of(op))):
         ids, flavor = draw_ids(rng, route, 30, 9), rng.choice(arrays.FLAVORS)
         segments, _, (data,) = lazy_check.scrambled(rng, route, op, ids, 9, (2, 3), dtype, flavor)
-        options = {"ddof": rng.choice([0, 1, 2.5])} if op in ("var", "std") else {}
-        if op in arrays.FILLABLE:
+        options = {"ddof": rng.choice([0, 1, 2.5])} if operations.takes(op, "ddof") else {}
+        if op in operations.FILLABLE:
             options |= {"skipna": rng.random() < 0.5, "fill_value": rng.choice([None, 0, 1])}
         segments(op, np.moveaxis(data, 0, axis), axis=axis, **options)
 
 
-@pytest.mark.parametrize("op", arrays.LINEAR)
+@pytest.mark.parametrize("op", operations.WEIGHTED)
 @pytest.mark.parametrize("route", METHOD_ROUTES)
 def test_weights(check, rng, route, op):
-    for rank, dtype in enumerate(some_of(rng, arrays.method_dtypes(op), 4)):
+    for rank, dtype in enumerate(some_of(rng, operations.dtypes_of(op), 4)):
         ids = draw_ids(rng, route, 30, 9)
         segments, _, (data,) = check.scrambled(rng, route, op, ids, 9, (2, 3), dtype, "holes")
         axis = 0 if rank else 1
@@ -114,10 +115,10 @@ def test_numpy_data_beside_lazy_ids_gives_a_lazy_result():
     assert computed(weighted).tolist() == [0, 8]
 
 
-@pytest.mark.parametrize("op", arrays.AXIS_REDUCTIONS)
+@pytest.mark.parametrize("op", operations.AXIS_REDUCTIONS)
 def test_axis_reductions(lazy_check, rng, op):
     for axis in [None, 0, -1, (0, 2), []]:
-        (dtype,) = some_of(rng, arrays.function_dtypes(op), 1)
+        (dtype,) = some_of(rng, operations.function_dtypes(op), 1)
         data = arrays.values(rng, (7, 3, 4), dtype, rng.choice(arrays.FLAVORS), op)
         lazy_check(f"reduce_{op}", data, axis, keepdims=rng.random() < 0.5)
     lazy_check(f"reduce_{op}", np.zeros((0, 3), "float32"), 0)
@@ -219,7 +220,7 @@ def test_sparse_cross_entropy(check, rng, shape):
     check("sparse_softmax_cross_entropy_with_backprop", **options)
 
 
-@pytest.mark.parametrize("op", [*arrays.PER_MEMBER, "broadcast"])
+@pytest.mark.parametrize("op", operations.of_family("per member", "from segments"))
 def test_methods_that_need_the_whole_axis_are_lazy_along_the_others(rng, op):
     ids = arrays.ids(rng, 8, 3, dropped=0.2)
     data = arrays.values(rng, (5, 3 if op == "broadcast" else 8))

@@ -11,9 +11,9 @@ import torch
 import fastseg
 from fastseg import InvalidArgumentError, Segments
 from fastseg._inputs.tensors import to_array, to_tensor
-from fastseg._interop.torch.request import OPERATIONS
+from fastseg._registry import OPERATIONS
 from tests.support import arrays
-from tests.support.torch_calls import CALLS, as_list, assert_same, call, tensors
+from tests.support.torch_calls import CALLS, as_list, assert_same, call, tensors, traits_of
 
 pytestmark = pytest.mark.cpu_only
 
@@ -41,10 +41,11 @@ def test_every_dtype_gives_the_numpy_result_or_error(name, rng):
 def test_the_data_decides_the_kind(name, rng):
     function, arguments = call(name, rng)
     expected = function(**arguments)
-    data = next(iter(arguments.keys() & {"data", "values", "grad", "input_tensor", "logits"}))
+    data = {key: arguments[key] for key in traits_of(name).data}
 
-    assert_same(function(**arguments | {data: tensors(arguments[data])}), tensors(expected))
-    found = function(**tensors(arguments) | {data: arguments[data]})
+    for key, value in data.items():
+        assert_same(function(**arguments | {key: tensors(value)}), tensors(expected))
+    found = function(**tensors(arguments) | data)
     assert all(isinstance(each, np.ndarray | np.generic) for each in as_list(found))
     np.testing.assert_equal(found, expected)
 
@@ -236,6 +237,6 @@ def test_forked_loader_workers_after_either_import_order(first):
 def test_clean_tensors_need_no_plan(name, rng, monkeypatch):
     function, arguments = call(name, rng)
     expected = function(**arguments)
-    monkeypatch.setitem(OPERATIONS, name, OPERATIONS[name]._replace(plan=None))
+    monkeypatch.setattr(OPERATIONS[name], "plan", None)
     bound = inspect.signature(function).bind(**tensors(arguments))
     assert_same(function(*bound.args), tensors(expected))

@@ -1,5 +1,6 @@
 """Autograd gives the gradients of `vjp`, and says so where it has none."""
 
+import inspect
 import weakref
 
 import numpy as np
@@ -12,27 +13,29 @@ import fastseg
 from fastseg import InvalidArgumentError, Segments
 from tests.support.torch_calls import (
     DIFFERENTIABLE,
+    WEIGHTED,
     as_list,
     assert_same,
     call,
     leaves,
     over_leaves,
     tensors,
+    traits_of,
 )
 
 pytestmark = pytest.mark.cpu_only
 
 IDS = torch.tensor([0, 0, 2])
-ENDINGS = ("sum", "mean", "sqrt_n", "num_segments", "broadcast", "partition", "stitch")
-LINEAR = [
-    name
-    for name in DIFFERENTIABLE
-    if name.endswith(ENDINGS)
-    and (name.endswith("sum") or not name.startswith(("weighted", "heads")))
-]
-COMPLEX = [
-    name for name in DIFFERENTIABLE if name.endswith(("sum", "mean", "prod", "std", "broadcast"))
-]
+
+
+def has_second_derivatives(name):
+    traits = traits_of(name)
+    given = traits.differentiable if name in WEIGHTED else traits.data
+    return traits.backward is not None or set(given) <= set(traits.linear_in)
+
+
+TWICE_DIFFERENTIABLE = [name for name in DIFFERENTIABLE if has_second_derivatives(name)]
+COMPLEX = [name for name in DIFFERENTIABLE if "c" in traits_of(name).kinds]
 
 
 def parameter(values=(1.0, 2.0, 4.0)):
@@ -87,10 +90,25 @@ def test_vjp_checks_its_arguments_and_follows_the_kind_of_the_data():
     assert repr(pullback(torch.ones(3))) == "array([1., 1., 1.])"
 
 
-@pytest.mark.parametrize("name", LINEAR)
-def test_second_derivatives_of_linear_calls(name, rng):
+@pytest.mark.parametrize("name", TWICE_DIFFERENTIABLE)
+def test_second_derivatives(name, rng):
     for dtype in ["float64", "complex128"][: 1 + (name in COMPLEX)]:
         assert gradgradcheck(*differentiable_call(name, rng, dtype), fast_mode=True)
+
+
+@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if traits_of(name).backward])
+def test_a_backward_rule_gives_the_kernels_gradients_and_their_derivatives(name, rng):
+    function, arguments = call(name, rng)
+    if "skipna" in inspect.signature(function).parameters:
+        arguments["skipna"] = True
+        for number, key in enumerate(traits_of(name).data):
+            arguments[key].flat[number::7] = np.nan
+    arguments = tensors(arguments, requires_grad=True)
+    inputs, result = leaves(arguments), function(**arguments)
+    cotangent = torch.tensor(rng.normal(size=result.shape))
+    fused = grad(result, inputs, cotangent, retain_graph=True)
+    torch.testing.assert_close(grad(result, inputs, cotangent, create_graph=True), fused)
+    assert gradgradcheck(over_leaves(function, arguments), inputs)
 
 
 def test_second_derivative_leaves_out_an_empty_mean():
@@ -101,7 +119,9 @@ def test_second_derivative_leaves_out_an_empty_mean():
     assert hessian.tolist() == [[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 2]]
 
 
-@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if name not in LINEAR])
+@pytest.mark.parametrize(
+    "name", [name for name in DIFFERENTIABLE if name not in TWICE_DIFFERENTIABLE]
+)
 def test_other_second_derivatives_are_errors(name, rng):
     function, inputs = differentiable_call(name, rng)
     # The cotangent is constant, which is when `once_differentiable` would give zero in silence.

@@ -20,6 +20,7 @@ from tests.support.torch_calls import (
     call,
     leaves,
     tensors,
+    traits_of,
 )
 
 pytestmark = pytest.mark.cpu_only
@@ -68,14 +69,14 @@ def test_operators_give_the_eager_values_in_the_promised_layout(name, rng):
             key: value.as_subclass(Subclass) if torch.is_tensor(value) else value
             for key, value in given.items()
         }
-        if name == "dynamic_stitch":
+        if traits_of(name).takes_lists:
             routed["data"] = [piece.as_subclass(Subclass) for piece in given["data"]]
         found = as_list(function(**routed))
         assert all(each.is_contiguous() for each in found)
         assert_same(found, expected)
         if inputs := leaves(given):
             assert_same(with_gradients(found, inputs), with_gradients(expected, inputs))
-        if not name.startswith("dynamic_"):
+        if traits_of(name).family not in ("partition", "stitch"):  # whose sizes depend on values
             fakes = as_list(function(**tensors(arguments, device="meta")))
             assert [(x.shape, x.dtype) for x in fakes] == [(x.shape, x.dtype) for x in expected]
 

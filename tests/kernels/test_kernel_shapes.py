@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import (
     FUNCTION_ROUTES,
     ROUTES,
@@ -24,7 +24,8 @@ def flavor(op):
 
 
 @pytest.mark.parametrize(
-    ("op", "dtype"), [(op, d) for op in arrays.ARITHMETIC for d in arrays.function_dtypes(op)]
+    ("op", "dtype"),
+    [(op, d) for op in operations.ARITHMETIC for d in operations.function_dtypes(op)],
 )
 def test_functions_in_every_dtype(check, rng, op, dtype):
     ids = arrays.ids_of_lengths(SHORT_LENGTHS)
@@ -34,7 +35,7 @@ def test_functions_in_every_dtype(check, rng, op, dtype):
 
 
 @pytest.mark.parametrize(
-    ("op", "dtype"), [(op, d) for op in arrays.METHODS for d in arrays.method_dtypes(op)]
+    ("op", "dtype"), [(op, d) for op in operations.METHODS for d in operations.dtypes_of(op)]
 )
 def test_methods_in_every_dtype(check, rng, op, dtype):
     ids = arrays.ids_of_lengths(SHORT_LENGTHS)
@@ -130,12 +131,12 @@ def test_giant_segments_among_small_ones(check, backend, paths, rng, route, op, 
 @pytest.mark.parametrize("route", FUNCTION_ROUTES)
 @pytest.mark.parametrize("width", [1, 4, 64])
 @pytest.mark.parametrize(
-    ("skew", "rows_a_segment"),
+    ("skew", "rows_per_segment"),
     [("even", 0.5), ("even", 3), ("even", 1000), ("zipf", 10), ("sparse", 1)],
 )
-def test_large_sums(check, backend, rng, route, width, skew, rows_a_segment):
+def test_large_sums(check, backend, rng, route, width, skew, rows_per_segment):
     rows = backend.size(280_000, 30_000) // width
-    size = int(rows / rows_a_segment) + 2
+    size = int(rows / rows_per_segment) + 2
     check.random(rng, route, "sum", arrays.ids(rng, rows, size, skew), size, (width,), "float32")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import assert_same_bits, invalid
 
 pytestmark = pytest.mark.cpu_only
@@ -21,7 +21,7 @@ def ids(rng):
     return rng.choice(used, MEMBERS)
 
 
-@pytest.mark.parametrize("op", [op for op in arrays.REDUCTIONS if op != "logsumexp"])
+@pytest.mark.parametrize("op", [op for op in operations.REDUCTIONS if op != "logsumexp"])
 @pytest.mark.reaches("scatter by buckets")
 def test_every_fold(check, rng, ids, op):
     flavor = "ties" if op in ("any", "all", "argmin", "argmax") else "plain"

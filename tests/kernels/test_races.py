@@ -13,11 +13,12 @@ import pytest
 
 import fastseg
 from fastseg._backend import cpu as _cpu_backend
-from tests.support.every_call import FUNCTIONS, LOSSES, NAMES, WITHOUT_GRADIENT, Call, Inputs
+from tests.support.every_call import NAMES, Call, Inputs
+from tests.support.operations import FUNCTIONS, LOSSES, TRAITS, WITHOUT_GRADIENT
 
 pytestmark = pytest.mark.cpu_only
 
-TAKING_IDS = [name for name in FUNCTIONS if Inputs(8, 2).call(name).ids()]
+TAKING_IDS = [name for name in FUNCTIONS if TRAITS[name].ids]
 MOST_ATTEMPTS = 500
 
 

@@ -12,8 +12,9 @@ import threadpoolctl
 import fastseg
 from fastseg._backend.cpu import kernels
 from tests.support import arrays
-from tests.support.every_call import LOSSES, NAMES, Call, Inputs, digest
+from tests.support.every_call import NAMES, Call, Inputs, digest
 from tests.support.fresh_python import linux_only, run_fresh
+from tests.support.operations import LOSSES
 
 pytestmark = [
     pytest.mark.cpu_only,

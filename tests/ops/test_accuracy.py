@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import (
     FUNCTION_ROUTES,
     METHOD_ROUTES,
@@ -210,7 +210,9 @@ def test_one_special_value_in_a_giant_segment(check, backend, route, op, value):
         assert_values(unchecked(check, route, op, data), value)
 
 
-@pytest.mark.parametrize(("route", "op"), with_routes(arrays.REDUCTIONS + arrays.PER_MEMBER))
+@pytest.mark.parametrize(
+    ("route", "op"), with_routes(operations.REDUCTIONS + operations.PER_MEMBER)
+)
 def test_nan_and_infinities_anywhere(check, rng, route, op):
     ids = arrays.ids(rng, 300, 100, "zipf")
     for row_shape, dtype in [((), "float32"), ((18,), "float32"), ((3,), "float64")]:

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support import arrays
-from tests.support.arrays import AXIS_REDUCTIONS
+from tests.support import arrays, operations
 from tests.support.checks import assert_same_bits, assert_values, invalid
+from tests.support.operations import AXIS_REDUCTIONS
 
 
 def subsets(rank):
@@ -33,7 +33,8 @@ def test_worked_example(check, op, expected):
 
 
 @pytest.mark.parametrize(
-    ("op", "dtype"), [(op, dtype) for op in AXIS_REDUCTIONS for dtype in arrays.function_dtypes(op)]
+    ("op", "dtype"),
+    [(op, dtype) for op in AXIS_REDUCTIONS for dtype in operations.function_dtypes(op)],
 )
 def test_every_dtype(check, rng, op, dtype):
     data = arrays.values(rng, (3, 5, 37), dtype, "ties" if op in ("all", "any") else "plain", op)

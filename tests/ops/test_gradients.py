@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import fastseg
-from tests.support import arrays
-from tests.support.arrays import DIFFERENTIABLE, LINEAR
+from tests.support import arrays, operations
 from tests.support.checks import (
     METHOD_ROUTES,
     ROUTES,
@@ -15,6 +14,7 @@ from tests.support.checks import (
     routes,
     with_routes,
 )
+from tests.support.operations import DIFFERENTIABLE, LINEAR
 
 NAN, INF = np.nan, np.inf
 DROPPING_ROUTES = ["unsorted", "ids", "gathered"]
@@ -28,7 +28,7 @@ def columns(values, width, dtype="float32"):
 
 
 def differentiable_dtypes(op):
-    return [dtype for dtype in arrays.FLOATS + arrays.COMPLEX if dtype in arrays.method_dtypes(op)]
+    return [dtype for dtype in arrays.FLOATS + arrays.COMPLEX if dtype in operations.dtypes_of(op)]
 
 
 @pytest.mark.parametrize("route", DROPPING_ROUTES)
@@ -41,7 +41,7 @@ def test_a_dropped_row_gets_zero(check, route):
 @pytest.mark.parametrize("op", [op for op in DIFFERENTIABLE if op != "broadcast"])
 def test_a_dropped_row_gets_zero_whatever_the_values(check, op):
     groups, data = check.segments("from_ids", [0, -1, 0, -1]), np.float32([1, NAN, 2, INF])
-    cotangent = [1, NAN, 2, INF] if op in arrays.PER_MEMBER else [3]
+    cotangent = [1, NAN, 2, INF] if op in operations.PER_MEMBER else [3]
     assert not groups.gradient(op, data, cotangent=cotangent)[1::2].any()
 
 
@@ -112,7 +112,7 @@ def test_gradients_far_from_zero(check, rng, op):
     check.gradient_by("ids", op, data, arrays.ids(rng, 40, 4), 4)
 
 
-@pytest.mark.parametrize("op", [op for op in arrays.FILLABLE if op in DIFFERENTIABLE])
+@pytest.mark.parametrize("op", [op for op in operations.FILLABLE if op in DIFFERENTIABLE])
 @pytest.mark.parametrize("route", METHOD_ROUTES)
 def test_skipped_elements_get_zero(check, rng, op, route):
     ids = arrays.ids(rng, 120, 30, "zipf")
@@ -149,7 +149,7 @@ def test_large(check, backend, rng, op, route, width):
     check.random_gradient(rng, route, op, ids, 500, (width,), "float32", flavor)
 
 
-@pytest.mark.parametrize("op", arrays.ARITHMETIC)
+@pytest.mark.parametrize("op", operations.ARITHMETIC)
 def test_sorted_and_unsorted_gradients_agree(check, rng, op):
     data, ids = arrays.values(rng, (200, 3), flavor="ties"), arrays.sorted_ids(rng, 200, 50)
     order = rng.permutation(200)

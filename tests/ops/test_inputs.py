@@ -9,12 +9,12 @@ import pytest
 
 import fastseg
 from fastseg._inputs.dtypes import nearest_value
-from fastseg._ops.axis import axis_recipe
 from fastseg._ops.sorted import sorted_recipe
 from fastseg._ops.unsorted import unsorted_recipe
+from fastseg._plans.axis import axis_recipe
 from tests import reference
 from tests.reference import assert_close
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import assert_same_bits, assert_values, invalid, leaves
 
 IDS = np.array([0, 0, 1, 1, 1, 3])
@@ -100,8 +100,8 @@ def test_every_layout_of_ids_of_rank_2(check, rng, layout):
 def test_an_unpickled_dtype_is_equal_but_not_identical(check, rng, dtype):
     data, ids = pickle.loads(pickle.dumps((arrays.values(rng, (6, 4), dtype), IDS)))
     groups = check.segments("from_ids", ids)
-    for op in arrays.REDUCTIONS + arrays.PER_MEMBER:
-        if dtype in arrays.method_dtypes(op):
+    for op in operations.REDUCTIONS + operations.PER_MEMBER:
+        if dtype in operations.dtypes_of(op):
             groups(op, data)
     groups("mean", data, weights=arrays.weights(rng, 6))
     check("reduce_any", data, 0)
@@ -263,13 +263,16 @@ def test_durations_are_no_ids_though_numpy_counts_them_as_integers(fs, data, cal
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("op", [op for op in arrays.METHODS if "bool" in arrays.method_dtypes(op)])
+@pytest.mark.parametrize(
+    "op", [op for op in operations.METHODS if "bool" in operations.dtypes_of(op)]
+)
 def test_a_bool_is_one_whatever_its_byte(fs, op):
     """Pillow's bitmaps, and views of uint8, hold other bytes than 1."""
     bools = np.uint8([[2, 0], [255, 1], [0, 128], [7, 128], [9, 0], [255, 0]]).view(bool)
     method = getattr(fs.Segments.from_ids(IDS, 6), op)
     for given in (bools, arrays.repeated(bools, 0)):
-        np.testing.assert_array_equal(method(given), method(given.tolist()))
+        given = operations.operands(op, given)
+        np.testing.assert_array_equal(method(*given), method(*(each.tolist() for each in given)))
 
 
 @pytest.mark.cpu_only
@@ -283,14 +286,14 @@ def test_a_bad_id_is_named_past_the_32_axes_of_numpys_iterators(fs):
 
 
 def refusals():
-    for op in arrays.ARITHMETIC:
-        yield f"segment_{op}", (IDS,), arrays.function_dtypes(op)
-        yield f"unsorted_segment_{op}", (IDS, 4), arrays.function_dtypes(op)
-    for op in arrays.LINEAR:
-        yield f"sparse_segment_{op}", (IDS, IDS), arrays.function_dtypes(op)
+    for op in operations.ARITHMETIC:
+        yield f"segment_{op}", (IDS,), operations.function_dtypes(op)
+        yield f"unsorted_segment_{op}", (IDS, 4), operations.function_dtypes(op)
+    for op in operations.LINEAR:
+        yield f"sparse_segment_{op}", (IDS, IDS), operations.function_dtypes(op)
         yield f"sparse_segment_{op}_grad", (IDS, IDS, 4), arrays.FLOATS
-    for op in ["sum", "prod", "min", "max", "mean", "logsumexp"]:
-        yield f"reduce_{op}", (), arrays.function_dtypes(op)
+    for op in operations.AXIS_REDUCTIONS:
+        yield f"reduce_{op}", (), operations.function_dtypes(op)
 
 
 def refused(dtype):
@@ -306,12 +309,12 @@ def test_functions_name_a_refused_dtype(fs, name, args, accepted):
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in arrays.METHODS if arrays.method_dtypes(op) != arrays.DTYPES]
+    "op", [op for op in operations.METHODS if operations.dtypes_of(op) != arrays.DTYPES]
 )
 def test_methods_name_a_refused_dtype(fs, op):
-    for dtype in set(arrays.DTYPES) - set(arrays.method_dtypes(op)):
+    for dtype in set(arrays.DTYPES) - set(operations.dtypes_of(op)):
         with refused(dtype):
-            getattr(fs.Segments.from_ids(IDS), op)(np.ones(6, dtype))
+            getattr(fs.Segments.from_ids(IDS), op)(*operations.operands(op, np.ones(6, dtype)))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int32", "uint8", "complex64"])

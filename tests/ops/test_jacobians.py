@@ -7,8 +7,9 @@ gives each of two tied extremes a half, as `vjp` does; larger ties are in test_g
 import numpy as np
 import pytest
 
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import leaves
+from tests.support.operations import TRAITS
 
 STEP = 2.0**-20
 SORTED_IDS = np.array([1, 1, 1, 3, 3, 4])
@@ -24,7 +25,7 @@ def samples(rng, op):
     """Data of shape (6, 2): generic, degenerate and, where it is accepted, complex."""
     yield arrays.values(rng, (6, 2), "float64")
     yield TIES_AND_ZEROS
-    if op in ("sum", "mean", "prod", "var", "std", "cumsum", "broadcast"):
+    if "c" in TRAITS[op if op in operations.METHODS else f"reduce_{op}"].kinds:
         yield arrays.values(rng, (6, 2), "complex128")
 
 
@@ -70,13 +71,23 @@ def assert_jacobian(checker, name, point, build, wrt=None, **options):
     np.testing.assert_allclose(gradients, expected.astype(point.dtype), rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("op", arrays.ARITHMETIC)
+def assert_jacobian_of_each_array(groups, op, data, **options):
+    given = operations.operands(op, data)
+    for at, name in enumerate(TRAITS[op].data):
+
+        def build(point, at=at):
+            return (*given[:at], point, *given[at + 1 :])
+
+        assert_jacobian(groups, op, given[at], build, name, **options)
+
+
+@pytest.mark.parametrize("op", operations.ARITHMETIC)
 def test_sorted(check, rng, op):
     for data in samples(rng, op):
         assert_jacobian(check, f"segment_{op}", data, lambda x: (x, SORTED_IDS, SEGMENTS))
 
 
-@pytest.mark.parametrize("op", arrays.ARITHMETIC)
+@pytest.mark.parametrize("op", operations.ARITHMETIC)
 def test_unsorted(check, rng, op):
     ids = MIXED_IDS.reshape(2, 3)
     for data in samples(rng, op):
@@ -84,7 +95,7 @@ def test_unsorted(check, rng, op):
         assert_jacobian(check, f"unsorted_segment_{op}", point, lambda x: (x, ids, 5))
 
 
-@pytest.mark.parametrize("op", arrays.LINEAR)
+@pytest.mark.parametrize("op", operations.LINEAR)
 @pytest.mark.parametrize("suffix", ["", "_with_num_segments"])
 def test_sparse(check, rng, op, suffix):
     name = f"sparse_segment_{op}{suffix}"
@@ -92,7 +103,9 @@ def test_sparse(check, rng, op, suffix):
         assert_jacobian(check, name, data, lambda x: (x, INDICES, SORTED_IDS, SEGMENTS))
 
 
-@pytest.mark.parametrize("op", ["sum", "prod", "min", "max", "mean", "logsumexp"])
+@pytest.mark.parametrize(
+    "op", [op for op in operations.AXIS_REDUCTIONS if TRAITS[f"reduce_{op}"].differentiable]
+)
 @pytest.mark.parametrize("axis", [None, 0, -1, (0, 2)], ids=str)
 def test_axis(check, rng, op, axis):
     for data in samples(rng, op):
@@ -100,7 +113,7 @@ def test_axis(check, rng, op, axis):
         assert_jacobian(check, f"reduce_{op}", point, lambda x: (x, axis))
 
 
-@pytest.mark.parametrize("op", arrays.DIFFERENTIABLE)
+@pytest.mark.parametrize("op", operations.DIFFERENTIABLE)
 @pytest.mark.parametrize("grouping", ["offsets", "indices", "ids along axis 1"])
 def test_methods(check, rng, op, grouping):
     if grouping == "offsets":
@@ -110,19 +123,21 @@ def test_methods(check, rng, op, grouping):
         groups = check.segments("from_ids", MIXED_IDS, SEGMENTS, indices=indices)
     for data in samples(rng, op):
         axis = int(grouping == "ids along axis 1")
-        assert_jacobian(groups, op, data.T if axis else data, lambda x: (x,), axis=axis)
+        assert_jacobian_of_each_array(groups, op, data.T if axis else data, axis=axis)
 
 
-@pytest.mark.parametrize("op", [op for op in arrays.FILLABLE if op in arrays.DIFFERENTIABLE])
+@pytest.mark.parametrize(
+    "op", [op for op in operations.FILLABLE if op in operations.DIFFERENTIABLE]
+)
 def test_skipna_and_fill_value(check, rng, op):
     groups = check.segments("from_ids", MIXED_IDS, 4)
     data = arrays.values(rng, (6, 2), "float64")
     data[[0, 1, 4], 0] = np.nan
-    options = {"ddof": 1} if op in ("var", "std") else {}
-    assert_jacobian(groups, op, data, lambda x: (x,), skipna=True, fill_value=2, **options)
+    options = {"ddof": 1} if operations.takes(op, "ddof") else {}
+    assert_jacobian_of_each_array(groups, op, data, skipna=True, fill_value=2, **options)
 
 
-@pytest.mark.parametrize("op", arrays.LINEAR)
+@pytest.mark.parametrize("op", operations.LINEAR)
 @pytest.mark.parametrize("indices", [None, INDICES], ids=["rows", "indices"])
 @pytest.mark.parametrize("form", ["members", "heads", "complex", "skipna", "axis"])
 def test_weights(check, rng, op, indices, form):

@@ -34,7 +34,7 @@ def actions_for(call):
         if isinstance(value, np.ndarray) and value.dtype.kind == "i":
             spoiled = np.append(2**40, value[1:])
             actions.append(failing(call, fastseg.InvalidArgumentError, **{key: spoiled}))
-        elif key in ("data", "logits"):
+        elif key in call.traits().data and call.traits().family != "axis":
             actions.append(failing(call, (TypeError, ValueError), **{key: [None]}))
         elif key in ("num_segments", "output_dim0", "num_partitions"):
             actions.append(failing(call, MemoryError, **{key: 2**55}))
@@ -70,6 +70,6 @@ def test_nothing_is_left_behind(count, kibibytes):
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, watched)])
 
     counts, memory = counts_after(10), resident_kibibytes()
-    # A leak in any one action would add at least one a round.
+    # A leak in any one action would add at least one per round.
     assert abs(counts_after(rounds) - counts).max() < rounds / 2
     assert resident_kibibytes() - memory < kibibytes

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastseg
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import leaves
 
 pytestmark = pytest.mark.cpu_only
@@ -38,7 +38,7 @@ def test_a_gathered_sum_never_builds_the_gathered_copy(rng, dtype):
     assert peak_bytes(edges.mean, table, weights=weights) < limit
 
 
-@pytest.mark.parametrize("op", arrays.LINEAR)
+@pytest.mark.parametrize("op", operations.LINEAR)
 @pytest.mark.parametrize("wrt", ["data", "weights"])
 def test_nor_does_its_gradient(rng, op, wrt):
     table, weights = arrays.values(rng, (50, 256)), arrays.weights(rng, 20_000)

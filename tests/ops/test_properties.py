@@ -1,7 +1,7 @@
 """Property tests: any call gives the reference's value or its exact error, and changes no input.
 
-They are seeded and quick. `FASTSEG_EXAMPLES=1000000 pytest tests/ops/test_properties.py` spreads that
-many fresh examples over them.
+They are seeded and quick. `FASTSEG_EXAMPLES=1000000 pytest tests/ops/test_properties.py` spreads
+that many fresh examples over them.
 """
 
 import os
@@ -12,35 +12,18 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests import reference
-from tests.support import arrays
-from tests.support.arrays import ARITHMETIC, LINEAR
+from tests.support import arrays, operations
 from tests.support.checks import invalid
+from tests.support.operations import FUNCTIONS, TRAITS
 from tests.support.random_calls import RandomCall, Traits
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-FUNCTIONS = [
-    *[("segment", op) for op in ARITHMETIC],
-    *[("unsorted_segment", op) for op in ARITHMETIC],
-    *[("sparse_segment", op + end) for op in LINEAR for end in ("", "_with_num_segments", "_grad")],
-    *[("reduce", op) for op in arrays.AXIS_REDUCTIONS],
-    *[("dynamic", op) for op in ("partition", "stitch")],
-    *[("softmax_cross_entropy_with", op) for op in ("logits", "backprop")],
-    *[("sparse_softmax_cross_entropy_with", op) for op in ("logits", "backprop")],
-]
-DIFFERENTIABLE_FUNCTIONS = [
-    (family, op) for family, op in FUNCTIONS if not op.endswith(("grad", "backprop", "all", "any"))
-]
-TEST_COUNT = 2 + len(FUNCTIONS + DIFFERENTIABLE_FUNCTIONS + arrays.METHODS + arrays.DIFFERENTIABLE)
+DIFFERENTIABLE_FUNCTIONS = [name for name in FUNCTIONS if TRAITS[name].differentiable]
+TEST_COUNT = 2 + len(
+    FUNCTIONS + DIFFERENTIABLE_FUNCTIONS + operations.METHODS + operations.DIFFERENTIABLE
+)
 LONG_RUN = int(os.environ.get("FASTSEG_EXAMPLES", "0"))
-
-
-def accepted_dtypes(family, op):
-    if family == "dynamic":
-        return arrays.DTYPES
-    if "cross_entropy" in family or op.endswith("_grad"):
-        return arrays.FLOATS
-    return arrays.function_dtypes(op.removesuffix("_with_num_segments"))
 
 
 def inexact(dtypes):
@@ -72,26 +55,28 @@ def for_all(backend, run, dtypes, flavors=arrays.FLAVORS, spoiled=(False, False,
     holds()
 
 
-@pytest.mark.parametrize(("family", "op"), FUNCTIONS)
-def test_functions(check, backend, family, op):
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions(check, backend, name):
     def run(call):
-        args, options = getattr(call, family)(op)
-        check(f"{family}_{op}", *args, **options)
+        args, options = call.function(name)
+        check(name, *args, **options)
 
-    for_all(backend, run, accepted_dtypes(family, op))
+    for_all(backend, run, operations.dtypes_of(name))
 
 
-@pytest.mark.parametrize(("family", "op"), DIFFERENTIABLE_FUNCTIONS)
-def test_gradients_of_functions(check, backend, family, op):
+@pytest.mark.parametrize("name", DIFFERENTIABLE_FUNCTIONS)
+def test_gradients_of_functions(check, backend, name):
     def run(call):
-        args, options = getattr(call, family)(op)
-        if "cross_entropy" in family:
+        args, options = call.function(name)
+        if name in operations.LOSSES:
             args = (options.pop("labels"), options.pop("logits"))
-        wrt = call.pick(None, "labels") if family == "softmax_cross_entropy_with" else None
-        check.gradient(f"{family}_{op}", *args, wrt=wrt, **options)
+        check.gradient(
+            name, *args, wrt=call.pick(None, *TRAITS[name].differentiable[1:]), **options
+        )
 
-    flavors = arrays.FLAVORS if op in ("min", "max", "sum", "mean") else ["plain", "ties"]
-    for_all(backend, run, inexact(accepted_dtypes(family, op)), flavors)
+    takes_infinities = name.endswith(("_min", "_max", "_sum", "_mean"))
+    flavors = arrays.FLAVORS if takes_infinities else ["plain", "ties"]
+    for_all(backend, run, inexact(operations.dtypes_of(name)), flavors)
 
 
 def test_bad_ids_and_indices_of_a_segments(check, fs, backend):
@@ -137,7 +122,7 @@ def method_call(check, call, op):
     return groups, *call.method(op, rows, len(groups.oracle.ids))
 
 
-@pytest.mark.parametrize("op", arrays.METHODS)
+@pytest.mark.parametrize("op", operations.METHODS)
 def test_methods(check, backend, op):
     def run(call):
         groups, args, options = method_call(check, call, op)
@@ -145,10 +130,10 @@ def test_methods(check, backend, op):
         out = arrays.garbage(result.shape, result.dtype)
         groups(op, *args, out=arrays.LAYOUTS[call.pick(*arrays.WRITABLE_LAYOUTS)](out), **options)
 
-    for_all(backend, run, arrays.method_dtypes(op), spoiled=[False])
+    for_all(backend, run, operations.dtypes_of(op), spoiled=[False])
 
 
-@pytest.mark.parametrize("op", arrays.DIFFERENTIABLE)
+@pytest.mark.parametrize("op", operations.DIFFERENTIABLE)
 def test_gradients_of_methods(check, backend, op):
     def run(call):
         groups, args, options = method_call(check, call, op)
@@ -157,5 +142,5 @@ def test_gradients_of_methods(check, backend, op):
         wrt = call.pick(None, "weights") if "weights" in options else None
         groups.gradient(op, *args, wrt=wrt, **options)
 
-    flavors = ["plain", "ties", "holes"] if op in arrays.FILLABLE else ["plain", "ties"]
-    for_all(backend, run, inexact(arrays.method_dtypes(op)), flavors, spoiled=[False])
+    flavors = ["plain", "ties", "holes"] if op in operations.FILLABLE else ["plain", "ties"]
+    for_all(backend, run, inexact(operations.dtypes_of(op)), flavors, spoiled=[False])

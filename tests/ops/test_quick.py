@@ -4,15 +4,24 @@ import numpy as np
 import pytest
 
 import fastseg
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import assert_same_bits, leaves
+from tests.support.operations import TRAITS
 
 pytestmark = pytest.mark.cpu_only
 
 NAMES = [
-    *(f"{family}segment_{op}" for family in ("", "unsorted_") for op in arrays.ARITHMETIC),
-    *(f"sparse_segment_{op}" for op in arrays.LINEAR),
+    *(f"{family}segment_{op}" for family in ("", "unsorted_") for op in operations.ARITHMETIC),
+    *(f"sparse_segment_{op}" for op in operations.LINEAR),
 ]
+
+
+def quick(function, args, kwargs):
+    return TRAITS[function.__name__].quick(args, kwargs)
+
+
+def planned_result(function, *args, **kwargs):
+    return operations.PUBLIC[function.__name__].plan(*args, **kwargs).result()
 
 
 def arguments(rng, name, shape, segments, dtype="float32", id_dtype="int64"):
@@ -27,21 +36,21 @@ def arguments(rng, name, shape, segments, dtype="float32", id_dtype="int64"):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_shortcut_and_the_plan_give_the_same_bits(rng, name):
+def test_the_quick_way_and_the_plan_give_the_same_bits(rng, name):
     function = getattr(fastseg, name)
     for dtype in arrays.FLOATS if "sqrt_n" in name else arrays.REALS:
         for shape, segments in [((9,), 20), ((3000,), 5), ((300, 3), 7), ((200, 2, 20), 30)]:
             args = arguments(rng, name, shape, segments, dtype, rng.choice(["int32", "int64"]))
-            planned = function.__wrapped__(*args).result()
-            assert_same_bits(function._shortcut(args, {}), planned)
-            assert_same_bits(function._shortcut(args[:-1], {"num_segments": segments}), planned)
+            planned = planned_result(function, *args)
+            assert_same_bits(quick(function, args, {}), planned)
+            assert_same_bits(quick(function, args[:-1], {"num_segments": segments}), planned)
 
 
 @pytest.mark.parametrize("name", ["segment_sum", "sparse_segment_mean"])
-def test_the_shortcut_takes_the_size_from_the_last_id(rng, name):
+def test_the_quick_way_takes_the_size_from_the_last_id(rng, name):
     function = getattr(fastseg, name)
     args = arguments(rng, name, (50, 3), 9)[:-1]
-    assert_same_bits(function._shortcut(args, {}), function.__wrapped__(*args).result())
+    assert_same_bits(quick(function, args, {}), planned_result(function, *args))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -49,7 +58,7 @@ def test_bad_ids_are_left_to_the_plan(rng, name):
     function = getattr(fastseg, name)
     args = arguments(rng, name, (50, 3), 9)
     args[1][20] = 50
-    assert function._shortcut(args, {}) is None
+    assert quick(function, args, {}) is None
     with pytest.raises(fastseg.InvalidArgumentError):
         function(*args)
 
@@ -60,16 +69,16 @@ def test_a_required_size_is_still_required(rng, name):
         getattr(fastseg, name)(*arguments(rng, name, (5,), 2)[:-1])
 
 
-@pytest.mark.parametrize("op", ["sum", "prod", "min", "max", "mean", "logsumexp"])
+@pytest.mark.parametrize("op", operations.AXIS_REDUCTIONS)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_axis_reductions(rng, op, order):
     function = getattr(fastseg, f"reduce_{op}")
-    for dtype in arrays.FLOATS if op == "logsumexp" else arrays.REALS:
+    for dtype in [*arrays.FLOATS, *arrays.INTEGERS * (op in operations.ARITHMETIC)]:
         for shape in [(70,), (90, 4), (1, 70), (3, 1, 80), (5, 70, 9)]:
             data = np.asarray(arrays.values(rng, shape, dtype, op=op), order=order)
             for axis in [*range(-1, len(shape)), None, [0], *[(0, 1), (-2, -1)] * (len(shape) > 1)]:
-                planned = function.__wrapped__(data, axis).result()
-                found = function._shortcut((data,), {"axis": axis})
+                planned = planned_result(function, data, axis)
+                found = quick(function, (data,), {"axis": axis})
                 assert_same_bits(found, planned)
                 assert type(found) is type(planned)
                 assert found.flags.c_contiguous == planned.flags.c_contiguous
@@ -78,7 +87,7 @@ def test_axis_reductions(rng, op, order):
 @pytest.mark.parametrize("axis", [2, -3, 2**70, True, (), (0, 0), (1, 0), (0, 1.0)], ids=repr)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_other_axes_are_left_to_the_plan(axis, order):
-    assert fastseg.reduce_sum._shortcut((np.ones((2, 3), order=order), axis), {}) is None
+    assert quick(fastseg.reduce_sum, (np.ones((2, 3), order=order), axis), {}) is None
 
 
 @pytest.mark.parametrize("family", ["", "sparse_"])
@@ -89,7 +98,7 @@ def test_cross_entropies(rng, family, result, shape):
     for dtype in ("float32", "float64"):
         labels = rng.integers(0, shape[1], shape[0]) if family else rng.random(shape, dtype)
         given = {"labels": labels, "logits": arrays.values(rng, shape, dtype)}
-        found, planned = function._shortcut((), given), function.__wrapped__(**given).result()
+        found, planned = quick(function, (), given), planned_result(function, **given)
         for each, expected in zip(leaves(found), leaves(planned), strict=True):
             assert_same_bits(each, expected)
 
@@ -99,3 +108,21 @@ def test_a_backprop_still_needs_keywords(family):
     labels = np.zeros(2, int) if family else np.ones((2, 3))
     with pytest.raises(TypeError, match="positional"):
         getattr(fastseg, f"{family}softmax_cross_entropy_with_backprop")(labels, np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("op", [op for op in operations.METHODS if TRAITS[op].quick])
+@pytest.mark.parametrize("way", ["sorted", "shuffled", "gathered"])
+def test_methods(rng, op, way):
+    ids = (arrays.sorted_ids if way == "sorted" else arrays.ids)(rng, 300, 7)
+    indices = rng.integers(0, 300, 300) if way == "gathered" else None
+    segments, function = (
+        fastseg.Segments.from_ids(ids, 8, indices=indices),
+        getattr(fastseg.Segments, op),
+    )
+    for dtype in operations.dtypes_of(op):
+        for shape in [(300,), (300, 3), (300, 2, 20)]:
+            data = arrays.values(rng, shape, dtype, "holes", op)
+            found = quick(function, (segments, data), {})
+            if found is not None or dtype in arrays.FLOATS:
+                assert_same_bits(found, planned_result(function, segments, data))
+    assert quick(function, (segments, np.ones(5)), {}) is None

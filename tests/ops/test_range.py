@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import METHOD_ROUTES, assert_values, routes
 
 WIDTHS = [1, 2, 3, 4, 8, 32, 40, 67]
@@ -102,7 +102,7 @@ def extreme_values(rng, shape, dtype):
     return (signs * rng.uniform(0.5, 1.5, shape) * 10**exponents).astype(dtype)
 
 
-@pytest.mark.parametrize("op", [*arrays.LINEAR, "max", "var", "std", "logsumexp", "cumsum"])
+@pytest.mark.parametrize("op", [*operations.LINEAR, "max", "var", "std", "logsumexp", "cumsum"])
 def test_a_wide_call_agrees_with_its_columns(check, backend, op):
     """Both are held to the reference, which allows no overflow or underflow on the way."""
 
@@ -122,7 +122,7 @@ def test_a_wide_call_agrees_with_its_columns(check, backend, op):
         ids = (arrays.sorted_ids if route == "offsets" else arrays.ids)(rng, rows, size)
         data = extreme_values(rng, (rows, rng.choice(WIDTHS[1:])), dtype)
         options = {"skipna": True} if op != "cumsum" and rng.random() < 0.3 else {}
-        if op in arrays.LINEAR and rng.random() < 0.7:
+        if op in operations.LINEAR and rng.random() < 0.7:
             options["weights"] = abs(extreme_values(rng, (rows,), "float32"))
         wide = check.by(route, op, data, ids, size, **options)
         for column in rng.choice(data.shape[1], 2):

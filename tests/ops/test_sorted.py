@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support import arrays
-from tests.support.arrays import ARITHMETIC
 from tests.support.checks import assert_values, invalid
+from tests.support.operations import ARITHMETIC
 
 DATA = np.array([[1, 2], [3, 4], [5, 6], [-7, -8]], np.float32)
 ROOT_2 = np.sqrt(2)

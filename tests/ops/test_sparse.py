@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support import arrays
-from tests.support.arrays import LINEAR
 from tests.support.checks import assert_same_bits, assert_values, invalid
+from tests.support.operations import LINEAR
 
 TABLE = np.array([[1, 2], [10, 20], [100, 200]], np.float32)
 SHARES = {"sum": 1, "mean": 1 / 2, "sqrt_n": 2**-0.5}

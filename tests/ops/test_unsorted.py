@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.support import arrays
-from tests.support.arrays import ARITHMETIC
 from tests.support.checks import assert_values, invalid
+from tests.support.operations import ARITHMETIC
 
 LARGEST = float(np.finfo(np.float32).max)
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests import reference
 from tests.reference import assert_close
-from tests.support import arrays
+from tests.support import arrays, operations
 
 pytestmark = pytest.mark.cpu_only
 
@@ -18,11 +18,11 @@ def test_a_naive_float32_sum_is_rejected():
         assert_close(np.cumsum(data)[-1], expected)
 
 
-@pytest.mark.parametrize("op", arrays.DIFFERENTIABLE)
+@pytest.mark.parametrize("op", operations.DIFFERENTIABLE)
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("float64", 1e-11)])
 def test_small_errors_and_wrong_kinds_of_result_are_rejected(op, dtype, error):
     expected = getattr(reference.Segments.from_ids([0, 0, 1, 1, 1], 5), op)(
-        np.arange(1, 6, dtype=dtype)
+        *operations.operands(op, np.arange(1, 6, dtype=dtype) ** 1.5)
     )
     right = expected.value.astype(dtype)
     assert_close(right, expected)

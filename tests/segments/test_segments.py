@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import fastseg
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import assert_same_bits, assert_values, invalid
 
 DATA = np.float32([1, 2, 4, 8, 16])
@@ -50,7 +50,7 @@ def test_attributes(check, rng, constructor, args, counts):
     assert type(segments.counts) is np.ndarray
     assert not segments.counts.flags.writeable
     assert segments.keys is None
-    for op in arrays.REDUCTIONS + arrays.PER_MEMBER:
+    for op in operations.REDUCTIONS + operations.PER_MEMBER:
         checker(op, arrays.values(rng, (len(checker.oracle.ids), 2)))
     checker("broadcast", arrays.values(rng, (len(counts), 2)))
 
@@ -70,13 +70,13 @@ def test_an_embedding_bag(check):
     assert_values(bags.gradient("mean", table, fill_value=0, cotangent=[1] * 4), [0.5, 0.5, 0, 1])
 
 
-@pytest.mark.parametrize("op", arrays.METHODS)
+@pytest.mark.parametrize("op", operations.METHODS)
 @pytest.mark.parametrize("width", [1, 40])
 def test_a_dropped_members_index_is_not_looked_at(check, rng, op, width):
     edges = check.segments("from_ids", [1, -1, 0, -1, 1], indices=np.array([1, 2**62, 0, -9, 1]))
     data = arrays.values(rng, (2, width))
     edges(op, data)
-    if op in arrays.DIFFERENTIABLE:
+    if op in operations.DIFFERENTIABLE:
         edges.gradient(op, data)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fastseg
-from tests.support import arrays
-from tests.support.arrays import FILLABLE, LINEAR, METHODS
+from tests.support import arrays, operations
 from tests.support.checks import METHOD_ROUTES, assert_values, invalid
+from tests.support.operations import FILLABLE, LINEAR, METHODS, operands
 
 NAN, INF = np.nan, np.inf
 IDS = [2, 0, -1, 2, 2]
@@ -114,9 +114,9 @@ def test_large_along_an_inner_axis(check, backend, rng, op, shape):
 @pytest.mark.parametrize("op", METHODS)
 @pytest.mark.parametrize("layout", [*arrays.WRITABLE_LAYOUTS, "unaligned"])
 def test_out_is_overwritten_and_returned(groups, rng, op, layout):
-    for dtype in {"float32", arrays.method_dtypes(op)[-1], arrays.method_dtypes(op)[0]}:
+    for dtype in {"float32", operations.dtypes_of(op)[-1], operations.dtypes_of(op)[0]}:
         data = arrays.values(rng, (2, rows_for(op, groups), 3, 2), dtype)
-        expected = getattr(groups.oracle, op)(data, axis=1)
+        expected = getattr(groups.oracle, op)(*operands(op, data), axis=1)
         out = arrays.LAYOUTS[layout](arrays.garbage(expected.value.shape, expected.dtype))
         assert groups(op, data, axis=1, out=out) is out
 
@@ -128,7 +128,7 @@ def test_out_may_be_a_subclass_of_ndarray(groups, rng, op, kind):
     data = arrays.values(rng, (rows_for(op, groups), 2))
     expected = groups(op, data)
     out = arrays.garbage(expected.shape, expected.dtype).view(kind)
-    assert getattr(groups.target, op)(data, out=out) is out
+    assert getattr(groups.target, op)(*operands(op, data), out=out) is out
     assert out.tobytes() == expected.tobytes()
 
 
@@ -144,7 +144,7 @@ def test_out_must_match(groups, op):
     ]:
         out = arrays.garbage(shape, dtype)
         with pytest.raises((TypeError, fastseg.InvalidArgumentError), match=cause):
-            getattr(groups.target, op)(data, out=out)
+            getattr(groups.target, op)(*operands(op, data), out=out)
         assert out.tobytes() == arrays.garbage(shape, dtype).tobytes()
 
 
@@ -175,7 +175,7 @@ def test_out_may_not_overlap_an_input(backend, op):
     assert getattr(segments, op)(memory[:3], out=out) is out
 
 
-@pytest.mark.parametrize("op", arrays.REDUCTIONS + arrays.PER_MEMBER)
+@pytest.mark.parametrize("op", operations.REDUCTIONS + operations.PER_MEMBER)
 def test_bad_input_leaves_out_untouched(check, groups, op):
     right = groups(op, DATA)
     out = arrays.garbage(right.shape, right.dtype)
@@ -193,11 +193,11 @@ def test_bad_input_leaves_out_untouched(check, groups, op):
         bad_calls.append((groups, DATA, {"fill_value": 1e300}, "fill_value"))
     for checker, data, options, phrase in bad_calls:
         with invalid(phrase):
-            getattr(checker.target, op)(data, out=out, **options)
+            getattr(checker.target, op)(*operands(op, data), out=out, **options)
         assert out.tobytes() == arrays.garbage(right.shape, right.dtype).tobytes()
 
 
-def test_broadcast_needs_a_row_a_segment(groups):
+def test_broadcast_needs_one_row_per_segment(groups):
     for values in (DATA, DATA[0, ...]):
         with invalid("values"):
             groups.target.broadcast(values)
@@ -206,7 +206,7 @@ def test_broadcast_needs_a_row_a_segment(groups):
 @pytest.mark.parametrize("op", FILLABLE)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
 def test_fill_value(groups, op, dtype):
-    if dtype in arrays.method_dtypes(op):
+    if dtype in operations.dtypes_of(op):
         for fill_value in (-7, 0, np.int8(3), 2.0):
             assert groups(op, DATA.astype(dtype), fill_value=fill_value)[1] == fill_value
 

@@ -14,29 +14,6 @@ DTYPES = ["bool", *NUMBERS]
 FLAVORS = ["plain", "ties", "holes", "special"]
 SKEWS = ["even", "zipf", "giant", "sparse"]
 
-ARITHMETIC = ["sum", "mean", "sqrt_n", "prod", "min", "max"]
-LINEAR = ["sum", "mean", "sqrt_n"]
-AXIS_REDUCTIONS = ["sum", "prod", "min", "max", "mean", "all", "any", "logsumexp"]
-FILLABLE = [*ARITHMETIC, "var", "std", "argmin", "argmax", "logsumexp"]
-REDUCTIONS = [*FILLABLE, "any", "all", "count"]
-PER_MEMBER = ["softmax", "log_softmax", "cumsum"]
-METHODS = [*REDUCTIONS, *PER_MEMBER, "broadcast"]
-DIFFERENTIABLE = [*ARITHMETIC, "var", "std", "logsumexp", *PER_MEMBER, "broadcast"]
-
-
-def function_dtypes(op):
-    """The data dtypes that the segment_*, unsorted_*, sparse_* and reduce_* functions accept."""
-    if op in ("sqrt_n", "logsumexp"):
-        return FLOATS
-    return {"min": REALS, "max": REALS, "all": DTYPES, "any": DTYPES}.get(op, NUMBERS)
-
-
-def method_dtypes(op):
-    """The data dtypes that a `Segments` method accepts."""
-    if op in ("logsumexp", "softmax", "log_softmax"):
-        return FLOATS
-    return ["bool", *REALS] if op in ("sqrt_n", "min", "max", "argmin", "argmax") else DTYPES
-
 
 def values(rng, shape, dtype="float32", flavor="plain", op=None):
     """Draw data: `plain`, with `ties` and zeros, with NaN `holes`, or `special` with infinities.

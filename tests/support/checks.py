@@ -9,7 +9,7 @@ import fastseg
 from tests import reference
 from tests.reference.accuracy import Expected, InvalidError, assert_close
 from tests.reference.gradients import function_gradient, method_gradient
-from tests.support import arrays
+from tests.support import arrays, operations
 
 FUNCTION_ROUTES = ["sorted", "unsorted", "sparse"]
 METHOD_ROUTES = ["offsets", "ids", "gathered"]
@@ -18,9 +18,9 @@ ROUTES = FUNCTION_ROUTES + METHOD_ROUTES
 
 def routes(op):
     """The ways to ask for `op` by segment."""
-    if op in arrays.LINEAR:
+    if op in operations.LINEAR:
         return ROUTES
-    return ["sorted", "unsorted", *METHOD_ROUTES] if op in arrays.ARITHMETIC else METHOD_ROUTES
+    return ["sorted", "unsorted", *METHOD_ROUTES] if op in operations.ARITHMETIC else METHOD_ROUTES
 
 
 def with_routes(ops):
@@ -74,8 +74,13 @@ class Checker:
         assert target.num_segments == oracle.num_segments
         return Checker(self.fs, target, oracle)
 
+    def completed(self, name, args):
+        """A method that takes several arrays of data may be given only the first."""
+        is_short = self.oracle is not reference and len(args) == 1
+        return operations.operands(name, args[0]) if is_short else args
+
     def __call__(self, name, *args, out=None, **options):
-        function = getattr(self.target, name)
+        function, args = getattr(self.target, name), self.completed(name, args)
         inputs = leaves([*args, *options.values()])
         before = [array.tobytes() for array in inputs]
         try:
@@ -94,7 +99,13 @@ class Checker:
         return result
 
     def gradient(self, name, *args, cotangent=None, wrt=None, **options):
-        """Check `vjp`'s result and its gradient, for a random cotangent unless one is given."""
+        """Check `vjp`'s result and its gradient, for a random cotangent unless one is given.
+
+        Without `wrt`, it checks the gradient of each array of data, and returns the first.
+        """
+        args = self.completed(name, args)
+        for other in operations.TRAITS[name].data[1:] if wrt is None else ():
+            self.gradient(name, *args, cotangent=cotangent, wrt=other, **options)
         try:
             expected = getattr(self.oracle, name)(*args, **options)
         except InvalidError as error:

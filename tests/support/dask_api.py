@@ -9,8 +9,7 @@ import dask.array as da
 import numpy as np
 
 import fastseg
-
-DATA = {"data", "input_tensor", "logits", "values", "grad"}
+from tests.support.operations import TRAITS
 
 
 def nothing_is_computed():
@@ -65,7 +64,9 @@ class DaskApi:
     def _call(self, function, *args, **kwargs):
         arguments = inspect.signature(function).bind(*args, **kwargs).arguments
         for name, value in arguments.items():
-            if name in DATA or (self.lazy_ids and isinstance(value, np.ndarray)):
+            if name in TRAITS[function.__name__].data or (
+                self.lazy_ids and isinstance(value, np.ndarray)
+            ):
                 arguments[name] = random_chunks(self.rng, np.asarray(value), most=6)
         with nothing_is_computed():
             result = function(**arguments)

@@ -1,36 +1,19 @@
 """One call of every function and `Segments` method at a chosen size, with all of its gradients."""
 
 import hashlib
-import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 import fastseg
-from tests.support import arrays
+from tests.support import arrays, operations
 
-# Every public function is called unless it is named here, so a new one cannot be missed.
-NOT_OPERATIONS = {"vjp", "get_num_threads", "set_num_threads", "show_config"}
-PARAMETERS = {
-    name: inspect.signature(member).parameters
-    for name, member in inspect.getmembers(fastseg, inspect.isfunction)
-    if name not in NOT_OPERATIONS
-}
-FUNCTIONS = list(PARAMETERS)
-LOSSES = [name for name in FUNCTIONS if "logits" in PARAMETERS[name]]
 METHODS = [
-    *[f"{way}.{name}" for way in ("shuffled", "gathered") for name in arrays.METHODS],
-    *[f"weighted.{name}" for name in arrays.LINEAR],
+    *[f"{way}.{name}" for way in ("shuffled", "gathered") for name in operations.METHODS],
+    *[f"weighted.{name}" for name in operations.WEIGHTED],
 ]
-NAMES = FUNCTIONS + METHODS
-WITHOUT_GRADIENT = {
-    *[f"sparse_segment_{op}_grad" for op in arrays.LINEAR],
-    *[f"{kind}softmax_cross_entropy_with_backprop" for kind in ("", "sparse_")],
-    *["reduce_all", "reduce_any", *set(arrays.METHODS) - set(arrays.DIFFERENTIABLE)],
-}
-FLOAT_ARGUMENTS = ("data", "input_tensor", "values", "logits", "weights")
-ID_ARGUMENTS = ("segment_ids", "indices", "partitions", "labels")
+NAMES = operations.FUNCTIONS + METHODS
 
 
 def flatten(result):
@@ -51,14 +34,15 @@ class Call(NamedTuple):
     def result(self):
         return self.function(**self.arguments)
 
+    def traits(self):
+        return operations.TRAITS[self.function.__name__]
+
     def with_gradients(self):
         """The result, and the gradient of each float argument with the result as the cotangent."""
-        name = self.function.__name__
-        if name in WITHOUT_GRADIENT:
+        wrt = tuple(name for name in self.traits().differentiable if name in self.arguments)
+        if not wrt:
             return [self.result()]
-        wrt = [each for each in FLOAT_ARGUMENTS if each in self.arguments]
-        wrt += ["labels"] if name.startswith("softmax_") else []
-        result, pullback = fastseg.vjp(self.function, **self.arguments, wrt=tuple(wrt))
+        result, pullback = fastseg.vjp(self.function, **self.arguments, wrt=wrt)
         return [result, pullback(result)]
 
     def bits(self):
@@ -66,8 +50,7 @@ class Call(NamedTuple):
 
     def ids(self):
         """The arrays of integers among the arguments."""
-        given = flatten([self.arguments.get(name, []) for name in ID_ARGUMENTS])
-        return [array for array in given if array.dtype.kind == "i"]
+        return flatten([self.arguments[name] for name in self.traits().ids])
 
 
 class Inputs:
@@ -92,31 +75,32 @@ class Inputs:
         way, _, op = name.rpartition(".")
         holder = self.grouping(way) if way else fastseg
         function = getattr(holder, op)
-        if name == "dynamic_stitch":
-            pieces = {"indices": self.indices, "data": self.data}
+        traits = operations.TRAITS[op]
+        if traits.takes_lists:
+            pieces = {traits.ids[0]: self.indices, traits.data[0]: self.data}
             return Call(function, {key: np.array_split(each, 3) for key, each in pieces.items()})
-        data = self.factors if name.endswith("prod") else self.data
+        data = self.factors if op.endswith("prod") else self.data
+        if traits.family in ("from segments", "sparse gradient"):
+            data = data[: self.segments]
+        elif op in operations.LOSSES:
+            data = self.logits
         offered = {
-            "data": data,
-            "input_tensor": data,
-            "values": data[: self.segments],
-            "grad": data[: self.segments],
-            "logits": self.logits,
-            "labels": self.classes if name.startswith("sparse_") else self.soft_labels,
-            "segment_ids": self.shuffled if name.startswith("unsorted_") else self.sorted,
+            **dict(zip(traits.data, operations.operands(op, data), strict=True)),
+            "labels": self.classes if "labels" in traits.ids else self.soft_labels,
+            "segment_ids": self.shuffled if traits.family == "unsorted" else self.sorted,
             "indices": self.indices,
             "partitions": self.parts,
             "num_segments": self.segments,
             "num_partitions": int(self.parts.max()) + 1,
-            "output_dim0": len(data),
+            "output_dim0": len(self.data),
             "fill_value": 1,
         }
-        if name.startswith("reduce_"):
+        if traits.family == "axis":
             offered["axis"] = 0
         if way == "weighted":
             offered["weights"] = self.weights
-        wanted = inspect.signature(function).parameters
-        return Call(function, {key: value for key, value in offered.items() if key in wanted})
+        wanted = {key: value for key, value in offered.items() if operations.takes(op, key)}
+        return Call(function, wanted)
 
     def grouping(self, way):
         if way == "shuffled":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.support import arrays
+from tests.support import arrays, operations
 
 WIDTHS = [1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 33, 65]
 
@@ -48,8 +48,8 @@ class RandomCall:
     def laid_out(self, array):
         return arrays.LAYOUTS[self.pick(*arrays.LAYOUTS)](np.asarray(array))
 
-    def data(self, shape, op=None):
-        traits = self.traits
+    def data(self, shape, name=""):
+        traits, op = self.traits, name.rpartition("_")[2]
         data = arrays.values(self.rng, shape, traits.dtype, traits.flavor, op)
         if traits.layout != "broadcast":
             return arrays.LAYOUTS[traits.layout](data)
@@ -77,26 +77,31 @@ class RandomCall:
         ids = self.ids(count, size, ordered=True, largest=None if sized else size)
         return ids, size + self.pick(0, 2) if sized else None
 
-    def segment(self, op):
+    def function(self, name):
+        return getattr(self, operations.TRAITS[name].family.replace(" ", "_"))(name)
+
+    def sorted(self, name):
         count = self.extent()
-        data = self.data((count, *self.row_shape()), op)
+        data = self.data((count, *self.row_shape()), name)
         return (data, *self.sorted_ids(count, self.pick(False, True))), {}
 
-    def unsorted_segment(self, op):
+    def unsorted(self, name):
         shape, size = self.id_shape(), self.segment_count()
-        data = self.data(shape + self.row_shape(), op)
+        data = self.data(shape + self.row_shape(), name)
         return (data, self.ids(shape, size, dropped=True), size), {}
 
-    def sparse_segment(self, op):
+    def sparse(self, name):
         count, rows = self.extent(), self.extent()
         data, indices = self.data((rows, *self.row_shape())), self.ids(count, rows)
-        if op.endswith("_grad"):
-            size = self.segment_count()
-            return (data, self.ids(count, size), indices, size), {}
-        sized = op.endswith("_with_num_segments") or self.pick(False, True)
+        sized = "num_segments" not in operations.PUBLIC[name].defaults or self.pick(False, True)
         return (data, indices, *self.sorted_ids(count, sized)), {}
 
-    def reduce(self, op):
+    def sparse_gradient(self, name):
+        count, rows, size = self.extent(), self.extent(), self.segment_count()
+        grad = self.data((rows, *self.row_shape()))
+        return (grad, self.ids(count, size), self.ids(count, rows), size), {}
+
+    def axis(self, name):
         shape = self.pick(
             self.small_shape(self.pick(0, 1, 2, 3, 4)), (self.extent(), *self.row_shape())
         )
@@ -106,19 +111,21 @@ class RandomCall:
         if self.traits.spoiled:
             axes.append(self.pick(rank, -rank - 1, *axes))
         axis = self.pick(axes, tuple(axes), axes[0] if axes else None, None)
-        return (self.data(shape, op), axis), {"keepdims": self.pick(False, True)}
+        return (self.data(shape, name), axis), {"keepdims": self.pick(False, True)}
 
-    def dynamic(self, op):
+    def partition(self, name):
+        size, shape = self.pick(2, self.segment_count()), self.id_shape()
+        return (self.data(shape + self.row_shape()), self.ids(shape, size), size), {}
+
+    def stitch(self, name):
         size, row_shape = self.pick(2, self.segment_count()), self.row_shape()
-        if op == "partition":
-            shape = self.id_shape()
-            return (self.data(shape + row_shape), self.ids(shape, size), size), {}
         shapes = [self.id_shape() for _ in range(self.pick(1, 2, 3))]
         indices = [self.ids(shape, size, largest=size) for shape in shapes]
         return (indices, [self.data(shape + row_shape) for shape in shapes]), {}
 
-    def softmax_cross_entropy_with(self, op):
-        rank = 2 if op == "backprop" else self.pick(1, 2, 2, 3)
+    def dense_loss(self, name):
+        has_axis = operations.takes(name, "axis")
+        rank = self.pick(1, 2, 2, 3) if has_axis else 2
         shape = (*self.small_shape(rank - 1), self.extent())
         narrowed = tuple(self.pick(extent, extent, extent, 1) for extent in shape)
         label_shape, logit_shape = self.pick(
@@ -127,11 +134,11 @@ class RandomCall:
         if self.traits.spoiled:
             label_shape = (*label_shape, self.pick(1, 2, 3))
         labels = self.rng.random(label_shape) * (self.rng.random(label_shape) < 0.5)
-        options = {} if op == "backprop" else {"axis": int(self.rng.integers(-rank, rank))}
+        options = {"axis": int(self.rng.integers(-rank, rank))} if has_axis else {}
         labels = self.laid_out(np.asarray(labels).astype(self.traits.dtype))
         return (), {"labels": labels, "logits": self.data(logit_shape), **options}
 
-    def sparse_softmax_cross_entropy_with(self, op):
+    def sparse_loss(self, name):
         shape, classes = self.pick(self.id_shape(), self.small_shape(1)), self.extent()
         classes = min(classes, 4000 // (1 + int(np.prod(shape))))
         ignore_index = self.pick(None, None, 0, -1)
@@ -160,12 +167,12 @@ class RandomCall:
         axis = self.pick(0, int(self.rng.integers(len(row_shape) + 1)))
         data = self.data((*row_shape[:axis], rows, *row_shape[axis:]), op)
         options = {"axis": self.pick(axis, axis - data.ndim)}
-        if op in arrays.FILLABLE:
+        if op in operations.FILLABLE:
             options |= {"skipna": self.pick(False, True), "fill_value": self.pick(None, 0, 1)}
-        if op in ("var", "std"):
+        if operations.takes(op, "ddof"):
             options["ddof"] = self.pick(0, 0, 1, 2)
-        if op in arrays.LINEAR and self.pick(False, True):
+        if op in operations.WEIGHTED and self.pick(False, True):
             heads = row_shape[: self.rng.integers(len(row_shape) + 1)] if axis == 0 else ()
             weights = arrays.weights(self.rng, (members, *heads), self.pick(*arrays.FLOATS))
             options["weights"] = self.laid_out(weights)
-        return (data,), options
+        return operations.operands(op, data), options

@@ -1,16 +1,14 @@
 """One small call to every function and `Segments` method, for the torch tests."""
 
-import inspect
-
 import numpy as np
 import torch
 
 import fastseg
-from tests.support import arrays
-from tests.support.every_call import FUNCTIONS, WITHOUT_GRADIENT
+from tests.support import arrays, operations
+from tests.support.operations import FUNCTIONS, TRAITS, WITHOUT_GRADIENT
 
-METHODS = [f"{way}.{name}" for way in ("plain", "gathered") for name in arrays.METHODS]
-WEIGHTED = [f"{way}.{name}" for way in ("weighted", "heads") for name in arrays.LINEAR]
+METHODS = [f"{way}.{name}" for way in ("plain", "gathered") for name in operations.METHODS]
+WEIGHTED = [f"{way}.{name}" for way in ("weighted", "heads") for name in operations.WEIGHTED]
 CALLS = [*FUNCTIONS, *METHODS, *WEIGHTED]
 
 DIFFERENTIABLE = [name for name in CALLS if name.rpartition(".")[2] not in WITHOUT_GRADIENT]
@@ -25,40 +23,44 @@ def call(name, rng, dtype="float64"):
     ids = np.array([0, 0, 1, 1, 3, 3])
     shuffled = np.array([3, 0, -1, 1, 0, 3])
     indices = np.array([5, 0, 0, 2, 4, 1])
-    if "." in name:
-        way, method = name.split(".")
+    way, _, op = name.rpartition(".")
+    traits = TRAITS[op]
+    if way:
         segments = fastseg.Segments.from_ids(
             shuffled, 5, indices=None if way == "plain" else indices
         )
-        arguments = {"values": draw(5, 2, 2)} if method == "broadcast" else {"data": draw(6, 2, 2)}
+        rows = 5 if traits.family == "from segments" else 6
+        arguments = {key: draw(rows, 2, 2) for key in traits.data}
         if way in ("weighted", "heads"):
             arguments["weights"] = 1 + rng.random((6, 2) if way == "heads" else 6)
-        function = getattr(segments, method)
-        if "fill_value" in inspect.signature(function).parameters:
+        if operations.takes(op, "fill_value"):
             arguments["fill_value"] = 1
-        return function, arguments
+        return getattr(segments, op), arguments
 
     function = getattr(fastseg, name)
-    if name == "dynamic_stitch":
+    if traits.takes_lists:
         return function, {"indices": [indices[:4], indices[3:]], "data": [draw(4, 2), draw(3, 2)]}
     choices = {
         "data": draw(6, 2),
         "grad": draw(5, 2),
         "input_tensor": draw(3, 2, 2),
         "logits": draw(6, 4),
-        "labels": ids if name.startswith("sparse_") else rng.random(4),
-        "segment_ids": shuffled if name.startswith("unsorted_") else ids,
+        "labels": ids if "labels" in traits.ids else rng.random(4),
+        "segment_ids": shuffled if traits.family == "unsorted" else ids,
         "indices": indices,
         "partitions": ids,
         "num_segments": 5,
         "num_partitions": 4,
         "output_dim0": 7,
-        "axis": [0, -1] if name.startswith("reduce_") else 0,
+        "axis": [0, -1] if traits.family == "axis" else 0,
         "ignore_index": 1,
         "label_smoothing": 0.25,
     }
-    parameters = inspect.signature(function).parameters
-    return function, {key: value for key, value in choices.items() if key in parameters}
+    return function, {key: value for key, value in choices.items() if operations.takes(op, key)}
+
+
+def traits_of(name):
+    return TRAITS[name.rpartition(".")[2]]
 
 
 def tensors(value, requires_grad=False, device="cpu"):

@@ -17,17 +17,17 @@ from fastseg._backend.primitives import Array
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, refuse_lazy
 from fastseg._inputs.explain import explain_labels, explain_partitions
-from fastseg._interop import DATA_NAMES
-from fastseg._ops.cross_entropy import Dense, Sparse
-from fastseg._ops.partition import Partition, dynamic_partition
+from fastseg._plans.call import Layout
+from fastseg._plans.cross_entropy import Dense, Sparse
 from fastseg._plans.grouped import GroupedCall
-from fastseg._plans.memberwise import MemberwiseCall
+from fastseg._plans.partition import Partition
+from fastseg._registry import Operation
 
 from ._checks import verdicts
 from ._chunks import Lazy, blockwise, chunked, chunks_of, outline
 
 
-def partition(call: Partition) -> list[Lazy]:
+def partition(call: Partition, function: Any) -> list[Lazy]:
     given, rank = call.given, call.given.ndim
     chunks = chunks_of(call.data, given, shape=call.data.shape)
     # Rows keep their order only if a chunk has consecutive ones.
@@ -37,8 +37,8 @@ def partition(call: Partition) -> list[Lazy]:
     ids, *verdict = _checked(given, call.ids, chunks, call.parts, None, explain)
     part_axes = [0 if rank else -1, *axes[rank:]]
     parts = blockwise(
-        "dynamic_partition",
-        functools.partial(_partition_chunk, call.parts),
+        function.__name__,
+        functools.partial(_partition_chunk, function, call.parts),
         axes,
         (chunked(call.data, chunks), axes),
         ids,
@@ -89,28 +89,49 @@ def sparse_cross_entropy(call: Sparse, function: Any) -> Any:
     return _loss_and_backprop(losses, call, axes[-1])
 
 
-def on_whole_axis(call: GroupedCall, function: Any, arguments: dict[str, Any]) -> Lazy:
-    """An operation that has no partial results: lazy over chunks of the other axes only."""
-    name, axis = function.__name__, call.start
-    key = next(key for key in DATA_NAMES if key in arguments)
-    others = {other: value for other, value in arguments.items() if other != key}
-    for other, value in others.items():
-        refuse_lazy(value, f"{other} of {name}")
-    data = call.data.source
-    if data.numblocks[axis] > 1:
-        raise InvalidArgumentError(
-            f"{name} needs all of axis {axis} in one chunk: pass {key}.rechunk({{{axis}: -1}})"
-        )
-    if isinstance(call, MemberwiseCall):
-        rows, dtype = call.grouping.size, call.result_dtype()
-    else:
-        rows, dtype = call.grouping.num_segments, call.data.dtype
+def on_whole_axis(call: GroupedCall, operation: Operation, arguments: dict[str, Any]) -> Any:
+    """An operation that has no partial results: lazy over chunks of the other axes only.
+
+    An output may have further axes just after the grouped one.
+    """
+    name, keys, axis = operation.name, operation.traits.data, call.start
+    data = dict(zip(keys, call.operands(), strict=True))
+    others = {key: value for key, value in arguments.items() if key not in keys}
+    for key, value in others.items():
+        refuse_lazy(value, f"{key} of {name}")
+    for key, array in data.items():
+        if isinstance(array, Outline) and array.source.numblocks[axis] > 1:
+            raise InvalidArgumentError(
+                f"{name} needs all of axis {axis} in one chunk: pass {key}.rechunk({{{axis}: -1}})"
+            )
+    rank = call.data.ndim
+    axes = range(rank)
+    chunks = chunks_of(*data.values(), shape=call.data.shape)
     # One key holds the grouping, so that it is sent to a worker once.
-    bound = delayed(functools.partial(function, **others), pure=True, traverse=False)
-    axes = range(data.ndim)
-    task = functools.partial(_call_with, key)
-    operands = (data, axes), (bound, None)
-    return blockwise(name, task, axes, *operands, dtype=dtype, adjust_chunks={axis: rows})
+    bound = delayed(functools.partial(operation.function, **others), pure=True, traverse=False)
+    task = functools.partial(_call_with, keys)
+    operands = [(bound, None), *[(chunked(array, chunks), axes) for array in data.values()]]
+
+    def output(layout: Layout, task: Callable[..., Any], *operands: Any) -> Lazy:
+        further = layout.shape[axis + 1 : axis + 1 + len(layout.shape) - rank]
+        new_axes = dict(enumerate(further, rank))
+        return blockwise(
+            name,
+            task,
+            [*axes[: axis + 1], *new_axes, *axes[axis + 1 :]],
+            *operands,
+            dtype=layout.dtype,
+            adjust_chunks={axis: int(layout.shape[axis])},
+            new_axes=new_axes,
+        )
+
+    layouts = operation.layouts(arguments | data)
+    if operation.traits.pack is None:
+        return output(layouts[0], task, *operands)
+    together = blockwise(name, task, axes, *operands), axes
+    return operation.pack(
+        [output(each, functools.partial(_item, n), together) for n, each in enumerate(layouts)]
+    )
 
 
 def _unsplit(chunks: list[Any], axes: Sequence[int], like: Array) -> list[Any]:
@@ -170,9 +191,9 @@ def _loss_and_backprop(results: Lazy, call: Dense | Sparse, class_axis: int) -> 
 
 
 def _partition_chunk(
-    parts: int, data: Array, ids: Array, verdict: None = None
+    function: Any, parts: int, data: Array, ids: Array, verdict: None = None
 ) -> tuple[Array, ...]:
-    return tuple(dynamic_partition(data, ids, parts))
+    return tuple(function(data, ids, parts))
 
 
 def _cross_entropy_chunk(
@@ -182,8 +203,8 @@ def _cross_entropy_chunk(
     return result if isinstance(result, tuple) else (result,)
 
 
-def _call_with(key: str, data: Array, function: Callable[..., Array]) -> Array:
-    return function(**{key: data})
+def _call_with(keys: Sequence[str], function: Callable[..., Any], *data: Array) -> Any:
+    return function(**dict(zip(keys, data, strict=True)))
 
 
 def _item(number: int, blocks: Any) -> Array:

@@ -14,11 +14,11 @@ from dask.core import flatten
 from fastseg._backend.primitives import Array, DType
 from fastseg._inputs.arrays import as_array
 from fastseg._inputs.dtypes import INT64
-from fastseg._ops.axis import AxisReduce
-from fastseg._plans.merging import Fields, Merger, merger_for
+from fastseg._plans.axis import AxisReduce
+from fastseg._plans.merging import Fields, Merger
 from fastseg._plans.reductions import Reduction
 
-from ._chunks import Lazy, single_threaded
+from ._chunks import Lazy, as_declared, single_threaded
 
 
 class AxisChunk(NamedTuple):
@@ -37,7 +37,7 @@ class AxisChunk(NamedTuple):
 
 def reduce(call: AxisReduce, function: Any) -> Lazy:
     data, axes, dtype = call.data.source, tuple(call.axes), call.recipe.empty.dtype
-    merger = merger_for(call.recipe, call.data.dtype)
+    merger = call.merger()
     start: Callable[..., Any] = functools.partial(_start, merger)
     finish: Callable[..., Any] = functools.partial(_finish, merger)
     if all(data.numblocks[axis] == 1 for axis in axes):
@@ -58,7 +58,9 @@ def reduce(call: AxisReduce, function: Any) -> Lazy:
 
 
 def _start(merger: Merger, data: Array, axis: tuple[int, ...], keepdims: bool) -> Fields:
-    return merger.start(AxisChunk(merger.conform(as_array(data)), axis))
+    return merger.start(
+        AxisChunk(as_declared(as_array(data), merger.data_dtype, merger.recipe), axis)
+    )
 
 
 def _merge(merger: Merger, partials: Any, axis: tuple[int, ...], keepdims: bool) -> Fields:

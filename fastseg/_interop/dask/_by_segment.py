@@ -23,7 +23,6 @@ from fastseg._backend.primitives import Array
 from fastseg._errors import check_size
 from fastseg._inputs.arrays import Outline
 from fastseg._inputs.devices import CPU
-from fastseg._plans.merging import merger_for
 from fastseg._plans.reduce import Reduce
 
 from ._checks import IdRule
@@ -32,7 +31,7 @@ from ._members import Numbering, from_offsets, pick_route
 from ._tables import TableTasks
 
 # A typical partial result: a float64 total and an int64 count.
-_BYTES_A_PARTIAL_ELEMENT = 16
+_BYTES_PER_PARTIAL_ELEMENT = 16
 
 # With lazy ids each chunk of the result costs a task for each chunk of data, so there are few.
 _MOST_RESULT_CHUNKS = 128
@@ -43,7 +42,7 @@ def reduce(call: Reduce, name: str) -> Lazy:
     tables, reaches = graph.tables()
     segments = call.grouping.num_segments
     most = max(_MOST_RESULT_CHUNKS, len(reaches or ()))
-    step = max(graph.rows_a_chunk, -(-segments // most))
+    step = max(graph.rows_per_chunk, -(-segments // most))
     pieces = []
     for low in range(0, segments or 1, step):
         high = min(low + step, segments)
@@ -78,15 +77,15 @@ class _Graph:
             grouping.explain()
 
         guides = () if self.gathered or call.start else (self.ids, call.weights)
-        self.chunks = chunks_of(self.data, *guides, shape=self.data.shape)
+        self.chunks = chunks_of(self.data, *call.others, *guides, shape=self.data.shape)
         columns = self.chunks[: call.start] + self.chunks[self.stop :]
         width = max(math.prod(map(max, columns)), 1)
         chunk_bytes = parse_bytes(dask.config.get("array.chunk-size"))
-        self.rows_a_chunk = max(chunk_bytes // (width * _BYTES_A_PARTIAL_ELEMENT), 1)
+        self.rows_per_chunk = max(chunk_bytes // (width * _BYTES_PER_PARTIAL_ELEMENT), 1)
         self.numbering = Numbering(self.rule, grouping.ordered, width)
-        merger = merger_for(call.recipe, call.data.dtype, call.weights is not None)
+        dtypes = tuple(each.dtype for each in call.operands())
         self.tasks = TableTasks(
-            merger, call.start, self.stop, grouping.ordered, self.gathered, self.rule
+            call.merger(), dtypes, call.start, self.stop, grouping.ordered, self.gathered, self.rule
         )
         # Gathered members are not rows of the data, so their tables get one more axis.
         self.member_axis = self.data.ndim if self.gathered else call.start
@@ -102,9 +101,9 @@ class _Graph:
             member_chunks = self.chunks[call.start]
             members, reaches = self._members()
         operands = [
-            (chunked(self.data, self.chunks), data_axes),
             (windows(self.chunks[call.start : self.stop]), range(call.start, self.stop)),
             (members, self.row_axes),
+            *[(chunked(each, self.chunks), data_axes) for each in (self.data, *call.others)],
         ]
         if call.weights is not None:
             weights = chunked(call.weights, [member_chunks, *self.chunks[1:]])
@@ -157,7 +156,7 @@ class _Graph:
         (chunks,) = (
             lazy[0].source.chunks
             if lazy
-            else da.core.normalize_chunks(self.rows_a_chunk * len(row_chunks), (grouping.size,))
+            else da.core.normalize_chunks(self.rows_per_chunk * len(row_chunks), (grouping.size,))
         )
         bounds = np.array([0, *itertools.accumulate(row_chunks)])
         routed = blockwise(
@@ -173,7 +172,7 @@ class _Graph:
         return blockwise("members", pick_route, "rm", *operands), chunks, self._reaches(ids, chunks)
 
     def _reaches(self, ids: Array, chunks: tuple[int, ...]) -> list[tuple[int, int]] | None:
-        if self.rule is not None or self.call.grouping.num_segments <= self.rows_a_chunk:
+        if self.rule is not None or self.call.grouping.num_segments <= self.rows_per_chunk:
             return None
         return [CPU.id_range([ids[start:stop].reshape(-1)]) for start, stop in _spans(chunks)]
 

@@ -2,7 +2,7 @@
 
 Each chunk gives a few witnesses: its first id that is wrong in each way and, if ids must be sorted,
 its two ends. The witnesses of all chunks, in order, have the same first fault as the whole array,
-so the usual `explain_` functions find the usual words in them.
+so the usual `explain_` functions give the usual message for them.
 """
 
 from __future__ import annotations

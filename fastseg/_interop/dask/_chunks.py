@@ -12,15 +12,18 @@ import numpy as np
 from dask.layers import ArraySliceDep
 
 from fastseg._backend.cpu import kernels
-from fastseg._backend.primitives import Array, DType
+from fastseg._backend.primitives import Array, DType, Fold, Recipe
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, as_array
+from fastseg._inputs.dtypes import KINDS
 
 Lazy: TypeAlias = Any
 """A Dask array. Between the steps of a graph, its blocks may be records in place of arrays."""
 
 Window: TypeAlias = tuple[slice, ...]
 """Where a chunk lies in the whole array."""
+
+_HELD_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
 def outline(array: Lazy, name: str, needs_shape: bool = True) -> Outline:
@@ -80,6 +83,18 @@ def fitting(chunk: Array, window: Window, name: str, first_axis: int = 0) -> Arr
             "pass the true chunks= to the map_blocks or from_delayed that made it"
         )
     return chunk
+
+
+def as_declared(chunk: Array, declared: DType, recipe: Recipe) -> Array:
+    """A chunk in the dtype that the recipe is for. Dask takes an array's `dtype` on trust."""
+    if chunk.dtype == declared or recipe.fold in (Fold.ANY, Fold.ALL):
+        return chunk
+    if KINDS.get(chunk.dtype, "?") not in _HELD_KINDS[KINDS[declared]]:
+        raise TypeError(
+            f"a chunk has dtype {chunk.dtype}, but its Dask array declares {declared}: "
+            "pass the true dtype= to the map_blocks or from_delayed that made it"
+        )
+    return chunk.astype(declared)
 
 
 def blockwise(

@@ -5,25 +5,26 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Finish
-from fastseg._inputs.arrays import cast, kernel_ids
+from fastseg._inputs.arrays import kernel_ids
 from fastseg._inputs.devices import CPU
-from fastseg._inputs.dtypes import COMPLEX128, FLOAT64, INT64
+from fastseg._inputs.dtypes import FLOAT64, INT64
 from fastseg._inputs.explain import HostIds
+from fastseg._plans.call import with_rows
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
-from fastseg._plans.reductions import COUNT, SUM, Reduction
+from fastseg._plans.reductions import COUNT, Reduction
 
 from ._checks import IdRule, Witness
 from ._chunks import Window, fitting
 
 # Sorting an id costs about as much as keeping this many more elements in a table.
-_ELEMENTS_A_SORTED_ID = 16
+_ELEMENTS_PER_SORTED_ID = 16
 
 NO_SEGMENTS = np.empty(0, INT64)
 
@@ -99,7 +100,7 @@ class Numbering:
         if least < greatest // 8:
             least = 0  # a few more rows cost less than a pass over the ids
         spare_rows = greatest + 1 - least - len(ids)
-        if spare_rows * self.width <= len(ids) * _ELEMENTS_A_SORTED_ID:
+        if spare_rows * self.width <= len(ids) * _ELEMENTS_PER_SORTED_ID:
             return Members(np.arange(least, greatest + 1), ids - least if least else ids)
         segments, local = np.unique(ids, return_inverse=True)
         dropped = int(np.searchsorted(segments, 0))
@@ -111,40 +112,30 @@ def pick_route(routed: dict[int | None, Members], window: Window) -> Members:
     return routed.get(rows.start if rows.stop > rows.start else None, routed[None])
 
 
-@dataclass(frozen=True)
-class SegmentChunk:
-    """A chunk of data whose axes `start:stop` are its rows."""
+class SegmentChunk(NamedTuple):
+    """A `MemberChunk` of these members."""
 
-    data: Array
+    call: Reduce
     members: Members
-    grouping: Grouping
-    start: int
-    stop: int
-    weights: Array | None
-    skipna: bool
 
     def fold(self, reduction: Reduction, dtype: DType, empty: float | None = None) -> Array:
-        return self._plan(reduction, dtype, empty, self.weights).result()
+        return self._plan(reduction, dtype, empty, self.call.weights).result()
 
     def counts(self) -> Array:
-        if self.skipna:
+        call = self.call
+        if call.recipe.skipna:
             return self._plan(COUNT, INT64, None, None).result()
-        return self.grouping.counts().reshape(
-            (1,) * self.start + (-1,) + (1,) * (self.data.ndim - self.stop)
-        )
+        ones = (1,) * call.data.ndim
+        return call.grouping.counts().reshape(with_rows(ones, call.start, call.stop, -1))
 
     def weight_totals(self, finish: Finish) -> Array:
-        call = self._plan(SUM, FLOAT64, None, self.weights)
-        segments = self.grouping.num_segments
+        call = self.call
+        segments = call.grouping.num_segments
         totals = np.empty(call.shape_with(segments), FLOAT64)
         if totals.size:
             divisors = call.statistics(call.data_block(), finish, FLOAT64)[1]
             call.to_block(totals, segments)[...] = divisors[..., :: 2 if call.paired else 1]
         return totals**2 if finish is Finish.SQRT_N else totals
-
-    def widened(self) -> SegmentChunk:
-        wide = COMPLEX128 if self.data.dtype.kind == "c" else FLOAT64
-        return replace(self, data=cast(self.data, wide))
 
     def whole_positions(self, positions: Array) -> Array:
         picked = self.members.picked
@@ -154,8 +145,9 @@ class SegmentChunk:
     def _plan(
         self, reduction: Reduction, dtype: DType, empty: float | None, weights: Array | None
     ) -> Reduce:
-        recipe = reduction.recipe(dtype, empty)._replace(skipna=self.skipna)
-        return Reduce(reduction, recipe, self.data, self.grouping, self.start, self.stop, weights)
+        call = self.call
+        recipe = reduction.recipe(dtype, empty)._replace(skipna=call.recipe.skipna)
+        return Reduce(reduction, recipe, call.data, call.grouping, call.start, call.stop, weights)
 
 
 def grouping_of(members: Members, rows: Sequence[int], ordered: bool) -> Grouping:

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.core import flatten
 
-from fastseg._backend.primitives import Array
+from fastseg._backend.primitives import Array, DType
 from fastseg._inputs.arrays import as_array
+from fastseg._inputs.dtypes import FLOAT64
 from fastseg._inputs.explain import HostIds
 from fastseg._plans.merging import Fields, Merger
+from fastseg._plans.reduce import Reduce
+from fastseg._plans.reductions import SUM
 
 from ._checks import IdRule, Witness
-from ._chunks import Window, fitting
+from ._chunks import Window, as_declared, fitting
 from ._members import NO_SEGMENTS, Members, SegmentChunk, grouping_of
 
 
@@ -34,25 +37,32 @@ class TableTasks:
     """The tasks of a reduction whose data has its rows on the axes `start:stop`."""
 
     merger: Merger
+    dtypes: tuple[DType, ...]
+    """Of each array of data."""
     start: int
     stop: int
     ordered: bool
     gathered: bool
     rule: IdRule | None
 
-    def fold(
-        self, data: Array, rows: Window, members: Members, weights: Array | None = None
-    ) -> Table:
-        start, stop = self.start, self.stop
-        data = self.merger.conform(fitting(data, rows, "data", start))
+    def fold(self, rows: Window, members: Members, *chunks: Array) -> Table:
+        """The table of one chunk of each array of data, which the weights' chunk may follow."""
+        start, stop, recipe = self.start, self.stop, self.merger.recipe
+        data, *others = (
+            as_declared(fitting(chunk, rows, "data", start), dtype, recipe)
+            for chunk, dtype in zip(chunks, self.dtypes, strict=False)
+        )
         fields: Fields = ()
         if len(members.segments):
-            if weights is not None:
-                weights = as_array(weights if members.picked is None else weights[members.picked])
+            weights = None
+            if len(chunks) > len(self.dtypes):
+                weights = as_array(
+                    chunks[-1] if members.picked is None else chunks[-1][members.picked]
+                )
             grouping = grouping_of(members, data.shape[start:stop], self.ordered)
-            skipna = self.merger.recipe.skipna
-            chunk = SegmentChunk(data, members, grouping, start, stop, weights, skipna)
-            fields = self.merger.start(chunk)
+            summing = SUM.recipe(FLOAT64)._replace(skipna=recipe.skipna)
+            call = Reduce(SUM, summing, data, grouping, start, stop, weights, None, others)
+            fields = self.merger.start(SegmentChunk(call, members))
         row_shape = data.shape[:start] + data.shape[stop:]
         return Table(members.segments, fields, members.witnesses, row_shape)
 

@@ -6,19 +6,19 @@ kernels, through a `Function` when gradients are wanted, or to `operators` when 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastseg import _interop, _vjp
-from fastseg._backend.primitives import Array
+from fastseg import _dispatch, _vjp
 from fastseg._errors import InvalidArgumentError
-from fastseg._inputs.arrays import as_array
+from fastseg._inputs.arrays import argument_values
+from fastseg._inputs.devices import device_scope
 from fastseg._inputs.tensors import (
-    numpy_dtype,
+    as_constant,
     stream_scope,
     to_array,
     to_tensor,
@@ -30,34 +30,34 @@ from fastseg._inputs.torch_modes import (
     is_recorded,
     is_traced,
     run_eagerly_after_break,
-    transform_layers,
-    without_transforms,
 )
-from fastseg._interop import argument_values, device_scope
-from fastseg._segments.segments import Segments
+from fastseg._registry import Operation
+from fastseg._segments import Segments
 
 from . import autograd
-from .operators import build_segments
-from .request import OPERATIONS, Request, split
+from .request import Request, split
+from .segments import build_segments
+from .tensors import is_inexact, layout_of
 
-__all__ = ["as_constant", "build_segments", "is_traced", "run", "shortcut", "vjp"]
+__all__ = ["build_segments", "is_traced", "run", "run_if_plain", "vjp"]
 
-_PLAIN_VALUES = frozenset({int, float, bool, type(None), np.ndarray, Segments})
+_PLAIN_VALUES = frozenset({int, float, bool, str, type(None), np.ndarray, Segments})
 
-run_eagerly_after_break(_interop.run, _vjp.vjp)
+run_eagerly_after_break(_dispatch.route, Operation.compute, _vjp.vjp)
 run_eagerly_after_break(
     Segments.from_ids, Segments.from_offsets, Segments.from_lengths, Segments.from_keys
 )
 
 
-def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+def run_if_plain(
+    operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Tensor | None:
     """Do as `run` does with less overhead, for the usual eager call on the CPU. Else None."""
-    if not is_plain_mode():
+    traits = operation.traits
+    if not is_plain_mode() or traits.pack or traits.takes_lists or "out" in kwargs:
         return None
-    operation = OPERATIONS[function.__name__]
-    at = operation.data_position
-    data = args[at] if at < len(args) else kwargs.get(operation.data)
-    if type(data) not in PLAIN_TENSORS or not operation.is_simple or "out" in kwargs:
+    at = operation.parameters.index(traits.data[0])
+    if type(args[at] if at < len(args) else kwargs.get(traits.data[0])) not in PLAIN_TENSORS:
         return None
     values = []
     requires_grad = False
@@ -70,75 +70,58 @@ def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Te
         values.append(value)
     named = dict(zip(kwargs, values[len(args) :], strict=True)) if kwargs else kwargs
     positional = tuple(values[: len(args)])
-    # A gradient needs the plan, which keeps the members' order for it.
-    needs_gradient = requires_grad and torch.is_grad_enabled()
-    if operation.shortcut is not None and not needs_gradient:
-        array = operation.shortcut(positional, named)
-        if array is not None:
-            return to_tensor(array)
+    if not (requires_grad and torch.is_grad_enabled()):
+        return to_tensor(operation.compute(positional, named))
+    parts = split(operation, args, kwargs)
+    if parts is None:
+        return None
+    if traits.linear_in:
+        return autograd.attach(to_tensor(operation.compute(positional, named)), *parts)
+    # The backward pass reuses the order and the statistics that a plan keeps.
     call = operation.plan(*positional, **named)
-    result = to_tensor(call.result())
-    if needs_gradient:
-        parts = split(function, args, kwargs)
-        assert parts is not None
-        return autograd.attach(result, call, *parts)
-    return result
+    parts[0].keep(call, parts[1])
+    return autograd.attach(to_tensor(call.result()), *parts)
 
 
-def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    parts = split(function, args, kwargs)
+def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    parts = split(operation, args, kwargs)
     if parts is None:
         args, kwargs = _without_tensors(args, kwargs)
         with device_scope(argument_values(args, kwargs)):
-            return function.__wrapped__(*args, **kwargs).result()
+            return operation.compute(args, kwargs)
     request, tensors = parts
-    if kwargs.get("out") is not None and "self" in request.arguments:
+    if kwargs.get("out") is not None and "out" in operation.defaults:
         return _run_into(request.arguments.pop("out"), request, tensors)
-    return request.operation.pack(autograd.result(request, tensors))
+    return operation.pack(autograd.result(request, tensors))
 
 
 def vjp(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wrt: str | tuple[str, ...] | None
+    operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any], wrt: Any
 ) -> tuple[Any, Callable[[Any], Any]]:
-    parts = split(function, args, kwargs)
+    parts = split(operation, args, kwargs)
     if parts is None:
         args, kwargs = _without_tensors(args, kwargs)
-        return _vjp.vjp(function, *args, wrt=wrt, **kwargs)
+        return _vjp.vjp(operation.function, *args, wrt=wrt, **kwargs)
     request, tensors = parts
-    with stream_scope(tensors):
-        inputs = request.plan(tensors).inputs()
-    names = _vjp.differentiated_names(function.__name__, inputs, wrt)
-    are_lists = [isinstance(inputs[name], list) for name in names]
     outputs = autograd.result(request, tensors)
-    layouts = [(tuple(each.shape), each.new_empty(0)) for each in outputs]
-    is_list = request.operation.pack is list
+    takes_lists = operation.traits.takes_lists
+    inputs = {
+        name: list(map(layout_of, value)) if takes_lists else layout_of(value)
+        for name, value in request.fill(tensors).items()
+        if name in operation.traits.differentiable and value is not None
+    }
+    names = operation.differentiated(wrt, inputs)
+    # These have the outputs' layouts and devices, but do not keep their memory.
+    stand_ins = [each.new_empty(()).expand(each.shape) for each in outputs if is_inexact(each)]
 
     def pullback(cotangent: Any) -> Any:
-        given = list(cotangent) if is_list else [cotangent]
-        if len(given) != len(layouts):
-            raise InvalidArgumentError(
-                f"the cotangent must be a list of {len(layouts)} arrays, but has {len(given)}"
-            )
-        ready = [_conform(each, *layout) for each, layout in zip(given, layouts, strict=True)]
-        gradients = [
-            (list if is_pieces else _first)(autograd.gradient(request, name, tensors, ready))
-            for name, is_pieces in zip(names, are_lists, strict=True)
-        ]
-        return gradients[0] if wrt is None or isinstance(wrt, str) else tuple(gradients)
+        given = _vjp.listed_cotangents(operation, cotangent, len(stand_ins))
+        ready = [_conform(*pair) for pair in zip(given, stand_ins, strict=True)]
+        found = autograd.gradients(request, names, tensors, ready)
+        by_name = {name: list(each) if takes_lists else each[0] for name, each in found.items()}
+        return _vjp.as_asked(wrt, names, by_name)
 
-    return request.operation.pack(outputs), pullback
-
-
-def as_constant(tensor: Tensor) -> Array:
-    """The array of a tensor in a call whose result will not be a tensor."""
-    layers = transform_layers(tensor)
-    if torch.is_grad_enabled() and any(layer.requires_grad for layer in layers):
-        raise TypeError(
-            "a tensor requires grad, but the data is not a tensor, so the result can have no "
-            "gradient: make the data a tensor, or use .detach()"
-        )
-    with without_transforms():
-        return to_array(layers[-1])
+    return operation.pack(outputs), pullback
 
 
 def _without_tensors(
@@ -156,34 +139,46 @@ def _without_tensors(
     return tuple(map(convert, args)), named
 
 
-def _run_into(out: Any, request: Request, tensors: list[Tensor]) -> Tensor:
-    if not isinstance(out, Tensor):
-        raise TypeError(f"out must be a tensor, as the data is, not {type(out).__name__}")
-    if torch.is_grad_enabled() and any(each.requires_grad for each in (out, *tensors)):
+def _run_into(out: Any, request: Request, tensors: list[Tensor]) -> Any:
+    """`out` is a tensor or, for several outputs, a sequence of them."""
+    operation = request.operation
+    targets = operation.unpack(out)
+    for target in targets:
+        if not isinstance(target, Tensor):
+            raise TypeError(f"out must be a tensor, as the data is, not {type(target).__name__}")
+    operands = [*targets, *tensors]
+    if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
         raise TypeError("out= does not support autograd, but an argument requires grad")
-    operands = [out, *tensors]
-    if is_traced(operands) or is_recorded(operands) or out.is_conj() or out.is_neg():
-        (result,) = autograd.result(request, tensors)
-        if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
-            raise InvalidArgumentError(
-                f"out must have shape {tuple(result.shape)} and dtype {result.dtype} on "
-                f"{result.device}, but has shape {tuple(out.shape)} and dtype {out.dtype} on "
-                f"{out.device}"
-            )
-        return out.copy_(result)
+    if (
+        is_traced(operands)
+        or is_recorded(operands)
+        or any(each.is_conj() or each.is_neg() for each in targets)
+    ):
+        pairs = list(zip(targets, autograd.result(request, tensors), strict=True))
+        for target, result in pairs:
+            _check_target(target, result)
+        for target, result in pairs:
+            target.copy_(result)
+        return out
     with stream_scope(operands):
-        request.plan(tensors, out=to_writable_array(out)).result()
-    torch.autograd.graph.increment_version(out)
+        arrays = [to_writable_array(target) for target in targets]
+        request.plan(tensors, out=operation.pack(arrays)).result()
+    torch.autograd.graph.increment_version(targets)
     return out
 
 
-def _first(pieces: Sequence[Tensor]) -> Tensor:
-    return pieces[0]
+def _check_target(out: Tensor, result: Tensor) -> None:
+    if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
+        raise InvalidArgumentError(
+            f"out must have shape {tuple(result.shape)} and dtype {result.dtype} on "
+            f"{result.device}, but has shape {tuple(out.shape)} and dtype {out.dtype} on "
+            f"{out.device}"
+        )
 
 
-def _conform(value: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """A cotangent of any kind as a tensor like the result."""
+def _conform(value: Any, output: Tensor) -> Tensor:
+    """A cotangent of any kind as a tensor like its output."""
     if isinstance(value, Tensor):
-        _vjp._conform(to_array(value), shape, numpy_dtype(like))
-        return value.to(like)
-    return to_tensor(_vjp._conform(as_array(value), shape, numpy_dtype(like)).copy()).to(like)
+        _vjp.check_cotangent(layout_of(value), layout_of(output))
+        return value.to(output)
+    return to_tensor(_vjp.conform(value, layout_of(output)).copy()).to(output)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -12,17 +13,17 @@ from torch import Tensor
 from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import Function
 
-from fastseg._dispatch import Call
 from fastseg._inputs.torch_modes import (
     is_recorded,
     is_traced,
     is_transforming,
     run_eagerly_after_break,
 )
-from fastseg._interop import ARRAY_NAMES
 
-from .operators import decode, encode, gradient_operator, result_operator
+from .operators import gradient_operator, result_operator
 from .request import Planned, Request
+from .spelling import decode, encode
+from .tensors import as_tensor, is_inexact, layout_of
 
 
 def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -39,25 +40,52 @@ def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return outputs
 
 
-def attach(output: Tensor, call: Call[Any], request: Request, tensors: Sequence[Tensor]) -> Tensor:
+def attach(output: Tensor, request: Request, tensors: Sequence[Tensor]) -> Tensor:
     """Tell autograd of a call that has already run."""
-    request.keep(call, tensors)
     attached: Tensor = _apply_finished((request, output), *tensors)
     return attached
 
 
-def gradient(
-    request: Request, name: str, tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
-) -> Sequence[Tensor]:
-    """The gradient of an argument, which autograd and tracers follow."""
-    gradients: Sequence[Tensor]
+def gradients(
+    request: Request, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> dict[str, Sequence[Tensor]]:
+    """The gradients of some arguments, which autograd and tracers follow."""
+    operation = request.operation
     if is_traced([*tensors, *cotangents]):
-        gradients = gradient_operator(*encode(request, tensors), name, list(cotangents))
-    else:
-        # A pullback of `torch.func.vjp` outlives the transform that wrapped its tensors.
-        operands = unwrap_dead_wrappers((*tensors, *cotangents))
-        gradients = _apply(Gradient, request, name, *operands)
-    return gradients
+        flat = gradient_operator(*encode(request, tensors), ",".join(names), list(cotangents))
+        remaining, arguments = iter(flat), request.fill(tensors)
+        return {
+            name: [next(remaining) for _ in operation.pieces(arguments[name])] for name in names
+        }
+    # A pullback of `torch.func.vjp` outlives the transform that wrapped its tensors.
+    operands = unwrap_dead_wrappers((*tensors, *cotangents))
+    tensors, cotangents = operands[: len(tensors)], operands[len(tensors) :]
+    if not is_recorded(operands):
+        return request.gradients(names, tensors, cotangents)
+    if operation.traits.backward is not None and not all(map(request.linear_part, names)):
+        return _by_backward_rule(request, names, tensors, cotangents)
+    return {name: _apply(Gradient, request, name, *operands) for name in names}
+
+
+def _by_backward_rule(
+    request: Request, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> dict[str, Sequence[Tensor]]:
+    """The gradients by `Traits.backward`, whose calls autograd can differentiate again."""
+    operation, traits = request.operation, request.operation.traits
+    assert traits.backward is not None
+    arguments = operation.defaults | request.fill(tensors)
+    given = {
+        name: as_tensor(arguments[name])
+        for name in (*traits.data, *traits.weights)
+        if arguments[name] is not None
+    }
+    operation.differentiated(names, {name: layout_of(each) for name, each in given.items()})
+    device, dtype = cotangents[0].device, torch.promote_types(cotangents[0].dtype, torch.float32)
+    arguments |= {name: each.to(device, dtype) for name, each in given.items()}
+    wide = [each.to(dtype) for each in cotangents]
+    cotangent = wide[0] if operation.has_one_cotangent(len(wide)) else wide
+    found = traits.backward(torch, names, cotangent, **arguments)
+    return {name: [found[name].to(given[name].dtype)] for name in names}
 
 
 def _apply(function: Any, *args: Any) -> Any:
@@ -70,7 +98,7 @@ def _apply(function: Any, *args: Any) -> Any:
 class _Function(Function):
     @classmethod
     def vmap(cls, info: Any, dims: tuple[int | None, ...], *args: Any) -> Any:
-        """One call an example."""
+        """Make one call per example."""
         pairs = list(zip(args, dims, strict=True))
         if not info.batch_size:
             # An example of zeros gives the shapes of the outputs.
@@ -94,17 +122,17 @@ class Result(_Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _save(ctx, inputs[0], inputs[1:])
+        _save(ctx, inputs[0], inputs[1:], output)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_pull(ctx.request, _restore(ctx), ctx.needs_input_grad[1:], cotangents)
+        return None, *_backward(ctx, ctx.needs_input_grad[1:], cotangents)
 
 
 class FinishedResult(Function):
     @staticmethod
     def forward(ctx: Any, finished: tuple[Request, Tensor], *tensors: Tensor) -> Tensor:
-        _save(ctx, finished[0], tensors)
+        _save(ctx, finished[0], tensors, finished[1:])
         return finished[1]
 
     backward = staticmethod(Result.backward)
@@ -119,7 +147,7 @@ class Gradient(_Function):
     @staticmethod
     def forward(request: Request, name: str, *operands: Tensor) -> tuple[Tensor, ...]:
         count = len(request.slots)
-        return tuple(request.gradient(name, operands[:count], operands[count:]))
+        return tuple(request.gradients([name], operands[:count], operands[count:])[name])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -129,15 +157,14 @@ class Gradient(_Function):
     @staticmethod
     def backward(ctx: Any, *directions: Tensor) -> tuple[Tensor | None, ...]:
         """If f is linear in x, <direction, gradient of x> is <cotangent, f at x = direction>."""
-        request, name, operands = ctx.request, ctx.argument, ctx.saved_tensors
-        operation = request.operation
-        if not request.is_linear_in(name):
+        name, operands = ctx.argument, ctx.saved_tensors
+        request = ctx.request.linear_part(name)
+        if request is None:
             raise NotImplementedError(
-                f"fastseg has no second derivative of this call to {operation.name} in {name}: "
-                "it has them where the result is linear in the argument, as in sums and means"
+                f"fastseg has no second derivative of this call to {ctx.request.operation.name} in "
+                f"{name}: it has them where the result is linear in the argument, as in sums and "
+                "means"
             )
-        if operation.has_fill_value:
-            request = Request(operation, request.arguments | {"fill_value": 0}, request.slots)
         count = len(request.slots)
         tensors, cotangents = list(operands[:count]), operands[count:]
         needed = list(ctx.needs_input_grad[2 : 2 + count])
@@ -146,27 +173,26 @@ class Gradient(_Function):
                 tensors[at], needed[at] = directions[position or 0], False
         of_cotangents: Sequence[Tensor | None] = [None] * len(cotangents)
         if any(ctx.needs_input_grad[2 + count :]) and any(each.numel() for each in directions):
-            of_cotangents = result(request, tensors)
+            of_cotangents = [each for each in result(request, tensors) if is_inexact(each)]
         return None, None, *_pull(request, tensors, needed, cotangents), *of_cotangents
 
 
-def _save(ctx: Any, request: Request, tensors: Sequence[Tensor]) -> None:
+def _save(ctx: Any, request: Request, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Save what the gradients will read. As in torch, a sum keeps only the shape of its data."""
-    operation, arguments = request.operation, request.arguments
-    for name in ARRAY_NAMES.intersection(arguments):
-        if arguments[name] is not None:
+    operation, traits, arguments = request.operation, request.operation.traits, request.arguments
+    for name in operation.arrays:
+        if arguments.get(name) is not None:
             # Autograd would not notice a change to a list or a NumPy array.
-            snapshot = copy.copy if operation.is_simple else copy.deepcopy
+            snapshot = copy.deepcopy if traits.takes_lists else copy.copy
             arguments[name] = snapshot(arguments[name])
     saved: list[Tensor | None] = list(tensors)
     layouts = {}
-    if request.is_linear_in(operation.data):
+    wanted = {name for (name, _), each in zip(request.slots, tensors) if each.requires_grad}  # noqa: B905
+    unread = next(iter(wanted), traits.data[0])
+    if len(wanted) <= 1 and unread in traits.data and request.linear_part(unread):
         for at, tensor in enumerate(tensors):
-            if request.slots[at][0] == operation.data:
+            if request.slots[at][0] == unread:
                 saved[at], layouts[at] = None, (tensor.shape, tensor.dtype, tensor.device)
-            elif tensor.requires_grad:
-                saved, layouts = list(tensors), {}
-                break
     elif isinstance(request.planned, Planned):
         # An empty tensor holds the forward call, so that it is freed when saved tensors are.
         keeper = torch.empty(0)
@@ -174,14 +200,18 @@ def _save(ctx: Any, request: Request, tensors: Sequence[Tensor]) -> None:
         request.planned = weakref.ref(request.planned)
         saved.append(keeper)
     ctx.request, ctx.layouts = request, layouts
+    ctx.has_cotangent = [is_inexact(each) for each in outputs]
     ctx.save_for_backward(*saved)
 
 
-def _restore(ctx: Any) -> list[Tensor]:
+def _backward(
+    ctx: Any, needed: Sequence[bool], cotangents: Sequence[Tensor]
+) -> list[Tensor | None]:
     tensors = list(ctx.saved_tensors[: len(ctx.request.slots)])
     for at, (shape, dtype, device) in ctx.layouts.items():
         tensors[at] = torch.zeros((), dtype=dtype, device=device).expand(shape)
-    return tensors
+    inexact = list(itertools.compress(cotangents, ctx.has_cotangent))
+    return _pull(ctx.request, tensors, needed, inexact)
 
 
 def _pull(
@@ -191,25 +221,24 @@ def _pull(
     cotangents: Sequence[Tensor],
 ) -> list[Tensor | None]:
     """A gradient for each of the tensors that needs one."""
-    by_name: dict[str, Sequence[Tensor]] = {}
-    gradients: list[Tensor | None] = []
-    for (name, position), tensor, is_needed in zip(request.slots, tensors, needed, strict=True):
-        if is_needed and name not in by_name:
-            by_name[name] = gradient(request, name, tensors, cotangents)
-        gradients.append(by_name[name][position or 0].to(tensor.device) if is_needed else None)
-    return gradients
+    names = list(dict.fromkeys(name for name, _ in itertools.compress(request.slots, needed)))
+    found = gradients(request, names, tensors, cotangents) if names else {}
+    return [
+        found[name][position or 0].to(tensor.device) if is_needed else None
+        for (name, position), tensor, is_needed in zip(request.slots, tensors, needed, strict=True)
+    ]
 
 
 def _setup_operator(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     text, tensors, sizes, handle = inputs
     ctx.sizes = sizes
-    _save(ctx, decode(text, sizes, handle), tensors)
+    _save(ctx, decode(text, sizes, handle), tensors, output)
 
 
 def _operator_backward(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
-    gradients = _pull(ctx.request, _restore(ctx), ctx.needs_input_grad[1], cotangents)
+    pulled = _backward(ctx, ctx.needs_input_grad[1], cotangents)
     # To torch, an empty list of sizes is a list of tensors, and so has a list of gradients.
-    return None, gradients, None if ctx.sizes else [], None
+    return None, pulled, None if ctx.sizes else [], None
 
 
 result_operator.register_autograd(_operator_backward, setup_context=_setup_operator)

@@ -1,0 +1,41 @@
+"""Arguments of any kind as tensors, and tensors as layouts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastseg._inputs.arrays import as_array
+from fastseg._inputs.tensors import numpy_dtype, to_tensor
+from fastseg._plans.call import Layout
+
+
+def layout_of(value: Any) -> Layout:
+    if isinstance(value, Tensor):
+        return Layout(tuple(value.shape), numpy_dtype(value))
+    array = as_array(value)
+    return Layout(array.shape, array.dtype)
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def is_bare(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) and not value
+
+
+def as_tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if is_bare(value):
+        return torch.zeros(0, dtype=torch.int64)
+    # By way of NumPy, so that Python floats keep their 64 bits.
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(np.asarray(list(value) if isinstance(value, range) else value))
+    # A copy, since torch has no read-only or reversed tensors, and knows one name for each dtype.
+    array = as_array(value)
+    return to_tensor(array.astype(array.dtype.name))

@@ -1,0 +1,142 @@
+"""The plan of a reduction along axes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from fastseg._backend.primitives import Array, DType, Recipe
+from fastseg._inputs.arrays import Outline, as_array, as_axes, cast
+from fastseg._inputs.devices import CPU, backend_of
+from fastseg._inputs.dtypes import BOOL, KINDS, widest_dtype
+
+from .call import Call
+from .grouping import Grouping
+from .merging import Merger, merger_for
+from .reduce import Reduce
+from .reductions import ALL, ANY, MAX, MEAN, MIN, SUM, Reduction
+from .tiles import SMALL_BYTES, can_merge
+
+
+@functools.cache
+def axis_recipe(reduction: Reduction, dtype: DType) -> Recipe:
+    if reduction in (ANY, ALL):
+        return reduction.recipe(BOOL)
+    reduction.check_dtype(dtype)
+    return reduction.recipe(dtype)
+
+
+def _truth(data: Array) -> Array:
+    if data.dtype.kind == "O" and not data.ndim:
+        # NumPy wraps a generator or a set whole, and the wrapper's truth is not its elements'.
+        raise TypeError(f"all and any take an array, not {type(data.item()).__name__}")
+    return data.astype(BOOL)
+
+
+class AxisReduce(Call[Array]):
+    """Reduce the axes in the order in which they lie in memory, so that nothing is transposed."""
+
+    def __init__(self, reduction: Reduction, data: Any, axis: Any, keepdims: bool) -> None:
+        self.reduction = reduction
+        data = as_array(data)
+        self.backend = backend_of(data)
+        self.recipe = axis_recipe(reduction, data.dtype)
+        if data.dtype not in KINDS and type(data) is not Outline:
+            data = _truth(data)  # only all and any accept such a dtype
+        self.data = data
+        self.axes = as_axes(axis, data.ndim)
+        self.keepdims = keepdims
+        self.order = list(range(data.ndim))
+        if not data.flags.c_contiguous:
+            self.order.sort(key=lambda each: -abs(data.strides[each]))
+
+    def result(self) -> Array:
+        spans = self._reduced_spans()
+        if not self.data.flags.c_contiguous and self.data.nbytes > SMALL_BYTES:
+            spans = [part for span in spans for part in self._mergeable_parts(*span)]
+        # The mean of 64-bit integers has no partial result that an array could hold.
+        needs_128_bits = self._is_integer_mean() and self.data.itemsize == 8
+        if len(spans) > 1 and self.data.size and not needs_128_bits:
+            order, result = self.order, self._in_passes(spans)
+        else:
+            order, call = self._in_one_pass()
+            result = call.result()
+        result = self._restore(result.reshape(self._kept_shape(order)), order)
+        if not self.keepdims:
+            result = result.squeeze(tuple(self.axes))
+        return result[()] if self.backend is CPU and not result.ndim else result
+
+    def merger(self) -> Merger:
+        """How the results of this call on separate parts of the reduced axes combine."""
+        return merger_for(self.recipe, self.data.dtype)
+
+    def inputs(self) -> dict[str, Any]:
+        return {"input_tensor": self.data}
+
+    def gradients(self, names: Collection[str], cotangent: Array) -> dict[str, Array]:
+        order, call = self._in_one_pass()
+        cotangent = cotangent.reshape(self._kept_shape(range(self.data.ndim))).transpose(order)
+        return {"input_tensor": self._restore(call.gradients(["data"], cotangent)["data"], order)}
+
+    def _kept_shape(self, order: Sequence[int]) -> list[int]:
+        return [1 if axis in self.axes else self.data.shape[axis] for axis in order]
+
+    @staticmethod
+    def _restore(array: Array, order: list[int]) -> Array:
+        return array.transpose(sorted(range(len(order)), key=order.__getitem__))
+
+    def _is_integer_mean(self) -> bool:
+        return self.reduction is MEAN and self.data.dtype.kind in "iu"
+
+    def _reduced_spans(self) -> list[tuple[int, int]]:
+        """The ranges of `order` that are reduced. An axis of one element does not end a range."""
+        places = [place for place, axis in enumerate(self.order) if self.data.shape[axis] != 1]
+        spans = []
+        for reduced, group in itertools.groupby(places, lambda at: self.order[at] in self.axes):
+            if reduced:
+                span = list(group)
+                spans.append((span[0], span[-1] + 1))
+        return spans
+
+    def _mergeable_parts(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Split a span wherever seeing it as one axis would copy the data."""
+        data = self.data.transpose(self.order)
+        for place in range(start + 1, stop):
+            if not can_merge(data, start, place + 1):
+                yield start, place
+                start = place
+        yield start, stop
+
+    def _in_one_pass(self) -> tuple[list[int], Reduce]:
+        """An order of the axes with the reduced ones side by side, and the call that folds them."""
+        order = self.order
+        spans = self._reduced_spans() or [(0, 0)]
+        if len(spans) > 1:
+            order = sorted(order, key=lambda axis: axis not in self.axes)
+            spans = [(0, len(self.axes))]
+        return order, self._fold(self.reduction, self.recipe, self.data.transpose(order), *spans[0])
+
+    def _in_passes(self, spans: list[tuple[int, int]]) -> Array:
+        """Fold one span at a time, the longest first, keeping wide results in between."""
+        dtype = self.recipe.empty.dtype
+        reduction = SUM if self._is_integer_mean() else self.reduction
+        is_exact = reduction in (MIN, MAX, ANY, ALL)
+        recipe = reduction.recipe(dtype if is_exact else widest_dtype(dtype))
+        partial = self.data.transpose(self.order)
+        shape = list(partial.shape)
+        for start, stop in sorted(spans, key=lambda span: -math.prod(shape[slice(*span)])):
+            shape[start:stop] = [1] * (stop - start)
+            partial = self._fold(reduction, recipe, partial, start, stop).result().reshape(shape)
+        if self._is_integer_mean():
+            count = partial.dtype.type(self.data.size // partial.size)
+            partial = self.backend.xp.sign(partial) * (abs(partial) // count)
+        return cast(partial, dtype)
+
+    def _fold(
+        self, reduction: Reduction, recipe: Recipe, data: Array, start: int, stop: int
+    ) -> Reduce:
+        all_rows = Grouping(self.backend, math.prod(data.shape[start:stop]))
+        return Reduce(reduction, recipe, data, all_rows, start, stop)

@@ -1,0 +1,76 @@
+"""The `Traits` of the two sorts of `Segments` method."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastseg._backend.primitives import DType, Recipe
+from fastseg._dispatch import Decorator, operation
+from fastseg._inputs.arrays import as_axis, require_rows
+from fastseg._plans import quick
+from fastseg._plans.call import Layout, with_rows
+from fastseg._plans.memberwise import MemberwiseCall
+from fastseg._plans.reductions import Reduction
+from fastseg._registry import Arguments, Traits
+
+from .keywords import default_recipe
+
+
+def per_segment(reduction: Reduction, **more: Any) -> Decorator:
+    """For a method that gives one row per segment. `more` adds or replaces traits."""
+    traits = reduction.traits() | more
+
+    def outputs(arguments: Arguments) -> list[Layout]:
+        data = [arguments[name] for name in traits["data"]]
+        dtypes = tuple(each.dtype for each in data)
+        recipe = default_recipe(reduction, dtypes, False, arguments.get("weights") is not None)
+        shape = _shape(data[0], arguments["axis"], arguments["self"]._sizes[0])
+        return [Layout(shape, recipe.empty.dtype)]
+
+    def recipe_for(dtype: DType) -> Recipe:
+        return default_recipe(reduction, (dtype,), False, False)
+
+    return operation(
+        Traits(
+            family="per segment",
+            kinds=reduction.method_kinds,
+            outputs=outputs,
+            quick=quick.BySegments(recipe_for).run if len(traits["data"]) == 1 else None,
+            **traits,
+        )
+    )
+
+
+def weighted(reduction: Reduction, linear_in: tuple[str, ...] = ("data",)) -> Decorator:
+    return per_segment(
+        reduction, weights=("weights",), differentiable=("data", "weights"), linear_in=linear_in
+    )
+
+
+def per_member(plan: type[MemberwiseCall], kinds: str, is_linear: bool = False) -> Decorator:
+    """For a method that gives one row per member."""
+    name = plan.argument
+
+    def outputs(arguments: Arguments) -> list[Layout]:
+        data, axis, members = arguments[name], arguments["axis"], arguments["self"]._sizes[1]
+        if members is None and not plan.reads_segments:
+            # A traced grouping knows its size if it gathers, so here each row is a member.
+            members = data.shape[as_axis(axis, len(data.shape))]
+        return [Layout(_shape(data, axis, members), plan.result_dtype(data.dtype))]
+
+    return operation(
+        Traits(
+            family="from segments" if plan.reads_segments else "per member",
+            kinds=kinds,
+            outputs=outputs,
+            data=(name,),
+            differentiable=(name,),
+            linear_in=(name,) if is_linear else (),
+        )
+    )
+
+
+def _shape(data: Layout, axis: Any, rows: Any) -> tuple[Any, ...]:
+    require_rows(data)
+    start = as_axis(axis, len(data.shape))
+    return with_rows(data.shape, start, start + 1, rows)
