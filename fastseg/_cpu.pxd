@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 # The next four enums must equal those of _backend/primitives.py. Importing fastseg checks that.
 
 cpdef enum Fold:
-    SUM, PROD, MIN, MAX, ARGMIN, ARGMAX, ANY, ALL, VARIANCE, LOGSUMEXP
+    SUM, PROD, MIN, MAX, ARGMIN, ARGMAX, ANY, ALL, VARIANCE, LOGSUMEXP, SQUARES
 
 cpdef enum Rule:
     SCALE, MATCH, DEVIATION, SOFTMAX, RESIDUAL

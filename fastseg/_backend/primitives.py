@@ -47,9 +47,10 @@ class Fold(IntEnum):
     # from, which is exact for equal members; side: the count
     VARIANCE = 8
     LOGSUMEXP = 9  # floats; side: the sum of exp(x - largest), where equal infinities differ by 0
+    SQUARES = 10  # floats; the sum of x**2, in float64
 
 
-FLOAT_FOLDS = frozenset({Fold.VARIANCE})
+FLOAT_FOLDS = frozenset({Fold.VARIANCE, Fold.SQUARES})
 """The folds for which integers are cast to float64."""
 
 
@@ -60,7 +61,7 @@ class Finish(IntEnum):
     MEAN = 1  # SUM over the count, or over sum(w); exact, and truncated for an integer output
     SQRT_N = 2  # SUM over sqrt(count), or over sqrt(sum(w**2))
     COUNT = 3  # SUM's count, without the total; never empty
-    ROOT = 4  # the square root of VARIANCE
+    ROOT = 4  # the square root of VARIANCE or SQUARES
     PEAK = 5  # LOGSUMEXP's largest member, without the logarithm of the side
 
 

@@ -55,6 +55,28 @@ struct Fold : OfFloats {
 };
 """
 
+SUM_OF_SQUARES = r"""
+// In float64, where the square of a narrower float can neither overflow nor underflow.
+struct Fold : OfFloats {
+    using State = double;
+
+    static DEVICE State start() { return 0; }
+
+    template <int N>
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job&) {
+        UNROLL for (const auto& member : members) {
+            if (member.present) state = fma(double(member.value), double(member.value), state);
+        }
+    }
+
+    static DEVICE State merge(State a, State b, const Job&) { return a + b; }
+
+    static DEVICE Outcome finish(State state, i64 count, const Job& job) {
+        return {count == 0, job.encode(job.finish == ROOT ? sqrt(state) : state)};
+    }
+};
+"""
+
 INTEGER_SUM = r"""
 // Long division of a 128-bit number whose quotient fits in 64 bits, by a divisor below 2**63.
 __device__ __noinline__ u64 divide_wide(u64 high, u64 low, u64 divisor) {

@@ -23,6 +23,7 @@ from ._arithmetic_folds import (
     INTEGER_FACTORS,
     INTEGER_SUM,
     PRODUCT,
+    SUM_OF_SQUARES,
 )
 from ._common import FLOAT_SIZES, INTEGER_SIZES, Kind, common_for, kind_of
 from ._job import JOB
@@ -83,6 +84,7 @@ FOLDS = {
     "integer extreme": FoldSource(INTEGER_KEYS + EXTREME, INTEGER_SIZES, 16),
     "float variance": FoldSource(VARIANCE, FLOAT_SIZES, 32),
     "float logsumexp": FoldSource(LOGSUMEXP, FLOAT_SIZES, 16),
+    "float squares": FoldSource(SUM_OF_SQUARES, FLOAT_SIZES, 8),
     "truth": FoldSource(TRUTH, (*INTEGER_SIZES, 16), 4),
 }
 
@@ -95,6 +97,7 @@ _OPERATIONS = {
     Fold.ARGMAX: "extreme",
     Fold.VARIANCE: "variance",
     Fold.LOGSUMEXP: "logsumexp",
+    Fold.SQUARES: "squares",
 }
 _FAMILIES = {Kind.FLOAT: "float", Kind.BFLOAT: "float", Kind.COMPLEX: "complex"}
 

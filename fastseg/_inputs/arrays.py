@@ -109,11 +109,15 @@ def move(array: Array, backend: Backend) -> Array:
 
 
 def cast(array: Array, dtype: DType) -> Array:
-    """The array in another float or complex dtype; values past its range become infinite."""
+    """The array in another dtype. A float too large for it becomes inf, or the largest integer."""
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
-        return array.astype(dtype)
+        converted = array.astype(dtype)
+    if dtype.kind in "iu" and array.dtype.kind == "f":
+        largest = np.iinfo(dtype).max
+        return backend_of(array).xp.where(array >= float(largest), dtype.type(largest), converted)
+    return converted
 
 
 def as_ids(value: Any, name: str, allow_bool: bool = False) -> Array:

@@ -14,7 +14,20 @@ from fastseg._inputs.arrays import as_axes
 from fastseg._plans import quick
 from fastseg._plans.axis import AxisReduce, axis_recipe
 from fastseg._plans.call import Call, Layout
-from fastseg._plans.reductions import ALL, ANY, LOGSUMEXP, MAX, MEAN, MIN, PROD, SUM, Reduction
+from fastseg._plans.reductions import (
+    ALL,
+    ANY,
+    LOGSUMEXP,
+    MAX,
+    MEAN,
+    MIN,
+    NORM,
+    PROD,
+    STD,
+    SUM,
+    VAR,
+    Reduction,
+)
 from fastseg._registry import Arguments, Traits
 
 Axes: TypeAlias = int | Sequence[int] | np.ndarray[Any, Any] | None
@@ -251,3 +264,84 @@ def reduce_logsumexp(input_tensor: Array, axis: Axes = None, keepdims: bool = Fa
     array([6.93147181e-01, 8.00693147e+02])
     """
     return AxisReduce(LOGSUMEXP, input_tensor, axis, keepdims)
+
+
+@_along_axes(VAR)
+def reduce_variance(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
+    """Compute the variance of the elements along some axes, dividing by their count.
+
+    Parameters
+    ----------
+    input_tensor : array_like
+        Floats or complex numbers.
+    axis : int or sequence of int, optional
+        The axes to reduce: by default all, and none for ``[]``. Negative ones count from the end.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    array
+        In the input's dtype, or its real one if that is complex. Reducing no elements gives NaN.
+
+    Examples
+    --------
+    >>> fastseg.reduce_variance([[1.0, 2.0], [3.0, 7.0]], axis=1)
+    array([0.25, 4.  ])
+    """
+    return AxisReduce(VAR, input_tensor, axis, keepdims)
+
+
+@_along_axes(STD)
+def reduce_std(input_tensor: Array, axis: Axes = None, keepdims: bool = False) -> Call[Array]:
+    """Compute the square root of `reduce_variance`.
+
+    Parameters
+    ----------
+    input_tensor : array_like
+        Floats or complex numbers.
+    axis : int or sequence of int, optional
+        The axes to reduce: by default all, and none for ``[]``. Negative ones count from the end.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    array
+        In the input's dtype, or its real one if that is complex. Reducing no elements gives NaN.
+
+    Examples
+    --------
+    >>> fastseg.reduce_std([[1.0, 2.0], [3.0, 7.0]], axis=1)
+    array([0.5, 2. ])
+    """
+    return AxisReduce(STD, input_tensor, axis, keepdims)
+
+
+@_along_axes(NORM)
+def reduce_euclidean_norm(
+    input_tensor: Array, axis: Axes = None, keepdims: bool = False
+) -> Call[Array]:
+    """Compute ``sqrt(sum(abs(x)**2))`` of the elements along some axes.
+
+    Parameters
+    ----------
+    input_tensor : array_like
+        Integers, floats or complex numbers.
+    axis : int or sequence of int, optional
+        The axes to reduce: by default all, and none for ``[]``. Negative ones count from the end.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    array
+        In the input's dtype. Reducing no elements gives 0. An integer norm is truncated, and is at
+        most the dtype's largest value.
+
+    Examples
+    --------
+    >>> fastseg.reduce_euclidean_norm([[3.0, 4.0], [5.0, -12.0]], axis=1)
+    array([ 5., 13.])
+    """
+    return AxisReduce(NORM, input_tensor, axis, keepdims)

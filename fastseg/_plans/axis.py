@@ -8,16 +8,18 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from fastseg._backend.primitives import Array, DType, Recipe
+import numpy as np
+
+from fastseg._backend.primitives import Array, DType, Finish, Fold, Recipe
 from fastseg._inputs.arrays import Outline, as_array, as_axes, cast
 from fastseg._inputs.devices import CPU, backend_of
-from fastseg._inputs.dtypes import BOOL, KINDS, widest_dtype
+from fastseg._inputs.dtypes import BOOL, FLOAT64, KINDS, widest_dtype
 
 from .call import Call
 from .grouping import Grouping
 from .merging import Merger, merger_for
 from .reduce import Reduce
-from .reductions import ALL, ANY, MAX, MEAN, MIN, SUM, Reduction
+from .reductions import ALL, ANY, CENTER, MAX, MEAN, MIN, SQUARES, STD, SUM, VAR, Reduction
 from .tiles import SMALL_BYTES, can_merge
 
 
@@ -26,7 +28,7 @@ def axis_recipe(reduction: Reduction, dtype: DType) -> Recipe:
     if reduction in (ANY, ALL):
         return reduction.recipe(BOOL)
     reduction.check_dtype(dtype)
-    return reduction.recipe(dtype)
+    return reduction.recipe(reduction.function_dtype(dtype))
 
 
 def _truth(data: Array) -> Array:
@@ -59,8 +61,10 @@ class AxisReduce(Call[Array]):
             spans = [part for span in spans for part in self._mergeable_parts(*span)]
         # The mean of 64-bit integers has no partial result that an array could hold.
         needs_128_bits = self._is_integer_mean() and self.data.itemsize == 8
-        if len(spans) > 1 and self.data.size and not needs_128_bits:
-            order, result = self.order, self._in_passes(spans)
+        # The kernels write a square root only as a float.
+        needs_cast = self.reduction.finish is Finish.ROOT and KINDS[self.recipe.empty.dtype] != "f"
+        if needs_cast or (len(spans) > 1 and self.data.size and not needs_128_bits):
+            order, result = self.order, self._in_passes(spans or [(0, 0)])
         else:
             order, call = self._in_one_pass()
             result = call.result()
@@ -120,20 +124,30 @@ class AxisReduce(Call[Array]):
         return order, self._fold(self.reduction, self.recipe, self.data.transpose(order), *spans[0])
 
     def _in_passes(self, spans: list[tuple[int, int]]) -> Array:
-        """Fold one span at a time, the longest first, keeping wide results in between."""
-        dtype = self.recipe.empty.dtype
-        reduction = SUM if self._is_integer_mean() else self.reduction
-        is_exact = reduction in (MIN, MAX, ANY, ALL)
-        recipe = reduction.recipe(dtype if is_exact else widest_dtype(dtype))
-        partial = self.data.transpose(self.order)
-        shape = list(partial.shape)
-        for start, stop in sorted(spans, key=lambda span: -math.prod(shape[slice(*span)])):
-            shape[start:stop] = [1] * (stop - start)
-            partial = self._fold(reduction, recipe, partial, start, stop).result().reshape(shape)
-        if self._is_integer_mean():
-            count = partial.dtype.type(self.data.size // partial.size)
-            partial = self.backend.xp.sign(partial) * (abs(partial) // count)
-        return cast(partial, dtype)
+        """Fold the longest span into wide partial results, and then reduce the rest of the axes."""
+        xp, reduction, dtype = self.backend.xp, self.reduction, self.recipe.empty.dtype
+        data = self.data.transpose(self.order)
+        start, stop = max(spans, key=lambda span: math.prod(data.shape[slice(*span)]))
+        shape = (*data.shape[:start], *[1] * (stop - start), *data.shape[stop:])
+        axes = [place for place, axis in enumerate(self.order) if axis in self.axes]
+
+        def then(first: Reduction, wide: DType, second: Reduction) -> Array:
+            partial = self._fold(first, first.recipe(wide), data, start, stop).result()
+            return AxisReduce(second, partial.reshape(shape), axes, keepdims=True).result()
+
+        with np.errstate(all="ignore"):
+            if self._is_integer_mean():
+                total = then(SUM, widest_dtype(dtype), SUM)
+                total = xp.sign(total) * (abs(total) // total.dtype.type(data.size // total.size))
+            elif reduction in (VAR, STD):
+                # The variance within the parts, which are of one size, and that between them.
+                total = then(VAR, FLOAT64, MEAN) + then(CENTER, widest_dtype(data.dtype), VAR)
+            elif reduction.fold is Fold.SQUARES:
+                total = then(SQUARES, FLOAT64, SUM)
+            else:
+                is_exact = reduction in (MIN, MAX, ANY, ALL)
+                total = then(reduction, dtype if is_exact else widest_dtype(dtype), reduction)
+            return cast(xp.sqrt(total) if reduction.finish is Finish.ROOT else total, dtype)
 
     def _fold(
         self, reduction: Reduction, recipe: Recipe, data: Array, start: int, stop: int

@@ -132,9 +132,7 @@ def variance_gradient(call: Reduce, cotangent: Array) -> Array:
     block = call.data_block()
     slope = 2 * cast(cotangent, FLOAT64)
     if call.recipe.finish is Finish.ROOT:
-        deviation = xp.empty(cotangent.shape, FLOAT64)
-        call.fold_into(call.recipe._replace(empty=nearest_value(0, FLOAT64)), block, deviation)
-        slope = xp.where(deviation == 0, 0.0, slope / (2 * deviation))
+        slope = _over_root(call, block, cotangent)
     if call.paired:
         slope = xp.repeat(slope, 2, axis=2)
     # The rounding of a plain sum could be as large as the deviations.
@@ -144,6 +142,24 @@ def variance_gradient(call: Reduce, cotangent: Array) -> Array:
     center = cast(mean, working_dtype(block.dtype))
     terms = Terms(center, mean - center, xp.where(freedom > 0, slope / freedom, 0.0))
     return call.spread_gradient(Rule.DEVIATION, terms, block, call.recipe.skipna)
+
+
+def norm_gradient(call: Reduce, cotangent: Array) -> Array:
+    """For the Euclidean norm: each member over the norm."""
+    block = call.data_block()
+    # A complex norm has no imaginary part to move.
+    slope = _over_root(call, block, cotangent[..., ::2] if call.paired else cotangent)
+    if call.paired:
+        slope = call.grouping.backend.xp.repeat(slope, 2, axis=2)
+    return call.spread_gradient(Rule.DEVIATION, Terms(scale=slope), block)
+
+
+def _over_root(call: Reduce, block: Array, cotangent: Array) -> Array:
+    """The cotangent over a result that is a square root, or 0 where that is 0 and has no slope."""
+    xp = call.grouping.backend.xp
+    root = xp.empty(cotangent.shape, FLOAT64)
+    call.fold_into(call.recipe._replace(empty=nearest_value(0, FLOAT64)), block, root)
+    return xp.where(root == 0, 0.0, cast(cotangent, FLOAT64) / root)
 
 
 def logsumexp_gradient(call: Reduce, cotangent: Array) -> Array:

@@ -28,6 +28,7 @@ from .reductions import (
     MEAN,
     MIN,
     PROD,
+    SQUARES,
     SUM,
     VAR,
     Reduction,
@@ -191,6 +192,16 @@ class Moments(Merger):
         return value, count <= max(self.recipe.ddof, 0)
 
 
+class Norm(Additive):
+    """A Euclidean norm: the sum of squares."""
+
+    def start(self, chunk: Chunk) -> Fields:
+        return (chunk.fold(SQUARES, FLOAT64),)
+
+    def value(self, fields: Fields) -> tuple[Array, None]:
+        return np.sqrt(fields[0]), None
+
+
 class Position(Merger):
     """An argmin or argmax: the extreme value, and the first member that has it."""
 
@@ -216,6 +227,8 @@ def merger_for(recipe: Recipe, data_dtype: DType, weighted: bool = False) -> Mer
     kind: type[Merger] = Pairwise
     if recipe.fold is Fold.VARIANCE:
         kind = Moments
+    elif recipe.fold is Fold.SQUARES:
+        kind = Norm
     elif recipe.fold in (Fold.ARGMIN, Fold.ARGMAX):
         kind = Position
     elif recipe.finish in (Finish.MEAN, Finish.SQRT_N):

@@ -167,7 +167,7 @@ class Reduce(GroupedCall):
         )
 
     def _fold_complex_to_real(self, recipe: Recipe, block: Array, out: Array) -> Fault:
-        """A count is that of either part, and a variance the sum of both parts'."""
+        """A count is that of either part, and a variance or a sum of squares that of both."""
         if recipe.finish is Finish.COUNT:
             return self.grouping.fold(recipe, block[..., ::2], out)
         xp = self.grouping.backend.xp

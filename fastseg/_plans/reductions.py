@@ -52,6 +52,8 @@ class Reduction:
     """The value of no members, as `nearest_value` fits it to a dtype."""
     kinds: str = "iufc"
     """The kinds of data that the TensorFlow-named functions take."""
+    function_dtype: Callable[[DType], DType] = same_dtype
+    """The dtype of an axis reduction's result, from the data's."""
     method_kinds: str = "biufc"
     """The kinds of data that the `Segments` method takes."""
     method_dtype: Callable[[DType], DType] = same_dtype
@@ -118,6 +120,8 @@ VAR = Reduction(
     "var",
     Fold.VARIANCE,
     empty=math.nan,
+    kinds="fc",
+    function_dtype=real_dtype,
     method_dtype=real_float,
     gradient=gradients.variance_gradient,
 )
@@ -126,11 +130,15 @@ STD = Reduction(
     Fold.VARIANCE,
     Finish.ROOT,
     empty=math.nan,
+    kinds="fc",
+    function_dtype=real_dtype,
     method_dtype=real_float,
     gradient=gradients.variance_gradient,
 )
 CENTER = Reduction("center", Fold.VARIANCE, Finish.MEAN, empty=math.nan, kinds="fc")
 """The mean about which a variance is taken. Unlike `MEAN`, it is exact for equal members."""
+SQUARES = Reduction("squares", Fold.SQUARES)
+NORM = Reduction("euclidean_norm", Fold.SQUARES, Finish.ROOT, gradient=gradients.norm_gradient)
 ARGMIN = Reduction(
     "argmin", Fold.ARGMIN, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
 )

@@ -25,6 +25,9 @@ def subsets(rank):
         ("all", [False, True]),
         ("any", [True, True]),
         ("logsumexp", [3.0485873, 2.0067153]),
+        ("variance", [2.25, 6.25]),
+        ("std", [1.5, 2.5]),
+        ("euclidean_norm", [3, 13**0.5]),
     ],
 )
 def test_worked_example(check, op, expected):
@@ -70,6 +73,8 @@ def test_degenerate_shapes(check, rng, op, shape, keepdims):
         ("all", True, True),
         ("any", False, False),
         ("logsumexp", -np.inf, None),
+        ("variance", np.nan, None),
+        ("euclidean_norm", 0, 0),
     ],
 )
 def test_no_elements(check, op, of_floats, of_integers):
@@ -171,3 +176,22 @@ def test_errors(fs, op, shape, axis, phrase):
 def test_an_axis_must_be_an_integer(fs, axis):
     with pytest.raises(TypeError):
         fs.reduce_sum(np.ones((2, 3), np.float32), axis)
+
+
+@pytest.mark.parametrize("axis", [None, (0, 2), 1])
+@pytest.mark.parametrize(("dtype", "offset"), [("float32", 1e6), ("float64", 3e12)])
+def test_a_variance_far_from_zero(check, rng, axis, dtype, offset):
+    check("reduce_variance", (offset + rng.standard_normal((30, 4, 50))).astype(dtype), axis)
+    assert not check("reduce_std", np.full((30, 4, 50), offset / 7, dtype), axis).any()
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_a_norm_whose_squares_leave_float32(check, size):
+    data = np.float32([[3], [4]]).repeat(20, axis=1) * np.float32(size)
+    assert_values(check("reduce_euclidean_norm", data, 0), [5 * size] * 20, 1e-6)
+
+
+def test_an_integer_norm_is_truncated_and_saturates(check):
+    assert check("reduce_euclidean_norm", np.int32([[1, 2, 3], [1, 1, 1]])) == 4
+    assert check("reduce_euclidean_norm", np.ones((2, 3, 2), np.int8), (0, 2)).tolist() == [2] * 3
+    assert check("reduce_euclidean_norm", np.int8([100, -100])) == 127

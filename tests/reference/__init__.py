@@ -169,7 +169,7 @@ def _reduce(name, input_tensor, axis=None, keepdims=False):
     data = native(input_tensor)
     axes = reduced_axes(axis, data.ndim)
     groups, rows = axes_to_rows(data, axes)
-    if name in ("all", "any"):
+    if name in ("all", "any", "var", "std", "euclidean_norm"):
         expected = getattr(groups, name)(rows)
     else:
         expected = keep_dtype(name, groups, rows, None)
@@ -202,6 +202,9 @@ reduce_mean = partial(_reduce, "mean")
 reduce_all = partial(_reduce, "all")
 reduce_any = partial(_reduce, "any")
 reduce_logsumexp = partial(_reduce, "logsumexp")
+reduce_variance = partial(_reduce, "var")
+reduce_std = partial(_reduce, "std")
+reduce_euclidean_norm = partial(_reduce, "euclidean_norm")
 
 
 def dynamic_partition(data, partitions, num_partitions):

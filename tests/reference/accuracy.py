@@ -82,6 +82,8 @@ def _within_bounds(result, expected):
     if expected.slack is None and kind(expected.dtype) not in "fc":
         return result == value
     result = widen(result)
+    if kind(expected.dtype) in "iu":
+        return np.abs(result - value) <= expected.slack
     both_nan = np.isnan(result) & np.isnan(value)
     if expected.slack is None:
         return (result == value) | both_nan

@@ -79,6 +79,9 @@ def _members(op, groups, rows, cotangent, wrt, skipna=False, weights=None, ddof=
         gradient = groups.spread(cotangent) * others.conj()
     elif op in ("var", "std"):
         gradient, size = _spread_out(op, groups, rows, cotangent, mask, count, ddof)
+    elif op == "euclidean_norm":
+        norm = np.sqrt(groups.total(np.abs(widen(rows)) ** 2))
+        gradient = widen(rows) * groups.spread(np.where(norm == 0, 0, cotangent.real / norm))
     elif op == "cumsum":
         gradient, size = (groups.scan(np.add, c, True) for c in (cotangent, np.abs(cotangent)))
     else:
@@ -137,6 +140,7 @@ def _unsorted(op, cotangent, data, segment_ids, num_segments):
 
 
 def _reduce(op, cotangent, data, axis=None, keepdims=False):
+    op = "var" if op == "variance" else op
     axes = reference.reduced_axes(axis, data.ndim)
     groups, rows = reference.axes_to_rows(data, axes)
     expected = method_gradient(groups, op, np.reshape(cotangent, (1, *rows.shape[1:])), rows)

@@ -252,6 +252,17 @@ class Segments:
         return self._variance(rows, True, **options)
 
     @along_axis
+    def euclidean_norm(self, rows):
+        """For `reduce_euclidean_norm`: `Segments` has no such method."""
+        value = np.sqrt(self.total(np.abs(widen(rows)) ** 2))
+        error = function_error(rows.dtype, len(rows)) * value
+        if kind(rows.dtype) in "fc":
+            return Expected(value, rows.dtype, np.nan_to_num(error, posinf=0))
+        value = np.floor(np.minimum(value, limits(rows.dtype)[1]))
+        # Past 2**53, float64 rounds the sum of squares.
+        return Expected(value, rows.dtype, np.where(value < 2**26, 0, 1 + error))
+
+    @along_axis
     def any(self, rows):
         return Expected(self.fold(np.logical_or, rows != 0, False), np.dtype(bool))
 

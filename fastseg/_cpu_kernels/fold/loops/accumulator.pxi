@@ -30,6 +30,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         pass
     cppclass Truth[T]:
         pass
+    cppclass SumOfSquares[T]:
+        pass
     cppclass Variance[T]:
         pass
     cppclass LogSumExp[T]:

@@ -20,4 +20,6 @@ cdef Loops float_loops(stored_float_t* _type, Fold fold, const FoldJob* job) noe
         return loops_of(<Accumulator[Variance[stored_float_t]]*>NULL)
     if fold == LOGSUMEXP:
         return loops_of(<Accumulator[LogSumExp[stored_float_t]]*>NULL)
+    if fold == SQUARES:
+        return loops_of(<Accumulator[SumOfSquares[stored_float_t]]*>NULL)
     return no_loops()

@@ -145,6 +145,16 @@ struct Tally : Fold<Working<T>, double, 3> {
     }
 };
 
+// In float64, where the square of a narrower float can neither overflow nor underflow.
+template <class T>
+struct SumOfSquares : Fold<double> {
+    STEP { state[0] = multiply_add(x, x, state[0]); }
+    FINISH {
+        write_real(recipe, out, recipe.finish == ROOT ? __builtin_sqrt(total[0]) : total[0]);
+        return count;
+    }
+};
+
 template <class Integer>
 __attribute__((noinline)) bool finish_integer_sum(Integer sum, int64_t count, const Recipe& recipe,
                                                   char* out) {
