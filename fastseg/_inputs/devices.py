@@ -25,7 +25,7 @@ def is_on_gpu(value: object) -> bool:
 
 
 def backend_of(array: Array) -> Backend:
-    if isinstance(array, np.ndarray):
+    if isinstance(array, (np.ndarray, np.generic)):
         return CPU
     from fastseg import _gpu  # this imports CuPy
 

@@ -271,6 +271,7 @@ def test_arguments_by_keyword(fs):
 @pytest.mark.parametrize(("route", "op"), with_routes(DIFFERENTIABLE))
 def test_a_pullback_can_be_called_many_times(check, fs, rng, route, op):
     checker, name, args = check.scrambled(rng, route, op, arrays.ids(rng, 20, 4), 4, (3,), "f4")
+    args = checker.completed(name, args)
     result, pullback = fs.vjp(getattr(checker.target, name), *args)
     assert_same_bits(result, getattr(checker.target, name)(*args))
     cotangent = arrays.values(rng, result.shape)
