@@ -155,3 +155,20 @@ class Broadcast(MemberwiseCall):
         gradient, out = self.new_gradient()
         self.grouping.fold(total_recipe(out.dtype), cotangent, out, gather=False)
         return gradient
+
+
+class MemberRows(MemberwiseCall):
+    @staticmethod
+    def result_dtype(dtype: DType) -> DType:
+        require_kind(dtype, "f", "a backward rule")
+        return dtype
+
+    def write(self, out: Array) -> None:
+        grouping = self.grouping
+        ids = grouping.member_ids()
+        grouping.backend.spread(
+            Rule.DEVIATION, Terms(), self.data_block(), ids, grouping.indices, out
+        )
+
+    def pull(self, cotangent: Array) -> Array:
+        return self.spread_gradient(Rule.SCALE, Terms(factor=cotangent), self.data_block())

@@ -137,6 +137,10 @@ STD = Reduction(
 )
 CENTER = Reduction("center", Fold.VARIANCE, Finish.MEAN, empty=math.nan, kinds="fc")
 """The mean about which a variance is taken. Unlike `MEAN`, it is exact for equal members."""
+COV = Reduction(
+    "cov", Fold.VARIANCE, empty=math.nan, method_kinds="biuf", method_dtype=float_for_integers
+)
+"""`Covariance` computes it, and uses this record only for dtypes and the empty value."""
 SQUARES = Reduction("squares", Fold.SQUARES)
 NORM = Reduction("euclidean_norm", Fold.SQUARES, Finish.ROOT, gradient=gradients.norm_gradient)
 ARGMIN = Reduction(

@@ -14,10 +14,19 @@ from fastseg._inputs.arrays import as_array, as_axis, move, require_rows
 from fastseg._inputs.devices import CPU, backend_of
 from fastseg._plans import reductions
 from fastseg._plans.call import Call
+from fastseg._plans.covariance import Covariance
 from fastseg._plans.grouping import Grouping
-from fastseg._plans.memberwise import Broadcast, Cumsum, LogSoftmax, MemberwiseCall, Softmax
+from fastseg._plans.memberwise import (
+    Broadcast,
+    Cumsum,
+    LogSoftmax,
+    MemberRows,
+    MemberwiseCall,
+    Softmax,
+)
 from fastseg._plans.reduce import Reduce
 
+from . import backward
 from . import membership as _membership
 from .handles import Handle, new_handle
 from .keys import factorize
@@ -434,6 +443,47 @@ class Segments:
         """
         return self._reduce(reductions.STD, data, axis, out, fill_value, skipna, ddof=ddof)
 
+    @per_segment(
+        reductions.COV,
+        data=("x", "y"),
+        differentiable=("x", "y"),
+        linear_in=("x", "y"),
+        backward=backward.covariance,
+    )
+    def cov(
+        self,
+        x: Array,
+        y: Array,
+        *,
+        axis: int = 0,
+        out: Array | None = None,
+        ddof: float = 0,
+        fill_value: complex | None = None,
+        skipna: bool = False,
+    ) -> Call[Array]:
+        """Compute each segment's covariance of two arrays, element by element and stably.
+
+        Parameters
+        ----------
+        x, y : array_like
+            Bools, integers or floats, of one shape.
+        axis, out, ddof, fill_value, skipna
+            See `Segments`. ``skipna`` leaves out a pair if either value is NaN.
+
+        Returns
+        -------
+        array
+            NaN where empty. It has the wider of the two dtypes; integers and bools give float64.
+
+        Examples
+        --------
+        >>> fastseg.Segments.from_ids([0, 0, 2]).cov([1, 2, 4], [8, 2, 5])
+        array([-1.5,  nan,  0. ])
+        """
+        return self._reduce(
+            reductions.COV, x, axis, out, fill_value, skipna, ddof=ddof, others=[y], plan=Covariance
+        )
+
     @per_segment(reductions.ARGMIN)
     def argmin(
         self,
@@ -687,6 +737,11 @@ class Segments:
         array([5, 5, 7])
         """
         return self._per_member(Broadcast, values, axis, out)
+
+    @per_member(MemberRows, "f", is_linear=True)
+    def _member_rows(self, data: Array, *, axis: int = 0) -> Call[Array]:
+        """Give each member its row of the data, and a dropped one 0. Backward rules use this."""
+        return self._per_member(MemberRows, data, axis, None)
 
     @classmethod
     def _of(cls, membership: Membership) -> Segments:

@@ -63,6 +63,16 @@ def _spread_out(op, groups, rows, cotangent, mask, count, ddof):
     return np.where(live, scale * deviations, 0), np.where(live, np.abs(scale) * size, 0)
 
 
+def _covariance(op, groups, rows, other, cotangent, wrt, skipna=False, ddof=0, fill_value=None):
+    mask, count, _, deviations = groups.pairs(rows, other, skipna)
+    live = mask & groups.spread(count > ddof)
+    scale = groups.spread(cotangent / (count - ddof))
+    size = np.abs(deviations) + 1e-3 * groups.spread(
+        groups.total(np.abs(np.where(mask, widen(other), 0))) / count
+    )
+    return np.where(live, scale * deviations, 0), np.where(live, np.abs(scale) * size, 0)
+
+
 def _members(op, groups, rows, cotangent, wrt, skipna=False, weights=None, ddof=0, fill_value=None):
     mask, count = groups.present(rows, skipna)
     mask = mask & trailing(groups.kept, rows.ndim)
@@ -99,15 +109,19 @@ def _members(op, groups, rows, cotangent, wrt, skipna=False, weights=None, ddof=
 
 
 @quietly
-def method_gradient(groups, op, cotangent, data, *, wrt=None, axis=0, **options):
-    """The gradient of `groups.<op>(data, axis=axis, **options)`."""
-    table = np.moveaxis(native(data), axis, 0)
+def method_gradient(groups, op, cotangent, *data, wrt=None, axis=0, **options):
+    """The gradient of `groups.<op>(*data, axis=axis, **options)`."""
+    table, *others = (
+        np.moveaxis(native(each), axis, 0) for each in data[:: -1 if wrt == "y" else 1]
+    )
     cotangent = np.moveaxis(widen(native(cotangent)), axis, 0)
     count = len(groups.ids)
     if op == "broadcast":
         gradient, size = groups.total(cotangent), groups.total(np.abs(cotangent))
     else:
-        gradient, size = _members(op, groups, groups.members(table), cotangent, wrt, **options)
+        rows = [groups.members(each) for each in (table, *others)]
+        rule = _covariance if op == "cov" else _members
+        gradient, size = rule(op, groups, *rows, cotangent, wrt, **options)
         if wrt == "weights":
             dtype = native(options["weights"]).dtype
             # The narrower of the two dtypes limits the accuracy.

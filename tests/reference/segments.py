@@ -251,6 +251,34 @@ class Segments:
     def std(self, rows, **options):
         return self._variance(rows, True, **options)
 
+    def pairs(self, x, y, skipna):
+        """Which pairs of members take part, their counts, and each array's deviations."""
+        mask = ~(np.isnan(widen(x)) | np.isnan(widen(y))) | (not skipna)
+        count = self.total(mask.astype(np.int64))
+        return mask, count, self.deviations(x, mask, count), self.deviations(y, mask, count)
+
+    @quietly
+    def cov(self, x, y, *, axis=0, fill_value=None, skipna=False, ddof=0):
+        x, y = (self.members(np.moveaxis(native(each), axis, 0)) for each in (x, y))
+        dtypes = {float_dtype(each.dtype) for each in (x, y)}
+        dtype = max(dtypes, key=lambda each: each.itemsize)
+        dtype = np.dtype("f4") if len(dtypes) == 2 and dtype.itemsize == 2 else dtype
+        mask, count, *deviations = self.pairs(x, y, skipna)
+        value = self.total(deviations[0] * deviations[1]) / (count - ddof)
+        # As for a variance, the data is rounded once at its own size, in float64.
+        spreads = [np.sqrt(self.total(each**2) / (count - ddof)) for each in deviations]
+        roundings = [
+            8
+            * DOUBLE_EPSILON
+            * np.sqrt(self.total(np.where(mask, widen(each), 0) ** 2) / (count - ddof))
+            for each in (x, y)
+        ]
+        slack = (spreads[0] + roundings[0]) * (spreads[1] + roundings[1])
+        slack -= (1 - function_error(dtype, count)) * spreads[0] * spreads[1]
+        expected = Expected(value, dtype, np.nan_to_num(slack) + floor_error(dtype))
+        expected = filled(expected, (count == 0) | (count <= ddof), fill_value, np.nan)
+        return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
+
     @along_axis
     def euclidean_norm(self, rows):
         """For `reduce_euclidean_norm`: `Segments` has no such method."""
