@@ -7,7 +7,7 @@
 # The full check compiles the committed tree afresh, and also installs it by its git URL.
 # `quick` takes the working tree, and compiles nothing that $PYTHON has already built in place.
 #
-# PYTHON is the interpreter, with `build` installed. NUMPY may pin a version, as in NUMPY=numpy==2.0.0.
+# PYTHON is the interpreter, with `build` installed. NUMPY may pin a version: NUMPY=numpy==2.0.0.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -31,7 +31,7 @@ if [[ ${1:-} == quick ]]; then
         tar --extract --directory source
     build --no-isolation --sdist source
     tar --extract --file dist/*.tar.gz --directory unpacked --strip-components 1
-    # setup.py reuses an object only if all its sources are there, so a gap in the sdist still fails.
+    # setup.py reuses an object only if all its sources are there, so a gap in the sdist fails.
     mkdir unpacked/build
     cp -R "$root/build/kernels" unpacked/build
     build --no-isolation --wheel unpacked

@@ -15,7 +15,9 @@ expect_level() {
 
 # on_processor MODEL LEVEL
 on_processor() {
-    local emulated=(qemu-x86_64 -cpu "$1,check=off" "$("$python" -c 'import sys; print(sys.executable)')")
+    local executable
+    executable=$("$python" -c 'import sys; print(sys.executable)')
+    local emulated=(qemu-x86_64 -cpu "$1,check=off" "$executable")
     expect_level "$2" "${emulated[@]}"
     "${emulated[@]}" -m pytest "${smoke_tests[@]}"
 }
@@ -61,7 +63,8 @@ fetch_arm64_python() {
 on_aarch64() {
     local root=$PWD/build/arm64-root
     [[ -d $root/wheels ]] || fetch_arm64_python "$root"
-    local headers="-I$root/usr/include/$(readlink "$root/usr/bin/python3") -idirafter $root/usr/include"
+    local headers="-I$root/usr/include/$(readlink "$root/usr/bin/python3")"
+    headers+=" -idirafter $root/usr/include"
     CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ SETUPTOOLS_EXT_SUFFIX=.so \
         CPPFLAGS="$headers -I$root/wheels/numpy/_core/include" build_variant aarch64 baseline
     local emulated=(qemu-aarch64 -L "$root" -E PYTHONPATH="$root/wheels" "$root/usr/bin/python3")

@@ -3,9 +3,9 @@
 #
 #     scripts/sanitize.sh [quick]
 #
-# On a processor without AVX-512, that level's source is compiled against tests/support/avx512_shim.h.
+# Without an AVX-512 processor, that level is compiled against tests/support/avx512_shim.h.
 # `quick` takes fewer tests and that level alone: its vectors, the widest, overrun a buffer first.
-# It needs GCC, an x86-64 processor with AVX2, and $PYTHON with fastseg's build and test dependencies.
+# It needs GCC, a processor with AVX2, and $PYTHON with fastseg's build and test dependencies.
 source "$(dirname "$0")/variants.sh"
 
 sanitizers=(
@@ -15,7 +15,8 @@ sanitizers=(
 )
 shim=(-mavx2 -mfma -mf16c -include tests/support/avx512_shim.h)
 
-# test_under_sanitizers VARIANT LEVEL. Python frees little at exit, so tests/ops/test_leaks.py finds leaks.
+# test_under_sanitizers VARIANT LEVEL
+# Python frees little at exit, so leaks are left to tests/ops/test_leaks.py.
 test_under_sanitizers() {
     in_variant "$1" env FASTSEG_SIMD="$2" FASTSEG_POOL_MB=0 PYTHONMALLOC=malloc \
         LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \

@@ -7,7 +7,7 @@ if [[ $python == */* ]]; then
     python=$(realpath --no-symlinks "$python")
 fi
 
-# build_variant NAME LEVEL, with setup.py's variables (CC, FASTSEG_BUILD_FLAGS...) in the environment.
+# build_variant NAME LEVEL, with setup.py's variables (CC, FASTSEG_BUILD_FLAGS...) exported.
 # Variants share the C++ that Cython generates, and each keeps its objects for the next time.
 build_variant() {
     local folder=build/$1 start=$SECONDS

@@ -17,7 +17,7 @@ cdef bint needs_buckets(const ScatterJob* job) noexcept nogil:
         and job.table_bytes > FAR_TABLE_BYTES
         and job.fold.data.outer < OUTERS_FOR_ALL_THREADS
         and job.fold.data.item_size <= 8
-        and MEMBERS_A_BLOCK <= job.ids.size <= INT32_MAX
+        and MEMBERS_PER_TASK <= job.ids.size <= INT32_MAX
     )
 
 
@@ -27,18 +27,18 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
     cdef int64_t first = bucket << buckets.shift
     cdef int64_t segments = min(scatter.segments, (bucket + 1) << buckets.shift) - first
     cdef Table table = table_at(scatter, thread, segments)
-    # Where segment 0 would be.
+    # Shift the table's addresses so that a segment's id indexes it directly.
     cdef char* totals = <char*>beyond(table.totals, -first * scatter.loops.total_size)
     cdef int64_t* counts = <int64_t*>beyond(table.counts, -first * 8) if table.counts else NULL
     cdef Records records
     cdef Column column
-    cdef int64_t block
+    cdef int64_t task
     column.has_positions = buckets.has_positions
     column.first_position = 0
     column.cell_stride = column.value_stride = buckets.record_bytes
     start_table(scatter, table)
-    for block in range(buckets.blocks):
-        records = records_of(buckets, block, bucket)
+    for task in range(buckets.tasks):
+        records = records_of(buckets, task, bucket)
         column.cells = records.first
         column.values = records.first + 4
         column.bytes_ahead = records.bytes_ahead
@@ -59,18 +59,18 @@ cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     buckets.ids = scatter.ids
     buckets.segments = scatter.segments
     buckets.value_stride = data.row_stride
-    buckets.block_stride = MEMBERS_A_BLOCK * data.row_stride
+    buckets.task_stride = MEMBERS_PER_TASK * data.row_stride
     buckets.item_size = data.item_size
     buckets.has_positions = scatter.fold.needs_positions
     _memory = plan_buckets(buckets, BUCKET_TABLE_BYTES // cell_bytes, threads)
-    note_path("scatter by buckets", buckets.blocks > 1 and buckets.count > 1)
+    note_path("scatter by buckets", buckets.tasks > 1 and buckets.count > 1)
     size_tables(scatter, <int64_t>1 << buckets.shift)
     cdef cnp.ndarray tables = new_scratch(min(threads, buckets.count) * scatter.table_bytes)
     scatter.memory = aligned(tables)
     for outer in range(data.outer):
         scatter.outer = outer
         buckets.values = element(data, outer, 0, 0)
-        run_on_threads(sort_block_task, buckets, buckets.blocks, threads, work)
+        run_on_threads(sort_records_task, buckets, buckets.tasks, threads, work)
         run_on_threads(fold_bucket_task, &job, buckets.count, threads, work)
     scatter.fold.fault |= buckets.fault
     return 0

@@ -46,7 +46,7 @@ cdef int range_flags_for(Fold fold, const FoldJob* job) noexcept nogil:
 
 
 cdef inline bint is_column_major(const Block* data) noexcept nogil:
-    """Whether to take the columns one by one, as outer slices, rather than copy the data."""
+    """Whether to treat each column as an outer slice, which avoids copying the data."""
     return data.outer == 1 and not has_contiguous_rows(data)
 
 
@@ -61,7 +61,7 @@ cdef cnp.ndarray prepare_fold(
     FoldJob* job, Loops* loops, tuple recipe, cnp.ndarray data, cnp.ndarray out,
     cnp.ndarray weights, cnp.ndarray side, int64_t members,
 ):
-    """Fill in all of `job` but its runs, and choose the loops. Return the data that it reads."""
+    """Fill in `job`, except its runs, and choose the loops. Return `data`, or a copy to keep."""
     cdef Fold fold = fold_of(recipe)
     cdef int finish = recipe[1]
     cdef cnp.ndarray empty = recipe[2]

@@ -1,10 +1,12 @@
-# The `reduce` primitive: fold runs of rows, block by block, and then merge the carries.
+# The `reduce` primitive: each task folds its runs of rows, and then the carries are merged.
+#
+# runtime/cuts.pxi shows how runs are cut into tasks and carries.
 
 cdef enum:
     # In 16-byte words, with room for a whole vector past the last total.
     TOTALS_WORDS = (TOTALS_BYTES + 512) >> 4
-    # Up to this many values a segment, it is quicker to give each segment a lane.
-    MOST_VALUES_A_LANE = 12
+    # Up to this many values per segment, it is quicker to give each segment one lane.
+    MOST_VALUES_PER_LANE = 12
 
 
 cdef struct ReduceJob:
@@ -24,7 +26,7 @@ cdef inline char* carry_at(
     return job.carries + ((carry * data.outer + outer) * data.width + column) * job.loops.total_size
 
 
-cdef void accumulate_stretch(
+cdef void accumulate_slots(
     const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
 ) noexcept nogil:
     take_flags(job.fold.range_flags)
@@ -36,7 +38,7 @@ cdef void accumulate_stretch(
 cdef void accumulate_in_float64(
     const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
 ) noexcept nogil:
-    """Fold one column at a time: slowly, but with range enough for any float32 data and weights."""
+    """Fold one column at a time. It is slow, but no float32 data or weights can overflow it."""
     cdef const char* first_column = window.data
     cdef int64_t column
     for column in range(window.width):
@@ -84,7 +86,7 @@ cdef void write_long_segment(
 ) noexcept nogil:
     cdef int64_t slot = run_start(&job.fold.runs, segment)
     cdef int64_t count = run_length(&job.fold.runs, segment)
-    accumulate_stretch(job, window, slot, slot + count, totals)
+    accumulate_slots(job, window, slot, slot + count, totals)
     job.loops.finish(window, totals, &count, segment, 1)
 
 
@@ -106,29 +108,29 @@ cdef void reduce_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>shared
     cdef Assignment own = assignment_of(&job.plan, &job.fold.data, task)
     cdef const Cut* cut = job.plan.cuts + own.index
-    cdef Stretch stretch = stretch_of(&job.fold.runs, cut)
+    cdef TaskSlots slots = task_slots(&job.fold.runs, cut)
     cdef int64_t carry_bytes = own.width * job.loops.total_size
     cdef int128 aligned_totals[TOTALS_WORDS]
     cdef char* totals = <char*>aligned_totals
     cdef Window window
     cdef int64_t outer, segment
     for outer in range(own.first_outer, own.stop_outer):
-        open_window(&window, &job.fold, outer, own.first_column, own.width, stretch.stop_slot)
-        if stretch.head_stop > stretch.first_slot:
-            accumulate_stretch(job, &window, stretch.first_slot, stretch.head_stop, totals)
+        open_window(&window, &job.fold, outer, own.first_column, own.width, slots.stop_slot)
+        if slots.head_stop > slots.first_slot:
+            accumulate_slots(job, &window, slots.first_slot, slots.head_stop, totals)
             memcpy(carry_at(job, cut[0].carry, outer, own.first_column), totals, carry_bytes)
 
-        segment = stretch.first_whole
-        while segment < stretch.stop_whole:
+        segment = slots.first_whole
+        while segment < slots.stop_whole:
             if job.write_short:
-                segment = write_short_segments(job, &window, segment, stretch.stop_whole, totals)
-                if segment == stretch.stop_whole:
+                segment = write_short_segments(job, &window, segment, slots.stop_whole, totals)
+                if segment == slots.stop_whole:
                     break
             write_long_segment(job, &window, segment, totals)
             segment += 1
 
-        if stretch.stop_slot > stretch.tail_start:
-            accumulate_stretch(job, &window, stretch.tail_start, stretch.stop_slot, totals)
+        if slots.stop_slot > slots.tail_start:
+            accumulate_slots(job, &window, slots.tail_start, slots.stop_slot, totals)
             memcpy(carry_at(job, cut[1].carry - 1, outer, own.first_column), totals, carry_bytes)
 
 
@@ -152,7 +154,7 @@ cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
 
 
 cdef void stack_as_segments(FoldJob* job) noexcept nogil:
-    """Make segments of the outer slices of an axis reduction, if they lie one after another."""
+    """Treat the outer slices of an axis reduction as segments, if they are evenly spaced rows."""
     if job.runs.offsets or job.weights.data or job.needs_positions or job.runs.rows.data:
         return
     if can_stack_outers(&job.data):
@@ -175,13 +177,13 @@ cdef WriteShort choose_write_short(
             return NULL
         return loops.write_short_members
     if is_direct(job) and job.out.row_stride == width * job.out.item_size:
-        if width == 1 and 0 < job.runs.length <= MOST_VALUES_A_LANE:
+        if width == 1 and 0 < job.runs.length <= MOST_VALUES_PER_LANE:
             return loops.write_short_even_columns
         if is_packed(job) and width <= loops.neighbours and loops.neighbours % width == 0:
             return loops.write_short_neighbours
     if width == 1:
         return loops.write_short_columns if is_packed(job) else loops.write_short_members
-    # With no slots there may be no row for it to read in vain.
+    # This loop reads a row even for an empty segment, and with no slots there may be none.
     if width <= loops.lanes and slots and not job.weights.data:
         return loops.write_short_vectors
     return loops.write_short_rows
@@ -228,7 +230,7 @@ cpdef bint reduce(
     job.carries = aligned(carries) if job.plan.carries else NULL
 
     cdef double work = bytes_of(block, slots) + bytes_of(&job.fold.out, job.fold.runs.segments)
-    run_tasks(reduce_task, &job, tasks_for(&job.plan, job.plan.blocks), work)
+    run_tasks(reduce_task, &job, tasks_for(&job.plan, job.plan.row_tasks), work)
     if job.plan.carries:
         run_tasks(carry_task, &job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
     return job.fold.fault != 0

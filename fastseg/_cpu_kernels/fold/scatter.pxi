@@ -1,14 +1,14 @@
 # The `scatter` primitive: stream narrow rows into tables of totals, with no sort.
 #
-# The members are cut into a few stretches, as many as the shapes allow, and each has a private
-# table. The tables are then merged in order. A table has a spare last row for dropped members.
+# The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
+# The tables are then merged in order. A table has a spare last row for dropped members.
 
 cdef enum:
     MOST_TABLES = 64
-    LEAST_MEMBERS_A_TABLE = 16384
+    LEAST_MEMBERS_PER_TABLE = 16384
     # With this many outer slices, each thread takes whole ones.
     OUTERS_FOR_ALL_THREADS = 16
-    SEGMENTS_A_MERGE = 4096
+    SEGMENTS_PER_MERGE = 4096
     MOST_COLUMNS_INTO_FAR_TABLE = 16
     MOST_SCATTERED_COLUMNS = 64
 
@@ -25,7 +25,7 @@ cdef struct ScatterJob:
     Ids ids
     int64_t segments
     bint has_counts  # whether a table has the segments' counts, after its totals
-    int64_t outer  # the slice at hand, when threads share one
+    int64_t outer  # the current outer slice, when all threads work on the same one
     int64_t tables
     char* memory
     int64_t table_bytes
@@ -85,7 +85,7 @@ cdef void fill_by_columns(
 ) noexcept nogil:
     cdef const Block* data = &job.fold.data
     cdef int32_t width = data.width
-    cdef int32_t cells[IDS_A_CLEANING]
+    cdef int32_t cells[IDS_PER_BATCH]
     cdef int64_t* counts = table.counts if width == 1 else NULL
     cdef Column column
     cdef char* totals
@@ -93,10 +93,10 @@ cdef void fill_by_columns(
     column.cells = <const char*>cells
     column.cell_stride = sizeof(int32_t)
     column.value_stride = data.row_stride
-    column.bytes_ahead = BYTES_AHEAD if width == 1 else IDS_A_CLEANING * data.row_stride
+    column.bytes_ahead = BYTES_AHEAD if width == 1 else IDS_PER_BATCH * data.row_stride
     column.has_positions = False
     while first < stop:
-        column.size = min(stop - first, IDS_A_CLEANING)
+        column.size = min(stop - first, IDS_PER_BATCH)
         column.first_position = first
         read_segments(job, first, column.size, cells)
         if width > 1:
@@ -125,7 +125,7 @@ cdef void fill_table(
 cdef void write_table(
     ScatterJob* job, int64_t outer, Table table, int64_t first, int64_t count, int64_t segment
 ) noexcept nogil:
-    """Write the results of `count` rows of a table, from row `first`, which is `segment`'s."""
+    """Finish `count` rows of a table, starting at row `first`, which holds `segment`."""
     cdef int64_t width = job.fold.data.width
     cdef char* totals = table.totals + first * width * job.loops.total_size
     cdef int64_t* counts = table.counts + first if table.counts else NULL
@@ -136,15 +136,15 @@ cdef void write_table(
 
 cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    cdef int64_t first = share_start(job.ids.size, job.tables, index)
-    cdef int64_t stop = share_start(job.ids.size, job.tables, index + 1)
+    cdef int64_t first = split_at(job.ids.size, job.tables, index)
+    cdef int64_t stop = split_at(job.ids.size, job.tables, index + 1)
     fill_table(job, job.outer, first, stop, table_at(job, index, job.segments))
 
 
 cdef void merge_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    cdef int64_t first = task * SEGMENTS_A_MERGE
-    cdef int64_t count = min(SEGMENTS_A_MERGE, job.segments - first)
+    cdef int64_t first = task * SEGMENTS_PER_MERGE
+    cdef int64_t count = min(SEGMENTS_PER_MERGE, job.segments - first)
     cdef int64_t width = job.fold.data.width
     cdef int64_t offset = first * width * job.loops.total_size
     cdef Table table = table_at(job, 0, job.segments)
@@ -167,19 +167,19 @@ cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nog
 
 
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
-    """A power of two for which starting and merging the tables costs little beside filling them."""
+    """The number of tables: a power of two, small enough that filling them dominates the cost."""
     cdef int64_t members = job.ids.size
     cdef int64_t tables = 1
-    cdef int64_t members_a_segment = 2
+    cdef int64_t members_per_segment = 2
     if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
         return 1
     while (
         tables < MOST_TABLES
-        and members >= 2 * tables * max(LEAST_MEMBERS_A_TABLE, members_a_segment * job.segments)
+        and members >= 2 * tables * max(LEAST_MEMBERS_PER_TABLE, members_per_segment * job.segments)
         and 2 * tables * job.table_bytes <= 16 * members
     ):
         tables *= 2
-        members_a_segment = 32
+        members_per_segment = 32
     return tables
 
 
@@ -200,12 +200,12 @@ cdef int scatter_into_tables(ScatterJob* job) except -1:
     for outer in range(block.outer):
         job.outer = outer
         run_tasks(fill_task, job, job.tables, slice_work)
-        run_tasks(merge_task, job, divide_up(job.segments, SEGMENTS_A_MERGE), table_work)
+        run_tasks(merge_task, job, divide_up(job.segments, SEGMENTS_PER_MERGE), table_work)
     return 0
 
 
 cdef bint needs_counts(const ScatterJob* job, Fold fold) noexcept nogil:
-    """Whether the totals alone cannot say that a segment is empty, or what to divide by."""
+    """Whether counts are needed beside the totals, to find empty segments or to divide by."""
     cdef const FoldJob* base = &job.fold
     cdef char zeros[EMPTY_BYTES]
     if job.loops.counts_members:
@@ -225,7 +225,7 @@ cpdef bint prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t se
         return width <= 2
     if width > MOST_COLUMNS_INTO_FAR_TABLE and 8 * cells > NEAR_TABLE_BYTES:
         return False
-    # The wider a row, the cheaper it is to gather, and the more members must repay its cells.
+    # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
     return width <= 2 or (width <= MOST_SCATTERED_COLUMNS and cells * width <= 16.0 * members)
 
 

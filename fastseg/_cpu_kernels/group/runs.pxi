@@ -1,25 +1,36 @@
 # The `find_runs` primitive: from sorted ids to offsets.
+#
+# Only the positions where the id changes matter, and vector compares find those. Each change starts
+# a segment, and any empty ones that it skips. With six segments:
+#
+#     position   0 1 2 3 | 4 5 6       two tasks
+#     ids        0 0 1 1 | 1 4 4
+#     changes    0   2   |   5
+#     offsets    0 2 | 5 5 5 | 7 7     from task 0, from task 1, and filled in after the last id
+#
+# A task writes only the offsets of the segments after the id before it, up to its own last id, so
+# no two tasks write the same offset, even if the ids are bad.
 
 cdef enum:
-    IDS_A_LIST = 1024
+    IDS_PER_RUNS_BATCH = 1024
     SPARE_OFFSETS = 8
 
 
 cdef struct RunsJob:
     Ids ids
     int64_t* offsets
-    int64_t shares
-    int64_t last_before[MOST_SHARES + 1]  # the id before each share, read once for both sides
+    int64_t tasks
+    int64_t last_before[MOST_ID_TASKS + 1]  # read once, so that neighbouring tasks agree on it
     int fault
 
 
 cdef struct Changes:
     int64_t count
-    bint are_consecutive  # whether each starts the very next segment
+    bint are_consecutive  # whether no change skips a segment
 
 
 cdef inline Changes list_changes(const id_t* ids, int64_t size, int32_t* changed) noexcept nogil:
-    """List where an id differs from the one before it, and perhaps a few places more."""
+    """List where an id differs from the one before it. The last `size % 64` are all listed."""
     cdef Steps[id_t] steps
     cdef int64_t count = 0
     cdef int64_t first = 0
@@ -38,7 +49,7 @@ cdef inline Changes list_changes(const id_t* ids, int64_t size, int32_t* changed
 cdef inline bint mark_run(
     int64_t* offsets, int64_t current, int64_t found, int64_t last, int64_t position
 ) noexcept nogil:
-    """Start segment `found`, and the empty ones since `current`. Return whether it may follow."""
+    """Start the segments in (current, found] at `position`. Return False if `found` is bad."""
     cdef int64_t segment
     if is_rare(found < current or found > last - SPARE_OFFSETS):
         if found < current or found > last:
@@ -46,7 +57,7 @@ cdef inline bint mark_run(
         for segment in range(current + 1, found + 1):
             offsets[segment] = position
         return True
-    # Writing a few too many, which later runs overwrite, saves most branches on the gap's size.
+    # Writing spare offsets, which later runs overwrite, avoids most branches on the gap's size.
     while True:
         for segment in range(SPARE_OFFSETS):
             offsets[current + 1 + segment] = position
@@ -59,12 +70,12 @@ cdef bint mark_runs(
     const id_t* ids, int64_t first, int64_t stop, int64_t current, int64_t last, int64_t* offsets
 ) noexcept nogil:
     """Write the offsets of the segments in (current, last]. Return whether the ids are in order."""
-    cdef int32_t changed[IDS_A_LIST + 8]
-    cdef id_t found[IDS_A_LIST]
+    cdef int32_t changed[IDS_PER_RUNS_BATCH + 8]
+    cdef id_t found[IDS_PER_RUNS_BATCH]
     cdef Changes changes
     cdef int64_t size, k
     while first < stop:
-        size = min(stop - first, IDS_A_LIST) if first else 1  # the very first has no id before it
+        size = min(stop - first, IDS_PER_RUNS_BATCH) if first else 1  # id 0 has no predecessor
         changes = list_changes(ids + first, size, changed)
         if changes.are_consecutive and current + changes.count <= last:
             prefetch_span(beyond(offsets, 8 * current + BYTES_AHEAD), 8 * changes.count)
@@ -83,12 +94,12 @@ cdef bint mark_runs(
     return current == last
 
 
-cdef void runs_task(void* shared, int64_t share, int _thread) noexcept nogil:
+cdef void runs_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef RunsJob* job = <RunsJob*>shared
-    cdef int64_t first = share_start(job.ids.size, job.shares, share)
-    cdef int64_t stop = share_start(job.ids.size, job.shares, share + 1)
-    cdef int64_t before = job.last_before[share]
-    cdef int64_t last = job.last_before[share + 1]
+    cdef int64_t first = split_at(job.ids.size, job.tasks, task)
+    cdef int64_t stop = split_at(job.ids.size, job.tasks, task + 1)
+    cdef int64_t before = job.last_before[task]
+    cdef int64_t last = job.last_before[task + 1]
     cdef bint in_order
     if job.ids.is_wide:
         in_order = mark_runs(<const int64_t*>job.ids.data, first, stop, before, last, job.offsets)
@@ -101,20 +112,20 @@ cdef void runs_task(void* shared, int64_t share, int _thread) noexcept nogil:
 cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
     cdef cnp.ndarray offsets = new_vector(num_segments + 1.0, cnp.NPY_INT64)
     cdef RunsJob job
-    cdef int64_t share, segment, last = -1
+    cdef int64_t task, segment, last = -1
     job.ids = ids_of(ids)
     job.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
-    job.shares = shares_for(&job.ids) if job.ids.size else 0
+    job.tasks = tasks_for_ids(&job.ids) if job.ids.size else 0
     job.fault = job.ids.size and id_at(&job.ids, 0) < 0
     job.last_before[0] = last
-    for share in range(1, job.shares + 1):
-        last = id_at(&job.ids, share_start(job.ids.size, job.shares, share) - 1)
-        job.fault |= last < job.last_before[share - 1] or not is_within(last, num_segments)
-        job.last_before[share] = last
+    for task in range(1, job.tasks + 1):
+        last = id_at(&job.ids, split_at(job.ids.size, job.tasks, task) - 1)
+        job.fault |= last < job.last_before[task - 1] or not is_within(last, num_segments)
+        job.last_before[task] = last
     if not job.fault:
-        run_tasks(runs_task, &job, job.shares, id_bytes(&job.ids) + 8.0 * last)
-        # In case the first id turned negative meanwhile.
-        job.fault = job.fault or (job.shares and job.offsets[0] != 0)
+        run_tasks(runs_task, &job, job.tasks, id_bytes(&job.ids) + 8.0 * last)
+        # Another thread may have made the first id negative since it was checked.
+        job.fault = job.fault or (job.tasks and job.offsets[0] != 0)
     if job.fault:
         return np.zeros(num_segments + 1, np.int64), True
     for segment in range(last + 1, num_segments + 1):

@@ -1,8 +1,8 @@
-# The `sort_members` primitive, a stable counting sort. Each share of the ids has a cursor for
-# each segment, and one for dropped members:
+# The `sort_members` primitive, a stable counting sort. Each task has one cursor per segment, and
+# one for dropped members:
 #
-#     ids       1 0 1 | 0 1        two shares
-#     counts    1 2   | 1 1        share by share
+#     ids       1 0 1 | 0 1        two tasks
+#     counts    1 2   | 1 1        per task and segment
 #     cursors   0 2   | 1 4        running sums, taken segment by segment
 #     order     1 3 0 2 4
 
@@ -11,8 +11,8 @@ cdef struct SortJob:
     Ids order
     char* cursors  # of the order's dtype
     int64_t segments
-    int64_t shares
-    int64_t share_stride
+    int64_t tasks
+    int64_t task_stride
     bint is_placing
     int fault
 
@@ -20,7 +20,7 @@ cdef struct SortJob:
 cdef inline void take_slots(
     const position_t* clean, int64_t step, int count, count_t* cursors, int64_t* slots
 ) noexcept nogil:
-    """Give a few members, whose ids are `step` apart, the next slots of their segments."""
+    """Give each member of a batch the next slot of its segment. The ids are `step` apart."""
     cdef int64_t segments[BATCH]
     cdef int k
     for k in range(count):
@@ -38,7 +38,7 @@ cdef inline void place_batch(
     cdef int k
     take_slots(clean, 1, count, cursors, &slots[0])
     for k in range(count):
-        # Not for a dropped member; nor, perhaps, for an id that has changed since it was counted.
+        # This fails for a dropped member, and may for an id that changed after it was counted.
         if is_within(slots[k], size):
             prefetch(order + slots[k])
             order[slots[k]] = first + k
@@ -57,17 +57,17 @@ cdef void place_members(
         k += 1
 
 
-cdef void sort_share(SortJob* job, int64_t share, position_t* order) noexcept nogil:
-    cdef position_t* cursors = <position_t*>(job.cursors + share * job.share_stride)
-    cdef position_t clean[IDS_A_CLEANING]
-    cdef int64_t first = share_start(job.ids.size, job.shares, share)
-    cdef int64_t stop = share_start(job.ids.size, job.shares, share + 1)
+cdef void run_sort_task(SortJob* job, int64_t task, position_t* order) noexcept nogil:
+    cdef position_t* cursors = <position_t*>(job.cursors + task * job.task_stride)
+    cdef position_t clean[IDS_PER_BATCH]
+    cdef int64_t first = split_at(job.ids.size, job.tasks, task)
+    cdef int64_t stop = split_at(job.ids.size, job.tasks, task + 1)
     cdef int64_t count
     if not job.is_placing:
         memset(cursors, 0, job.segments * sizeof(position_t))
     cursors[job.segments] = -job.ids.size  # so dropped members get no slot
     while first < stop:
-        count = min(stop - first, IDS_A_CLEANING)
+        count = min(stop - first, IDS_PER_BATCH)
         if not clean_ids(&job.ids, first, count, job.segments, &clean[0]):
             raise_flag(&job.fault)
         if job.is_placing:
@@ -77,12 +77,12 @@ cdef void sort_share(SortJob* job, int64_t share, position_t* order) noexcept no
         first += count
 
 
-cdef void sort_task(void* shared, int64_t share, int _thread) noexcept nogil:
+cdef void sort_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef SortJob* job = <SortJob*>shared
     if job.order.is_wide:
-        sort_share(job, share, <int64_t*>job.order.data)
+        run_sort_task(job, task, <int64_t*>job.order.data)
     else:
-        sort_share(job, share, <int32_t*>job.order.data)
+        run_sort_task(job, task, <int32_t*>job.order.data)
 
 
 cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
@@ -98,19 +98,19 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     cdef double work = 16.0 * job.ids.size
     job.order = ids_of(order)
     job.segments = num_segments
-    # A stable order is unique, so here the shares may follow the threads.
-    job.shares = clamp(2 * job.ids.size // (num_segments + 1), 1, threads_for(work))
-    job.share_stride = divide_up((num_segments + 1) * position_size, 64) * 64
-    cdef cnp.ndarray cursors = new_scratch(<double>job.shares * job.share_stride)
+    # A stable order is unique, so here the number of tasks may depend on the threads.
+    job.tasks = clamp(2 * job.ids.size // (num_segments + 1), 1, threads_for(work))
+    job.task_stride = divide_up((num_segments + 1) * position_size, 64) * 64
+    cdef cnp.ndarray cursors = new_scratch(<double>job.tasks * job.task_stride)
     job.cursors = aligned(cursors)
     job.fault = False
     job.is_placing = False
-    run_tasks(sort_task, &job, job.shares, work)
+    run_tasks(sort_task, &job, job.tasks, work)
     with nogil:
         if is_wide:
-            start_cursors(<int64_t*>job.cursors, job.shares, job.share_stride, num_segments, bounds)
+            start_cursors(<int64_t*>job.cursors, job.tasks, job.task_stride, num_segments, bounds)
         else:
-            start_cursors(<int32_t*>job.cursors, job.shares, job.share_stride, num_segments, bounds)
+            start_cursors(<int32_t*>job.cursors, job.tasks, job.task_stride, num_segments, bounds)
     job.is_placing = True
-    run_tasks(sort_task, &job, job.shares, work)
+    run_tasks(sort_task, &job, job.tasks, work)
     return offsets, order, job.fault != 0

@@ -1,8 +1,8 @@
 # The `id_range`, `check_range` and `copy_ids` primitives, which all survey the ids.
 
 cdef enum:
-    MOST_SHARES = 256
-    IDS_A_PASS = 4096
+    MOST_ID_TASKS = 256
+    IDS_PER_SURVEY_BATCH = 4096
 
 
 cdef struct Survey:
@@ -14,12 +14,12 @@ cdef struct Survey:
 cdef struct SurveyJob:
     Ids ids
     Ids copy
-    int64_t shares
-    Survey surveys[MOST_SHARES]
+    int64_t tasks
+    Survey surveys[MOST_ID_TASKS]
 
 
-cdef inline int64_t shares_for(const Ids* ids) noexcept nogil:
-    return clamp(ids.size // 16384, 1, MOST_SHARES)
+cdef inline int64_t tasks_for_ids(const Ids* ids) noexcept nogil:
+    return clamp(ids.size // 16384, 1, MOST_ID_TASKS)
 
 
 cdef void survey_ids(const id_t* ids, int64_t count, Survey* survey) noexcept nogil:
@@ -40,28 +40,28 @@ cdef inline void join_surveys(Survey* earlier, Survey later) noexcept nogil:
     earlier.greatest = max(earlier.greatest, later.greatest)
 
 
-cdef void survey_task(void* shared, int64_t share, int _thread) noexcept nogil:
+cdef void survey_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef SurveyJob* job = <SurveyJob*>shared
-    cdef int64_t first = share_start(job.ids.size, job.shares, share)
-    cdef int64_t stop = share_start(job.ids.size, job.shares, share + 1)
+    cdef int64_t first = split_at(job.ids.size, job.tasks, task)
+    cdef int64_t stop = split_at(job.ids.size, job.tasks, task + 1)
     cdef Survey survey = Survey(INT64_MAX, INT64_MIN, True)
     cdef const Ids* seen = &job.copy if job.copy.data else &job.ids
     cdef int64_t count
     while first < stop:
-        count = min(stop - first, IDS_A_PASS)
-        if job.copy.data and not copy_pass(job, first, count):
+        count = min(stop - first, IDS_PER_SURVEY_BATCH)
+        if job.copy.data and not copy_batch(job, first, count):
             survey.greatest = INT64_MAX  # which tells `copy_ids` to make a wider copy
-        # The copy is what is surveyed, since no other thread can change it.
+        # Survey the copy if there is one, since no other thread can change it.
         if seen.is_wide:
             survey_ids(<const int64_t*>seen.data + first, count, &survey)
         else:
             survey_ids(<const int32_t*>seen.data + first, count, &survey)
         first += count
-    job.surveys[share] = survey
+    job.surveys[task] = survey
 
 
-cdef bint copy_pass(SurveyJob* job, int64_t first, int64_t count) noexcept nogil:
-    """Copy some ids, and say whether they fit."""
+cdef bint copy_batch(SurveyJob* job, int64_t first, int64_t count) noexcept nogil:
+    """Copy a batch of ids, and return whether they all fit the copy's dtype."""
     cdef int64_t size = 8 if job.copy.is_wide else 4
     cdef char* to = <char*>job.copy.data + first * size
     cdef const int64_t* wide = <const int64_t*>job.ids.data
@@ -79,20 +79,20 @@ cdef bint copy_pass(SurveyJob* job, int64_t first, int64_t count) noexcept nogil
 cdef Survey survey(cnp.ndarray ids, cnp.ndarray copy) except *:
     cdef SurveyJob job
     cdef Survey whole = Survey(INT64_MAX, INT64_MIN, True)
-    cdef int64_t share
+    cdef int64_t task
     job.ids = ids_of(ids)
     job.copy = ids_of(copy)
-    job.shares = shares_for(&job.ids)
-    run_tasks(survey_task, &job, job.shares, id_bytes(&job.ids))
-    for share in range(job.shares):
-        join_surveys(&whole, job.surveys[share])
+    job.tasks = tasks_for_ids(&job.ids)
+    run_tasks(survey_task, &job, job.tasks, id_bytes(&job.ids))
+    for task in range(job.tasks):
+        join_surveys(&whole, job.surveys[task])
     return whole
 
 
 def id_range(ids):
     cdef Survey whole = Survey(INT64_MAX, INT64_MIN, True)
-    for piece in ids:
-        join_surveys(&whole, survey(piece, None))
+    for array in ids:
+        join_surveys(&whole, survey(array, None))
     if whole.least > whole.greatest:
         return 0, -1
     return whole.least, whole.greatest

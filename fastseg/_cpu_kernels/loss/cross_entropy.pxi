@@ -1,20 +1,21 @@
 # The cross-entropy primitives.
 #
-# A long row is read once, in chunks that fit the first-level cache. Each chunk is summarised (see
-# summaries.pxi) and its exponentials are parked; once the summaries are merged, a second pass
-# rescales them. few_classes.pxi has the loops for short rows.
+# A long row is read once, in tiles that fit the first-level cache. Each tile is summarised (see
+# summaries.pxi), and its exponentials are stored, or *parked*. Once the summaries are merged, a
+# second pass rescales the exponentials into the gradient. Short rows go to few_classes.pxi.
 #
-# Integer labels are a constant label (the smoothing) plus a correction at the true class.
+# An integer label is treated as the same small label for every class (the smoothing), plus a
+# correction at the true class.
 
-# Where the exponentials wait between the passes.
+# Where the exponentials are kept between the passes. NOWHERE recomputes them if they are needed.
 cdef enum Parking:
     NOWHERE, IN_GRADIENT, IN_SCRATCH
 
 cdef enum:
     FEW_CLASSES = 24
-    # Rows with more chunks than this, and rows too few to share out, are split among threads.
-    MOST_CHUNKS_A_THREAD = 256
-    CHUNKS_A_TASK = 16
+    # A row with more tiles than this is split into tasks, as are rows too few for the threads.
+    MOST_TILES_PER_THREAD = 256
+    TILES_PER_TASK = 16
 
 
 cdef struct EntropyJob:
@@ -28,12 +29,12 @@ cdef struct EntropyJob:
     bint ignores
     int64_t ignored
     double smoothing
-    int64_t chunks  # in a row
+    int64_t tiles  # per row
     int64_t task_rows
-    Summary* summaries  # for split rows: each one's chunks, and then their merger
+    Summary* summaries  # per split row: one per tile, and then the merged one
     bint is_differentiating
     Parking parking
-    char* scratch  # a row for each thread
+    char* scratch  # one row per thread
     int64_t scratch_bytes
     int fault
 
@@ -74,8 +75,8 @@ cdef inline const real_t* view_labels(
     return view_tile(&job.labels, tile, TileRows(row, NULL), buffer) if job.labels.data else buffer
 
 
-cdef inline Tile chunk_tile(const EntropyJob* job, int64_t chunk) noexcept nogil:
-    cdef int64_t first = chunk * TILE_ITEMS
+cdef inline Tile tile_at(const EntropyJob* job, int64_t index) noexcept nogil:
+    cdef int64_t first = index * TILE_ITEMS
     return Tile(0, first, min(job.logits.width - first, TILE_ITEMS), 1)
 
 
@@ -84,11 +85,11 @@ cdef inline const char* upcoming(const Block* block, int64_t row, const Tile* ti
     return beyond(element(block, 0, row, tile.first_column), bytes_ahead)
 
 
-cdef Summary summarise_chunk(
-    const EntropyJob* job, int64_t row, int64_t chunk, Buffers* buffers, real_t* _type
+cdef Summary summarise_tile(
+    const EntropyJob* job, int64_t row, int64_t index, Buffers* buffers, real_t* _type
 ) noexcept nogil:
     cdef Floats[real_t] v
-    cdef Tile tile = chunk_tile(job, chunk)
+    cdef Tile tile = tile_at(job, index)
     cdef TileRows rows = TileRows(row, NULL)
     cdef real_t* logit_buffer = <real_t*>buffers.logits
     cdef real_t* label_buffer = <real_t*>buffers.labels
@@ -115,11 +116,11 @@ cdef Summary summarise_chunk(
     return summary
 
 
-cdef void differentiate_chunk(
-    const EntropyJob* job, int64_t row, int64_t chunk, double chunk_peak, const Summary* whole,
+cdef void differentiate_tile(
+    const EntropyJob* job, int64_t row, int64_t index, double tile_peak, const Summary* whole,
     Buffers* buffers, real_t* _type,
 ) noexcept nogil:
-    cdef Tile tile = chunk_tile(job, chunk)
+    cdef Tile tile = tile_at(job, index)
     cdef TileRows rows = TileRows(row, NULL)
     cdef real_t* buffer = <real_t*>buffers.gradient
     cdef real_t* gradient = tile_in_place(&job.gradient, &tile, rows, buffer)
@@ -131,8 +132,8 @@ cdef void differentiate_chunk(
     cdef bint is_parked = job.parking != NOWHERE
     cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
     cdef double to_softmax = 1 / (1 + whole.rest)
-    if chunk_peak != whole.peak:
-        to_softmax *= exp(chunk_peak - whole.peak)
+    if tile_peak != whole.peak:
+        to_softmax *= exp(tile_peak - whole.peak)
     if job.derivative == LOGITS:
         to_softmax *= whole.label_sum
     cdef Floats[real_t] v, center, scale, cotangent, value
@@ -145,7 +146,7 @@ cdef void differentiate_chunk(
             ((center - v.at(sources + k) + scale) * cotangent).put(gradient + k)
             k += v.lanes()
     else:
-        center = v.all(center_of(chunk_peak))
+        center = v.all(center_of(tile_peak))
         scale = v.all(to_softmax)
         while k < tile.width:
             value = v.at(sources + k)
@@ -198,39 +199,39 @@ cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcep
 cdef void do_long_rows(
     EntropyJob* job, int64_t first, int64_t stop, Buffers* buffers, real_t* kind
 ) noexcept nogil:
-    cdef Summary chunks[MOST_CHUNKS_A_THREAD]
+    cdef Summary tiles[MOST_TILES_PER_THREAD]
     cdef Summary whole
-    cdef int64_t row, chunk
+    cdef int64_t row, index
     for row in range(first, stop):
         if not job.labels.data and true_class(job, row) < 0:
             clear_row(job, row)
             continue
-        for chunk in range(job.chunks):
-            chunks[chunk] = summarise_chunk(job, row, chunk, buffers, kind)
-        whole = merge_summaries(chunks, job.chunks)
-        # Backwards, since the last chunks are the likeliest to be in the cache still.
-        for chunk in range(job.chunks - 1 if job.gradient.data else -1, -1, -1):
-            differentiate_chunk(job, row, chunk, chunks[chunk].peak, &whole, buffers, kind)
+        for index in range(job.tiles):
+            tiles[index] = summarise_tile(job, row, index, buffers, kind)
+        whole = merge_summaries(tiles, job.tiles)
+        # Backwards, since the last tiles are the likeliest to be in the cache still.
+        for index in range(job.tiles - 1 if job.gradient.data else -1, -1, -1):
+            differentiate_tile(job, row, index, tiles[index].peak, &whole, buffers, kind)
         finish_row(job, row, &whole)
 
 
-cdef void do_chunks(EntropyJob* job, int64_t task, Buffers* buffers, real_t* kind) noexcept nogil:
-    """One pass over some chunks of a split row."""
-    cdef int64_t row_tasks = divide_up(job.chunks, CHUNKS_A_TASK)
+cdef void do_tiles(EntropyJob* job, int64_t task, Buffers* buffers, real_t* kind) noexcept nogil:
+    """Summarise or differentiate some tiles of a split row."""
+    cdef int64_t row_tasks = divide_up(job.tiles, TILES_PER_TASK)
     cdef int64_t row = task // row_tasks
-    cdef int64_t first = task % row_tasks * CHUNKS_A_TASK
-    cdef Summary* chunks = job.summaries + row * (job.chunks + 1)
-    cdef int64_t chunk
-    for chunk in range(first, min(first + CHUNKS_A_TASK, job.chunks)):
+    cdef int64_t first = task % row_tasks * TILES_PER_TASK
+    cdef Summary* tiles = job.summaries + row * (job.tiles + 1)
+    cdef int64_t index
+    for index in range(first, min(first + TILES_PER_TASK, job.tiles)):
         if job.is_differentiating:
-            differentiate_chunk(
-                job, row, chunk, chunks[chunk].peak, chunks + job.chunks, buffers, kind
+            differentiate_tile(
+                job, row, index, tiles[index].peak, tiles + job.tiles, buffers, kind
             )
         else:
-            chunks[chunk] = summarise_chunk(job, row, chunk, buffers, kind)
+            tiles[index] = summarise_tile(job, row, index, buffers, kind)
 
 
-cdef void do_share(EntropyJob* job, int64_t task, int thread, real_t* kind) noexcept nogil:
+cdef void run_entropy_task(EntropyJob* job, int64_t task, int thread, real_t* kind) noexcept nogil:
     cdef Buffers buffers
     cdef int64_t first = task * job.task_rows
     cdef int64_t stop = min(first + job.task_rows, job.logits.rows)
@@ -241,7 +242,7 @@ cdef void do_share(EntropyJob* job, int64_t task, int thread, real_t* kind) noex
         fill(<real_t*>buffers.labels, BUFFER_ITEMS, <real_t>(job.smoothing / job.logits.width))
     buffers.scratch = job.scratch + thread * job.scratch_bytes
     if job.summaries:
-        do_chunks(job, task, &buffers, kind)
+        do_tiles(job, task, &buffers, kind)
     else:
         do_long_rows(job, first, stop, &buffers, kind)
 
@@ -249,27 +250,28 @@ cdef void do_share(EntropyJob* job, int64_t task, int thread, real_t* kind) noex
 cdef void entropy_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef EntropyJob* job = <EntropyJob*>shared
     if job.logits.type == FLOAT64:
-        do_share(job, task, thread, <double*>NULL)
+        run_entropy_task(job, task, thread, <double*>NULL)
     else:
-        do_share(job, task, thread, <float*>NULL)
+        run_entropy_task(job, task, thread, <float*>NULL)
 
 
 cdef void split_row_task(void* shared, int64_t row, int _thread) noexcept nogil:
-    """What comes after each pass over a split row."""
+    """Merge a split row's summaries after the first pass, or finish it after the second."""
     cdef EntropyJob* job = <EntropyJob*>shared
-    cdef Summary* chunks = job.summaries + row * (job.chunks + 1)
+    cdef Summary* tiles = job.summaries + row * (job.tiles + 1)
     if job.is_differentiating:
-        finish_row(job, row, chunks + job.chunks)
+        finish_row(job, row, tiles + job.tiles)
     else:
-        chunks[job.chunks] = merge_summaries(chunks, job.chunks)
+        tiles[job.tiles] = merge_summaries(tiles, job.tiles)
 
 
 cdef Parking choose_parking(const EntropyJob* job, bint splits_rows) noexcept nogil:
     if not job.gradient.data or job.derivative == LABELS:
         return NOWHERE
-    if job.gradient.item_size > 2 and job.chunks > 1:
+    if job.gradient.item_size > 2 and job.tiles > 1:
         return IN_GRADIENT
-    # A half would round them, and a short row that ends inside a vector would be copied twice.
+    # A 16-bit gradient would round the exponentials, and a short row that ends inside a vector
+    # would be copied twice.
     return NOWHERE if splits_rows else IN_SCRATCH
 
 
@@ -277,7 +279,7 @@ cdef int run_whole_rows(EntropyJob* job, int threads, double work) except -1:
     cdef int64_t tasks = divide_up(job.logits.rows, job.task_rows)
     threads = min(threads, tasks)
     if job.parking == IN_SCRATCH:
-        job.scratch_bytes = job.chunks * TILE_ITEMS * max(job.logits.item_size, 4)
+        job.scratch_bytes = job.tiles * TILE_ITEMS * max(job.logits.item_size, 4)
     cdef cnp.ndarray scratch = new_scratch(threads * job.scratch_bytes)
     job.scratch = aligned(scratch)
     return run_on_threads(entropy_task, job, tasks, threads, work)
@@ -285,8 +287,8 @@ cdef int run_whole_rows(EntropyJob* job, int threads, double work) except -1:
 
 cdef int run_split_rows(EntropyJob* job, int threads, double work) except -1:
     cdef int64_t rows = job.logits.rows
-    cdef cnp.ndarray summaries = new_scratch(rows * (job.chunks + 1.0) * sizeof(Summary))
-    cdef int64_t tasks = rows * divide_up(job.chunks, CHUNKS_A_TASK)
+    cdef cnp.ndarray summaries = new_scratch(rows * (job.tiles + 1.0) * sizeof(Summary))
+    cdef int64_t tasks = rows * divide_up(job.tiles, TILES_PER_TASK)
     job.summaries = <Summary*>aligned(summaries)
     run_on_threads(entropy_task, job, tasks, threads, work)
     run_tasks(split_row_task, job, rows, summaries.nbytes)
@@ -301,16 +303,16 @@ cdef int run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent) e
     job.loss = block_of(loss)
     job.gradient = block_of(gradient)
     job.cotangent = block_of(cotangent)
-    job.chunks = divide_up(job.logits.width, TILE_ITEMS)
-    job.task_rows = divide_up(ITEMS_A_TASK // 2, job.logits.width)
+    job.tiles = divide_up(job.logits.width, TILE_ITEMS)
+    job.task_rows = divide_up(ITEMS_PER_TASK // 2, job.logits.width)
     cdef double work = 16.0 * job.logits.rows * job.logits.width
-    # The chunks and their order are the same either way, so this choice may follow the threads.
+    # The tiles and their order are the same either way, so this may depend on the threads.
     cdef int threads = threads_for(work)
-    cdef bint are_few = threads > 1 and job.logits.rows < 4 * threads and job.chunks > CHUNKS_A_TASK
-    cdef bint splits_rows = are_few or job.chunks > MOST_CHUNKS_A_THREAD
+    cdef bint are_few = threads > 1 and job.logits.rows < 4 * threads and job.tiles > TILES_PER_TASK
+    cdef bint splits_rows = are_few or job.tiles > MOST_TILES_PER_THREAD
     job.parking = choose_parking(job, splits_rows)
     note_path("few classes", job.logits.width <= FEW_CLASSES)
-    note_path("chunks of classes", job.chunks > 1)
+    note_path("chunks of classes", job.tiles > 1)
     note_path("split rows", splits_rows)
     if splits_rows:
         return run_split_rows(job, threads, work)

@@ -1,10 +1,10 @@
-# Cross-entropy for rows of a few classes, which are done a vector of rows at a time.
+# Cross-entropy for rows of a few classes, with one row per vector lane.
 
 cdef void do_lanes_of_rows(
     Derivative derivative, int64_t classes, const real_t* logits, const real_t* labels,
     const real_t* cotangents, real_t* losses, real_t* gradients,
 ) noexcept nogil:
-    """One vector of packed short rows: each lane is a row."""
+    """Compute as many contiguous rows as a vector has lanes."""
     cdef Floats[real_t] below[FEW_CLASSES]
     cdef Floats[real_t] label[FEW_CLASSES]
     cdef Floats[real_t] exponential[FEW_CLASSES]

@@ -1,28 +1,41 @@
-# What a softmax and its loss need of a chunk of logits, taken about the largest of them.
+# The *summary* of a tile of logits: all that a softmax and its loss need to know about it.
+#
+# Exponentials are taken relative to the tile's largest logit, its peak, so none overflows. To merge
+# summaries, rescale each to the highest peak. With e(x) for exp(x):
+#
+#                  tile 0    tile 1    merged
+#     logits       1 3       2 5
+#     labels       0 1       0 0
+#     peak         3         5         5
+#     rest         e(-2)     e(-3)     e(-3) + (1 + e(-2)) * e(3 - 5)
+#     label_sum    1         0         1
+#     label_dot    0         0         0 + 1 * (3 - 5)
+#
+# The loss is label_sum * log1p(rest) - label_dot.
 
 from libc.math cimport INFINITY, NAN, exp, log1p
 
 cdef enum:
-    VECTORS_A_PARTIAL_SUM = 16
+    VECTORS_PER_PARTIAL_SUM = 16
 
 
 cdef struct Summary:
     double peak
-    # The sum of exp(logit - peak), less the peak's own 1, so that a softmax near 1 is exact.
+    # The sum of exp(logit - peak), minus the peak's own 1, which would round small terms away.
     double rest
     double label_sum
-    double label_dot  # of the labels with logit - peak
+    double label_dot  # the sum of label * (logit - peak)
 
 
 cdef struct Upcoming:
-    # What to fetch for the next chunk while this one is computed.
+    # What to fetch for the next tile while this one is computed.
     const char* logits
     const char* labels
     const char* gradient
 
 
 cdef inline double center_of(double peak) noexcept nogil:
-    """What to subtract from a chunk's logits. Were it -inf, they would turn to NaN."""
+    """What to subtract from a tile's logits: the peak, unless it is -inf and would give NaN."""
     return 0 if peak == -INFINITY else peak
 
 
@@ -85,7 +98,7 @@ cdef Summary summarise(
         total = total + a
         k += lanes
     cdef Summary summary = Summary(peak, total.sum() - 1.0, label_sum.sum(), label_dot.sum())
-    # Each addition may lose 2**-24 of the total, which only shows in a large softmax.
+    # Each addition may lose 2**-24 of the total. That matters only if one class dominates.
     if summary.rest < 4 + count // (4 * lanes):
         summary.rest = exact_rest(exponentials, count)
     if summary.label_dot != summary.label_dot:
@@ -94,7 +107,7 @@ cdef Summary summarise(
 
 
 cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil:
-    """Sum again: in coarse parts, which add up exactly, and the small remainders."""
+    """Recompute `rest`: split each term into a coarse part, summed exactly, and a remainder."""
     cdef Floats[real_t] v, rounder, coarse, all_coarse, all_fine
     cdef double fine = 0
     cdef int64_t k = 0
@@ -102,7 +115,7 @@ cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil
     rounder = v.all(2.0 ** (13 if real_t is float else 42))  # to multiples of 1 / TILE_ITEMS
     all_coarse = v.all(0)
     while k < count:
-        stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
+        stop = min(count, k + VECTORS_PER_PARTIAL_SUM * v.lanes())
         all_fine = v.all(0)
         while k < stop:
             coarse = v.at(exponentials + k) + rounder - rounder
@@ -116,13 +129,13 @@ cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil
 cdef double dot_without_zeros(
     const real_t* logits, const real_t* labels, int64_t count, double center
 ) noexcept nogil:
-    """The labels' dot product again, in which a zero label adds nothing even at -inf."""
+    """Recompute `label_dot` so that a zero label adds nothing, even at a logit of -inf."""
     cdef Floats[real_t] v, below, dot
     cdef double whole = 0
     cdef int64_t k = 0
     cdef int64_t stop
     while k < count:
-        stop = min(count, k + VECTORS_A_PARTIAL_SUM * v.lanes())
+        stop = min(count, k + VECTORS_PER_PARTIAL_SUM * v.lanes())
         dot = v.all(0)
         while k < stop:
             below = (v.at(logits + k) - v.all(center)).where_unequal(v.at(labels + k), v.all(0))
@@ -132,22 +145,22 @@ cdef double dot_without_zeros(
     return whole
 
 
-cdef Summary merge_summaries(const Summary* chunks, int64_t count) noexcept nogil:
-    cdef const Summary* highest = chunks
-    cdef const Summary* chunk
+cdef Summary merge_summaries(const Summary* tiles, int64_t count) noexcept nogil:
+    cdef const Summary* highest = tiles
+    cdef const Summary* tile
     cdef int64_t k
     for k in range(count):
-        if chunks[k].peak > highest.peak:
-            highest = chunks + k
+        if tiles[k].peak > highest.peak:
+            highest = tiles + k
     cdef Summary whole = Summary(highest.peak, highest.rest, 0, 0)
     for k in range(count):
-        chunk = chunks + k
-        if chunk != highest:
-            whole.rest += (1 + chunk.rest) * exp(chunk.peak - whole.peak)
-        whole.label_sum += chunk.label_sum
-        whole.label_dot += chunk.label_dot
-        if chunk.label_sum:
-            whole.label_dot += chunk.label_sum * (center_of(chunk.peak) - whole.peak)
+        tile = tiles + k
+        if tile != highest:
+            whole.rest += (1 + tile.rest) * exp(tile.peak - whole.peak)
+        whole.label_sum += tile.label_sum
+        whole.label_dot += tile.label_dot
+        if tile.label_sum:
+            whole.label_dot += tile.label_sum * (center_of(tile.peak) - whole.peak)
     if whole.peak == -INFINITY:
         whole.rest = NAN
     return whole

@@ -1,8 +1,20 @@
 # The `cumsum` and `other_factors` primitives: running sums and products within runs.
 #
-# A long segment is scanned in pieces. A first pass leaves each piece's total in its carry; these
-# become the value that each piece starts from; and a second pass writes the results.
-# Complex data is seen as pairs of reals throughout.
+# A long run is scanned in pieces (runtime/cuts.pxi), in three steps:
+#
+#     data        1 2 | 3  4 |  5  6     one run, in three pieces
+#     carries     3   | 7    | 11        1. total each piece
+#     carries     0   | 3    | 10        2. replace each by the total of the pieces before it
+#     cumsum      1 3 | 6 10 | 15 21     3. scan each piece, starting from its carry
+#
+# `other_factors` multiplies two scans, each of which leaves out the member's own value:
+#
+#     data        2  3  4
+#     earlier     1  2  6
+#     later      12  4  1
+#     product    12  8  6
+#
+# Complex data is treated as pairs of reals throughout.
 
 cdef enum:
     MOST_SCAN_COLUMNS = 256
@@ -16,7 +28,7 @@ cdef struct ScanJob:
     Runs runs
     Cuts plan
     int64_t members
-    bint multiplies  # and then a member's own value is left out of its result
+    bint multiplies  # products, unlike sums, leave a member's own value out of its result
     bint is_complex
     bint reverse
     bint skipna
@@ -54,7 +66,7 @@ cdef inline void multiply_into(
 cdef inline void scan_row(
     const ScanJob* job, total_t* totals, total_t* row, int64_t width
 ) noexcept nogil:
-    """Take a row into the totals, and leave its result in its place."""
+    """Add or multiply a row into the totals, and overwrite the row with its result."""
     cdef total_t factor[2]
     cdef int64_t column = 0
     cdef int part
@@ -76,7 +88,7 @@ cdef void finish_factors(
     const ScanJob* job, const Tile* tile, TileRows members, TileRows rows, TileRows segments,
     double* products,
 ) noexcept nogil:
-    """From the products of the later members to `scale * conj(earlier * later)`."""
+    """Replace the products of the later members by `scale * conj(earlier * later)`."""
     cdef double earlier[BUFFER_ITEMS]
     cdef double scale[BUFFER_ITEMS]
     cdef double values[BUFFER_ITEMS]
@@ -110,7 +122,7 @@ cdef TileRows list_rows(
 cdef void scan_slots(
     const ScanJob* job, Tile tile, int64_t first, int64_t stop, int64_t segment, total_t* totals
 ) noexcept nogil:
-    """Scan some slots, starting in `segment` from `totals`, and afresh in each further segment."""
+    """Scan some slots. `segment` continues from `totals`, and each further one starts afresh."""
     cdef total_t values[BUFFER_ITEMS]
     cdef int64_t listed_rows[MOST_TILE_MEMBERS]
     cdef int64_t listed_members[MOST_TILE_MEMBERS]
@@ -159,20 +171,20 @@ cdef void scan_piece(
     scan_slots(job, tile, first, stop, job.plan.carry_segments[carry], totals)
 
 
-cdef void scan_block(const ScanJob* job, int64_t task, total_t* totals) noexcept nogil:
+cdef void run_scan_task(const ScanJob* job, int64_t task, total_t* totals) noexcept nogil:
     cdef Assignment own = assignment_of(&job.plan, &job.data, task)
     cdef const Cut* cut = job.plan.cuts + own.index
-    cdef Stretch stretch = stretch_of(&job.runs, cut)
-    cdef int64_t segment = stretch.stop_whole - 1 if job.reverse else stretch.first_whole
+    cdef TaskSlots slots = task_slots(&job.runs, cut)
+    cdef int64_t segment = slots.stop_whole - 1 if job.reverse else slots.first_whole
     cdef Tile tile
     cdef int64_t outer
     for outer in range(own.first_outer, own.stop_outer):
         tile = Tile(outer, own.first_column, own.width, 0)
-        scan_piece(job, tile, stretch.first_slot, stretch.head_stop, cut[0].carry, totals)
+        scan_piece(job, tile, slots.first_slot, slots.head_stop, cut[0].carry, totals)
         if job.is_writing:
             start_scan(job, totals, tile.width)
-            scan_slots(job, tile, stretch.head_stop, stretch.tail_start, segment, totals)
-        scan_piece(job, tile, stretch.tail_start, stretch.stop_slot, cut[1].carry - 1, totals)
+            scan_slots(job, tile, slots.head_stop, slots.tail_start, segment, totals)
+        scan_piece(job, tile, slots.tail_start, slots.stop_slot, cut[1].carry - 1, totals)
 
 
 cdef void scan_carries(const ScanJob* job, int64_t task, total_t* totals) noexcept nogil:
@@ -201,9 +213,9 @@ cdef void scan_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef const ScanJob* job = <const ScanJob*>shared
     cdef double totals[MOST_SCAN_COLUMNS]
     if is_integer(job.data.type):
-        scan_block(job, task, <int64_t*>totals)
+        run_scan_task(job, task, <int64_t*>totals)
     else:
-        scan_block(job, task, totals)
+        run_scan_task(job, task, totals)
 
 
 cdef void scan_carries_task(void* shared, int64_t task, int _thread) noexcept nogil:
@@ -225,7 +237,7 @@ cdef run_scan(ScanJob* job, cnp.ndarray data, runs, cnp.ndarray out):
     _cuts = plan_cuts(&job.plan, &job.runs, &job.data, MOST_SCAN_COLUMNS)
     cdef double carry_bytes = 8.0 * job.plan.carries * job.data.outer * job.data.width
     cdef cnp.ndarray carries = new_scratch(carry_bytes)
-    cdef int64_t tasks = tasks_for(&job.plan, job.plan.blocks)
+    cdef int64_t tasks = tasks_for(&job.plan, job.plan.row_tasks)
     cdef double work = 4 * bytes_of(&job.out, job.members)
     job.carries = aligned(carries)
     if job.plan.carries:

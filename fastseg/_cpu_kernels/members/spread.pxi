@@ -1,4 +1,14 @@
 # The `spread` and `dot` primitives: each member combines its own row with its segment's.
+#
+# For a tile of members, every operand is staged into a buffer with one row per member. The rule is
+# then a plain vector loop over the buffers. For DEVIATION, (x - center - shift) * scale, with
+# center = [10, 20], scale = [1, 2] and no shift:
+#
+#     ids        1    0    1   -1
+#     x         23   11   25    7
+#     center    20   10   20   10      gathered by id; a dropped member reads row 0
+#     scale      2    1    2    1
+#     out        6    1   10   `dropped`
 
 cdef enum:
     DOT = -1  # one more rule, beside those of `Rule`: the terms of `dot`, before they are summed
@@ -16,7 +26,7 @@ cdef struct SpreadJob:
     Ids ids
     Ids rows
     int64_t segments
-    int64_t run_length  # without ids, the members of each segment
+    int64_t run_length  # the members per segment, used if there are no ids
     int64_t width
     int64_t tile_members
     int64_t task_members
@@ -90,7 +100,7 @@ cdef inline TileRows operand_rows(
 cdef void write_exponentials(
     const real_t* values, const real_t* centers, real_t* to, int64_t count
 ) noexcept nogil:
-    """Write exp(value - center) for whole vectors, while the values after them are fetched."""
+    """Write exp(value - center) for whole vectors, and prefetch the values after them."""
     cdef Floats[real_t] v, a, b, c, d
     cdef int64_t lanes = v.lanes()
     cdef int64_t k = 0
@@ -147,7 +157,7 @@ cdef void apply_rule(
 
 
 cdef inline bint is_read_in_place(const SpreadJob* job, int operand) noexcept nogil:
-    """Whether an operand's rows are wide enough, and fit, to be worked on where they lie."""
+    """Whether an operand's rows are wide, contiguous and of the working type: no staging."""
     cdef const Block* block = &job.operands[operand]
     cdef int64_t working_size = 8 if job.out.type == FLOAT64 else 4
     return job.goes_by_rows and block.item_size == working_size == block.column_stride
@@ -212,14 +222,14 @@ cdef void compute_tile(
 
 cdef void add_row_sums(const real_t* values, const Tile* tile, double* sums) noexcept nogil:
     cdef Floats[real_t] v, total
-    cdef int64_t k, column, chunk_stop, count
+    cdef int64_t k, column, batch_stop, count
     for k in range(tile.count):
         column = 0
         while column < tile.width:
-            chunk_stop = min(tile.width, column + VECTORS_PER_BATCH * v.lanes())
+            batch_stop = min(tile.width, column + VECTORS_PER_BATCH * v.lanes())
             total = v.all(0)
-            while column < chunk_stop:
-                count = min(chunk_stop - column, v.lanes())
+            while column < batch_stop:
+                count = min(batch_stop - column, v.lanes())
                 total = total + v.at(values + column).first_or(count, v.all(0))
                 column += v.lanes()
             sums[k] += total.sum()
@@ -230,7 +240,7 @@ cdef void spread_members(
     const SpreadJob* job, Tile* tile, const Members* members, const Members* upcoming,
     int64_t stop_column, real_t* buffers,
 ) noexcept nogil:
-    """Do one tile of members, across the task's columns."""
+    """Compute the results of one tile of members, for all of the task's columns."""
     cdef real_t* buffer = buffers + <int>OPERANDS * BUFFER_ITEMS
     cdef TileRows own_rows = TileRows(members.first, NULL)
     cdef double sums[MOST_TILE_MEMBERS]
@@ -254,7 +264,7 @@ cdef void spread_members(
         write_tile(&job.out, tile, own_rows, sums, False)
 
 
-cdef void spread_share(const SpreadJob* job, int64_t task, real_t* buffers) noexcept nogil:
+cdef void run_spread_task(const SpreadJob* job, int64_t task, real_t* buffers) noexcept nogil:
     cdef int64_t column_tasks = divide_up(job.width, job.task_columns)
     cdef int64_t outer_tasks = divide_up(job.out.outer, job.task_outers)
     cdef int64_t first_column = task % column_tasks * job.task_columns
@@ -285,13 +295,13 @@ cdef void spread_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef const SpreadJob* job = <const SpreadJob*>shared
     cdef double buffers[6 * BUFFER_ITEMS]
     if job.out.type == FLOAT64:
-        spread_share(job, task, buffers)
+        run_spread_task(job, task, buffers)
     else:
-        spread_share(job, task, <float*>buffers)
+        run_spread_task(job, task, <float*>buffers)
 
 
 cdef void stack_as_members(SpreadJob* job) noexcept nogil:
-    """Make segments of the outer slices of an axis reduction, if they lie one after another."""
+    """Treat the outer slices of an axis reduction as segments, if they are evenly spaced rows."""
     cdef int operand
     if job.ids.data or job.rows.data or job.operands[<int>FACTOR].data:
         return
@@ -333,11 +343,11 @@ cdef run_spread(
     job.tile_members = clamp(TILE_ITEMS // width, 1, MOST_TILE_MEMBERS)
     if job.tile_members > 16:
         job.tile_members -= job.tile_members % 16
-    job.task_columns = width if rule == DOT else min(width, ITEMS_A_TASK)
+    job.task_columns = width if rule == DOT else min(width, ITEMS_PER_TASK)
     cdef bint are_interleaved = job.out.outer_stride < job.out.row_stride
-    cdef int64_t slice_items = min(job.out.rows * width, ITEMS_A_TASK)
-    job.task_outers = clamp(ITEMS_A_TASK // slice_items, 16 * are_interleaved, job.out.outer)
-    job.task_members = divide_up(ITEMS_A_TASK * 4, job.tile_members * width) * job.tile_members
+    cdef int64_t slice_items = min(job.out.rows * width, ITEMS_PER_TASK)
+    job.task_outers = clamp(ITEMS_PER_TASK // slice_items, 16 * are_interleaved, job.out.outer)
+    job.task_members = divide_up(ITEMS_PER_TASK * 4, job.tile_members * width) * job.tile_members
     cdef int64_t tasks = divide_up(job.out.rows, job.task_members)
     tasks *= divide_up(job.out.outer, job.task_outers) * divide_up(width, job.task_columns)
     run_tasks(spread_task, &job, tasks, 16.0 * job.out.outer * job.out.rows * width)

@@ -1,13 +1,19 @@
-# The `partition` primitive: the counting sort of sort.pxi, with rows in place of positions.
+# The `partition` primitive: the counting sort of group/sort.pxi, moving rows instead of positions.
 #
-# Narrow rows are sorted a share at a time in a buffer that stays in the cache, and each part's run
-# is then copied out in whole lines. Others go straight to their places.
+#     rows      a b c | d e        two tasks
+#     ids       1 0 1 | 0 1
+#     counts    1 2   | 1 1        per task and part
+#     starts    0 2   | 1 4        running sums, taken part by part
+#     out       b d a c e          with the offsets 0 2 5
+#
+# A task sorts narrow rows in a buffer that stays in the cache, and then copies out each part's run
+# in whole cache lines. Wide rows, or rows of very many parts, go straight to the output.
 
 cdef enum:
     MOST_BUFFERED_PARTS = 4096
     MOST_BUFFERED_ROW_BYTES = 256
     IDS_PER_COUNT_BATCH = 4096
-    SHARE_BYTES = 128 * 1024
+    BYTES_PER_PARTITION_TASK = 128 * 1024
 
 
 cdef struct PartitionJob:
@@ -16,10 +22,10 @@ cdef struct PartitionJob:
     int64_t row_bytes
     Ids ids
     int64_t parts
-    int64_t shares
-    int64_t share_stride  # of `starts`, in items
-    int64_t* starts  # where each share's rows of each part go; one more share has the parts' ends
-    char* buffers  # one a thread, for rows or for cursors
+    int64_t tasks
+    int64_t task_stride  # of `starts`, in items
+    int64_t* starts  # per task and part: its first output row; then one row of the parts' ends
+    char* buffers  # one per thread, for rows or for cursors
     int64_t buffer_bytes
     bint streams
     int fault
@@ -29,12 +35,12 @@ cdef bint count_parts(
     const PartitionJob* job, int64_t first, int64_t size, int64_t* counts
 ) noexcept nogil:
     """Count the ids of each part, and say whether all are in range."""
-    cdef int64_t clean[IDS_A_CLEANING]
+    cdef int64_t clean[IDS_PER_BATCH]
     cdef int64_t stop = first + size
-    # Bad ids are counted in a spare place, which must stay empty.
+    # Bad ids go to a spare last count, which must stay 0.
     memset(counts, 0, (job.parts + 1) * sizeof(int64_t))
     while first < stop:
-        size = min(stop - first, IDS_A_CLEANING)
+        size = min(stop - first, IDS_PER_BATCH)
         if job.parts <= INT32_MAX:
             clean_ids(&job.ids, first, size, job.parts, <int32_t*>clean)
             count_ids(<const int32_t*>clean, size, counts)
@@ -150,21 +156,21 @@ cdef bint place_through_buffer(
     const PartitionJob* job, int64_t first, int64_t stop, const id_t* ids, const int64_t* starts,
     char* buffer,
 ) noexcept nogil:
-    """Return whether the ids still have the counts that they had."""
-    cdef const int64_t* ends = starts + job.share_stride
+    """Move one task's rows. Return False if the ids have changed since they were counted."""
+    cdef const int64_t* ends = starts + job.task_stride
     cdef char* cursors[MOST_BUFFERED_PARTS + 1]
-    cdef int32_t clean[IDS_A_CLEANING]
+    cdef int32_t clean[IDS_PER_BATCH]
     cdef char* run = buffer
     cdef int64_t part, run_bytes, count
     for part in range(job.parts):
         cursors[part] = run
-        # The gap takes the whole vectors that `split_items` stores.
+        # Leave a gap, since `split_items` stores whole vectors past a run's end.
         run += (ends[part] - starts[part]) * job.row_bytes + 64
     cursors[job.parts] = run
     if job.parts == 2:
         first += split_rows(job, first, ids + first, stop - first, cursors)
     while first < stop:
-        count = min(stop - first, IDS_A_CLEANING)
+        count = min(stop - first, IDS_PER_BATCH)
         clean_from(ids + first, count, job.parts, &clean[0])
         buffer_rows(job.data + first * job.row_bytes, job.row_bytes, clean, count, cursors)
         first += count
@@ -202,14 +208,14 @@ cdef bint place_directly(
         slot = cursors[part]
         cursors[part] = slot + 1
         move_bytes(out + slot * row_bytes, rows + member * row_bytes, row_bytes, streams)
-    return not memcmp(cursors, starts + job.share_stride, parts * sizeof(int64_t))
+    return not memcmp(cursors, starts + job.task_stride, parts * sizeof(int64_t))
 
 
-cdef void count_task(void* shared, int64_t share, int _thread) noexcept nogil:
+cdef void count_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef PartitionJob* job = <PartitionJob*>shared
-    cdef int64_t first = share_start(job.ids.size, job.shares, share)
-    cdef int64_t size = share_start(job.ids.size, job.shares, share + 1) - first
-    cdef int64_t* counts = job.starts + share * job.share_stride
+    cdef int64_t first = split_at(job.ids.size, job.tasks, task)
+    cdef int64_t size = split_at(job.ids.size, job.tasks, task + 1) - first
+    cdef int64_t* counts = job.starts + task * job.task_stride
     cdef bint are_valid
     if job.parts != 2:
         are_valid = count_parts(job, first, size, counts)
@@ -221,26 +227,26 @@ cdef void count_task(void* shared, int64_t share, int _thread) noexcept nogil:
         raise_flag(&job.fault)
 
 
-cdef bint place_share(
-    const PartitionJob* job, int64_t share, const id_t* ids, char* buffer
+cdef bint run_place_task(
+    const PartitionJob* job, int64_t task, const id_t* ids, char* buffer
 ) noexcept nogil:
-    cdef int64_t first = share_start(job.ids.size, job.shares, share)
-    cdef int64_t size = share_start(job.ids.size, job.shares, share + 1) - first
-    cdef const int64_t* starts = job.starts + share * job.share_stride
+    cdef int64_t first = split_at(job.ids.size, job.tasks, task)
+    cdef int64_t size = split_at(job.ids.size, job.tasks, task + 1) - first
+    cdef const int64_t* starts = job.starts + task * job.task_stride
     cdef const char* rows = job.data + first * job.row_bytes
     if is_buffered(job):
         return place_through_buffer(job, first, first + size, ids, starts, buffer)
     return place_directly(job, rows, ids + first, size, starts, <int64_t*>buffer)
 
 
-cdef void place_task(void* shared, int64_t share, int thread) noexcept nogil:
+cdef void place_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef PartitionJob* job = <PartitionJob*>shared
     cdef char* buffer = job.buffers + thread * job.buffer_bytes
     cdef bint is_whole
     if job.ids.is_wide:
-        is_whole = place_share(job, share, <const int64_t*>job.ids.data, buffer)
+        is_whole = run_place_task(job, task, <const int64_t*>job.ids.data, buffer)
     else:
-        is_whole = place_share(job, share, <const int32_t*>job.ids.data, buffer)
+        is_whole = run_place_task(job, task, <const int32_t*>job.ids.data, buffer)
     if not is_whole:
         raise_flag(&job.fault)
 
@@ -262,30 +268,30 @@ def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
     job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
     note_path("streamed", job.streams)
     job.fault = False
-    job.share_stride = divide_up(parts + 1, 16) * 16
+    job.task_stride = divide_up(parts + 1, 16) * 16
 
     cdef double work = 2.0 * cnp.PyArray_NBYTES(data) + id_bytes(&job.ids)
     cdef int threads = threads_for(work)
-    cdef int64_t share_rows
+    cdef int64_t task_rows
     note_path("buffered partition" if is_buffered(&job) else "direct partition", True)
     if is_buffered(&job):
-        share_rows = max(SHARE_BYTES, 256 * parts) // job.row_bytes
-        job.shares = divide_up(max(job.ids.size, 1), share_rows)
-        # Twice the share, so that even ids that have changed since they were counted stay inside.
-        job.buffer_bytes = 2 * min(share_rows, job.ids.size) * job.row_bytes + 64 * (parts + 2)
+        task_rows = max(BYTES_PER_PARTITION_TASK, 256 * parts) // job.row_bytes
+        job.tasks = divide_up(max(job.ids.size, 1), task_rows)
+        # Room for twice the task's rows, so ids that change after the count cannot overrun it.
+        job.buffer_bytes = 2 * min(task_rows, job.ids.size) * job.row_bytes + 64 * (parts + 2)
         job.buffer_bytes = divide_up(job.buffer_bytes, 128) * 128
     else:
-        job.shares = clamp(job.ids.size // parts, 1, threads)
-        job.buffer_bytes = job.share_stride * sizeof(int64_t)
-    threads = min(threads, job.shares)
-    cdef cnp.ndarray starts = new_scratch(8.0 * (job.shares + 1) * job.share_stride)
+        job.tasks = clamp(job.ids.size // parts, 1, threads)
+        job.buffer_bytes = job.task_stride * sizeof(int64_t)
+    threads = min(threads, job.tasks)
+    cdef cnp.ndarray starts = new_scratch(8.0 * (job.tasks + 1) * job.task_stride)
     cdef cnp.ndarray buffers = new_scratch(<double>threads * job.buffer_bytes)
     job.starts = <int64_t*>aligned(starts)
     job.buffers = aligned(buffers)
 
-    run_tasks(count_task, &job, job.shares, 2 * id_bytes(&job.ids))
+    run_tasks(count_task, &job, job.tasks, 2 * id_bytes(&job.ids))
     if not job.fault:
-        start_cursors(job.starts, job.shares, job.share_stride * sizeof(int64_t), parts, bounds)
-        memcpy(job.starts + job.shares * job.share_stride, bounds + 1, parts * sizeof(int64_t))
-        run_on_threads(place_task, &job, job.shares, threads, work)
+        start_cursors(job.starts, job.tasks, job.task_stride * sizeof(int64_t), parts, bounds)
+        memcpy(job.starts + job.tasks * job.task_stride, bounds + 1, parts * sizeof(int64_t))
+        run_on_threads(place_task, &job, job.tasks, threads, work)
     return out, offsets, job.fault != 0

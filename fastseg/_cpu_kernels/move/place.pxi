@@ -1,7 +1,7 @@
 # The `take` and `stitch` primitives, which move rows without looking at them.
 
 cdef enum:
-    BYTES_A_MOVE_TASK = 128 * 1024
+    BYTES_PER_MOVE_TASK = 128 * 1024
     IDS_PER_STITCH_BATCH = 512
     ROWS_AHEAD = 16  # how far ahead rows are prefetched
 
@@ -94,42 +94,49 @@ def take(cnp.ndarray table, cnp.ndarray ids, cnp.ndarray out):
     job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
     note_path("streamed", job.streams)
     cdef int64_t row_bytes = job.out.width * job.out.item_size
-    job.task_rows = clamp(BYTES_A_MOVE_TASK // row_bytes, 1, job.out.rows)
-    job.task_outers = divide_up(BYTES_A_MOVE_TASK, job.task_rows * row_bytes)
+    job.task_rows = clamp(BYTES_PER_MOVE_TASK // row_bytes, 1, job.out.rows)
+    job.task_outers = divide_up(BYTES_PER_MOVE_TASK, job.task_rows * row_bytes)
     cdef int64_t tasks = divide_up(job.out.rows, job.task_rows)
     tasks *= divide_up(job.out.outer, job.task_outers)
     run_tasks(take_task, &job, tasks, 2.0 * out.nbytes + id_bytes(&job.ids))
 
 
-# In stitch each thread owns a range of the output and reads all the ids, so the last write wins.
+# In `stitch`, each task owns a range of the output's rows. It reads all the ids in order and copies
+# only the rows that land in its range, so the last write wins, however many tasks there are.
+#
+#     ids       0 3 | 3 1      two inputs
+#     data      a b | c d
+#     task 0    owns rows 0 and 1, and writes a and d
+#     task 1    owns rows 2 and 3, and writes b, then c over it
+#     out       a d 0 c
 
-cdef struct Piece:
+cdef struct Source:
     Ids ids
     const char* rows
 
 
 cdef struct StitchJob:
-    const Piece* pieces
-    int64_t piece_count
+    const Source* sources
+    int64_t source_count
     char* out
     int64_t size
     int64_t row_bytes
-    int64_t shares
+    int64_t tasks
 
 
-cdef void stitch_piece(
-    const StitchJob* job, const Piece* piece, const id_t* ids, int64_t first_row, int64_t own_rows
+cdef void stitch_source(
+    const StitchJob* job, const Source* source, const id_t* ids, int64_t first_row, int64_t own_rows
 ) noexcept nogil:
     cdef int64_t members[IDS_PER_STITCH_BATCH]
     cdef int64_t targets[IDS_PER_STITCH_BATCH]
     cdef int64_t row_bytes = job.row_bytes
     cdef char* out = job.out + first_row * row_bytes
-    cdef const char* rows = piece.rows
+    cdef const char* rows = source.rows
     cdef int64_t first = 0
     cdef int64_t member, count, target, k
-    while first < piece.ids.size:
+    while first < source.ids.size:
         count = 0
-        for member in range(first, min(first + IDS_PER_STITCH_BATCH, piece.ids.size)):
+        for member in range(first, min(first + IDS_PER_STITCH_BATCH, source.ids.size)):
             target = read_once(ids + member) - first_row
             members[count] = member
             targets[count] = target
@@ -140,35 +147,35 @@ cdef void stitch_piece(
         first += IDS_PER_STITCH_BATCH
 
 
-cdef void stitch_task(void* shared, int64_t share, int _thread) noexcept nogil:
+cdef void stitch_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef const StitchJob* job = <const StitchJob*>shared
-    cdef int64_t first_row = share_start(job.size, job.shares, share)
-    cdef int64_t own_rows = share_start(job.size, job.shares, share + 1) - first_row
-    cdef const Piece* piece
+    cdef int64_t first_row = split_at(job.size, job.tasks, task)
+    cdef int64_t own_rows = split_at(job.size, job.tasks, task + 1) - first_row
+    cdef const Source* source
     cdef int64_t index
-    for index in range(job.piece_count):
-        piece = job.pieces + index
-        if piece.ids.is_wide:
-            stitch_piece(job, piece, <const int64_t*>piece.ids.data, first_row, own_rows)
+    for index in range(job.source_count):
+        source = job.sources + index
+        if source.ids.is_wide:
+            stitch_source(job, source, <const int64_t*>source.ids.data, first_row, own_rows)
         else:
-            stitch_piece(job, piece, <const int32_t*>piece.ids.data, first_row, own_rows)
+            stitch_source(job, source, <const int32_t*>source.ids.data, first_row, own_rows)
 
 
 def stitch(ids, data, int64_t size):
     cdef cnp.ndarray out = np.zeros((size, data[0].shape[1]), data[0].dtype)
-    cdef cnp.ndarray memory = new_scratch(<double>len(ids) * sizeof(Piece))
-    cdef Piece* pieces = <Piece*>aligned(memory)
+    cdef cnp.ndarray memory = new_scratch(<double>len(ids) * sizeof(Source))
+    cdef Source* sources = <Source*>aligned(memory)
     cdef double work = 0
     cdef StitchJob job
     cdef int64_t index
     job.row_bytes = cnp.PyArray_DIM(out, 1) * cnp.PyArray_ITEMSIZE(out)
-    job.piece_count = len(ids)
-    for index in range(job.piece_count):
-        pieces[index] = Piece(ids_of(ids[index]), cnp.PyArray_BYTES(data[index]))
-        work += 2.0 * pieces[index].ids.size * job.row_bytes
-    job.pieces = pieces
+    job.source_count = len(ids)
+    for index in range(job.source_count):
+        sources[index] = Source(ids_of(ids[index]), cnp.PyArray_BYTES(data[index]))
+        work += 2.0 * sources[index].ids.size * job.row_bytes
+    job.sources = sources
     job.out = cnp.PyArray_BYTES(out)
     job.size = size
-    job.shares = threads_for(work)
-    run_tasks(stitch_task, &job, job.shares, work)
+    job.tasks = threads_for(work)
+    run_tasks(stitch_task, &job, job.tasks, work)
     return out

@@ -12,6 +12,6 @@ cdef inline int64_t clamp(int64_t value, int64_t least, int64_t most) noexcept n
     return max(least, min(value, most))
 
 
-cdef inline int64_t share_start(int64_t size, int64_t shares, int64_t share) noexcept nogil:
-    """Where one of several nearly equal shares of `size` items starts."""
-    return share * (size // shares) + min(share, size % shares)
+cdef inline int64_t split_at(int64_t size, int64_t count, int64_t index) noexcept nogil:
+    """Split `size` items into `count` nearly equal ranges, and return where one of them starts."""
+    return index * (size // count) + min(index, size % count)

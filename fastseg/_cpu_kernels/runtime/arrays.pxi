@@ -16,7 +16,7 @@ ctypedef fused real_t:
 
 
 cdef enum:
-    # An output larger than this would not stay in the cache, so it is written past it.
+    # An output larger than this would not stay in the cache, so its stores bypass the cache.
     STREAMED_BYTES = 16 * 1024 * 1024
     # A table up to this size stays in the cache while its rows are used in random order.
     NEAR_TABLE_BYTES = 512 * 1024
@@ -30,7 +30,7 @@ cdef struct Block:
     int64_t outer
     int64_t rows
     int64_t width
-    # Strides in bytes. That of an extent of 1 is 0, so it broadcasts.
+    # Strides in bytes. An axis of length 1 has a stride of 0, so it broadcasts.
     int64_t outer_stride
     int64_t row_stride
     int64_t column_stride
@@ -45,7 +45,7 @@ cdef struct Ids:
 
 
 cdef struct Runs:
-    const int64_t* offsets  # null for segments of one length
+    const int64_t* offsets  # null if every segment has `length` slots
     int64_t length
     int64_t segments
     Ids members
@@ -79,7 +79,7 @@ cdef inline bint is_unsigned(Type type) noexcept nogil:
 
 
 cdef Block block_of(cnp.ndarray array) noexcept:
-    """Of an array of rank 3. A matrix has one outer slice, and a vector one column too."""
+    """Describe an array as (outer, rows, inner). A matrix has outer = 1; a vector, inner = 1."""
     cdef Block block
     memset(&block, 0, sizeof(block))
     if array is None:
@@ -130,7 +130,7 @@ cdef inline bint can_stack_outers(const Block* block) noexcept nogil:
 
 
 cdef inline void stack_outers(Block* block) noexcept nogil:
-    """See the rows of all outer slices as one slice."""
+    """Treat the rows of all outer slices as the rows of a single slice."""
     if block.rows == 1:
         block.row_stride = block.outer_stride
     block.rows *= block.outer

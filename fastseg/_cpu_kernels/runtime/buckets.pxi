@@ -1,31 +1,39 @@
-# Sorting members by *bucket*, a range of segments few enough to work on in the cache.
+# Sorting members by *bucket*: a range of segments whose totals fit the cache.
 #
-# Each block of members is sorted by itself, into records of (segment, value, perhaps position). A
-# bucket's members are then its records from every block, in order. Dropped members are in the last
-# bucket, as one more segment.
+# Each task sorts its own members into records of (segment, value, perhaps position). To visit a
+# bucket's members in order, read that bucket's records from each task in turn. Dropped members get
+# the id `segments`, so they are in the last bucket. With four segments per bucket:
+#
+#                 task 0           task 1
+#     ids         5  1  6  2       0  7  3
+#     values      a  b  c  d       e  f  g
+#     records     1b 2d 5a 6c      0e 3g 7f
+#     starts      0 2 4            0 2 3        where each bucket begins, and the end
+#
+#     bucket 0 is 1b 2d 0e 3g, and bucket 1 is 5a 6c 7f
 
 cdef enum:
     MOST_BUCKETS = 512
-    MEMBERS_A_BLOCK = 16384
+    MEMBERS_PER_TASK = 16384
 
 
 cdef struct Buckets:
     Ids ids
     int64_t segments
-    int shift  # from a segment to its bucket
+    int shift  # a segment's bucket is `segment >> shift`
     int64_t count
-    int64_t blocks
+    int64_t tasks
 
     const char* values
     int64_t value_stride
-    int64_t block_stride
+    int64_t task_stride
     int64_t item_size
     bint has_positions
 
     int64_t record_bytes
     char* records
-    int32_t* starts  # of each block's buckets among its records
-    char* buffers  # one a thread
+    int32_t* starts  # per task: where each bucket starts among its records
+    char* buffers  # one per thread
     int64_t buffer_bytes
     int fault
 
@@ -34,7 +42,7 @@ cdef inline void write_batch(
     const int32_t* segments, const item_t* values, int64_t value_stride, int64_t position,
     int count, int shift, char** cursors,
 ) noexcept nogil:
-    """Write a few members' records, with their positions if those are not negative."""
+    """Write the records of a batch of members. A negative `position` leaves positions out."""
     cdef int64_t size = 4 + max(<int64_t>sizeof(item_t), 4) + (4 if position >= 0 else 0)
     cdef int64_t buckets[BATCH]
     cdef char* records[BATCH]
@@ -85,26 +93,26 @@ cdef void write_records(
 cdef void count_buckets(
     Buckets* job, int64_t first, int64_t size, int32_t* segments, int32_t* counts
 ) noexcept nogil:
-    """Also leave the clean ids in `segments`."""
+    """Count a task's members per bucket, and leave their checked ids in `segments`."""
     cdef int64_t done = 0
     cdef int64_t count
     memset(counts, 0, job.count * sizeof(int32_t))
     while done < size:
-        count = min(size - done, IDS_A_CLEANING)
+        count = min(size - done, IDS_PER_BATCH)
         if not clean_ids(&job.ids, first + done, count, job.segments, segments + done):
             raise_flag(&job.fault)
         count_ids_by(<const int32_t*>segments + done, 1, count, job.shift, counts)
         done += count
 
 
-cdef void sort_block_task(void* shared, int64_t block, int thread) noexcept nogil:
+cdef void sort_records_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef Buckets* job = <Buckets*>shared
-    cdef int64_t first = block * MEMBERS_A_BLOCK
-    cdef int64_t size = min(MEMBERS_A_BLOCK, job.ids.size - first)
+    cdef int64_t first = task * MEMBERS_PER_TASK
+    cdef int64_t size = min(MEMBERS_PER_TASK, job.ids.size - first)
     cdef int32_t* segments = <int32_t*>(job.buffers + thread * job.buffer_bytes)
-    cdef char* records = <char*>(segments + MEMBERS_A_BLOCK)
-    cdef int32_t* starts = job.starts + block * (job.count + 1)
-    cdef const char* values = job.values + block * job.block_stride
+    cdef char* records = <char*>(segments + MEMBERS_PER_TASK)
+    cdef int32_t* starts = job.starts + task * (job.count + 1)
+    cdef const char* values = job.values + task * job.task_stride
     cdef char* cursors[MOST_BUCKETS]
     cdef int64_t bucket
     starts[0] = 0
@@ -126,31 +134,31 @@ cdef void sort_block_task(void* shared, int64_t block, int thread) noexcept nogi
 cdef struct Records:
     const char* first
     int64_t count
-    int64_t bytes_ahead  # to those of the next block
+    int64_t bytes_ahead  # the distance to the same bucket's records in the next task
 
 
-cdef inline Records records_of(const Buckets* job, int64_t block, int64_t bucket) noexcept nogil:
-    cdef const int32_t* start = job.starts + block * (job.count + 1) + bucket
+cdef inline Records records_of(const Buckets* job, int64_t task, int64_t bucket) noexcept nogil:
+    cdef const int32_t* start = job.starts + task * (job.count + 1) + bucket
     cdef int64_t ahead = 0
-    if block + 1 < job.blocks:
-        ahead = MEMBERS_A_BLOCK + start[job.count + 1] - start[0]
-    cdef const char* first = job.records + (block * MEMBERS_A_BLOCK + start[0]) * job.record_bytes
+    if task + 1 < job.tasks:
+        ahead = MEMBERS_PER_TASK + start[job.count + 1] - start[0]
+    cdef const char* first = job.records + (task * MEMBERS_PER_TASK + start[0]) * job.record_bytes
     return Records(first, start[1] - start[0], ahead * job.record_bytes)
 
 
 cdef tuple plan_buckets(Buckets* job, int64_t least_segments, int threads):
-    """Size the buckets, given the ids, segments and kind of values. Return their memory."""
+    """Size the buckets of a job whose input fields are set. The caller keeps the memory alive."""
     job.shift = 0
     while <int64_t>1 << job.shift < least_segments or job.segments >> job.shift >= MOST_BUCKETS:
         job.shift += 1
     job.count = (job.segments >> job.shift) + 1
-    job.blocks = divide_up(job.ids.size, MEMBERS_A_BLOCK)
+    job.tasks = divide_up(job.ids.size, MEMBERS_PER_TASK)
     job.record_bytes = 4 + max(job.item_size, 4) + 4 * job.has_positions
-    job.buffer_bytes = MEMBERS_A_BLOCK * (4 + job.record_bytes)
+    job.buffer_bytes = MEMBERS_PER_TASK * (4 + job.record_bytes)
     job.fault = False
     cdef cnp.ndarray records = new_scratch(<double>job.ids.size * job.record_bytes)
-    cdef cnp.ndarray starts = new_vector(job.blocks * (job.count + 1), cnp.NPY_INT32)
-    cdef cnp.ndarray buffers = new_scratch(min(threads, job.blocks) * job.buffer_bytes)
+    cdef cnp.ndarray starts = new_vector(job.tasks * (job.count + 1), cnp.NPY_INT32)
+    cdef cnp.ndarray buffers = new_scratch(min(threads, job.tasks) * job.buffer_bytes)
     job.records = aligned(records)
     job.starts = <int32_t*>cnp.PyArray_DATA(starts)
     job.buffers = aligned(buffers)

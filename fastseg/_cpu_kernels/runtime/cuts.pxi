@@ -1,15 +1,25 @@
-# Cutting runs into blocks of equal work, by the input alone.
+# Cutting runs into tasks of about equal work, by the input alone.
 #
-# Slots and segments both count as work, so that many empty segments are shared out too. A cut that
-# falls in a short segment moves back to its start. A long segment is cut into pieces, each of which
-# leaves a *carry* that is merged, in order, afterwards.
+# Each slot and each segment counts as one unit of work, so many empty segments are divided among
+# tasks too. A cut that falls in a short run moves back to the run's start. A long run is cut into
+# *pieces*. Each piece's total is its *carry*, and a run's carries are merged in order afterwards.
+#
+#     slots      a a b b b b | b b b b b b | b b c c d | e e e
+#     task       0             1             2           3
+#     carries        0         1             2
+#
+# Tasks 0, 2 and 3 write a, c, d and e directly, and b is carries 0, 1 and 2 merged. The last cut
+# fell inside e, which is short, and so moved back.
+#
+# Wide rows are also cut into tiles of columns, and outer slices into groups. A task takes one
+# range of slots, one tile and one group.
 
 cdef enum:
     # A piece has at least this many rows, which keeps the carries far smaller than the input.
     LEAST_PIECE_ROWS = 256
-    LEAST_BLOCK_BYTES = 64 * 1024
-    MOST_BLOCK_BYTES = 1024 * 1024
-    WANTED_BLOCKS = 256
+    LEAST_TASK_BYTES = 64 * 1024
+    MOST_TASK_BYTES = 1024 * 1024
+    WANTED_TASKS = 256
 
 
 cdef struct Cut:
@@ -20,17 +30,18 @@ cdef struct Cut:
 
 cdef struct Cuts:
     Cut* cuts
-    int64_t blocks
+    int64_t row_tasks  # the number of ranges of slots between the cuts
     int64_t* carry_segments
     int64_t carries
-    int64_t outers_a_task
+    int64_t outers_per_task
     int64_t outer_groups
     int64_t tile_width
     int64_t tiles
 
 
-cdef struct Stretch:
-    # What a block holds: perhaps the rest of a segment, whole ones, and perhaps the start of one.
+cdef struct TaskSlots:
+    # A task's slots: a head (a piece of a run that began earlier), whole runs, and a tail (the
+    # first piece of a run that goes on). Any of the three may be empty.
     int64_t first_slot
     int64_t head_stop
     int64_t first_whole
@@ -39,22 +50,22 @@ cdef struct Stretch:
     int64_t stop_slot
 
 
-cdef Stretch stretch_of(const Runs* runs, const Cut* cut) noexcept nogil:
-    """The block from `cut` to the next one."""
-    cdef Stretch stretch
-    stretch.first_slot = stretch.head_stop = cut[0].slot
-    stretch.stop_slot = cut[1].slot
-    stretch.first_whole = cut[0].segment
+cdef TaskSlots task_slots(const Runs* runs, const Cut* cut) noexcept nogil:
+    """The slots from `cut` to the next cut."""
+    cdef TaskSlots slots
+    slots.first_slot = slots.head_stop = cut[0].slot
+    slots.stop_slot = cut[1].slot
+    slots.first_whole = cut[0].segment
     if cut[0].slot > run_start(runs, cut[0].segment):
-        stretch.head_stop = min(run_start(runs, cut[0].segment + 1), cut[1].slot)
-        stretch.first_whole += 1
-    stretch.stop_whole = cut[1].segment
-    stretch.tail_start = max(run_start(runs, cut[1].segment), stretch.head_stop)
-    return stretch
+        slots.head_stop = min(run_start(runs, cut[0].segment + 1), cut[1].slot)
+        slots.first_whole += 1
+    slots.stop_whole = cut[1].segment
+    slots.tail_start = max(run_start(runs, cut[1].segment), slots.head_stop)
+    return slots
 
 
 cdef Cut cut_at(const Runs* runs, int64_t work, int64_t first) noexcept nogil:
-    """The place that has `work` slots and segments before it, in segment `first` or later."""
+    """Find the cut with `work` units of work before it, searching from segment `first`."""
     cdef int64_t last = runs.segments - 1
     cdef int64_t middle
     while first < last:
@@ -69,43 +80,44 @@ cdef Cut cut_at(const Runs* runs, int64_t work, int64_t first) noexcept nogil:
 
 
 cdef void place_cuts(Cuts* plan, const Runs* runs, int64_t step, int64_t steps) noexcept nogil:
-    cdef int64_t steps_a_piece = divide_up(LEAST_PIECE_ROWS, step)
+    cdef int64_t steps_per_piece = divide_up(LEAST_PIECE_ROWS, step)
+    cdef int64_t least_long_run = 2 * step * steps_per_piece
     cdef int64_t index
     cdef Cut cut
     plan.cuts[0] = Cut(0, 0, 0)
-    plan.blocks = 0
+    plan.row_tasks = 0
     plan.carries = 0
     for index in range(1, steps):
-        cut = cut_at(runs, index * step, min(plan.cuts[plan.blocks].segment, runs.segments - 1))
+        cut = cut_at(runs, index * step, min(plan.cuts[plan.row_tasks].segment, runs.segments - 1))
         if cut.segment < runs.segments:
-            if index % steps_a_piece or run_length(runs, cut.segment) < 2 * step * steps_a_piece:
+            if index % steps_per_piece or run_length(runs, cut.segment) < least_long_run:
                 cut.slot = run_start(runs, cut.segment)
             add_cut(plan, runs, cut)
     add_cut(plan, runs, Cut(runs.segments, run_start(runs, runs.segments), 0))
 
 
 cdef void add_cut(Cuts* plan, const Runs* runs, Cut cut) noexcept nogil:
-    cdef Cut* last = plan.cuts + plan.blocks
+    cdef Cut* last = plan.cuts + plan.row_tasks
     if cut.segment == last.segment and cut.slot <= last.slot:
         return
     last[1] = cut
-    cdef Stretch stretch = stretch_of(runs, last)
-    if stretch.head_stop > stretch.first_slot:
+    cdef TaskSlots slots = task_slots(runs, last)
+    if slots.head_stop > slots.first_slot:
         plan.carry_segments[plan.carries] = last.segment
         plan.carries += 1
-    if stretch.stop_slot > stretch.tail_start:
+    if slots.stop_slot > slots.tail_start:
         plan.carry_segments[plan.carries] = cut.segment
         plan.carries += 1
     last[1].carry = plan.carries
-    plan.blocks += 1
+    plan.row_tasks += 1
 
 
 cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns):
-    """Fill `plan` with tasks over blocks, outer slices and column tiles. Return its memory."""
+    """Cut the slots, outer slices and columns into tasks. The caller keeps the memory alive."""
     if run_start(runs, runs.segments) >= <int64_t>1 << 62:
         raise MemoryError("Unable to allocate the scratch memory for 2**62 rows")
     cdef int64_t work = run_start(runs, runs.segments) + runs.segments
-    most_columns -= most_columns % 64  # so that no tile parts the halves of a complex number
+    most_columns -= most_columns % 64  # so that no tile splits a complex number
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
     if plan.tiles > 1:
@@ -113,15 +125,15 @@ cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int6
         plan.tiles = divide_up(data.width, plan.tile_width)
 
     cdef int64_t row_bytes = max(plan.tile_width * data.item_size, 4)
-    cdef double even_bytes = min(bytes_of(data, work) / WANTED_BLOCKS, <double>MOST_BLOCK_BYTES)
-    cdef int64_t block_bytes = max(<int64_t>even_bytes, LEAST_BLOCK_BYTES)
-    # Outer slices that share cache lines take turns on a block while it is in the cache.
+    cdef double even_bytes = min(bytes_of(data, work) / WANTED_TASKS, <double>MOST_TASK_BYTES)
+    cdef int64_t task_bytes = max(<int64_t>even_bytes, LEAST_TASK_BYTES)
+    # Outer slices that share cache lines go in one task, so that each line is fetched once.
     cdef bint are_interleaved = llabs(data.outer_stride) < llabs(data.row_stride)
     cdef int64_t together = clamp(data.outer if are_interleaved else 1, 1, 16)
-    cdef int64_t step = max(block_bytes // (row_bytes * together), 1)
+    cdef int64_t step = max(task_bytes // (row_bytes * together), 1)
     cdef int64_t steps = divide_up(work, step)
-    plan.outers_a_task = clamp(block_bytes // (row_bytes * min(work, step)), 1, data.outer)
-    plan.outer_groups = divide_up(data.outer, plan.outers_a_task)
+    plan.outers_per_task = clamp(task_bytes // (row_bytes * min(work, step)), 1, data.outer)
+    plan.outer_groups = divide_up(data.outer, plan.outers_per_task)
 
     cdef cnp.ndarray memory = new_scratch((steps + 1.0) * (sizeof(Cut) + 2 * sizeof(int64_t)))
     plan.cuts = <Cut*>aligned(memory)
@@ -133,15 +145,15 @@ cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int6
 
 
 cdef struct Assignment:
-    int64_t index  # of the block, or of the carry
+    int64_t index  # of the task's first cut, or of its carry
     int64_t first_outer
     int64_t stop_outer
     int64_t first_column
     int64_t width
 
 
-cdef inline int64_t tasks_for(const Cuts* plan, int64_t blocks) noexcept nogil:
-    return blocks * plan.outer_groups * plan.tiles
+cdef inline int64_t tasks_for(const Cuts* plan, int64_t row_tasks) noexcept nogil:
+    return row_tasks * plan.outer_groups * plan.tiles
 
 
 cdef Assignment assignment_of(const Cuts* plan, const Block* data, int64_t task) noexcept nogil:
@@ -149,14 +161,14 @@ cdef Assignment assignment_of(const Cuts* plan, const Block* data, int64_t task)
     own.first_column = task % plan.tiles * plan.tile_width
     own.width = min(plan.tile_width, data.width - own.first_column)
     task //= plan.tiles
-    own.first_outer = task % plan.outer_groups * plan.outers_a_task
-    own.stop_outer = min(own.first_outer + plan.outers_a_task, data.outer)
+    own.first_outer = task % plan.outer_groups * plan.outers_per_task
+    own.stop_outer = min(own.first_outer + plan.outers_per_task, data.outer)
     own.index = task // plan.outer_groups
     return own
 
 
 cdef int64_t pieces_from(const Cuts* plan, int64_t carry) noexcept nogil:
-    """The number of pieces in the segment whose first carry this is; 0 for a later one."""
+    """The number of pieces in a run if `carry` is the run's first, and 0 otherwise."""
     cdef int64_t segment = plan.carry_segments[carry]
     cdef int64_t stop = carry
     if carry and plan.carry_segments[carry - 1] == segment:

@@ -23,7 +23,7 @@ constexpr int OVERFLOWED = FE_OVERFLOW;
 constexpr int UNDERFLOWED = FE_UNDERFLOW;
 #endif
 
-// Return whether this thread has raised any of these flags, and lower them.
+// Return whether this thread has raised any of these flags, and clear them.
 inline bool take_flags(int flags) {
 #if defined(__SSE2__)
     bool is_raised = flags && (_mm_getcsr() & flags);

@@ -9,8 +9,8 @@ ctypedef fused count_t:
     int64_t
 
 cdef enum:
-    # Few enough that fetching the next ones overlaps the work on these.
-    IDS_A_CLEANING = 256
+    # Small enough that the next batch is prefetched while this one is processed.
+    IDS_PER_BATCH = 256
 
 
 cdef bint clean_from(
@@ -20,7 +20,7 @@ cdef bint clean_from(
     cdef int64_t k = 0
     cleaner.start(limit)
     while k + 16 <= count:
-        prefetch_stream(ids + k, 16 * sizeof(id_t), 2 * IDS_A_CLEANING * sizeof(id_t))
+        prefetch_stream(ids + k, 16 * sizeof(id_t), 2 * IDS_PER_BATCH * sizeof(id_t))
         cleaner.clean_sixteen(ids + k, clean + k)
         k += 16
     while k < count:
@@ -63,16 +63,16 @@ cdef void count_ids(const position_t* clean, int64_t size, count_t* counts) noex
 
 
 cdef void start_cursors(
-    position_t* cursors, int64_t shares, int64_t share_stride, int64_t segments, int64_t* offsets
+    position_t* cursors, int64_t tasks, int64_t task_stride, int64_t segments, int64_t* offsets
 ) noexcept nogil:
-    """Turn each share's counts into the slots where its members start."""
+    """Replace each task's count for a segment by the slot of its first member in that segment."""
     cdef int64_t slot = 0
-    cdef int64_t segment, share, count
+    cdef int64_t segment, task, count
     cdef position_t* cursor
     for segment in range(segments):
         offsets[segment] = slot
-        for share in range(shares):
-            cursor = <position_t*>(<char*>cursors + share * share_stride) + segment
+        for task in range(tasks):
+            cursor = <position_t*>(<char*>cursors + task * task_stride) + segment
             count = cursor[0]
             cursor[0] = slot
             slot += count

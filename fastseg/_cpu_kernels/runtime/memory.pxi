@@ -104,5 +104,5 @@ cdef cnp.ndarray new_vector(double size, int type_number):
 
 
 cdef cnp.ndarray new_scratch(double size):
-    """Bytes with room to start at `aligned` of them."""
+    """Uninitialised bytes, with `size` of them after the address that `aligned` returns."""
     return new_vector(size + 64, cnp.NPY_UINT8)

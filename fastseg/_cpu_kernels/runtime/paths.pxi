@@ -1,10 +1,10 @@
-# Which ways the kernels take. Tests ask, so that they need not know the thresholds between them.
+# A record of the code paths that the kernels take. Tests read it, and so need no thresholds.
 
 cdef set paths_taken = None
 
 
 def record_paths(set paths):
-    """Add the name of each way taken from now on to `paths`, or to nothing if it is None."""
+    """Add the name of each path taken from now on to `paths`. None stops the recording."""
     global paths_taken
     paths_taken = paths
 

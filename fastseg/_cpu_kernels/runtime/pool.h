@@ -1,7 +1,7 @@
 // Memory for large results and scratch, which NumPy allocates and frees through these functions.
 //
 // Fresh pages cost more to fault in and clear than most kernels take to fill them, so a few freed
-// blocks are kept for the next call. The system may take their pages back whenever it needs them.
+// mappings are kept for the next call. The system may take their pages back when it needs them.
 // NumPy holds the GIL around each of these calls.
 #pragma once
 
@@ -25,53 +25,53 @@ public:
         // Whole huge pages are quickest, unless the last would be mostly wasted.
         size_t huge = round_up(size, HUGE_PAGE);
         size_t wanted = huge - size <= size / 8 ? huge : round_up(size, page);
-        Block block = reuse(wanted);
-        if (!block.start) {
-            block = map(wanted);
+        Mapping mapping = reuse(wanted);
+        if (!mapping.start) {
+            mapping = map(wanted);
         }
-        if (!block.start) {
+        if (!mapping.start) {
             keep_at_most(0, 0);
-            block = map(wanted);
+            mapping = map(wanted);
         }
-        return block.start;
+        return mapping.start;
     }
 
     void release(void* memory) {
-        Block block = block_of(memory);
-        if (block.size > limit) {
-            unmap(block);
+        Mapping mapping = mapping_of(memory);
+        if (mapping.size > limit) {
+            unmap(mapping);
             return;
         }
-        keep_at_most(MOST_BLOCKS - 1, limit - block.size);
+        keep_at_most(MOST_MAPPINGS - 1, limit - mapping.size);
 #ifdef MADV_FREE
-        madvise(block.start, block.size, MADV_FREE);
+        madvise(mapping.start, mapping.size, MADV_FREE);
 #endif
-        kept[count++] = block;
+        kept[count++] = mapping;
     }
 
-    static size_t capacity(void* memory) { return block_of(memory).size; }
+    static size_t capacity(void* memory) { return mapping_of(memory).size; }
 
 private:
-    // It starts on a huge page. Its size is stored just before that, in an ordinary page.
-    struct Block {
+    // A mapping starts on a huge page. Its size is stored just before it, in an ordinary page.
+    struct Mapping {
         char* start;
         size_t size;
     };
 
     static constexpr size_t HUGE_PAGE = 2 << 20;
-    static constexpr int MOST_BLOCKS = 8;
+    static constexpr int MOST_MAPPINGS = 8;
 
     size_t page = sysconf(_SC_PAGESIZE);
-    Block kept[MOST_BLOCKS];  // oldest first
+    Mapping kept[MOST_MAPPINGS];  // oldest first
     int count = 0;
 
     static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
-    static Block block_of(void* memory) {
+    static Mapping mapping_of(void* memory) {
         return {static_cast<char*>(memory), static_cast<size_t*>(memory)[-1]};
     }
 
-    Block map(size_t size) {
+    Mapping map(size_t size) {
         void* area = mmap(nullptr, page + size + HUGE_PAGE, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (area == MAP_FAILED) {
@@ -92,10 +92,10 @@ private:
         return {start, size};
     }
 
-    void unmap(Block block) { munmap(block.start - page, page + block.size); }
+    void unmap(Mapping mapping) { munmap(mapping.start - page, page + mapping.size); }
 
-    // The newest block that is at most an eighth too large.
-    Block reuse(size_t size) {
+    // The newest mapping that is at most an eighth too large.
+    Mapping reuse(size_t size) {
         for (int index = count - 1; index >= 0; index--) {
             if (kept[index].size >= size && kept[index].size - size <= size / 8) {
                 return remove(index);
@@ -104,20 +104,20 @@ private:
         return {};
     }
 
-    Block remove(int index) {
-        Block block = kept[index];
+    Mapping remove(int index) {
+        Mapping mapping = kept[index];
         count--;
-        std::memmove(kept + index, kept + index + 1, (count - index) * sizeof(Block));
-        return block;
+        std::memmove(kept + index, kept + index + 1, (count - index) * sizeof(Mapping));
+        return mapping;
     }
 
-    void keep_at_most(int blocks, size_t bytes) {
+    void keep_at_most(int mappings, size_t bytes) {
         size_t total = 0;
         for (int index = 0; index < count; index++) {
             total += kept[index].size;
         }
-        while (count > blocks || total > bytes) {
-            Block oldest = remove(0);
+        while (count > mappings || total > bytes) {
+            Mapping oldest = remove(0);
             unmap(oldest);
             total -= oldest.size;
         }

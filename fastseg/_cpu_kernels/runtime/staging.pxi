@@ -32,7 +32,7 @@ cdef enum:
     # Vector loops may run this far past the end of a buffer's values.
     BUFFER_ITEMS = TILE_ITEMS + 16
     MOST_TILE_MEMBERS = 256
-    ITEMS_A_TASK = 16384
+    ITEMS_PER_TASK = 16384
 
 
 cdef struct Tile:
@@ -43,7 +43,7 @@ cdef struct Tile:
 
 
 cdef struct TileRows:
-    int64_t first  # the rows are consecutive from here, unless they are listed
+    int64_t first  # the first of consecutive rows, used if `listed` is null
     const int64_t* listed
 
 
@@ -122,7 +122,7 @@ cdef inline int64_t row_at(TileRows rows, int64_t k) noexcept nogil:
 
 
 cdef inline char* packed_tile(const Block* block, const Tile* tile, TileRows rows) noexcept nogil:
-    """The tile's address if it is contiguous in the block, or else null."""
+    """The tile's address if it is contiguous in the block, and null otherwise."""
     if tile.width > 1 and block.column_stride != block.item_size:
         return NULL
     if tile.count > 1 and (rows.listed or block.row_stride != tile.width * block.item_size):
@@ -227,7 +227,7 @@ cdef void write_tile(
 cdef inline work_t* tile_in_place(
     const Block* block, const Tile* tile, TileRows rows, work_t* buffer
 ) noexcept nogil:
-    """The tile itself if vector loops can work on it as they would on `buffer`, or else that."""
+    """The tile's own memory if vector loops can use it directly, and `buffer` otherwise."""
     cdef char* packed = packed_tile(block, tile, rows)
     cdef bint is_whole_vectors = tile.count * tile.width * sizeof(work_t) % VECTOR_BYTES == 0
     if packed and is_whole_vectors and is_type_of(block.type, buffer):

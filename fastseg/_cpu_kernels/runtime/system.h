@@ -19,7 +19,7 @@
 
 namespace fastseg {
 
-// Every thread computes in IEEE's default mode, whatever flush-to-zero or rounding its owner set.
+// Tasks run in IEEE's default mode, even if the caller has set flush-to-zero or another rounding.
 struct FloatMode {
 #if defined(__SSE2__)
     uint32_t saved;

@@ -1,6 +1,7 @@
 # The one parallel loop, and how many threads it may use.
 #
-# Jobs are cut into tasks by their input alone, and threads only choose who runs which.
+# A job is cut into tasks by its input alone. The thread count only decides which thread runs which
+# task, so it cannot change a result.
 
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)() noexcept nogil)
@@ -20,16 +21,16 @@ cdef extern from "runtime/system.h" namespace "fastseg" nogil:
         void leave()
 
 cdef enum:
-    # Less work than this, in bytes moved, does not repay waking a thread.
-    BYTES_A_THREAD = 96 * 1024
-    # Nor does less than this repay handing over the GIL.
+    # Waking a thread costs more than moving this many bytes.
+    BYTES_PER_THREAD = 96 * 1024
+    # Releasing the GIL costs more than moving this many bytes.
     BYTES_WITH_GIL = 16 * 1024
-    FORKED_WITHOUT_EXEC = 0x40
+    FORKED_WITHOUT_EXEC = 0x40  # a bit of the flags in /proc/self/stat
     MOST_QUEUES = 64
 
 
 cdef struct Queue:
-    # A stretch of the tasks, on cache lines of its own.
+    # A range of tasks. The padding keeps two queues from sharing a cache line.
     int64_t next
     int64_t stop
     char padding[112]
@@ -101,9 +102,9 @@ cdef class SingleThreaded:
 
 
 cdef int threads_for(double work_bytes) except -1:
-    if work_bytes < 2 * BYTES_A_THREAD:
+    if work_bytes < 2 * BYTES_PER_THREAD:
         return 1
-    return <int>min(<double>thread_limit(), work_bytes / BYTES_A_THREAD)
+    return <int>min(<double>thread_limit(), work_bytes / BYTES_PER_THREAD)
 
 
 cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) except -1:
@@ -120,9 +121,9 @@ cdef int run_on_threads(
     if threads > 1:
         queue_count = min(threads, MOST_QUEUES)
         for worker in range(queue_count):
-            queues[worker].next = share_start(count, queue_count, worker)
-            queues[worker].stop = share_start(count, queue_count, worker + 1)
-        # libgomp ends the spare threads whenever a team shrinks, so the team is always whole.
+            queues[worker].next = split_at(count, queue_count, worker)
+            queues[worker].stop = split_at(count, queue_count, worker + 1)
+        # libgomp ends the spare threads whenever a team shrinks, so always ask for a full team.
         team = max(threads, thread_limit())
         for worker in prange(threads, nogil=True, schedule="static", num_threads=team):
             take_tasks(task, job, queues, queue_count, worker)
@@ -137,20 +138,20 @@ cdef int run_on_threads(
 cdef void take_tasks(
     Task task, void* job, Queue* queues, int queue_count, int worker
 ) noexcept nogil:
-    """Empty the worker's own queue, in ever shorter runs, and then help with the others.
+    """Empty the worker's own queue, an eighth of what is left at a time, then help the others.
 
-    So a thread meets the same data in each pass and each call, which its cache may still hold.
+    Starting with its own queue gives a thread the same data in each call, perhaps still cached.
     """
     cdef Queue* queue
-    cdef int64_t left, run, first
+    cdef int64_t left, taken, first
     cdef int turn
     for turn in range(queue_count):
         queue = queues + (worker + turn) % queue_count
         left = queue.stop - read_atomically(&queue.next)
         while left > 0:
-            run = divide_up(left, 8)
-            first = add_atomically(&queue.next, run)
-            run_range(task, job, first, min(first + run, queue.stop), worker)
+            taken = divide_up(left, 8)
+            first = add_atomically(&queue.next, taken)
+            run_range(task, job, first, min(first + taken, queue.stop), worker)
             left = queue.stop - read_atomically(&queue.next)
 
 

@@ -1,4 +1,4 @@
-// Words that convert lanes between the types that arrays store and those that kernels compute in.
+// Conversions between the types that arrays store and those that kernels compute in.
 #pragma once
 
 #include "lanes.h"

@@ -36,7 +36,7 @@ struct Exponential<double> {
 };
 
 // Replace each x <= 0 or NaN by exp(x) * 2**Shift. Results well below the normal range are 0.
-// The steps of several go side by side, as one alone is a long chain of dependent instructions.
+// Several vectors are interleaved, since each one is a long chain of dependent instructions.
 template <int Shift = 0, class V, int Count>
 WORD void exponentiate(V (&x)[Count]) {
     using T = Element<V>;

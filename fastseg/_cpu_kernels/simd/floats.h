@@ -35,7 +35,7 @@ struct Floats {
     WORD Floats exp() const { return {exp_of_negative(value)}; }
     WORD Floats log1p() const { return {log_of_one_plus(value)}; }
 
-    // NaN in `other` is passed over.
+    // NaN in `other` is ignored.
     WORD Floats max(Floats other) const { return {larger(other.value, value)}; }
     WORD T largest() const { return largest_lane(value); }
     WORD T sum() const { return sum_of_lanes(value); }

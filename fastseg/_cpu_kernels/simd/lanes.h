@@ -1,5 +1,5 @@
-// Vector words over GCC's vector extensions. Unless it says "vector", a word also takes a scalar,
-// so that a formula is written once for registers and for single totals.
+// Vector operations over GCC's vector extensions. Those not marked "Vector:" also take scalars, so
+// that a formula is written once for registers and for single totals.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +8,17 @@
 #include <utility>
 
 #if defined(__SSE2__)
+// GCC 12 warns about the deliberately undefined vectors in its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #endif
 
+// WORD marks a small function that must be inlined.
 // An unoptimised build folds no constants, so inlining would only multiply its size.
 #ifdef __OPTIMIZE__
 #define WORD inline __attribute__((always_inline))
@@ -260,10 +268,10 @@ WORD const char* beyond(const void* address, int64_t bytes) {
     return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + bytes);
 }
 
-// How far ahead a stream is fetched. Further gains nothing, and crowds the queue of misses.
+// How far ahead a stream is prefetched. More gains nothing, and fills the queue of cache misses.
 constexpr int BYTES_AHEAD = 1024;
 
-// Fetch for a loop that is at `address`, and advances by a constant `step`.
+// Prefetch for a loop that is at `address`, and advances by a constant `step`.
 WORD void prefetch_stream(const void* address, int64_t step, int64_t ahead = BYTES_AHEAD) {
 #pragma GCC unroll 8
     for (int64_t at = 0; at < step; at += 64) {
@@ -284,7 +292,7 @@ WORD void copy_ends(char* to, const char* from, int64_t bytes) {
     store(to + bytes - sizeof(Unit), load<Unit>(from + bytes - sizeof(Unit)));
 }
 
-// Less than a vector.
+// Copy fewer bytes than a vector holds.
 WORD void copy_few_bytes(char* to, const char* from, int64_t bytes) {
     if (VECTOR_BYTES > 32 && bytes >= 32) {
         copy_ends<Vector<char, 32>>(to, from, bytes);
@@ -317,7 +325,7 @@ WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
     }
 }
 
-// The same, but one move if the size is a small constant.
+// `copy_bytes`, but a single move if the size is a small constant.
 WORD void copy_row(char* to, const char* from, int64_t bytes) {
     if (__builtin_constant_p(bytes)) {
         std::memcpy(to, from, bytes);
@@ -326,7 +334,7 @@ WORD void copy_row(char* to, const char* from, int64_t bytes) {
     }
 }
 
-// Store a vector at an aligned address, past the cache, which saves reading the line first.
+// Store a vector at an aligned address, bypassing the cache, so the line is not read first.
 template <class V>
 WORD void stream(void* to, V value) {
 #if defined(__SSE2__)
@@ -350,7 +358,7 @@ WORD void stream(void* to, V value) {
     store(to, value);
 }
 
-// memcpy that streams the whole lines.
+// memcpy that bypasses the cache for whole lines.
 inline void stream_bytes(char* to, const char* from, int64_t bytes) {
     int64_t at = -reinterpret_cast<uintptr_t>(to) % 64;
     at = at < bytes ? at : bytes;
@@ -365,7 +373,7 @@ inline void stream_bytes(char* to, const char* from, int64_t bytes) {
     copy_bytes(to + at, from + at, bytes - at);
 }
 
-// Lines that are partly streamed and partly stored are slow, so short ragged runs are just stored.
+// Streaming only part of a cache line is slow, so a short unaligned copy is not streamed.
 WORD void move_bytes(char* to, const char* from, int64_t bytes, bool streams) {
     if (streams && (bytes >= 512 || (reinterpret_cast<uintptr_t>(to) | bytes) % 64 == 0)) {
         stream_bytes(to, from, bytes);

@@ -1,11 +1,11 @@
-// Words that compare and move ids and rows a vector at a time.
+// Comparing and moving ids and rows, one vector at a time.
 #pragma once
 
 #include "convert.h"
 
 namespace fastseg {
 
-// Another thread may be changing the ids: what is checked must be what is used.
+// Another thread may be changing the ids, so the value that is checked must be the one used.
 template <class T>
 WORD T read_once(const T* address) {
     return *const_cast<const volatile T*>(address);
@@ -76,8 +76,8 @@ WORD bool is_rare(bool condition) {
 
 WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
-// List `base` plus each set bit's number, and return how many. They go six at a time, wanted or
-// not, since a branch on each would be missed.
+// Write `base` plus the index of each set bit, and return how many there are. It writes six at a
+// time, even past the last, since a branch per bit would often be mispredicted.
 WORD int list_bits(uint64_t bits, int32_t base, int32_t* list) {
     int count = count_bits(bits);
     do {
@@ -94,7 +94,7 @@ WORD int list_bits(uint64_t bits, int32_t base, int32_t* list) {
 template <class Id>
 struct Steps {
     using V = Vector<Id>;
-    V all_bits = {};  // of every difference so far
+    V all_bits = {};  // the OR of every difference so far
 
     // A bit for each of 64 ids that differs from the one before it.
     WORD uint64_t changes(const Id* ids) {
@@ -111,7 +111,7 @@ struct Steps {
     WORD bool are_zero_or_one() const { return !mask_bits((all_bits >> 1) != 0); }
 };
 
-// Splits a vector of 4- or 8-byte items in two by their ids, with one instruction a side.
+// Splits a vector of 4- or 8-byte items in two by their ids, with one instruction per side.
 template <class Item, class Id>
 struct Splitter {
 #if defined(__AVX2__)

@@ -6,23 +6,23 @@ cdef void accumulate_column(
     Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
 ) noexcept nogil:
     cdef int64_t strip = lanes.strip_lanes()
-    cdef int64_t chunk_stop
+    cdef int64_t batch_stop
     cdef const char* values
     lanes.tune(&window.job.recipe)
     lanes.start_total()
     while slot < stop_slot:
-        chunk_stop = min(stop_slot, slot + CHUNK_STRIPS * strip)
+        batch_stop = min(stop_slot, slot + STRIPS_PER_BATCH * strip)
         lanes.start_strip()
-        while chunk_stop - slot > strip:
+        while batch_stop - slot > strip:
             values = window.data + slot * lanes.item_size()
             prefetch_stream(values, strip * lanes.item_size(), BYTES_AHEAD // 2)
             lanes.step_strip_along(values, slot)
             slot += strip
         values = window.data + slot * lanes.item_size()
         prefetch_stream(values, strip * lanes.item_size(), BYTES_AHEAD // 2)
-        lanes.end_strip_along(values, chunk_stop - slot, window.job.data_end, slot)
+        lanes.end_strip_along(values, batch_stop - slot, window.job.data_end, slot)
         lanes.collapse_vector(False)
-        slot = chunk_stop
+        slot = batch_stop
     lanes.save_total(total)
 
 
@@ -42,7 +42,7 @@ cdef int64_t write_short_neighbours(
     cdef const char* empty = window.job.empty
     cdef int64_t width = window.width
     cdef int64_t together = lanes.neighbours()
-    cdef int64_t most = CHUNK_STRIPS * lanes.strip_lanes()
+    cdef int64_t most = STRIPS_PER_BATCH * lanes.strip_lanes()
     cdef int64_t last_readable = last_strip_start(lanes, window)
     cdef int64_t values = (run_start(&runs, stop_segment) - run_start(&runs, segment)) * width
     cdef bint may_be_tiny = values <= 5 * (stop_segment - segment)
@@ -107,7 +107,7 @@ cdef int64_t write_short_columns(
     while segment < stop_segment:
         slot = run_start(&runs, segment)
         count = run_start(&runs, segment + 1) - slot
-        if count > CHUNK_STRIPS * strip:
+        if count > STRIPS_PER_BATCH * strip:
             break
         fits_strip = count <= strip and slot <= last_readable
         fold_short_column(lanes, window, slot, count, fits_strip, count <= most_in_vector)

@@ -1,11 +1,11 @@
 # The loops that fold down rows, with a lane for each column. Each is compiled for every fold and
 # dtype, as are those of fold_columns.pxi, fold_totals.pxi and scatter_loops.pxi.
 #
-# An `accumulate_*` loop folds any stretch of slots into wide totals. A `write_short_*` loop takes
+# An `accumulate_*` loop folds any range of slots into wide totals. A `write_short_*` loop takes
 # segments straight from registers to the output for as long as they are short, and returns the
 # first one that is not.
 
-cdef struct Chunk:
+cdef struct Batch:
     # Some rows of the window, and how they end: in the output or, failing that, in totals.
     int64_t first
     int64_t stop
@@ -15,10 +15,10 @@ cdef struct Chunk:
 
 
 cdef inline int64_t fold_strip(
-    Lanes* lanes, int vectors, const Window* window, Chunk chunk, int64_t column, bint writes,
+    Lanes* lanes, int vectors, const Window* window, Batch batch, int64_t column, bint writes,
     bint is_streamed,
 ) noexcept nogil:
-    """Fold a few vectors' worth of columns down the chunk, and return the next column.
+    """Fold a few vectors' worth of columns down the batch, and return the next column.
 
     A streamed strip is whole, and is left to the processor to fetch.
     """
@@ -28,7 +28,7 @@ cdef inline int64_t fold_strip(
     cdef const char* const* later_rows = &window.rows[window.rows_ahead]
     cdef int64_t k
     lanes.start_strip()
-    for k in range(chunk.first, chunk.stop):
+    for k in range(batch.first, batch.stop):
         if not is_streamed:
             lanes.prefetch_strip(vectors, overlap, beyond(later_rows[k], offset))
         lanes.step_strip(
@@ -40,15 +40,15 @@ cdef inline int64_t fold_strip(
         )
     if writes:
         lanes.write_strip(
-            vectors, overlap, chunk.out + offset, chunk.stop - chunk.first, window.streams
+            vectors, overlap, batch.out + offset, batch.stop - batch.first, window.streams
         )
     else:
-        lanes.save_strip(vectors, chunk.totals + column * lanes.total_size(), chunk.is_fresh)
+        lanes.save_strip(vectors, batch.totals + column * lanes.total_size(), batch.is_fresh)
     return stop_column
 
 
 cdef inline int64_t fold_vector(
-    Lanes* lanes, const Window* window, Chunk chunk, int64_t column, bint writes
+    Lanes* lanes, const Window* window, Batch batch, int64_t column, bint writes
 ) noexcept nogil:
     cdef int64_t offset = column * lanes.item_size()
     cdef int64_t count = min(window.width - column, lanes.lanes())
@@ -56,7 +56,7 @@ cdef inline int64_t fold_vector(
     cdef const char* limit = window.job.data_end
     cdef int64_t k
     lanes.start_strip()
-    for k in range(chunk.first, chunk.stop):
+    for k in range(batch.first, batch.stop):
         lanes.prefetch_strip(1, 0, beyond(later_rows[k], offset))
         lanes.step_vector(
             window.rows[k] + offset,
@@ -66,9 +66,9 @@ cdef inline int64_t fold_vector(
             window.positions[k],
         )
     if writes:
-        lanes.write_vector(chunk.out + offset, count, chunk.stop - chunk.first)
+        lanes.write_vector(batch.out + offset, count, batch.stop - batch.first)
     else:
-        lanes.save_vector(chunk.totals + column * lanes.total_size(), count, chunk.is_fresh)
+        lanes.save_vector(batch.totals + column * lanes.total_size(), count, batch.is_fresh)
     return column + count
 
 
@@ -81,23 +81,23 @@ cdef inline int vectors_for(Lanes* lanes, int64_t columns) noexcept nogil:
     return 2 if lanes.has_strip_of(2) and columns > lanes.lanes() else 1
 
 
-cdef inline void fold_chunk(
-    Lanes* lanes, const Window* window, Chunk chunk, bint writes
+cdef inline void fold_batch(
+    Lanes* lanes, const Window* window, Batch batch, bint writes
 ) noexcept nogil:
     cdef int64_t column = 0
     cdef int vectors
     while lanes.has_strip_of(8) and column + 8 * lanes.lanes() <= window.streamed_width:
-        column = fold_strip(lanes, 8, window, chunk, column, writes, True)
+        column = fold_strip(lanes, 8, window, batch, column, writes, True)
     while column < window.width:
         vectors = vectors_for(lanes, window.width - column)
         if vectors == 8:
-            column = fold_strip(lanes, 8, window, chunk, column, writes, False)
+            column = fold_strip(lanes, 8, window, batch, column, writes, False)
         elif vectors == 4:
-            column = fold_strip(lanes, 4, window, chunk, column, writes, False)
+            column = fold_strip(lanes, 4, window, batch, column, writes, False)
         elif vectors == 2:
-            column = fold_strip(lanes, 2, window, chunk, column, writes, False)
+            column = fold_strip(lanes, 2, window, batch, column, writes, False)
         else:
-            column = fold_vector(lanes, window, chunk, column, writes)
+            column = fold_vector(lanes, window, batch, column, writes)
 
 
 cdef inline void close_overlap(Lanes* lanes, char* totals, int64_t width) noexcept nogil:
@@ -112,18 +112,18 @@ cdef inline void close_overlap(Lanes* lanes, char* totals, int64_t width) noexce
 cdef void accumulate_rows(
     Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* totals
 ) noexcept nogil:
-    cdef Chunk chunk
+    cdef Batch batch
     cdef int64_t count
-    chunk.totals = totals
-    chunk.is_fresh = True
+    batch.totals = totals
+    batch.is_fresh = True
     lanes.tune(&window.job.recipe)
     while slot < stop_slot:
-        count = min(stop_slot - slot, window.chunk_rows)
-        chunk.first = reach(window, slot, slot + count)
-        chunk.stop = chunk.first + count
-        fold_chunk(lanes, window, chunk, False)
+        count = min(stop_slot - slot, window.batch_rows)
+        batch.first = reach(window, slot, slot + count)
+        batch.stop = batch.first + count
+        fold_batch(lanes, window, batch, False)
         slot += count
-        chunk.is_fresh = False
+        batch.is_fresh = False
     close_overlap(lanes, totals, window.width)
 
 
@@ -136,20 +136,20 @@ cdef int64_t write_short_rows(
     cdef int64_t out_stride = window.job.out.row_stride
     cdef int64_t slot = run_start(&runs, segment)
     cdef int64_t count
-    cdef Chunk chunk
-    chunk.out = window.out + segment * out_stride
+    cdef Batch batch
+    batch.out = window.out + segment * out_stride
     lanes.tune(&window.job.recipe)
     while segment < stop_segment:
         count = run_start(&runs, segment + 1) - slot
         if count > window.short_rows:
             break
         if count:
-            chunk.first = reach(window, slot, slot + count)
-            chunk.stop = chunk.first + count
-            fold_chunk(lanes, window, chunk, True)
+            batch.first = reach(window, slot, slot + count)
+            batch.stop = batch.first + count
+            fold_batch(lanes, window, batch, True)
         else:
-            write_empty_row(window, chunk.out)
-        chunk.out += out_stride
+            write_empty_row(window, batch.out)
+        batch.out += out_stride
         slot += count
         segment += 1
     return segment
@@ -174,7 +174,7 @@ cdef int64_t write_short_vectors(
     lanes.tune(&window.job.recipe)
     while segment < stop_segment:
         count = run_start(&runs, segment + 1) - slot
-        if count > CHUNK_ROWS:
+        if count > ROWS_PER_BATCH:
             break
         rows = &window.rows[reach(window, slot, slot + count)]
         lanes.start_strip()

@@ -1,4 +1,5 @@
-// The folds. Each is a start, a step, a merge and a finish.
+// The folds. Each defines four functions on a state: `start` makes an empty one, `step` adds a
+// member, `merge` adds another state, and `finish` writes the result.
 //
 // A state has `parts` numbers. Its step runs in the `Narrow` type for a few dozen rows, and the
 // result is merged into a total of the `Wide` type. `finish` writes one element and says whether
@@ -10,10 +11,10 @@
 
 namespace fastseg {
 
-// The recipe's switches as lanes, so that a step has no branch.
+// The recipe's options as vectors, so that a step needs no branch.
 template <class V>
 struct Dials {
-    V order;  // floats are multiplied by it and integers XORed, which makes the wanted end the top
+    V order;  // multiplies floats and is XORed with integers, turning a minimum into a maximum
     V skipna;
     V squares;
 };
@@ -122,7 +123,7 @@ struct WeightedSum : FloatSum<T> {
     STEP { state[0] = multiply_add(x, weight, state[0]); }
 };
 
-// A sum with its own divisor: (sum of w * x, sum of w or w**2, members), leaving out NaN if asked.
+// A sum and its divisor: (sum of w * x, sum of w or w**2, members), leaving out NaN if asked.
 template <class T>
 struct Tally : Fold<Working<T>, double, 3> {
     static constexpr bool weighted = true;
@@ -200,7 +201,7 @@ struct IntegerProduct : Fold<int64_t> {
 
 // (product, whether it has members) of floats or complex numbers, leaving out NaN if asked.
 template <class T>
-struct FloatProduct : Fold<std::conditional_t<is_real<T>, double, complex128>, 
+struct FloatProduct : Fold<std::conditional_t<is_real<T>, double, complex128>,
                              std::conditional_t<is_real<T>, double, complex128>, 2> {
     START {
         state[0] = splat<V>(1);
@@ -347,14 +348,14 @@ WORD V finite_or(V value, V other) {
     return value - value == 0 ? value : other;
 }
 
-// (members, anchor, sum of x - anchor, sum of its squares). The anchor starts as the first member
-// and moves to the mean after a few dozen, so the sums about it lose little even after an outlier.
+// (members, anchor, sum of x - anchor, sum of (x - anchor)**2). The anchor starts as the first
+// member. It moves to the mean after a few dozen, so that an outlier there costs little precision.
 // The sum of squares is NaN if a member is not finite. Otherwise any overflow makes it infinite.
 template <class T>
 struct Variance : Fold<double, double, 4> {
     STEP {
         if constexpr (lanes_of<V> == 1) {
-            // One rare branch serves NaN, infinities, the first member and the 64th.
+            // One rarely taken branch handles NaN, infinities, the first member and the 64th.
             bool is_special = !__builtin_isfinite(x) || __builtin_fabs(state[0] - 32) == 32;
             if (__builtin_expect(is_special, 0)) {
                 if (!is_kept(x, dials)) {

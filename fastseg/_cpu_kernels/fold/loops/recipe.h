@@ -1,4 +1,4 @@
-// What a fold is asked to compute, and the words that write its results.
+// What a fold is asked to compute, and the functions that write its results.
 #pragma once
 
 #include "runtime/enums.h"

@@ -29,7 +29,7 @@ cdef inline void scatter_batch(
 cdef void scatter_column(
     Lanes* lanes, const Recipe* recipe, const Column* given, char* totals, int64_t* counts
 ) noexcept nogil:
-    """Fold one value a member, with no weights. `counts` may be null."""
+    """Fold one value per member, with no weights. `counts` may be null."""
     cdef Column column = given[0]
     # A costlier step leaves too few registers for a whole batch.
     cdef int count = BATCH if lanes.has_plain_result() else BATCH // 2

@@ -24,7 +24,7 @@ cdef extern from "fold/loops/accumulator.h" nogil:
 
 
 cdef Loops loops_of(Lanes* kind) noexcept nogil:
-    """The loops for an accumulator's type. The pointer is null: only static words are used."""
+    """The loops for an accumulator's type. The pointer is null: only its type is used."""
     cdef Loops loops
     loops.lanes = kind.lanes()
     loops.strip_lanes = kind.strip_lanes()

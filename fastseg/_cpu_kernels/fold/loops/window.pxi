@@ -11,8 +11,8 @@ cdef enum:
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
     # The rows that are folded in float32 before their sum joins a float64 total. Each may add
     # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6.
-    CHUNK_ROWS = 64
-    CHUNK_STRIPS = 32  # the same along a column, where the lanes are then summed too
+    ROWS_PER_BATCH = 64
+    STRIPS_PER_BATCH = 32  # the same along a column, where the lanes are then summed too
     TOTALS_BYTES = 32 * 1024
     EMPTY_BYTES = 64
 
@@ -43,7 +43,7 @@ cdef struct Window:
     char* side
     const char* all_weights
 
-    int64_t chunk_rows
+    int64_t batch_rows
     int64_t short_rows  # the most that go straight to the output
     int64_t rows_ahead
     int64_t streamed_width  # the width, if each row is long enough to be a stream; or 0
@@ -98,13 +98,13 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     cdef int64_t lead = GATHERED_BYTES_AHEAD if gathers else BYTES_AHEAD
     if row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES):
         # It follows only so many at once.
-        window.chunk_rows = window.rows_ahead = 8
+        window.batch_rows = window.rows_ahead = 8
         window.short_rows = 16
         window.streamed_width = window.width
     else:
         # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
-        window.short_rows = CHUNK_ROWS
-        window.chunk_rows = CHUNK_ROWS if window.job.is_plain else CHUNK_ROWS // 2
+        window.short_rows = ROWS_PER_BATCH
+        window.batch_rows = ROWS_PER_BATCH if window.job.is_plain else ROWS_PER_BATCH // 2
         window.rows_ahead = clamp(lead // row_bytes, 2, MOST_ROWS_AHEAD)
         window.streamed_width = 0
 
