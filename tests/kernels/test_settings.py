@@ -26,8 +26,8 @@ def shown_config():
 
 
 def loaded_level():
-    families = (cpu.find_runs, cpu.reduce, cpu.spread, cpu.take, cpu.cross_entropy)
-    (level,) = {function.__module__.rpartition("_")[2] for function in families}
+    families = (cpu._group, cpu._fold, cpu._members, cpu._move, cpu._loss)
+    (level,) = {module.__name__.rpartition("_")[2] for module in families}
     return level
 
 
