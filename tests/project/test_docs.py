@@ -74,6 +74,7 @@ def test_api_reference_lists_every_public_name():
     ("theirs", "ours"), re.findall(r"(?m)^\| `(by.+)` \| `(.+)` \|$", read_page("from-pandas.md"))
 )
 @pytest.mark.parametrize("dtype", ["float64", "int64"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # pandas' covariance of one pair
 def test_pandas_table(theirs, ours, dtype, rng):
     frame = pd.DataFrame(index=rng.permutation(60))
     frame["a"], frame["b"] = rng.choice(["p", "q", "r"], 60), rng.integers(0, 6, 60)
