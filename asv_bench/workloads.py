@@ -17,20 +17,6 @@ K = 1_000
 M = 1_000_000
 MEBIBYTE = 2**20
 
-GOALS = {
-    "sorted": 1.8,
-    "unsorted": 1.7,
-    "sparse": 2.0,
-    "partition": 5.0,
-    "axis": 2.0,
-    "cross-entropy": 3.5,
-    "weighted gather": 2.0,
-    "softmax": 4.0,
-    "gradient": 2.0,
-    "group once": 1.0,
-}
-"""For each family, the geometric mean of (fastest peer's time / fastseg's) to reach on a CPU."""
-
 
 @dataclass(frozen=True)
 class Workload:
@@ -135,15 +121,16 @@ def partition(
     dtype: str = "float32",
     *,
     size: int = 128 * MEBIBYTE,
+    spread: Spread = "even",
     id_dtype: str = "int32",
 ) -> Workload:
     """A partition of `size` bytes."""
     rows = size // (width * np.dtype(dtype).itemsize)
     inputs = {
         "data": _rows(rows, width, dtype),
-        "ids": Ids(rows, parts, dtype=id_dtype, fixed_limit=True),
+        "ids": Ids(rows, parts, spread, dtype=id_dtype, fixed_limit=True),
     }
-    name = _name(f"{_count(parts)} parts", f"width {width}", dtype, id_dtype)
+    name = _name(f"{_count(parts)} parts", f"width {width}", dtype, spread, id_dtype)
     return Workload("partition", name, "partition", inputs)
 
 
@@ -169,10 +156,13 @@ def cross_entropy(*shape: int, dtype: str = "float32", backprop: bool = True) ->
     return Workload("cross-entropy", name, operation, inputs)
 
 
-def sparse_cross_entropy(batch: int, classes: int) -> Workload:
+def sparse_cross_entropy(batch: int, classes: int, dtype: str = "float32") -> Workload:
     """A cross-entropy with one label per row, and its backprop."""
-    inputs = {"logits": Values((batch, classes)), "labels": Ids(batch, classes, fixed_limit=True)}
-    name = f"sparse, {_count(batch)} x {_count(classes)}"
+    inputs = {
+        "logits": Values((batch, classes), dtype),
+        "labels": Ids(batch, classes, fixed_limit=True),
+    }
+    name = _name("sparse", f"{_count(batch)} x {_count(classes)}", dtype)
     return Workload("cross-entropy", name, "sparse_cross_entropy", inputs)
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..contest import DETERMINISTIC_PEER, Contest
+from ..draw import draw
 from ..worker import start_workers
 from ..workloads import COPY, READ, TABLE, Workload
 from .results import Results
@@ -24,7 +25,8 @@ GPU_PEERS = ["torch", DETERMINISTIC_PEER, "jax", "cupy"]
 def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m asv_bench.race", description=__doc__)
     add = parser.add_argument
-    add("filter", nargs="*", help="regular expressions for 'family: name', such as ^sorted")
+    add("filter", nargs="*", help="regular expressions for 'family: name', such as ^drawn")
+    add("--seed", type=int, default=0, help="of the drawn workloads (default: 0)")
     add("--peers", nargs="*", choices=sorted({*CPU_PEERS, *GPU_PEERS}), help="default: all")
     add("--against", type=Path, metavar="JSON", help="time fastseg alone, beside an earlier race")
     add("--gpu", action="store_true", help="on a GPU, and again with ten times the rows")
@@ -37,7 +39,10 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
 
     args.workloads = _choose_workloads(args)
     if not args.workloads:
-        parser.error("no workload matches; they are:\n  " + "\n  ".join(w.title for w in TABLE))
+        parser.error(
+            "no workload matches; they are:\n  "
+            + "\n  ".join(w.title for w in (*draw(args.seed), *TABLE))
+        )
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     args.earlier = args.against and Results.load(args.against)
@@ -52,7 +57,9 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 def _choose_workloads(args: argparse.Namespace) -> list[Workload]:
-    workloads = [each.scaled(args.scale) for each in TABLE]
+    # Most drawn inputs are too small to keep a GPU busy.
+    drawn = [] if args.gpu else draw(args.seed)
+    workloads = [each.scaled(args.scale) for each in (*drawn, *TABLE)]
     if args.gpu:
         workloads += [replace(each.scaled(10), name=f"{each.name} (x10)") for each in workloads]
     pattern = re.compile("|".join(args.filter))
@@ -76,6 +83,7 @@ def _race(contest: Contest, args: argparse.Namespace, deadline: float) -> Result
     machine["system"] = (
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     )
+    machine["seed"] = str(args.seed)
     machine |= {key: value for key, value in os.environ.items() if re.match("G?OMP_|FASTSEG_", key)}
     versions = {worker.name: worker.version for worker in contest.workers}
     results = Results(args.gpu, args.scale, machine, versions)
@@ -114,7 +122,7 @@ def _race(contest: Contest, args: argparse.Namespace, deadline: float) -> Result
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Return 1 if any library failed or disagreed. A missed goal is only reported."""
+    """Return 1 if any library failed or disagreed."""
     args = _parse(argv)
     start = time.monotonic()
     if args.output:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..contest import Outcome
-from .results import SHARE_GOAL, Results, is_streamed, mean_ratio
+from .results import Results, is_streamed, mean_ratio
 
 _AHEAD, _BEHIND, _MUTED, _INK = "#2a78b5", "#d9622b", "#c3cad1", "#30363c"
 _LABEL = {"va": "center", "xytext": (4, 0), "textcoords": "offset points", "zorder": 4}
@@ -35,10 +35,9 @@ def _draw(results: Results) -> Figure:
 
     labels, headings, y = {}, set(), 0.0
     for family, outcomes in families.items():
-        mean, goal = mean_ratio(outcomes), results.goal(family)
-        labels[y] = f"{family}: mean {mean:.2f}, goal {goal:g}" if mean else family
+        mean = mean_ratio(outcomes)
+        labels[y] = f"{family}: mean {mean:.2f}" if mean else family
         headings.add(labels[y])
-        ratios.vlines(goal, y + 0.4, y + len(outcomes) + 0.6, _INK, "dotted", linewidth=1.2)
         for outcome in outcomes:
             y += 1
             labels[y] = outcome.name
@@ -59,11 +58,9 @@ def _draw(results: Results) -> Figure:
     ratios.minorticks_off()
     ratios.axvline(1, color=_INK, linewidth=0.8)
     ratios.set_title("Times as fast as the fastest peer")
-    ratios.set_xlabel("Dotted: the goal for the family's geometric mean")
 
     shares.set_xlim(0, 1.22)
     shares.set_xticks([0, 0.5, 1], ["0", "50%", "100%"])
-    shares.axvline(SHARE_GOAL, color=_INK, linestyle="dotted", linewidth=1.2)
     shares.set_title("Share of the memory limit")
     shares.set_xlabel("Grey: gathered, or may fit in cache")
 

@@ -8,12 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..contest import Entry, Outcome
+from ..draw import PREFIX
 from ..traffic import Traffic, least_seconds
-from ..workloads import GOALS
 
-SHARE_GOAL = 0.8
-DETERMINISTIC_GOAL = 2.0
-SKEW_GOAL = 1.3
 _BEYOND_THE_CACHE = 60_000_000
 
 
@@ -37,12 +34,14 @@ class Results:
             return None
         return least_seconds(outcome.traffic, self.rates["read"], self.rates["copy"]) / ours.seconds
 
-    def goal(self, family: str) -> float:
-        return 1.0 if self.gpu else GOALS[family]
-
     def families(self) -> dict[str, list[Outcome]]:
-        found = {name: [each for each in self.outcomes if each.family == name] for name in GOALS}
-        return {name: outcomes for name, outcomes in found.items() if outcomes}
+        found: dict[str, list[Outcome]] = {}
+        for outcome in self.outcomes:
+            found.setdefault(outcome.family, []).append(outcome)
+        return found
+
+    def drawn(self) -> list[Outcome]:
+        return [each for each in self.outcomes if each.family.startswith(PREFIX)]
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")
@@ -58,7 +57,7 @@ class Results:
 
 
 def is_streamed(outcome: Outcome) -> bool:
-    """Say whether the goal for the share of the memory limit applies."""
+    """Say whether memory bandwidth bounds its time, as it may not for a gathered or small input."""
     return not outcome.is_gathered and outcome.traffic.read > _BEYOND_THE_CACHE
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..contest import DETERMINISTIC_PEER, Entry, Outcome
-from .results import DETERMINISTIC_GOAL, SHARE_GOAL, SKEW_GOAL, Results, is_streamed, mean_ratio
+from .results import Results, is_streamed, mean_ratio
 
 
 def duration(seconds: float) -> str:
@@ -69,16 +69,14 @@ def _table(rows: list[dict[str, str]]) -> str:
 
 def family_table(results: Results) -> str:
     rows = []
-    for family, outcomes in results.families().items():
-        mean, goal = mean_ratio(outcomes), results.goal(family)
-        lowest = min(filter(None, (each.ratio() for each in outcomes)), default=None)
-        is_whole = all(each.ratio() for each in outcomes)
+    overall = {"all drawn": results.drawn()} if results.drawn() else {}
+    for family, outcomes in (overall | results.families()).items():
+        ratios = [ratio for each in outcomes if (ratio := each.ratio())]
         row = {
             "Family": family,
-            "Geometric mean": _ratio(mean),
-            "Goal": f"{goal:g}",
-            "Met": ("yes" if mean >= goal else "no") if is_whole else "-",
-            "Lowest ratio": _ratio(lowest),
+            "Geometric mean": _ratio(mean_ratio(outcomes)),
+            "Lowest ratio": _ratio(min(ratios, default=None)),
+            "Behind": f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)}",
         }
         if results.gpu:
             row["Deterministic mean"] = _ratio(mean_ratio(outcomes, DETERMINISTIC_PEER))
@@ -94,16 +92,11 @@ def _sections(results: Results) -> Iterator[str]:
     yield "## Workloads"
     yield _table([_row(results, outcome) for outcome in results.outcomes])
     yield (
-        "Memory limit is the time to move the fewest bytes possible, over fastseg's time. The goal"
-        f" of {SHARE_GOAL:.0%} does not apply in brackets: that input is gathered, or may fit in"
-        " the cache."
+        "Memory limit is the time to move the fewest bytes possible, over fastseg's time. It is in"
+        " brackets where the input is gathered, or may fit in the cache."
     )
     if results.gpu:
-        yield (
-            "The deterministic ratio is against torch's deterministic mode, with a goal of"
-            f" {DETERMINISTIC_GOAL:g}. Skewed ids should take at most {SKEW_GOAL} times as long as"
-            " even ones."
-        )
+        yield "The deterministic ratio is against torch's deterministic mode."
 
     yield "## Each library's best time"
     yield _table(

@@ -13,6 +13,7 @@ from asv_bench import suite, workloads
 from asv_bench.agreement import find_difference, take_sample
 from asv_bench.contest import Contest
 from asv_bench.devices import Cpu
+from asv_bench.draw import draw
 from asv_bench.race.__main__ import main as race
 from asv_bench.sweep import scaling
 from asv_bench.sweep.__main__ import main as sweep
@@ -71,10 +72,11 @@ def test_the_race_reports_every_workload_and_can_be_rerun_against(tmp_path, caps
 
     saved = json.loads((tmp_path / "race.json").read_text())
     assert set(saved["rates"]) == {"read", "copy"}
-    assert [each["name"] for each in saved["outcomes"]] == [each.name for each in workloads.TABLE]
+    raced = [*draw(0), *workloads.TABLE]
+    assert [each["name"] for each in saved["outcomes"]] == [each.name for each in raced]
     assert {each["entries"][0]["library"] for each in saved["outcomes"]} == {"fastseg"}
     table = (tmp_path / "race.md").read_text()
-    assert all(each.title in table for each in workloads.TABLE)
+    assert all(each.title in table for each in raced)
     assert "<svg" in (tmp_path / "race.svg").read_text()
     assert (tmp_path / "race.png").read_bytes().startswith(b"\x89PNG")
 
@@ -155,3 +157,9 @@ def test_a_cliff_is_a_spike_or_a_step_but_not_a_slope():
     costs = {"1": 4, "2": 3, "3": 2, "4": 5, "5": 2, "6": 6, "7": 6}
     assert find_cliffs(costs, is_ordered=True) == {"4": 2.5, "6": 3}
     assert find_cliffs({"a": 1, "b": 3, "c": 1, "d": 1.5}, is_ordered=False) == {"b": 3}
+
+
+def test_a_seed_draws_the_same_workloads_and_another_draws_others():
+    assert draw(1) == draw(1)
+    assert len({each.family for each in draw(1)}) == 6
+    assert not {each.title for each in draw(1)} & {each.title for each in draw(2)}
