@@ -45,7 +45,7 @@ class Traits:
     """The gradients again, in calls that a framework can differentiate further.
 
     It takes the framework's array module, the names wanted, the cotangent and then the call's
-    arguments by name. The data, weights and cotangent have one float dtype, of 32 bits or more.
+    arguments by name. The data, weights and cotangent are float64.
     """
     quick: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Computes the result of clean NumPy arguments with no plan, or returns None."""

@@ -42,16 +42,18 @@ class Covariance(Reduce):
 
     def moments(self) -> list[Array]:
         """Blocks of each segment's count, its two means, and its sum of products about those."""
-        grouping = self.grouping
+        grouping, xp = self.grouping, self.grouping.backend.xp
         shape = (self.outer, grouping.num_segments, self.inner)
         count, mean_x, mean_y, products = (grouping.backend.empty(shape, FLOAT64) for _ in range(4))
         for tile, (x, y) in self._tiles():
             mean_x[tile], count[tile] = self._center(x)
             mean_y[tile], _ = self._center(y)
-            members = self._distances(x, mean_x[tile])
+            from_x, from_y = self._distances(x, mean_x[tile]), self._distances(y, mean_y[tile])
             with np.errstate(all="ignore"):
-                members *= self._distances(y, mean_y[tile])
-            grouping.fold(total_recipe(FLOAT64), members, products[tile], gather=False)
+                # The means were rounded, so the distances from them do not quite sum to 0.
+                excess = self._sum(from_x) * (self._sum(from_y) / xp.maximum(count[tile], 1))
+                from_x *= from_y
+                products[tile] = self._sum(from_x) - xp.where(xp.isfinite(excess), excess, 0.0)
         return [count, mean_x, mean_y, products]
 
     def merger(self) -> Merger:
@@ -100,6 +102,11 @@ class Covariance(Reduce):
                     tile,
                     [each if KINDS[each.dtype] == "f" else cast(each, FLOAT64) for each in pair],
                 )
+
+    def _sum(self, members: Array) -> Array:
+        sums = self.new_block(members, self.grouping.num_segments, FLOAT64)
+        self.grouping.fold(total_recipe(FLOAT64), members, sums, gather=False)
+        return sums
 
     def _center(self, block: Array) -> tuple[Array, Array]:
         """Each segment's mean and count."""

@@ -67,7 +67,7 @@ class Membership:
             raise InvalidArgumentError(f"data has {rows} rows along axis {axis}, but {cause}")
 
     def counts(self) -> np.ndarray[Any, Any]:
-        """A copy for the caller. Kernels trust the grouping's own, and torch ignores read-only."""
+        """Callers share a copy, as kernels trust the grouping's own and torch ignores read-only."""
         if self._counts is None:
             self._counts = self.host.counts().copy()
         return frozen(self._counts)

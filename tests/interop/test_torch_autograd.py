@@ -111,6 +111,12 @@ def test_a_backward_rule_gives_the_kernels_gradients_and_their_derivatives(name,
     assert gradgradcheck(over_leaves(function, arguments), inputs)
 
 
+def test_a_differentiable_covariance_gradient_is_exact_far_from_zero():
+    x, y = torch.arange(4.0, requires_grad=True), torch.tensor([0.0, 1, 1, 1]) + 1e7
+    result = fastseg.Segments.from_lengths([4]).cov(x, y, skipna=True)
+    assert grad(result, x, create_graph=True)[0].tolist() == [-3 / 16, 1 / 16, 1 / 16, 1 / 16]
+
+
 def test_second_derivative_leaves_out_an_empty_mean():
     data, segments = parameter(), Segments.from_ids(IDS)
     hessian = torch.autograd.functional.hessian(

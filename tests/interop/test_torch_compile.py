@@ -201,6 +201,12 @@ def test_jit_trace_replays_with_other_ids(build):
     )
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_jit_trace_refuses_to_freeze_the_counts():
+    with pytest.raises(RuntimeError, match="would freeze `counts`"):
+        torch.jit.trace(lambda ids: torch.tensor(fastseg.Segments.from_ids(ids).counts), IDS)
+
+
 class Bags(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -60,6 +60,11 @@ def test_it_is_stable_far_from_zero_and_across_scales(check, rng, route, dtype, 
     assert_values(groups("cov", x, y), expected, 1e-9)
 
 
+def test_it_equals_the_variance_when_the_mean_cannot_be_held(fs):
+    x = 1e12 + np.array([0, 1, 1, 1.0]) * 2**-13
+    assert_values(fs.Segments.from_lengths([4]).cov(x, x), [3 / 16 * 2**-26], 1e-12)
+
+
 @pytest.mark.cpu_only
 def test_lazy_arrays_in_different_chunks_or_beside_one_in_memory(rng):
     x, y, ids = 1e9 + rng.random((90, 3)), rng.random((90, 3), "f4"), arrays.ids(rng, 90, 4)

@@ -80,9 +80,9 @@ def _by_backward_rule(
         if arguments[name] is not None
     }
     operation.differentiated(names, {name: layout_of(each) for name, each in given.items()})
-    device, dtype = cotangents[0].device, torch.promote_types(cotangents[0].dtype, torch.float32)
-    arguments |= {name: each.to(device, dtype) for name, each in given.items()}
-    wide = [each.to(dtype) for each in cotangents]
+    device = cotangents[0].device
+    arguments |= {name: each.to(device, torch.float64) for name, each in given.items()}
+    wide = [each.double() for each in cotangents]
     cotangent = wide[0] if operation.has_one_cotangent(len(wide)) else wide
     found = traits.backward(torch, names, cotangent, **arguments)
     return {name: [found[name].to(given[name].dtype)] for name in names}

@@ -40,6 +40,12 @@ class TracedSegments(Segments):
         known: int | None = self.sizes[0]
         return self._membership.host.num_segments if known is None else known
 
+    @property
+    def counts(self) -> np.ndarray[Any, Any]:
+        if is_jit_tracing():
+            raise RuntimeError("a trace would freeze `counts`: use the `count` method instead")
+        return super().counts
+
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (Segments,), self.__getstate__()
 
