@@ -18,5 +18,6 @@ cnp.import_array()
 
 include "_cpu_kernels/runtime/arithmetic.pxi"
 include "_cpu_kernels/runtime/paths.pxi"
+include "_cpu_kernels/runtime/stalls.pxi"
 include "_cpu_kernels/runtime/threads.pxi"
 include "_cpu_kernels/runtime/memory.pxi"

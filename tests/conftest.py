@@ -104,6 +104,11 @@ def check(fs):
     return importlib.import_module("tests.support.checks").Checker(fs)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def threads_whatever_the_load():
+    importlib.import_module("fastseg._backend.cpu").kernels.guard_against_stalls(None)
+
+
 @pytest.fixture(autouse=True)
 def repeatable_thread_order(request):
     """Let an emulated failure repeat when its test runs alone."""

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <cfenv>
+#include <chrono>
 #include <climits>
 #include <cstdint>
 
@@ -62,6 +63,11 @@ inline int cores_in_affinity() {
     }
 #endif
     return INT_MAX;
+}
+
+inline double seconds_now() {
+    using namespace std::chrono;
+    return duration<double>(steady_clock::now().time_since_epoch()).count();
 }
 
 inline int* single_threaded_depth() {

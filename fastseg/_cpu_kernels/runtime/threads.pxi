@@ -12,6 +12,7 @@ cdef extern from "runtime/system.h" namespace "fastseg" nogil:
     int openmp_threads()
     int cores_in_affinity()
     bint openmp_binds_threads()
+    double seconds_now()
     int* single_threaded_depth()
     int64_t read_atomically(const int64_t* counter)
     int64_t add_atomically(int64_t* counter, int64_t amount)
@@ -104,6 +105,8 @@ cdef class SingleThreaded:
 cdef int threads_for(double work_bytes) except -1:
     if work_bytes < 2 * BYTES_PER_THREAD:
         return 1
+    if stall_guard is not None and not stall_guard.allows_threads(seconds_now(), work_bytes):
+        return 1
     return <int>min(<double>thread_limit(), work_bytes / BYTES_PER_THREAD)
 
 
@@ -114,19 +117,10 @@ cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) excep
 cdef int run_on_threads(
     Task task, void* job, int64_t count, int threads, double work_bytes
 ) except -1:
-    cdef Queue queues[MOST_QUEUES]
-    cdef int team, worker, queue_count
     threads = min(threads, count)
     note_path("threads", threads > 1)
     if threads > 1:
-        queue_count = min(threads, MOST_QUEUES)
-        for worker in range(queue_count):
-            queues[worker].next = split_at(count, queue_count, worker)
-            queues[worker].stop = split_at(count, queue_count, worker + 1)
-        # libgomp ends the spare threads whenever a team shrinks, so always ask for a full team.
-        team = max(threads, thread_limit())
-        for worker in prange(threads, nogil=True, schedule="static", num_threads=team):
-            take_tasks(task, job, queues, queue_count, worker)
+        run_in_parallel(task, job, count, threads)
     elif work_bytes > BYTES_WITH_GIL:
         with nogil:
             run_range(task, job, 0, count, 0)
@@ -135,13 +129,36 @@ cdef int run_on_threads(
     return 0
 
 
-cdef void take_tasks(
+cdef int run_in_parallel(Task task, void* job, int64_t count, int threads) except -1:
+    cdef Queue queues[MOST_QUEUES]
+    cdef int queue_count = min(threads, MOST_QUEUES)
+    cdef int worker
+    for worker in range(queue_count):
+        queues[worker].next = split_at(count, queue_count, worker)
+        queues[worker].stop = split_at(count, queue_count, worker + 1)
+    # libgomp ends the spare threads whenever a team shrinks, so always ask for a full team.
+    cdef int team = max(threads, thread_limit())
+    cdef double busy = 0
+    cdef double elapsed
+    with nogil:
+        elapsed = -seconds_now()
+        for worker in prange(threads, schedule="static", num_threads=team):
+            busy += take_tasks(task, job, queues, queue_count, worker)
+        elapsed += seconds_now()
+    if stall_guard is not None:
+        stall_guard.record(seconds_now(), busy - elapsed)
+    return 0
+
+
+cdef double take_tasks(
     Task task, void* job, Queue* queues, int queue_count, int worker
 ) noexcept nogil:
     """Empty the worker's own queue, an eighth of what is left at a time, then help the others.
 
     Starting with its own queue gives a thread the same data in each call, perhaps still cached.
+    Return the seconds that it took.
     """
+    cdef double start = seconds_now()
     cdef Queue* queue
     cdef int64_t left, taken, first
     cdef int turn
@@ -153,6 +170,7 @@ cdef void take_tasks(
             first = add_atomically(&queue.next, taken)
             run_range(task, job, first, min(first + taken, queue.stop), worker)
             left = queue.stop - read_atomically(&queue.next)
+    return seconds_now() - start
 
 
 cdef void run_range(Task task, void* job, int64_t first, int64_t stop, int thread) noexcept nogil:
