@@ -27,7 +27,9 @@ def check_all_four(check, rng, logits, **options):
 
 
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
-@pytest.mark.parametrize("classes", [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 32, 63, 64, 65, 257, 1025])
+@pytest.mark.parametrize(
+    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 1025]
+)
 def test_every_dtype_and_class_count(check, rng, dtype, classes):
     logits = arrays.values(rng, (19, classes), dtype)
     check_all_four(check, rng, logits, label_smoothing=0.125 * (classes % 2))
@@ -36,8 +38,9 @@ def test_every_dtype_and_class_count(check, rng, dtype, classes):
 @pytest.mark.parametrize(
     ("classes", "path"),
     [
-        (2, "few classes"),
-        (10, "few classes"),
+        (2, "short rows"),
+        (10, "short rows"),
+        (27, "short rows"),
         (1100, "chunks of classes"),
         (30_011, "chunks of classes"),
         (None, "split rows"),

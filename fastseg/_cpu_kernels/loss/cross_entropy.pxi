@@ -2,7 +2,7 @@
 #
 # A long row is read once, in tiles that fit the first-level cache. Each tile is summarised (see
 # summaries.pxi), and its exponentials are stored, or *parked*. Once the summaries are merged, a
-# second pass rescales the exponentials into the gradient. Short rows go to few_classes.pxi.
+# second pass rescales the exponentials into the gradient. Short rows go to short_rows.pxi.
 #
 # An integer label is treated as the same small label for every class (the smoothing), plus a
 # correction at the true class.
@@ -13,6 +13,7 @@ cdef enum Parking:
 
 cdef enum:
     FEW_CLASSES = 24
+    SHORT_ROW_CLASSES = 128
     # A row with more tiles than this is split into tasks, as are rows too few for the threads.
     MOST_TILES_PER_THREAD = 256
     TILES_PER_TASK = 16
@@ -235,7 +236,7 @@ cdef void run_entropy_task(EntropyJob* job, int64_t task, int thread, real_t* ki
     cdef Buffers buffers
     cdef int64_t first = task * job.task_rows
     cdef int64_t stop = min(first + job.task_rows, job.logits.rows)
-    if job.logits.width <= FEW_CLASSES:
+    if job.logits.width <= SHORT_ROW_CLASSES:
         do_short_rows(job, first, stop, &buffers, kind)
         return
     if not job.labels.data:
@@ -311,7 +312,7 @@ cdef int run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent) e
     cdef bint are_few = threads > 1 and job.logits.rows < 4 * threads and job.tiles > TILES_PER_TASK
     cdef bint splits_rows = are_few or job.tiles > MOST_TILES_PER_THREAD
     job.parking = choose_parking(job, splits_rows)
-    note_path("few classes", job.logits.width <= FEW_CLASSES)
+    note_path("short rows", job.logits.width <= SHORT_ROW_CLASSES)
     note_path("chunks of classes", job.tiles > 1)
     note_path("split rows", splits_rows)
     if splits_rows:

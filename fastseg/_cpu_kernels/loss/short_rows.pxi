@@ -1,0 +1,228 @@
+# Cross-entropy for short rows, a tile of them at a time.
+#
+# A row's logarithm and division would cost as much as dozens of its classes, so they are taken for
+# a vector of rows at once. The exponentials are taken along the whole tile, so no lane is wasted.
+
+cdef struct ShortRows:
+    Derivative derivative
+    int64_t classes
+    int64_t count
+    Upcoming ahead
+
+
+cdef inline void lower_row(
+    int64_t classes, const real_t* logits, const real_t* labels, real_t* label_sum,
+    real_t* label_dot, real_t* below,
+) noexcept nogil:
+    """Write each logit less the row's peak. Its last vector may spill into the next row."""
+    cdef Floats[real_t] v, zero, peak, value, label, sums, dots
+    cdef int64_t last = (classes - 1) // v.lanes() * v.lanes()
+    cdef int64_t k = 0
+    zero = v.all(0)
+    peak = v.at(logits + last).first_or(classes - last, v.all(-INFINITY))
+    while k < last:
+        peak = peak.max(v.at(logits + k))
+        k += v.lanes()
+    peak = v.all(peak.largest())
+    value = (v.at(logits + last) - peak).first_or(classes - last, zero)
+    value.put(below + last)
+    sums = v.at(labels + last).first_or(classes - last, zero)
+    dots = sums * value.where_unequal(sums, zero)
+    k = 0
+    while k < last:
+        value = v.at(logits + k) - peak
+        value.put(below + k)
+        label = v.at(labels + k)
+        sums = sums + label
+        dots = label.times_plus(value.where_unequal(label, zero), dots)
+        k += v.lanes()
+    label_sum[0] = sums.sum()
+    label_dot[0] = dots.sum()
+
+
+cdef inline void exponentiate_all(
+    const real_t* below, real_t* exponentials, int64_t count, Upcoming ahead
+) noexcept nogil:
+    cdef Floats[real_t] v, a, b, c, d
+    cdef int64_t lanes = v.lanes()
+    cdef int64_t k = 0
+    while k + 4 * lanes <= count:
+        prefetch_stream(ahead.logits, 4 * VECTOR_BYTES, k * sizeof(real_t))
+        prefetch_stream(ahead.labels, 4 * VECTOR_BYTES, k * sizeof(real_t))
+        prefetch_stream(ahead.gradient, 4 * VECTOR_BYTES, k * sizeof(real_t))
+        a = v.at(below + k)
+        b = v.at(below + k + lanes)
+        c = v.at(below + k + 2 * lanes)
+        d = v.at(below + k + 3 * lanes)
+        exponentiate_four(a, b, c, d)
+        a.put(exponentials + k)
+        b.put(exponentials + k + lanes)
+        c.put(exponentials + k + 2 * lanes)
+        d.put(exponentials + k + 3 * lanes)
+        k += 4 * lanes
+    while k < count:
+        v.at(below + k).exp().put(exponentials + k)
+        k += lanes
+
+
+cdef inline real_t rest_of_row(int64_t classes, const real_t* exponentials) noexcept nogil:
+    """The sum of the exponentials less 1. Ones are counted apart, as they would swamp the rest."""
+    cdef Floats[real_t] v, one, value, ones, others
+    cdef int64_t k = (classes - 1) // v.lanes() * v.lanes()
+    value = v.at(exponentials + k).first_or(classes - k, v.all(0))
+    one = v.all(1)
+    ones = value.where_equal(value, one)
+    others = value - ones
+    while k:
+        k -= v.lanes()
+        value = v.at(exponentials + k)
+        ones = ones + value.where_equal(value, one)
+        others = others + value.where_unequal(value, one)
+    return ones.sum() - 1 + others.sum()
+
+
+cdef void do_rows_in_steps(
+    ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
+    real_t* losses, real_t* gradients,
+) noexcept nogil:
+    """Take all the rows through each step in turn."""
+    cdef real_t exponentials[BUFFER_ITEMS]
+    cdef real_t below[BUFFER_ITEMS]
+    cdef real_t label_sums[MOST_TILE_MEMBERS]
+    cdef real_t rests[MOST_TILE_MEMBERS]
+    cdef real_t factors[MOST_TILE_MEMBERS]
+    cdef Floats[real_t] v, log_sum, factor, cotangent, value
+    cdef int64_t classes = rows.classes
+    cdef int64_t row, at
+    for row in range(rows.count):
+        at = row * classes
+        lower_row(classes, logits + at, labels + at, label_sums + row, losses + row, below + at)
+    exponentiate_all(below, exponentials, rows.count * classes, rows.ahead)
+    for row in range(rows.count):
+        rests[row] = rest_of_row(classes, exponentials + row * classes)
+    row = 0
+    while row < rows.count:
+        log_sum = v.at(rests + row).log1p()
+        (v.at(label_sums + row) * log_sum - v.at(losses + row)).put(losses + row)
+        factor = v.at(label_sums + row) if rows.derivative == LOGITS else v.all(1)
+        factor = factor / (v.all(1) + v.at(rests + row))
+        (log_sum if rows.derivative == LABELS else factor).put(factors + row)
+        row += v.lanes()
+    for row in range(rows.count if gradients else 0):
+        factor = v.all(factors[row])
+        cotangent = v.all(cotangents[row])
+        at = row * classes
+        while at < (row + 1) * classes:
+            if rows.derivative == LABELS:
+                value = factor - v.at(below + at)
+            else:
+                value = v.at(exponentials + at).times_plus(factor, v.all(0) - v.at(labels + at))
+            (value * cotangent).put(gradients + at)
+            at += v.lanes()
+
+
+cdef inline bint has_few_classes(int64_t classes, const real_t* _type) noexcept nogil:
+    """Whether a lane per row is quicker. For float64, a single exponential takes too long."""
+    return real_t is float and 2 * classes <= 3 * VECTOR_BYTES // 4
+
+
+cdef void compute_tile(
+    ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
+    real_t* losses, real_t* gradients,
+) noexcept nogil:
+    cdef Floats[real_t] v
+    cdef int64_t row = 0
+    cdef int64_t at
+    if not has_few_classes(rows.classes, logits):
+        do_rows_in_steps(rows, logits, labels, cotangents, losses, gradients)
+        return
+    while row < rows.count:
+        at = row * rows.classes
+        do_lanes_of_rows(
+            rows.derivative,
+            rows.classes,
+            logits + at,
+            labels + at,
+            cotangents + row,
+            losses + row,
+            gradients + at if gradients else NULL,
+        )
+        row += v.lanes()
+
+
+cdef inline real_t* place_of(
+    const Block* block, const Tile* tile, int64_t first, bint may_spill, real_t* buffer
+) noexcept nogil:
+    """The tile's own memory if loops that run past its end may use that, and `buffer` otherwise."""
+    cdef char* packed = packed_tile(block, tile, TileRows(first, NULL))
+    return <real_t*>packed if may_spill and packed and is_type_of(block.type, buffer) else buffer
+
+
+cdef inline const real_t* view_rows(
+    const Block* block, const Tile* tile, int64_t first, bint may_spill, real_t* buffer
+) noexcept nogil:
+    cdef real_t* values = place_of(block, tile, first, may_spill, buffer)
+    if values == buffer:
+        read_tile(block, tile, TileRows(first, NULL), buffer)
+    return values
+
+
+cdef void make_labels(
+    EntropyJob* job, const Tile* tile, int64_t first, int64_t* true_classes, real_t* labels
+) noexcept nogil:
+    cdef int64_t row
+    fill(labels, tile.count * tile.width, <real_t>(job.smoothing / tile.width))
+    for row in range(tile.count):
+        true_classes[row] = true_class(job, first + row)
+        labels[row * tile.width + max(true_classes[row], 0)] += 1 - job.smoothing
+
+
+cdef void do_short_rows(
+    EntropyJob* job, int64_t first, int64_t stop, Buffers* buffers, real_t* kind
+) noexcept nogil:
+    cdef Floats[real_t] v
+    cdef int64_t classes = job.logits.width
+    cdef int64_t most_rows = min(TILE_ITEMS // classes, MOST_TILE_MEMBERS)
+    cdef real_t losses[MOST_TILE_MEMBERS]
+    cdef real_t cotangents[MOST_TILE_MEMBERS]
+    cdef int64_t true_classes[MOST_TILE_MEMBERS]
+    cdef const real_t* logits
+    cdef const real_t* labels = <real_t*>buffers.labels
+    cdef real_t* gradients = NULL
+    cdef ShortRows rows
+    cdef Tile tile, column
+    cdef bint may_spill
+    cdef int64_t row
+    rows.derivative = job.derivative
+    rows.classes = classes
+    if has_few_classes(classes, kind):
+        most_rows -= most_rows % v.lanes()
+    fill(cotangents, min(stop - first + 16, most_rows), 1)
+    while first < stop:
+        rows.count = min(stop - first, most_rows)
+        tile = Tile(0, 0, classes, rows.count)
+        column = Tile(0, 0, 1, rows.count)
+        may_spill = (stop - first - rows.count) * classes >= v.lanes()
+        logits = view_rows(&job.logits, &tile, first, may_spill, <real_t*>buffers.logits)
+        if job.labels.data:
+            labels = view_rows(&job.labels, &tile, first, may_spill, <real_t*>buffers.labels)
+        else:
+            make_labels(job, &tile, first, true_classes, <real_t*>buffers.labels)
+        if job.cotangent.data:
+            read_tile(&job.cotangent, &column, TileRows(first, NULL), cotangents)
+        if job.gradient.data:
+            gradients = place_of(&job.gradient, &tile, first, may_spill, <real_t*>buffers.gradient)
+        rows.ahead.logits = element(&job.logits, 0, first + rows.count, 0)
+        rows.ahead.labels = rows.ahead.gradient = <const char*>labels
+        if job.labels.data:
+            rows.ahead.labels = element(&job.labels, 0, first + rows.count, 0)
+        if job.gradient.data:
+            rows.ahead.gradient = element(&job.gradient, 0, first, 0)
+        compute_tile(rows, logits, labels, cotangents, losses, gradients)
+        write_tile(&job.loss, &column, TileRows(first, NULL), losses, False)
+        if gradients == <real_t*>buffers.gradient:
+            write_tile(&job.gradient, &tile, TileRows(first, NULL), gradients, False)
+        for row in range(0 if job.labels.data else rows.count):
+            if true_classes[row] < 0:
+                clear_row(job, first + row)
+        first += rows.count
