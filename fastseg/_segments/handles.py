@@ -10,8 +10,11 @@ The vector is ids for form 1 and offsets for form 2. Form 0 says that no groupin
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
 import weakref
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,14 +28,24 @@ Handle: TypeAlias = np.ndarray[Any, Any]
 HEADER_LENGTH = 5
 _IDS, _OFFSETS = 1, 2
 
-_live: dict[int, Membership] = {}
+_live: dict[int, tuple[Membership, weakref.ref[Any]]] = {}
+_keys: Iterator[int]
+
+
+def _restart_keys() -> None:
+    """Start at random, so that a handle from another process finds nothing, not the wrong thing."""
+    global _keys
+    _keys = itertools.count(int.from_bytes(os.urandom(8), signed=True) // 2)
+
+
+_restart_keys()
+os.register_at_fork(after_in_child=_restart_keys)
 
 
 def new_handle(membership: Membership, length: int = 1) -> Handle:
     """A vector that names `membership` and keeps it alive, as does any tensor that views it."""
     handle = np.zeros(length, np.int64)
-    # Random, so that a handle from another process finds nothing instead of the wrong thing.
-    handle[0] = key = int.from_bytes(os.urandom(8), signed=True)
+    handle[0] = key = next(_keys)
     _keep(key, membership, handle)
     return handle
 
@@ -54,16 +67,15 @@ def full_handle(membership: Membership, length: int = 0) -> Handle:
 def membership_of(handle: Handle, owner: object) -> Membership:
     """What a handle names. If that must be built again, it is kept for as long as `owner` lives."""
     key = handle.item(0)
-    membership = _live.get(key)
-    if membership is None:
-        membership = _rebuild(handle)
-        _keep(key, membership, owner)
+    if entry := _live.get(key):
+        return entry[0]
+    membership = _rebuild(handle)
+    _keep(key, membership, owner)
     return membership
 
 
 def _keep(key: int, membership: Membership, owner: object) -> None:
-    _live[key] = membership
-    weakref.finalize(owner, _live.pop, key, None)
+    _live[key] = membership, weakref.ref(owner, functools.partial(_live.pop, key))
 
 
 def _rebuild(handle: Handle) -> Membership:
