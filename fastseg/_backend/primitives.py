@@ -187,8 +187,13 @@ class Backend(Protocol):
         unspecified beside a NaN minimum or maximum.
         """
 
-    def prefers_scatter(self, recipe: Recipe, data: Array, members: int, segments: int) -> bool:
-        """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`."""
+    def prefers_scatter(
+        self, recipe: Recipe, data: Array, members: int, segments: int, is_tallied: bool
+    ) -> bool:
+        """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`.
+
+        A fold `is_tallied` if it has a side result, or divides by its weights.
+        """
 
     def scatter(
         self,

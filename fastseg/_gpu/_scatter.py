@@ -174,7 +174,9 @@ PROGRAM = Program(
 )
 
 
-def prefers_scatter(recipe: Recipe, data: Array, members: int, segments: int) -> bool:
+def prefers_scatter(
+    recipe: Recipe, data: Array, members: int, segments: int, is_tallied: bool = False
+) -> bool:
     """Say, from shapes and dtypes alone, whether to `scatter` rather than sort and `reduce`."""
     outer, _, inner = data.shape
     fits = outer == 1 and inner <= 1 << COLUMN_BITS and 0 < segments * inner <= MOST_CELLS

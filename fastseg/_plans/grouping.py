@@ -76,7 +76,10 @@ class Grouping:
         """
         backend = self.backend
         # Only shapes decide, so that an order kept from an earlier call changes no bits.
-        if not self.ordered and backend.prefers_scatter(recipe, data, self.size, self.num_segments):
+        is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
+        if not self.ordered and backend.prefers_scatter(
+            recipe, data, self.size, self.num_segments, is_tallied
+        ):
             rows = self.indices if gather else None
             return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         runs, fault = self._keep("order", self._order)

@@ -13,7 +13,7 @@ from tests.support.checks import (
     with_routes,
 )
 
-WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 130]
+WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 47, 50, 63, 64, 65, 100, 130]
 LENGTHS = [0, 1, 2, 3, 7, 8, 9, 0, 0, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 1, 0]
 SHORT_LENGTHS = [0, 1, 2, 9, 0, 67, 4, 0]
 EVERY_FOLD = ["sum", "prod", "min", "max", "var", "argmax", "any", "logsumexp", "softmax", "cumsum"]
@@ -84,6 +84,57 @@ def test_segment_lengths_around_each_block_size(check, rng, route, op):
         check.random(rng, route, op, ids, len(LENGTHS), (width,), "float32", flavor(op))
 
 
+@pytest.mark.parametrize("route", ["offsets", "gathered"])
+@pytest.mark.parametrize("op", ["mean", "min"])
+def test_segment_lengths_around_a_round_and_a_window(check, rng, route, op):
+    lengths = [47, 48, 49, 96, 97, 0, 129, 511, 512, 513, 1]
+    for among in ([], [1, 0, 2] * 70):
+        ids = arrays.ids_of_lengths(among + lengths)
+        for width in (5, 20):
+            check.random(rng, route, op, ids, len(among + lengths), (width,), "float32")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.reaches("packed rows", "cut segments")
+@pytest.mark.parametrize("op", ["sum", "mean", "max"])
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 1), ("float32", 4), ("float64", 1)])
+def test_very_narrow_gathered_rows(check, rng, op, dtype, width):
+    lengths = [*rng.integers(0, 12, 3000), 60_000, 0, 300, 2]
+    check.random(rng, "gathered", op, arrays.ids_of_lengths(lengths), len(lengths), (width,), dtype)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "min"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "int64"])
+def test_every_width_of_a_table(check, backend, rng, op, dtype):
+    ids = rng.integers(-1, 3, 700)
+    for width in backend.size([*range(2, 19), 25, 32], [3]):
+        data = arrays.values(rng, (len(ids), width), dtype, "special")
+        check(f"unsorted_segment_{op}", data, ids, 4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [8, 11, 27, 67])
+@pytest.mark.parametrize("segments", [2, 90])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_weight_per_channel(check, rng, dtype, width, segments, is_sorted):
+    ids = (arrays.sorted_ids if is_sorted else arrays.ids)(rng, 700, segments)
+    data, weights = (arrays.values(rng, (700, width), dtype) for _ in range(2))
+    # Products beyond float32's range, which must be summed again in float64.
+    data[:2, -1], weights[:2, -1], ids[1] = 1e20, [4e18, -3.5e18], ids[0]
+    for indices in (None, np.r_[0, 1, rng.integers(2, 700, 698)]):
+        groups = check.segments("from_ids", ids, segments, indices=indices)
+        groups("sum", data, weights=weights)
+        groups("mean", data, weights=abs(weights))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "max", "var", "argmax", "logsumexp"])
+@pytest.mark.parametrize("width", [7, 8, 37])
+def test_rows_along_the_last_axis_of_a_transposed_view(check, rng, op, width):
+    data = arrays.values(rng, (300, width), "float32").T
+    for ids in (arrays.ids(rng, 300, 3), arrays.sorted_ids(rng, 300, 200)):
+        check.segments("from_ids", ids)(op, data, axis=1)
+
+
 @pytest.mark.parametrize("op", ["sum", "mean", "min"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32", "uint64"])
 def test_many_tiny_segments(check, rng, op, dtype):
@@ -97,7 +148,7 @@ def test_many_tiny_segments(check, rng, op, dtype):
 @pytest.mark.parametrize("op", ["sum", "mean", "max"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64"])
 def test_a_short_last_axis(check, rng, op, dtype):
-    for length in [*range(1, 14), 31, 32, 33, 65]:
+    for length in [*range(1, 18), 31, 32, 33, 65]:
         check(f"reduce_{op}", arrays.values(rng, (43, length), dtype, "special"), 1)
 
 

@@ -103,7 +103,7 @@ def test_ids_that_change_during_a_call(rng, name, shape):
     assert_survives_changing_ids(rng, call.bits, call.ids())
 
 
-@pytest.mark.parametrize(("width", "path"), [(1, "scatter by buckets"), (3, "sort by buckets")])
+@pytest.mark.parametrize(("width", "path"), [(1, "scatter by buckets"), (9, "sort by buckets")])
 def test_ids_that_change_among_more_segments_than_the_cache_holds(paths, rng, width, path):
     ids = rng.integers(0, 300_000, 100_000)
     data = rng.random((len(ids), width))

@@ -79,6 +79,16 @@ __m512i compress(uint32_t chosen, __m512i source) {
     return __m512i(packed);
 }
 
+inline __m512 load_chosen(uint32_t chosen, const float* from) {
+    __m512 lanes = {};
+    for (int lane = 0; lane < 16; lane++) {
+        if (chosen >> lane & 1) {
+            std::memcpy(reinterpret_cast<float*>(&lanes) + lane, from + lane, sizeof(float));
+        }
+    }
+    return lanes;
+}
+
 }  // namespace shim
 
 #define __AVX512F__ 1
@@ -90,6 +100,8 @@ __m512i compress(uint32_t chosen, __m512i source) {
 #define _mm512_fmadd_pd shim::multiply_add
 #define _mm512_max_ps(a, b) ((a) > (b) ? (a) : (b))
 #define _mm512_max_pd(a, b) ((a) > (b) ? (a) : (b))
+#define _mm512_mul_epi32(a, b) (((a) << 32 >> 32) * ((b) << 32 >> 32))
+#define _mm512_maskz_loadu_ps shim::load_chosen
 #define _mm512_movepi32_mask shim::signs<__v16si>
 #define _mm512_movepi64_mask shim::signs<__v8di>
 #define _mm512_maskz_compress_epi32 shim::compress<__v16si>

@@ -45,9 +45,18 @@ cdef int range_flags_for(Fold fold, const FoldJob* job) noexcept nogil:
     return OVERFLOWED
 
 
-cdef inline bint is_column_major(const Block* data) noexcept nogil:
-    """Whether to treat each column as an outer slice, which avoids copying the data."""
+cdef inline bint is_transposed(const Block* data) noexcept nogil:
+    """Whether to swap the outer slices with the columns, to read along memory with no copy."""
+    if data.width == 1:
+        return data.outer >= 8 and data.outer_stride == data.item_size
     return data.outer == 1 and not has_contiguous_rows(data)
+
+
+cdef bint sums_channels(const FoldJob* job, tuple recipe) except -1:
+    """Whether it is a plain sum, with a contiguous row of weights like each row of the data."""
+    if recipe[0] != SUM or recipe[1] != TOTAL or recipe[3] or job.side.data != NULL:
+        return False
+    return job.weights.type == job.data.type and job.weights.outer_stride == job.data.item_size
 
 
 cdef Fold fold_of(tuple recipe) except *:
@@ -73,10 +82,12 @@ cdef cnp.ndarray prepare_fold(
     job.out = block_of(out)
     job.side = block_of(side)
     job.weights = block_of(weights)
-    if is_column_major(&job.data) and cnp.PyArray_SIZE(empty) == 1:
+    cdef bint may_swap = job.weights.outer <= 1 or sums_channels(job, recipe)
+    if may_swap and is_transposed(&job.data) and cnp.PyArray_SIZE(empty) == 1:
         swap_outer_and_inner(&job.data)
         swap_outer_and_inner(&job.out)
         swap_outer_and_inner(&job.side)
+        swap_outer_and_inner(&job.weights)
     elif not has_contiguous_rows(&job.data):
         data = np.ascontiguousarray(data)
         job.data = block_of(data)
@@ -100,6 +111,7 @@ cdef cnp.ndarray prepare_fold(
     loops[0] = choose_loops(fold, job, members)
     if not loops.lanes:
         raise ValueError(f"the CPU kernels have no fold {<int>fold} for {data.dtype}")
+    job.strip_bytes = loops.most_lanes * job.data.item_size
     job.is_plain = (
         loops.has_plain_result
         and job.out.type == job.data.type

@@ -7,6 +7,10 @@ cdef enum:
     TOTALS_WORDS = (TOTALS_BYTES + 512) >> 4
     # Up to this many values per segment, it is quicker to give each segment one lane.
     MOST_VALUES_PER_LANE = 12
+    # Below this mean length, fewer missed branches repay taking rows four at a time.
+    MOST_ROWS_BY_FOURS = 12
+    # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
+    MOST_NARROW_ROWS = 128
 
 
 cdef struct ReduceJob:
@@ -15,8 +19,10 @@ cdef struct ReduceJob:
     Cuts plan
     Accumulate accumulate
     WriteShort write_short  # or null
+    WriteGroup write_group  # or null
     int64_t rows_as_one  # how many narrow rows to fold as one wide row; 0 if that cannot be done
     char* carries
+    Packing packing
 
 
 cdef inline char* carry_at(
@@ -87,7 +93,47 @@ cdef void write_long_segment(
     cdef int64_t slot = run_start(&job.fold.runs, segment)
     cdef int64_t count = run_length(&job.fold.runs, segment)
     accumulate_slots(job, window, slot, slot + count, totals)
-    job.loops.finish(window, totals, &count, segment, 1)
+    job.loops.finish(window, Table(totals, &count, 1, 0), segment)
+
+
+cdef int64_t write_groups(
+    const ReduceJob* job, Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    """Write segments for as long as they are short, and return the first one that is not."""
+    cdef const Runs* runs = &job.fold.runs
+    cdef int64_t even_offsets[WINDOW_SLOTS + 1]
+    cdef int64_t most_rows = WINDOW_SLOTS
+    cdef int64_t slot, stop, k
+    cdef Group group
+    if job.rows_as_one and window.width < job.loops.lanes:
+        most_rows = MOST_NARROW_ROWS
+    while segment < stop_segment and run_length(runs, segment) <= most_rows:
+        slot = run_start(runs, segment)
+        reach(window, slot, run_start(runs, segment + 1))
+        stop = min(stop_segment, segment + WINDOW_SLOTS)
+        stop = last_run_by(runs, window.stop_slot, segment + 1, stop)
+        group = Group(&even_offsets[0], stop - segment, destination(window, segment).out)
+        if runs.offsets:
+            group.offsets = runs.offsets + segment
+        else:
+            for k in range(group.segments + 1):
+                even_offsets[k] = slot + k * runs.length
+        job.write_group(window, group)
+        segment = stop
+    return segment
+
+
+cdef int64_t last_run_by(
+    const Runs* runs, int64_t slot, int64_t first, int64_t last
+) noexcept nogil:
+    """The last run from `first` to `last` that starts at or before `slot`; or else `first`."""
+    cdef int64_t left = last - first + 1
+    cdef int64_t half
+    while left > 1:
+        half = left // 2
+        first += half * (run_start(runs, first + half) <= slot)
+        left -= half
+    return first
 
 
 cdef int64_t write_short_segments(
@@ -96,7 +142,10 @@ cdef int64_t write_short_segments(
     """Write segments for as long as they are short, and return the first one that is not."""
     cdef int64_t segment
     take_flags(job.fold.range_flags)
-    stop = job.write_short(window, first, stop)
+    if job.write_group:
+        stop = write_groups(job, window, first, stop)
+    else:
+        stop = job.write_short(window, first, stop)
     if take_flags(job.fold.range_flags):
         reset_window(window)
         for segment in range(first, stop):
@@ -104,7 +153,7 @@ cdef int64_t write_short_segments(
     return stop
 
 
-cdef void reduce_task(void* shared, int64_t task, int _thread) noexcept nogil:
+cdef void reduce_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>shared
     cdef Assignment own = assignment_of(&job.plan, &job.fold.data, task)
     cdef const Cut* cut = job.plan.cuts + own.index
@@ -116,13 +165,15 @@ cdef void reduce_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef int64_t outer, segment
     for outer in range(own.first_outer, own.stop_outer):
         open_window(&window, &job.fold, outer, own.first_column, own.width, slots.stop_slot)
+        if job.packing.indices.data:
+            pack_window(&job.packing, &window, slots.first_slot, thread)
         if slots.head_stop > slots.first_slot:
             accumulate_slots(job, &window, slots.first_slot, slots.head_stop, totals)
             memcpy(carry_at(job, cut[0].carry, outer, own.first_column), totals, carry_bytes)
 
         segment = slots.first_whole
         while segment < slots.stop_whole:
-            if job.write_short:
+            if job.write_short or job.write_group:
                 segment = write_short_segments(job, &window, segment, slots.stop_whole, totals)
                 if segment == slots.stop_whole:
                     break
@@ -150,7 +201,7 @@ cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
         for carry in range(own.index + 1, own.index + pieces):
             job.loops.merge(totals, carry_at(job, carry, outer, own.first_column), own.width)
         open_window(&window, &job.fold, outer, own.first_column, own.width, 0)
-        job.loops.finish(&window, totals, &count, segment, 1)
+        job.loops.finish(&window, Table(totals, &count, 1, 0), segment)
 
 
 cdef void stack_as_segments(FoldJob* job) noexcept nogil:
@@ -183,26 +234,35 @@ cdef WriteShort choose_write_short(
             return loops.write_short_neighbours
     if width == 1:
         return loops.write_short_columns if is_packed(job) else loops.write_short_members
-    # This loop reads a row even for an empty segment, and with no slots there may be none.
-    if width <= loops.lanes and slots and not job.weights.data:
-        return loops.write_short_vectors
-    return loops.write_short_rows
+    return loops.write_short_rows if width > loops.most_lanes else NULL
+
+
+cdef WriteGroup choose_write_group(
+    const FoldJob* job, const Loops* loops, int64_t slots
+) noexcept nogil:
+    # The loop by fours reads a row even for an empty segment, and with no slots there may be none.
+    cdef bint are_short = 0 < slots < MOST_ROWS_BY_FOURS * job.runs.segments
+    if are_short and job.data.width <= loops.lanes and not job.weights.data:
+        return loops.write_group_by_fours
+    return loops.write_group_by_strips
 
 
 cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const FoldJob* fold = &job.fold
     cdef const Loops* loops = &job.loops
     cdef int64_t width = fold.data.width
-    cdef int64_t together = loops.strip_lanes // min(width & -width, loops.strip_lanes)
+    cdef int64_t together = 4 * loops.lanes // width
     job.write_short = choose_write_short(fold, loops, slots)
+    job.write_group = NULL
+    if fold.is_plain and not job.write_short:
+        job.write_group = choose_write_group(fold, loops, slots)
     job.rows_as_one = 0
     if width == 1:
         job.accumulate = loops.accumulate_column if is_packed(fold) else loops.accumulate_members
         return
     job.accumulate = loops.accumulate_rows
-    if is_packed(fold) and width < loops.strip_lanes and not fold.needs_positions:
-        if together * width * loops.total_size <= TOTALS_BYTES:
-            job.rows_as_one = together
+    if is_packed(fold) and together > 1 and not fold.needs_positions:
+        job.rows_as_one = together
 
 
 cpdef bint reduce(
@@ -220,17 +280,25 @@ cpdef bint reduce(
     data = prepare_fold(&job.fold, &job.loops, <tuple>recipe, data, out, weights, side, slots)
     stack_as_segments(&job.fold)
     slots = run_start(&job.fold.runs, job.fold.runs.segments)
+    choose_packing(&job.packing, &job.fold, &job.loops)
+    note_path("packed rows", job.packing.indices.data != NULL)
     choose_shape(&job, slots)
 
     cdef const Block* block = &job.fold.data
-    _cuts = plan_cuts(&job.plan, &job.fold.runs, block, TOTALS_BYTES // job.loops.total_size)
+    cdef int64_t most_columns = TOTALS_BYTES // job.loops.total_size
+    cdef int64_t task_bytes = LEAST_TASK_BYTES if job.packing.indices.data else MOST_TASK_BYTES
+    _cuts = plan_cuts(&job.plan, &job.fold.runs, block, most_columns, task_bytes)
     cdef double carry_bytes = bytes_of(block, job.plan.carries) / block.item_size
     carry_bytes *= job.loops.total_size
-    cdef cnp.ndarray carries = new_scratch(carry_bytes) if job.plan.carries else None
+    cdef cnp.ndarray carries = new_scratch(carry_bytes + VECTOR_BYTES) if job.plan.carries else None
     job.carries = aligned(carries) if job.plan.carries else NULL
 
     cdef double work = bytes_of(block, slots) + bytes_of(&job.fold.out, job.fold.runs.segments)
-    run_tasks(reduce_task, &job, tasks_for(&job.plan, job.plan.row_tasks), work)
+    cdef int64_t tasks = tasks_for(&job.plan, job.plan.row_tasks)
+    cdef int threads = min(threads_for(work), tasks)
+    if job.packing.indices.data:
+        _buffers = allot_buffers(&job.packing, &job.fold, &job.plan, threads)
+    run_on_threads(reduce_task, &job, tasks, threads, work)
     if job.plan.carries:
         run_tasks(carry_task, &job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
     return job.fold.fault != 0

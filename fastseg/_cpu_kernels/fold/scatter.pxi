@@ -5,18 +5,15 @@
 
 cdef enum:
     MOST_TABLES = 64
-    LEAST_MEMBERS_PER_TABLE = 16384
+    LEAST_BYTES_PER_TABLE = 192 * 1024  # of its members' rows and ids
     # With this many outer slices, each thread takes whole ones.
     OUTERS_FOR_ALL_THREADS = 16
     SEGMENTS_PER_MERGE = 4096
-    MOST_COLUMNS_INTO_FAR_TABLE = 16
-    MOST_SCATTERED_COLUMNS = 64
-
-
-cdef struct Table:
-    char* totals
-    int64_t* counts  # or null
-    int64_t segments
+    MOST_SCATTERED_COLUMNS = 128
+    MOST_TABLE_BYTES = 48 * 1024 * 1024
+    # Gathering rows is much slower from data that no cache holds. This is not the machine's own
+    # size, which would make a result's last bits depend on the core that a process started on.
+    FAR_DATA_BYTES = 12 * 1024 * 1024
 
 
 cdef struct ScatterJob:
@@ -28,12 +25,22 @@ cdef struct ScatterJob:
     int64_t outer  # the current outer slice, when all threads work on the same one
     int64_t tables
     char* memory
+    int64_t row_bytes
     int64_t table_bytes
     int64_t counts_offset
 
 
+cdef int64_t padded(int64_t row_bytes) noexcept nogil:
+    """Rows of totals are whole vectors, since a load that overlaps two recent stores must wait."""
+    cdef int64_t unit = min(16 if row_bytes <= 16 else 32 if row_bytes <= 32 else 64, VECTOR_BYTES)
+    return divide_up(row_bytes, unit) * unit
+
+
 cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
-    cdef int64_t totals_bytes = (segments + 1) * job.fold.data.width * job.loops.total_size
+    job.row_bytes = job.fold.data.width * job.loops.total_size
+    if job.loops.has_plain_result and job.fold.data.width > 1:
+        job.row_bytes = padded(job.row_bytes)
+    cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + VECTOR_BYTES
     job.counts_offset = divide_up(totals_bytes, 128) * 128
     job.table_bytes = job.counts_offset
     if job.has_counts:
@@ -45,11 +52,12 @@ cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segment
     table.totals = job.memory + index * job.table_bytes
     table.counts = <int64_t*>(table.totals + job.counts_offset) if job.has_counts else NULL
     table.segments = segments
+    table.row_bytes = job.row_bytes
     return table
 
 
 cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
-    job.loops.start(table.totals, (table.segments + 1) * job.fold.data.width)
+    job.loops.start(table.totals, (table.segments + 1) * table.row_bytes // job.loops.total_size)
     if table.counts:
         memset(table.counts, 0, (table.segments + 1) * sizeof(int64_t))
 
@@ -66,7 +74,8 @@ cdef void fill_by_rows(
 ) noexcept nogil:
     cdef int32_t segments[WINDOW_SLOTS + CELLS_AHEAD]
     cdef Window window
-    cdef int64_t count, known
+    cdef int32_t row_totals = table.row_bytes // job.loops.total_size
+    cdef int64_t count, known, k
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
     while first < stop:
         move_window(&window, first)
@@ -74,9 +83,11 @@ cdef void fill_by_rows(
         known = min(stop - first, count + CELLS_AHEAD)
         read_segments(job, first, known, segments)
         memset(segments + known, 0, (count + CELLS_AHEAD - known) * sizeof(int32_t))
-        job.loops.scatter_window(&window, segments, count, table.totals)
         if table.counts:
             count_ids(<const int32_t*>segments, count, table.counts)
+        for k in range(known):
+            segments[k] *= row_totals
+        job.loops.scatter_window(&window, segments, count, table)
         first += count
 
 
@@ -114,9 +125,8 @@ cdef void fill_by_columns(
 cdef void fill_table(
     ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
-    cdef bint fills_a_vector = job.fold.data.width >= job.loops.lanes
     start_table(job, table)
-    if is_direct(&job.fold) and not (fills_a_vector and job.loops.has_plain_result):
+    if is_direct(&job.fold) and (job.fold.data.width == 1 or not job.loops.has_plain_result):
         fill_by_columns(job, outer, first, stop, table)
     else:
         fill_by_rows(job, outer, first, stop, table)
@@ -126,12 +136,12 @@ cdef void write_table(
     ScatterJob* job, int64_t outer, Table table, int64_t first, int64_t count, int64_t segment
 ) noexcept nogil:
     """Finish `count` rows of a table, starting at row `first`, which holds `segment`."""
-    cdef int64_t width = job.fold.data.width
-    cdef char* totals = table.totals + first * width * job.loops.total_size
-    cdef int64_t* counts = table.counts + first if table.counts else NULL
     cdef Window window
-    open_window(&window, &job.fold, outer, 0, width, 0)
-    job.loops.finish(&window, totals, counts, segment, count)
+    table.totals += first * table.row_bytes
+    table.counts = table.counts + first if table.counts else NULL
+    table.segments = count
+    open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
+    job.loops.finish(&window, table, segment)
 
 
 cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
@@ -145,8 +155,8 @@ cdef void merge_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
     cdef int64_t first = task * SEGMENTS_PER_MERGE
     cdef int64_t count = min(SEGMENTS_PER_MERGE, job.segments - first)
-    cdef int64_t width = job.fold.data.width
-    cdef int64_t offset = first * width * job.loops.total_size
+    cdef int64_t width = job.row_bytes // job.loops.total_size
+    cdef int64_t offset = first * job.row_bytes
     cdef Table table = table_at(job, 0, job.segments)
     cdef Table later
     cdef int64_t index, segment
@@ -169,14 +179,18 @@ cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nog
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     """The number of tables: a power of two, small enough that filling them dominates the cost."""
     cdef int64_t members = job.ids.size
+    cdef double work = members * (job.fold.data.width * job.fold.data.item_size + 8.0)
+    cdef double most_bytes = max(16.0 * members, MOST_TABLE_BYTES)
     cdef int64_t tables = 1
-    cdef int64_t members_per_segment = 2
+    # A second thread repays its table much sooner than further ones do.
+    cdef double members_per_segment = 2 if job.fold.data.width == 1 else 0.75
     if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
         return 1
     while (
         tables < MOST_TABLES
-        and members >= 2 * tables * max(LEAST_MEMBERS_PER_TABLE, members_per_segment * job.segments)
-        and 2 * tables * job.table_bytes <= 16 * members
+        and work >= 2 * tables * LEAST_BYTES_PER_TABLE
+        and members >= 2 * tables * members_per_segment * job.segments
+        and 2 * tables * job.table_bytes <= most_bytes
     ):
         tables *= 2
         members_per_segment = 32
@@ -214,19 +228,25 @@ cdef bint needs_counts(const ScatterJob* job, Fold fold) noexcept nogil:
     return fold != SUM or base.recipe.finish != TOTAL or memcmp(base.empty, zeros, EMPTY_BYTES)
 
 
-cpdef bint prefers_scatter(recipe, cnp.ndarray data, int64_t members, int64_t segments):
+cpdef bint prefers_scatter(
+    recipe, cnp.ndarray data, int64_t members, int64_t segments, bint is_tallied
+):
     cdef Fold fold = fold_of(<tuple>recipe)
     cdef Block block = block_of(data)
-    cdef int64_t width = 1 if is_column_major(&block) else block.width
-    cdef double cells = <double>segments * width
-    if fold == LOGSUMEXP or cells + width > INT32_MAX:
+    cdef double width = block.outer if is_transposed(&block) else block.width
+    # A row's place in a table, padding included, must fit in 32 bits.
+    if fold == LOGSUMEXP or (segments + 1.0) * (width + 64 * (width > 1)) > INT32_MAX:
         return False
-    if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3]:
-        return width <= 2
-    if width > MOST_COLUMNS_INTO_FAR_TABLE and 8 * cells > NEAR_TABLE_BYTES:
+    if width <= 2:
+        return True
+    if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
+        return False
+    if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
         return False
     # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
-    return width <= 2 or (width <= MOST_SCATTERED_COLUMNS and cells * width <= 16.0 * members)
+    if bytes_of(&block, members) > FAR_DATA_BYTES:
+        return members >= segments * min(width / 2, width * width / 32)
+    return width <= 8 * block.item_size and members >= segments * width * width / 32
 
 
 cpdef bint scatter(

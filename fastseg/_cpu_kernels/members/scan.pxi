@@ -234,7 +234,7 @@ cdef run_scan(ScanJob* job, cnp.ndarray data, runs, cnp.ndarray out):
     job.runs = runs_of(<tuple>runs, job.data.rows)
     if not (data.size and out.size and job.runs.segments):
         return
-    _cuts = plan_cuts(&job.plan, &job.runs, &job.data, MOST_SCAN_COLUMNS)
+    _cuts = plan_cuts(&job.plan, &job.runs, &job.data, MOST_SCAN_COLUMNS, MOST_TASK_BYTES)
     cdef double carry_bytes = 8.0 * job.plan.carries * job.data.outer * job.data.width
     cdef cnp.ndarray carries = new_scratch(carry_bytes)
     cdef int64_t tasks = tasks_for(&job.plan, job.plan.row_tasks)

@@ -52,14 +52,11 @@ cdef struct Runs:
     Ids rows
 
 
-cdef int BFLOAT16_NUMBER = np.dtype(ml_dtypes.bfloat16).num
-
-
 cdef Type type_of(cnp.ndarray array) noexcept:
     cdef int number = cnp.PyArray_TYPE(array)
     cdef int64_t size = cnp.PyArray_ITEMSIZE(array)
-    if number == BFLOAT16_NUMBER:
-        return BFLOAT16
+    if cnp.PyTypeNum_ISUSERDEF(number):
+        return BFLOAT16  # the only such dtype that is computed in
     if cnp.PyTypeNum_ISFLOAT(number):
         return FLOAT16 if size == 2 else FLOAT32 if size == 4 else FLOAT64
     if cnp.PyTypeNum_ISCOMPLEX(number):

@@ -112,7 +112,9 @@ cdef void add_cut(Cuts* plan, const Runs* runs, Cut cut) noexcept nogil:
     plan.row_tasks += 1
 
 
-cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns):
+cdef cnp.ndarray plan_cuts(
+    Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns, double most_task_bytes
+):
     """Cut the slots, outer slices and columns into tasks. The caller keeps the memory alive."""
     if run_start(runs, runs.segments) >= <int64_t>1 << 62:
         raise MemoryError("Unable to allocate the scratch memory for 2**62 rows")
@@ -125,7 +127,7 @@ cdef cnp.ndarray plan_cuts(Cuts* plan, const Runs* runs, const Block* data, int6
         plan.tiles = divide_up(data.width, plan.tile_width)
 
     cdef int64_t row_bytes = max(plan.tile_width * data.item_size, 4)
-    cdef double even_bytes = min(bytes_of(data, work) / WANTED_TASKS, <double>MOST_TASK_BYTES)
+    cdef double even_bytes = min(bytes_of(data, work) / WANTED_TASKS, most_task_bytes)
     cdef int64_t task_bytes = max(<int64_t>even_bytes, LEAST_TASK_BYTES)
     # Outer slices that share cache lines go in one task, so that each line is fetched once.
     cdef bint are_interleaved = llabs(data.outer_stride) < llabs(data.row_stride)

@@ -1,6 +1,5 @@
 # What every family's module starts with.
 
-import ml_dtypes
 import numpy as np
 
 cimport numpy as cnp

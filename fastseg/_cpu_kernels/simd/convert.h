@@ -143,6 +143,23 @@ WORD V load_as(const void* from) {
     return from_stored<T, V>(load<Stored<T, V>>(from));
 }
 
+#if defined(__AVX2__)
+// The 4-byte words whose mask is set, and zeros for the others, which need not be readable.
+template <class Mask>
+WORD auto load_masked(const char* from, Mask mask) {
+    auto words = reinterpret_cast<const float*>(from);
+    if constexpr (sizeof(Mask) == 16) {
+        return _mm_maskload_ps(words, __m128i(mask));
+    } else if constexpr (sizeof(Mask) == 32) {
+        return _mm256_maskload_ps(words, __m256i(mask));
+    } else {
+#if defined(__AVX512F__)
+        return _mm512_maskz_loadu_ps(_mm512_movepi32_mask(__m512i(mask)), words);
+#endif
+    }
+}
+#endif
+
 // A load near the end of an array: what lies at or past `limit` reads as zero.
 template <class Raw>
 __attribute__((noinline, cold)) Raw load_before(const char* from, const char* limit) {
@@ -153,12 +170,22 @@ __attribute__((noinline, cold)) Raw load_before(const char* from, const char* li
     return raw;
 }
 
+// The first `count` values, and zeros after them. It reads nothing at or past `limit`.
 template <class T, class V>
-WORD V load_within(const char* from, const char* limit) {
+WORD V load_first(const char* from, int64_t count, const char* limit) {
     using Raw = Stored<T, V>;
+#if defined(__AVX2__)
+    if constexpr (lanes_of<V> > 1 && sizeof(T) >= 4 && sizeof(Raw) >= 16) {
+        auto mask = load<Bits<Raw>>(first_lanes_mask<Raw>(count));
+        return from_stored<T, V>(Raw(load_masked(from, mask)));
+    }
+#endif
     bool fits = limit - from >= int64_t(sizeof(Raw));
-    return from_stored<T, V>(__builtin_expect(fits, 1) ? load<Raw>(from)
-                                                       : load_before<Raw>(from, limit));
+    Raw raw = __builtin_expect(fits, 1) ? load<Raw>(from) : load_before<Raw>(from, limit);
+    if constexpr (lanes_of<V> > 1) {
+        raw = first_lanes_or(count, raw, Raw{});
+    }
+    return from_stored<T, V>(raw);
 }
 
 template <class T, class V>
@@ -171,7 +198,8 @@ WORD void store_first(char* to, V value, int64_t count) {
     if (count >= lanes_of<V>) {
         store(to, value);
     } else {
-        copy_few_bytes(to, reinterpret_cast<const char*>(&value), count * sizeof(Element<V>));
+        auto bytes = reinterpret_cast<const char*>(&value);
+        copy_few_bytes<sizeof value>(to, bytes, count * sizeof(Element<V>));
     }
 }
 

@@ -154,9 +154,10 @@ WORD V lane_numbers() {
     return build<V>([](int index) { return Element<V>(index); });
 }
 
-// Vector: `first` in the first `count` lanes, for any count within 4 full vectors' worth of 0.
+// Vector: the address of a mask of the first `count` lanes, for any count within 4 full vectors'
+// worth of 0. The masks of the next vectors follow it.
 template <class V>
-WORD V first_lanes_or(int64_t count, V first, V rest) {
+WORD const int8_t* first_lanes_mask(int64_t count) {
     struct Edge {
         int8_t bytes[9 * VECTOR_BYTES] = {};
         constexpr Edge() {
@@ -165,9 +166,18 @@ WORD V first_lanes_or(int64_t count, V first, V rest) {
             }
         }
     };
-    static constexpr Edge edge;
-    auto mask = load<Bits<V>>(edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>)));
-    return V((Bits<V>(first) & mask) | (Bits<V>(rest) & ~mask));
+    alignas(64) static constexpr Edge edge;
+    return edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>));
+}
+
+template <class V>
+WORD V blend(Bits<V> mask, V where_set, V elsewhere) {
+    return V((Bits<V>(where_set) & mask) | (Bits<V>(elsewhere) & ~mask));
+}
+
+template <class V>
+WORD V first_lanes_or(int64_t count, V first, V rest) {
+    return blend(load<Bits<V>>(first_lanes_mask<V>(count)), first, rest);
 }
 
 // Vector: `First`, `First + Step`, ... of the lanes of `a` and then `b`.
@@ -292,17 +302,18 @@ WORD void copy_ends(char* to, const char* from, int64_t bytes) {
     store(to + bytes - sizeof(Unit), load<Unit>(from + bytes - sizeof(Unit)));
 }
 
-// Copy fewer bytes than a vector holds.
+// Copy fewer bytes than `Bound`.
+template <int Bound = VECTOR_BYTES>
 WORD void copy_few_bytes(char* to, const char* from, int64_t bytes) {
-    if (VECTOR_BYTES > 32 && bytes >= 32) {
+    if (Bound > 32 && bytes >= 32) {
         copy_ends<Vector<char, 32>>(to, from, bytes);
-    } else if (VECTOR_BYTES > 16 && bytes >= 16) {
+    } else if (Bound > 16 && bytes >= 16) {
         copy_ends<Vector<char, 16>>(to, from, bytes);
-    } else if (bytes >= 8) {
+    } else if (Bound > 8 && bytes >= 8) {
         copy_ends<uint64_t>(to, from, bytes);
-    } else if (bytes >= 4) {
+    } else if (Bound > 4 && bytes >= 4) {
         copy_ends<uint32_t>(to, from, bytes);
-    } else if (bytes >= 2) {
+    } else if (Bound > 2 && bytes >= 2) {
         copy_ends<uint16_t>(to, from, bytes);
     } else if (bytes) {
         *to = *from;

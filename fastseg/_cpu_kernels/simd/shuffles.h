@@ -11,6 +11,44 @@ WORD T read_once(const T* address) {
     return *const_cast<const volatile T*>(address);
 }
 
+template <class T, int N>
+WORD Vector<T, N> read_lanes_once(const void* from) {
+    typedef T Unaligned __attribute__((vector_size(N * sizeof(T)), aligned(1)));
+    return Vector<T, N>(*static_cast<const volatile Unaligned*>(from));
+}
+
+// Write the address of each index's row, or row 0's for one outside [0, limit). Return whether all
+// are inside.
+template <class Id>
+WORD bool find_rows(const Id* indices, int64_t count, int64_t limit, const char* table,
+                    int64_t stride, const char** rows) {
+    bool are_inside = true;
+    int64_t k = 0;
+#ifdef FULL_WIDTH
+    using V = Vector<int64_t>;
+    using Words = Vector<long long>;
+    V outside = {};
+    // The quick multiplication takes 32 bits of each side.
+    int64_t stop = limit <= INT32_MAX && stride == int32_t(stride) ? count : 0;
+    for (; k + lanes_of<V> <= stop; k += lanes_of<V>) {
+        V index = convert<int64_t>(read_lanes_once<Id, lanes_of<V>>(indices + k));
+        outside |= index | (limit - 1 - index);
+        V offset = V(FULL_WIDTH(mul_epi32)(Words(index), Words(splat<V>(stride))));
+        store(rows + k, offset + reinterpret_cast<intptr_t>(table));
+    }
+    if (mask_bits(outside)) {
+        k = 0;
+    }
+#endif
+    for (; k < count; k++) {
+        int64_t index = read_once(indices + k);
+        bool is_inside = uint64_t(index) < uint64_t(limit);
+        are_inside &= is_inside;
+        rows[k] = table + (is_inside ? index : 0) * stride;
+    }
+    return are_inside;
+}
+
 // Copies ids, with `limit` in place of those outside [0, limit), and notes any that is too large.
 template <class Id, class Clean>
 struct Cleaner {
@@ -44,23 +82,17 @@ struct Cleaner {
     WORD bool are_valid() const { return !sum_of_lanes(too_large); }
 
 private:
-    template <class Stored>
-    static WORD auto read_lanes_once(const void* from) {
-        typedef Stored Unaligned __attribute__((vector_size(N * sizeof(Stored)), aligned(1)));
-        return Vector<Stored, N>(*static_cast<const volatile Unaligned*>(from));
-    }
-
     // An id that does not fit becomes -1, or the largest that does.
     static WORD V read(const Id* ids) {
         if constexpr (narrows) {
-            V earlier = read_lanes_once<Clean>(ids);
-            V later = read_lanes_once<Clean>(ids + N / 2);
+            V earlier = read_lanes_once<Clean, N>(ids);
+            V later = read_lanes_once<Clean, N>(ids + N / 2);
             V low = alternate_lanes<0>(earlier, later);
             V high = alternate_lanes<1>(earlier, later);
             V overflows = (high != 0) | (low < 0);
             return ((low | overflows) & INT32_MAX) | high >> 31;
         } else {
-            return convert<Clean>(read_lanes_once<Id>(ids));
+            return convert<Clean>(read_lanes_once<Id, N>(ids));
         }
     }
 };

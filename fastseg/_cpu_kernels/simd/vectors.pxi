@@ -12,6 +12,10 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     void stream_bytes(char* to, const char* source, int64_t bytes)
     void move_bytes(char* to, const char* source, int64_t bytes, bint streams)
     T read_once[T](const T* address)
+    bint find_rows[Id](
+        const Id* indices, int64_t count, int64_t limit, const char* table, int64_t stride,
+        const char** rows,
+    )
     bint is_rare(bint condition)
     int list_bits(uint64_t bits, int32_t base, int32_t* listed)
     void prefetch_span(const char* first, int64_t bytes)

@@ -28,6 +28,8 @@ struct Accumulator<Kind<T>> {
     static constexpr int most_vectors = vectors == 4 && is_real<T> && !is_half<T> ? 8 : vectors;
 
     V strip[most_vectors][parts];
+    V held[most_vectors][parts];
+    V empty;  // as it is stored
     Wide total[parts];
     Dials<V> dials;
     Dials<Wide> wide_dials;
@@ -35,7 +37,7 @@ struct Accumulator<Kind<T>> {
 
     static WORD int64_t lanes() { return N; }
     static WORD int64_t strip_lanes() { return vectors * N; }
-    static WORD bool has_strip_of(int count) { return count <= most_vectors; }
+    static WORD int longest_strip() { return most_vectors; }
     static WORD int64_t item_size() { return sizeof(T); }
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
@@ -55,38 +57,51 @@ struct Accumulator<Kind<T>> {
         repeat<most_vectors>([&](int k) { Op::start(strip[k]); });
     }
 
-    // The strip's second half starts `overlap` lanes early, so it fits any width above a half.
-    WORD void step_strip(int count, int64_t overlap, const char* row, const void* weight,
-                         int64_t position) {
+    // Step `count` vectors with `columns` values. Their second half starts early enough to end with
+    // the last value, so they fit any width above a half. A single vector is masked instead.
+    WORD void step_strip(int count, int64_t columns, const char* row, const char* limit,
+                         const void* weight, int64_t position) {
         first_of_strip(count, [&](int k) {
-            V x = load_as<T, V>(row + offset_in_strip(k, count, overlap));
-            step(strip[k], x, weight, at<V>(position));
+            const char* values = row + offset_in_strip(k, count, columns);
+            V x = count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
+            V weights = weights_of<V>(values, count == 1 ? columns : N, weight);
+            Op::step(strip[k], x, weights, at<V>(position), dials);
         });
     }
 
-    static WORD void prefetch_strip(int count, int64_t overlap, const char* row) {
+    static WORD void prefetch_strip(int count, int64_t columns, const char* row) {
         first_of_strip(count, [&](int k) {
             if (k * N * sizeof(T) % 64 == 0) {
-                prefetch(beyond(row, offset_in_strip(k, count, overlap)));
+                prefetch(beyond(row, k * N * sizeof(T)));
             }
         });
-        prefetch(beyond(row, offset_in_strip(count, count, overlap) - 1));
+        prefetch(beyond(row, columns * sizeof(T) - 1));
     }
 
-    // The first vector alone, from `count` values. The lanes past those hold anything.
-    WORD void step_vector(const char* row, int64_t count, const char* limit, const void* weight,
-                          int64_t position) {
-        step(strip[0], load_first(row, count, limit), weight, at<V>(position));
+    WORD void start_holding() {
+        repeat<most_vectors>([&](int k) { Op::start(held[k]); });
     }
 
-    // For plain folds: the same with no weight, if `left`, from -4 to 4, is positive.
-    WORD void step_vector_if(int64_t left, const char* row, int64_t count, const char* limit) {
+    // For plain folds: merge what was held before into the strip, and hold the result.
+    WORD void hold_strip(int count) {
+        first_of_strip(count, [&](int k) {
+            Op::merge(strip[k], held[k]);
+            held[k][0] = strip[k][0];
+        });
+    }
+
+    // For plain folds: step one vector with the first `count` of four rows, with no branch on that.
+    WORD void step_up_to_four(int64_t count, const char* const* rows, int64_t columns,
+                              const char* limit) {
         if constexpr (Op::has_plain_result) {
             V nothing;
             Op::start(&nothing);
-            V alone = Op::plain(load_first(row, count, limit), dials);
-            alone = first_lanes_or(left * N, alone, nothing);
-            Op::merge(strip[0], &alone);
+            const int8_t* masks = first_lanes_mask<V>(count * N);
+            repeat<4>([&](int k) {
+                V alone = Op::plain(load_first<T, V>(rows[k], columns, limit), dials);
+                alone = blend(load<Bits<V>>(masks + k * sizeof(V)), alone, nothing);
+                Op::merge(strip[0], &alone);
+            });
         }
     }
 
@@ -95,59 +110,58 @@ struct Accumulator<Kind<T>> {
         if constexpr (Op::has_plain_result) {
             using Raw = Stored<T, V>;
             Raw raw = build<Raw>([&](int k) { return load<Element<Raw>>(first + k * stride); });
-            step(strip[0], from_stored<T, V>(raw), nullptr, V{});
+            step_unweighted(strip[0], from_stored<T, V>(raw), V{});
         }
     }
 
-    WORD void write_strip(int count, int64_t overlap, char* out, int64_t members, bool streams) {
+    WORD void write_strip(int count, int64_t columns, char* out, int64_t members, bool streams) {
         if constexpr (Op::has_plain_result) {
-            first_of_strip(count, [&](int k) {
-                auto result = to_stored<T>(divided(Op::plain(strip[k][0], dials), members));
-                char* to = out + offset_in_strip(k, count, overlap);
-                streams ? stream(to, result) : store(to, result);
+            store_strip(count, columns, out, streams, [&](int k) {
+                return to_stored<T>(divided(Op::plain(strip[k][0], dials), members));
             });
         }
     }
 
-    WORD void write_vector(char* out, int64_t count, int64_t members) {
+    static WORD void write_empty_strip(int count, int64_t columns, char* out, const char* empty,
+                                       bool streams) {
         if constexpr (Op::has_plain_result) {
-            store_first(out, to_stored<T>(divided(Op::plain(strip[0][0], dials), members)), count);
+            auto pattern = load<Stored<T, V>>(empty);
+            store_strip(count, columns, out, streams, [&](int) { return pattern; });
         }
     }
 
-    // The same or, if there were no members, `empty`; with no branch on that.
-    WORD void write_vector_or(const char* empty, int64_t members, char* out, int64_t count) {
+    WORD void set_empty(const char* pattern) {
+        if constexpr (Op::has_plain_result) {
+            std::memcpy(&empty, pattern, sizeof(Stored<T, V>));
+        }
+    }
+
+    // Write one vector or, if there were no members, the empty value; with no branch on that.
+    WORD void write_vector_or_empty(int64_t members, char* out, int64_t count) {
         if constexpr (Op::has_plain_result) {
             auto result = to_stored<T>(divided(Op::plain(strip[0][0], dials), members));
             using Raw = decltype(result);
-            store_first(out, first_lanes_or((members > 0) * N, result, load<Raw>(empty)), count);
+            store_first(out, first_lanes_or((members > 0) * N, result, load<Raw>(&empty)), count);
         }
     }
 
     // Merge into totals in memory or, if `fresh`, overwrite them. It touches whole vectors.
-    WORD void save_strip(int count, char* totals, bool fresh) {
+    WORD void save_strip(int count, int64_t columns, char* totals, bool fresh) {
         first_of_strip(count, [&](int k) {
-            save(strip[k], totals + k * N * sizeof total, N, fresh);
+            save(strip[k], totals + k * N * sizeof total, count == 1 ? columns : N, fresh);
         });
     }
 
-    WORD void save_vector(char* totals, int64_t count, bool fresh) {
-        save(strip[0], totals, count, fresh);
-    }
-
-    // One vector of plain results from totals in memory. Halves go one by one, to round once.
+    // Plain results from a vector of totals in memory. Halves go one by one, to round once.
     static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
 
-    WORD void write_totals(const char* totals, char* out, int64_t members) {
+    WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members) {
         if constexpr (Op::has_plain_result && !is_half<T>) {
-            using Totals = Vector<Wide>;
-            for (int k = 0; k < N; k += lanes_of<Totals>) {
-                Totals value = load<Totals>(totals + k * sizeof(Wide));
-                if constexpr (std::is_same_v<Narrow, Wide>) {
-                    value = Op::plain(value, dials);
-                }
-                store_as<T>(out + k * sizeof(T), divided(value, members));
+            auto value = load<Vector<Wide>>(totals);
+            if constexpr (std::is_same_v<Narrow, Wide>) {
+                value = Op::plain(value, dials);
             }
+            store_first(out, to_stored<T>(divided(value, members)), count);
         }
     }
 
@@ -156,7 +170,7 @@ struct Accumulator<Kind<T>> {
     WORD void step_strip_along(const char* first, int64_t position) {
         each_of_strip([&](int k) {
             V x = load_as<T, V>(first + k * N * sizeof(T));
-            step(strip[k], x, nullptr, from<V>(position + k * N));
+            step_unweighted(strip[k], x, from<V>(position + k * N));
         });
     }
 
@@ -226,16 +240,30 @@ struct Accumulator<Kind<T>> {
         step_wide(reinterpret_cast<Wide*>(cell), value, weight, position);
     }
 
-    // For plain folds: the same for a vector's worth of neighbouring totals.
+    // For plain folds: the same for a whole vector of neighbouring totals.
     WORD void step_cells(char* cells, const char* values, const void* weight) {
         if constexpr (Op::has_plain_result) {
             using Totals = Vector<Wide>;
-            Dials<Totals> tuned = {splat<Totals>(wide_dials.order)};
-            for (int k = 0; k < N; k += lanes_of<Totals>) {
-                Totals state = load<Totals>(cells + k * sizeof(Wide));
-                Totals x = load_as<T, Totals>(values + k * sizeof(T));
-                Op::step(&state, x, weight_at<Totals>(weight), Totals{}, tuned);
-                store(cells + k * sizeof(Wide), state);
+            Totals weights = weights_of<Totals>(values, lanes_of<Totals>, weight);
+            step_in_memory(cells, load_as<T, Totals>(values), weights);
+        }
+    }
+
+    // The same for `bytes` of totals, of which the first `count` have values.
+    WORD void step_last_cells(int bytes, char* cells, const char* values, int64_t count,
+                              const char* limit, const void* weight) {
+        if constexpr (Op::has_plain_result) {
+            auto step_as = [&](auto kind) {
+                using Totals = decltype(kind);
+                Totals weights = weights_of<Totals>(values, count, weight);
+                step_in_memory(cells, load_first<T, Totals>(values, count, limit), weights);
+            };
+            if (bytes == VECTOR_BYTES) {
+                step_as(Vector<Wide>{});
+            } else if (bytes == 16) {
+                step_as(Vector<Wide, 16 / sizeof(Wide)>{});
+            } else if constexpr (VECTOR_BYTES > 32) {
+                step_as(Vector<Wide, 32 / sizeof(Wide)>{});
             }
         }
     }
@@ -290,18 +318,32 @@ private:
         repeat<most_vectors>([&](int k) { k < count ? body(k) : void(); });
     }
 
-    // What lies past the `count` values must not overflow a float32 sum, or the segment would be
-    // folded again, and its last bits would depend on memory that is not part of it.
-    static WORD V load_first(const char* values, int64_t count, const char* limit) {
-        V x = load_within<T, V>(values, limit);
-        if constexpr (Op::sums_in_float32) {
-            x = first_lanes_or(count, x, V{});
-        }
-        return x;
+    static WORD int64_t offset_in_strip(int k, int count, int64_t columns) {
+        return (2 * k < count ? k * N : columns - (count - k) * N) * int64_t(sizeof(T));
     }
 
-    static WORD int64_t offset_in_strip(int k, int count, int64_t overlap) {
-        return (k * N - (2 * k >= count ? overlap : 0)) * int64_t(sizeof(T));
+    template <class ResultAt>
+    static WORD void store_strip(int count, int64_t columns, char* out, bool streams,
+                                 ResultAt result) {
+        if (count == 1 && columns < N) {
+            store_first(out, result(0), columns);
+        } else if (streams) {
+            first_of_strip(count, [&](int k) {
+                stream(out + offset_in_strip(k, count, columns), result(k));
+            });
+        } else {
+            first_of_strip(count, [&](int k) {
+                store(out + offset_in_strip(k, count, columns), result(k));
+            });
+        }
+    }
+
+    template <class Totals>
+    WORD void step_in_memory(char* cells, Totals x, Totals weights) {
+        Dials<Totals> tuned = {splat<Totals>(wide_dials.order)};
+        Totals state = load<Totals>(cells);
+        Op::step(&state, x, weights, Totals{}, tuned);
+        store(cells, state);
     }
 
     template <class Body>
@@ -340,9 +382,14 @@ private:
     }
 
     template <class U>
-    static WORD U weight_at(const void* weight) {
-        if constexpr (Op::weighted) {
-            return splat<U>(weight ? load<Narrow>(weight) : Narrow(1));
+    static WORD U weights_of(const char* values, int64_t count, const void* weight) {
+        if constexpr (Op::weighs_channels) {
+            const char* weights = beyond(values, load<int64_t>(weight));
+            const char* end = weights + count * sizeof(T);
+            return count == lanes_of<U> ? load_as<T, U>(weights)
+                                        : load_first<T, U>(weights, count, end);
+        } else if constexpr (Op::weighted) {
+            return splat<U>(load<Narrow>(weight));
         } else {
             return U{};
         }
@@ -357,8 +404,8 @@ private:
         }
     }
 
-    WORD void step(V* state, V x, const void* weight, V position) {
-        Op::step(state, x, weight_at<V>(weight), position, dials);
+    WORD void step_unweighted(V* state, V x, V position) {
+        Op::step(state, x, splat<V>(1), position, dials);
     }
 
     WORD auto tuned_neighbours() { return Neighbours<Op, T>{dials.order[0], finish}; }
@@ -377,8 +424,8 @@ private:
                           int64_t position) {
         V next[parts];
         each_part([&](int part) { next[part] = strip[k][part]; });
-        V x = load_first(beyond(first, k * N * sizeof(T)), count - k * N, limit);
-        step(next, x, nullptr, from<V>(position + k * N));
+        V x = load_first<T, V>(beyond(first, k * N * sizeof(T)), count - k * N, limit);
+        step_unweighted(next, x, from<V>(position + k * N));
         each_part([&](int part) {
             if constexpr (N == 1) {
                 strip[k][part] = k < count ? next[part] : strip[k][part];
@@ -390,7 +437,7 @@ private:
 
     WORD void step_wide(Wide* state, const char* value, const void* weight, int64_t position) {
         Wide x = load_as<T, Wide>(value);
-        Op::step(state, x, weight_at<Wide>(weight), at<Wide>(position), wide_dials);
+        Op::step(state, x, weights_of<Wide>(value, 1, weight), at<Wide>(position), wide_dials);
     }
 
     template <class U>
@@ -463,14 +510,13 @@ private:
         return loop(&lanes, arguments...);             \
     }
 
-// The same for a `write_short_*` loop that only plain folds use. For the others it writes no
-// segment, and the loop is not even instantiated, which shortens the build.
-#define SPECIALISED_IF_PLAIN(kind, loop)                                     \
-    [](auto window, auto segment, auto stop) __attribute__((flatten)) {      \
-        std::remove_pointer_t<decltype(kind)> lanes;                         \
-        if constexpr (decltype(lanes)::Op::has_plain_result) {               \
-            return loop(&lanes, window, segment, stop);                      \
-        } else {                                                             \
-            return segment;                                                  \
-        }                                                                    \
-    }
+// The same for a loop that only plain folds use. The others get a null pointer, and the loop is not
+// even instantiated, which shortens the build.
+#define SPECIALISED_IF_PLAIN(kind, loop)                                         \
+    [](auto* type) {                                                             \
+        if constexpr (std::remove_pointer_t<decltype(type)>::Op::has_plain_result) { \
+            return SPECIALISED(type, loop);                                      \
+        } else {                                                                 \
+            return nullptr;                                                      \
+        }                                                                        \
+    }(kind)

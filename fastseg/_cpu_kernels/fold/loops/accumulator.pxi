@@ -10,6 +10,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         pass
     cppclass WeightedSum[T]:
         pass
+    cppclass ChannelSum[T]:
+        pass
     cppclass Tally[T]:
         pass
     cppclass IntegerSum[T]:
@@ -42,7 +44,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
     cppclass Lanes "auto":
         int64_t lanes()
         int64_t strip_lanes()
-        bint has_strip_of(int vectors)
+        int longest_strip()
         int64_t item_size()
         int64_t total_size()
         bint has_plain_result()
@@ -54,20 +56,24 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
 
         void start_strip()
         void step_strip(
-            int vectors, int64_t overlap, const char* row, const void* weight, int64_t position
+            int vectors, int64_t columns, const char* row, const char* limit, const void* weight,
+            int64_t position,
         )
-        void prefetch_strip(int vectors, int64_t overlap, const char* row)
-        void step_vector_if(int64_t left, const char* row, int64_t count, const char* limit)
-        void step_vector(
-            const char* row, int64_t count, const char* limit, const void* weight, int64_t position
+        void prefetch_strip(int vectors, int64_t columns, const char* row)
+        void start_holding()
+        void hold_strip(int vectors)
+        void step_up_to_four(
+            int64_t count, const char* const* rows, int64_t columns, const char* limit
         )
         void step_strided(const char* first, int64_t stride)
-        void write_strip(int vectors, int64_t overlap, char* out, int64_t members, bint streams)
-        void write_vector(char* out, int64_t count, int64_t members)
-        void write_vector_or(const char* empty, int64_t members, char* out, int64_t count)
-        void save_strip(int vectors, char* totals, bint fresh)
-        void save_vector(char* totals, int64_t count, bint fresh)
-        void write_totals(const char* totals, char* out, int64_t members)
+        void write_strip(int vectors, int64_t columns, char* out, int64_t members, bint streams)
+        void write_empty_strip(
+            int vectors, int64_t columns, char* out, const char* empty, bint streams
+        )
+        void set_empty(const char* pattern)
+        void write_vector_or_empty(int64_t members, char* out, int64_t count)
+        void save_strip(int vectors, int64_t columns, char* totals, bint fresh)
+        void write_totals(const char* totals, char* out, int64_t count, int64_t members)
 
         void step_strip_along(const char* first, int64_t position)
         void set_along(int vectors, const char* first, int64_t count)
@@ -75,7 +81,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void collapse_vector(bint fresh)
         void write_even_neighbours(const char* first, int64_t length, char* out)
         bint write_ragged_neighbours(
-            const char* data, const int64_t* offsets, int64_t width, int64_t most, bint may_be_tiny,
+            const char* data, const int64_t* offsets, int64_t width, int64_t most, int64_t usual,
             const char* empty, char* out,
         )
 
@@ -85,6 +91,10 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void step_total(const char* value, const void* weight, int64_t position)
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)
         void step_cells(char* cells, const char* values, const void* weight)
+        void step_last_cells(
+            int size, char* cells, const char* values, int64_t count, const char* limit,
+            const void* weight,
+        )
         void step_unweighted_cell(char* cell, const char* value, int64_t position)
         void merge_total(const char* source)
         void write_total_or(const char* empty, int64_t members, char* out)

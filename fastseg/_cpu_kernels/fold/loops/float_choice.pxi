@@ -5,6 +5,9 @@ cdef Loops float_loops(stored_float_t* _type, Fold fold, const FoldJob* job) noe
     if fold == SUM:
         if counts_members or (job.weights.data and job.recipe.finish != TOTAL):
             return loops_of(<Accumulator[Tally[stored_float_t]]*>NULL)
+        if stored_float_t is float or stored_float_t is double:
+            if job.weights.width > 1:
+                return loops_of(<Accumulator[ChannelSum[stored_float_t]]*>NULL)
         if job.weights.data:
             return loops_of(<Accumulator[WeightedSum[stored_float_t]]*>NULL)
         return loops_of(<Accumulator[FloatSum[stored_float_t]]*>NULL)

@@ -45,7 +45,7 @@ cdef int64_t write_short_neighbours(
     cdef int64_t most = STRIPS_PER_BATCH * lanes.strip_lanes()
     cdef int64_t last_readable = last_strip_start(lanes, window)
     cdef int64_t values = (run_start(&runs, stop_segment) - run_start(&runs, segment)) * width
-    cdef bint may_be_tiny = values <= 5 * (stop_segment - segment)
+    cdef int64_t usual = <int64_t>(values * (1.5 if runs.offsets else 1) / (stop_segment - segment))
     cdef int64_t even_offsets[5]
     cdef const int64_t* offsets = even_offsets
     cdef char* out
@@ -58,9 +58,9 @@ cdef int64_t write_short_neighbours(
             for k in range(together + 1):
                 even_offsets[k] = (segment + k) * runs.length
         out = window.out + segment * width * lanes.item_size()
-        if offsets[together] * width > last_readable:
+        if offsets[together] * width > last_readable and offsets[together] > offsets[0]:
             break
-        if not lanes.write_ragged_neighbours(data, offsets, width, most, may_be_tiny, empty, out):
+        if not lanes.write_ragged_neighbours(data, offsets, width, most, usual, empty, out):
             break
         segment += together
     return segment
@@ -91,8 +91,6 @@ cdef inline void fold_short_column(
 cdef int64_t write_short_columns(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
-    if not lanes.has_plain_result():
-        return segment
     cdef Runs runs = window.job.runs
     cdef int64_t out_stride = window.job.out.row_stride
     cdef int64_t strip = lanes.strip_lanes()
@@ -120,8 +118,6 @@ cdef int64_t write_short_even_columns(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
     """For a few values in every segment and a contiguous output: each lane is a segment."""
-    if not lanes.has_plain_result():
-        return segment
     cdef int64_t length = window.job.runs.length
     cdef int64_t stride = window.row_stride
     cdef const char* data = window.data
@@ -142,7 +138,7 @@ cdef int64_t write_short_even_columns(
         for k in range(length):
             prefetch(beyond(values, BYTES_AHEAD + k * lanes.lanes() * stride))
             lanes.step_strided(values + k * stride, length * stride)
-        lanes.write_vector(out + segment * lanes.item_size(), lanes.lanes(), length)
+        lanes.write_strip(1, lanes.lanes(), out + segment * lanes.item_size(), length, False)
         segment += lanes.lanes()
     return segment
 

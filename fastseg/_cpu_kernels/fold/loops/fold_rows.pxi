@@ -1,112 +1,107 @@
 # The loops that fold down rows, with a lane for each column. Each is compiled for every fold and
-# dtype, as are those of fold_columns.pxi, fold_totals.pxi and scatter_loops.pxi.
+# dtype, as are the others that specialise.pxi includes.
 #
 # An `accumulate_*` loop folds any range of slots into wide totals. A `write_short_*` loop takes
 # segments straight from registers to the output for as long as they are short, and returns the
 # first one that is not.
+#
+# A row is cut into *strips*, each of which stays in registers. With 8 lanes and 84 columns:
+#
+#     strip 0    8 vectors    columns 0-63
+#     strip 1    3 vectors    columns 64-71, 72-79 and 76-83
+#
+# The loops pass a strip's number of vectors as a constant, so each number gets its own code.
 
-cdef struct Batch:
-    # Some rows of the window, and how they end: in the output or, failing that, in totals.
-    int64_t first
-    int64_t stop
-    char* out
-    char* totals
-    bint is_fresh
-
-
-cdef inline int64_t fold_strip(
-    Lanes* lanes, int vectors, const Window* window, Batch batch, int64_t column, bint writes,
-    bint is_streamed,
-) noexcept nogil:
-    """Fold a few vectors' worth of columns down the batch, and return the next column.
-
-    A streamed strip is whole, and is left to the processor to fetch.
-    """
-    cdef int64_t offset = column * lanes.item_size()
-    cdef int64_t stop_column = column + vectors * lanes.lanes()
-    cdef int64_t overlap = 0 if is_streamed else max(stop_column - window.width, 0)
-    cdef const char* const* later_rows = &window.rows[window.rows_ahead]
-    cdef int64_t k
-    lanes.start_strip()
-    for k in range(batch.first, batch.stop):
-        if not is_streamed:
-            lanes.prefetch_strip(vectors, overlap, beyond(later_rows[k], offset))
-        lanes.step_strip(
-            vectors,
-            overlap,
-            window.rows[k] + offset,
-            window.weights + k * window.weight_stride,
-            window.positions[k],
-        )
-    if writes:
-        lanes.write_strip(
-            vectors, overlap, batch.out + offset, batch.stop - batch.first, window.streams
-        )
-    else:
-        lanes.save_strip(vectors, batch.totals + column * lanes.total_size(), batch.is_fresh)
-    return stop_column
-
-
-cdef inline int64_t fold_vector(
-    Lanes* lanes, const Window* window, Batch batch, int64_t column, bint writes
-) noexcept nogil:
-    cdef int64_t offset = column * lanes.item_size()
-    cdef int64_t count = min(window.width - column, lanes.lanes())
-    cdef const char* const* later_rows = &window.rows[window.rows_ahead]
-    cdef const char* limit = window.job.data_end
-    cdef int64_t k
-    lanes.start_strip()
-    for k in range(batch.first, batch.stop):
-        lanes.prefetch_strip(1, 0, beyond(later_rows[k], offset))
-        lanes.step_vector(
-            window.rows[k] + offset,
-            count,
-            limit,
-            window.weights + k * window.weight_stride,
-            window.positions[k],
-        )
-    if writes:
-        lanes.write_vector(batch.out + offset, count, batch.stop - batch.first)
-    else:
-        lanes.save_vector(batch.totals + column * lanes.total_size(), count, batch.is_fresh)
-    return column + count
+cdef struct Strip:
+    int64_t offset  # in bytes
+    int64_t columns
+    int64_t rows_ahead
+    const char* limit
 
 
 cdef inline int vectors_for(Lanes* lanes, int64_t columns) noexcept nogil:
-    """The shortest strip that takes all the columns, or else the longest."""
-    if lanes.has_strip_of(8) and columns > 4 * lanes.lanes():
-        return 8
-    if lanes.has_strip_of(4) and columns > 2 * lanes.lanes():
-        return 4
-    return 2 if lanes.has_strip_of(2) and columns > lanes.lanes() else 1
+    """The shortest strip that takes the columns: 1, 2, 3, 4, 6 or 8 vectors."""
+    cdef int vectors = <uint64_t>(columns + lanes.lanes() - 1) // <uint64_t>lanes.lanes()
+    return vectors if vectors <= 4 else vectors + vectors % 2
+
+
+cdef inline void fold_strip(
+    Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop
+) noexcept nogil:
+    """Fold some rows of the window into the registers."""
+    cdef const char* const* later_rows = &window.rows[strip.rows_ahead]
+    cdef int64_t k
+    lanes.start_strip()
+    for k in range(first, stop):
+        if strip.rows_ahead:
+            lanes.prefetch_strip(vectors, strip.columns, beyond(later_rows[k], strip.offset))
+        lanes.step_strip(
+            vectors,
+            strip.columns,
+            window.rows[k] + strip.offset,
+            strip.limit,
+            window.weights + k * window.weight_stride,
+            window.positions[k],
+        )
+
+
+cdef struct Batch:
+    # Some rows of the window, and where they go: to the output or into totals.
+    int64_t first
+    int64_t stop
+    char* to  # the place of the strip's first column
+    bint is_fresh
+
+
+cdef inline void finish_strip(
+    Lanes* lanes, int vectors, const Window* window, Strip strip, Batch batch, bint writes
+) noexcept nogil:
+    fold_strip(lanes, vectors, window, strip, batch.first, batch.stop)
+    if writes:
+        lanes.write_strip(
+            vectors, strip.columns, batch.to, batch.stop - batch.first, window.streams
+        )
+    else:
+        lanes.save_strip(vectors, strip.columns, batch.to, batch.is_fresh)
 
 
 cdef inline void fold_batch(
     Lanes* lanes, const Window* window, Batch batch, bint writes
 ) noexcept nogil:
-    cdef int64_t column = 0
-    cdef int vectors
-    while lanes.has_strip_of(8) and column + 8 * lanes.lanes() <= window.streamed_width:
-        column = fold_strip(lanes, 8, window, batch, column, writes, True)
-    while column < window.width:
-        vectors = vectors_for(lanes, window.width - column)
-        if vectors == 8:
-            column = fold_strip(lanes, 8, window, batch, column, writes, False)
-        elif vectors == 4:
-            column = fold_strip(lanes, 4, window, batch, column, writes, False)
-        elif vectors == 2:
-            column = fold_strip(lanes, 2, window, batch, column, writes, False)
-        else:
-            column = fold_vector(lanes, window, batch, column, writes)
+    cdef int64_t whole = lanes.longest_strip() * lanes.lanes()
+    cdef Strip strip = Strip(0, whole, window.rows_ahead, window.job.data_end)
+    cdef int64_t left = window.width
+    while left >= whole:
+        finish_strip(lanes, lanes.longest_strip(), window, strip, batch, writes)
+        strip.offset += whole * lanes.item_size()
+        batch.to += whole * (lanes.item_size() if writes else lanes.total_size())
+        left -= whole
+    strip.columns = left
+    cdef int vectors = vectors_for(lanes, left)
+    if vectors == 0:
+        return
+    if lanes.longest_strip() == 1 or vectors == 1:
+        finish_strip(lanes, 1, window, strip, batch, writes)
+    elif vectors == 2:
+        finish_strip(lanes, 2, window, strip, batch, writes)
+    elif vectors == 3:
+        finish_strip(lanes, 3, window, strip, batch, writes)
+    elif lanes.longest_strip() == 4 or vectors == 4:
+        finish_strip(lanes, 4, window, strip, batch, writes)
+    elif vectors == 6:
+        finish_strip(lanes, 6, window, strip, batch, writes)
+    else:
+        finish_strip(lanes, 8, window, strip, batch, writes)
 
 
 cdef inline void close_overlap(Lanes* lanes, char* totals, int64_t width) noexcept nogil:
     """Move the totals of the last strip's second half back to the columns that it folded."""
-    cdef int64_t left = width % (vectors_for(lanes, INT64_MAX) * lanes.lanes())
-    cdef int64_t half_bytes = vectors_for(lanes, left) // 2 * lanes.lanes() * lanes.total_size()
-    cdef char* second_half = totals + (width - left) * lanes.total_size() + half_bytes
-    if lanes.has_strip_of(2) and half_bytes:
-        memmove(totals + width * lanes.total_size() - half_bytes, second_half, half_bytes)
+    cdef int64_t left = width % (lanes.longest_strip() * lanes.lanes())
+    cdef int64_t vectors = vectors_for(lanes, left)
+    cdef int64_t moved = vectors // 2 * lanes.lanes() * lanes.total_size()
+    cdef char* end = totals + (width - left + vectors * lanes.lanes()) * lanes.total_size()
+    if moved:
+        memmove(totals + width * lanes.total_size() - moved, end - moved, moved)
 
 
 cdef void accumulate_rows(
@@ -114,7 +109,7 @@ cdef void accumulate_rows(
 ) noexcept nogil:
     cdef Batch batch
     cdef int64_t count
-    batch.totals = totals
+    batch.to = totals
     batch.is_fresh = True
     lanes.tune(&window.job.recipe)
     while slot < stop_slot:
@@ -130,14 +125,13 @@ cdef void accumulate_rows(
 cdef int64_t write_short_rows(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
-    if not lanes.has_plain_result():
-        return segment
+    """For rows of several strips."""
     cdef Runs runs = window.job.runs
     cdef int64_t out_stride = window.job.out.row_stride
     cdef int64_t slot = run_start(&runs, segment)
     cdef int64_t count
     cdef Batch batch
-    batch.out = window.out + segment * out_stride
+    batch.to = window.out + segment * out_stride
     lanes.tune(&window.job.recipe)
     while segment < stop_segment:
         count = run_start(&runs, segment + 1) - slot
@@ -148,53 +142,8 @@ cdef int64_t write_short_rows(
             batch.stop = batch.first + count
             fold_batch(lanes, window, batch, True)
         else:
-            write_empty_row(window, batch.out)
-        batch.out += out_stride
-        slot += count
-        segment += 1
-    return segment
-
-
-cdef int64_t write_short_vectors(
-    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
-) noexcept nogil:
-    """For rows that fit in a vector. They go four at a time, so few branches hang on the count."""
-    if not lanes.has_plain_result() or lanes.is_weighted():
-        return segment
-    cdef Runs runs = window.job.runs
-    cdef const char* limit = window.job.data_end
-    cdef const char* empty = window.job.empty
-    cdef int64_t width = window.width
-    cdef bint gathers = runs.rows.data != NULL
-    cdef int64_t out_stride = window.job.out.row_stride
-    cdef char* out = window.out + segment * out_stride
-    cdef int64_t slot = run_start(&runs, segment)
-    cdef const char* const* rows
-    cdef int64_t count, left, k
-    lanes.tune(&window.job.recipe)
-    while segment < stop_segment:
-        count = run_start(&runs, segment + 1) - slot
-        if count > ROWS_PER_BATCH:
-            break
-        rows = &window.rows[reach(window, slot, slot + count)]
-        lanes.start_strip()
-        left = count
-        while True:
-            if gathers:
-                for k in range(MOST_ROWS_AHEAD, MOST_ROWS_AHEAD + 4):
-                    lanes.prefetch_strip(1, 0, rows[k])
-            else:
-                prefetch_stream(rows[0], 4 * VECTOR_BYTES)
-            if left <= 4:
-                break
-            for k in range(4):
-                lanes.step_vector(rows[k], width, limit, NULL, 0)
-            rows += 4
-            left -= 4
-        for k in range(4):
-            lanes.step_vector_if(left - k, rows[k], width, limit)
-        lanes.write_vector_or(empty, count, out, width)
-        out += out_stride
+            write_empty_row(window, batch.to)
+        batch.to += out_stride
         slot += count
         segment += 1
     return segment

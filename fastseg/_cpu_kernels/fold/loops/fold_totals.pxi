@@ -17,11 +17,23 @@ cdef void merge_totals(
         lanes.save_total(totals + k * lanes.total_size())
 
 
-cdef void finish_totals(
-    Lanes* lanes, const Window* window, const char* totals, const int64_t* counts,
-    int64_t first_segment, int64_t segments,
+cdef inline void write_totals(
+    Lanes* lanes, const char* totals, char* out, int64_t width, int64_t members
 ) noexcept nogil:
-    """Write rows of the output from rows of totals. Without `counts`, none is empty."""
+    """For plain results. It reads whole vectors."""
+    cdef int64_t step = VECTOR_BYTES // lanes.total_size()
+    while width > step:
+        lanes.write_totals(totals, out, step, members)
+        totals += VECTOR_BYTES
+        out += step * lanes.item_size()
+        width -= step
+    lanes.write_totals(totals, out, width, members)
+
+
+cdef void finish_totals(
+    Lanes* lanes, const Window* window, Table table, int64_t first_segment
+) noexcept nogil:
+    """Write the table's rows to the output. Without counts, none is empty."""
     cdef Recipe recipe = window.job.recipe
     cdef int64_t width = window.width
     cdef bint by_vectors = lanes.can_write_totals() and window.job.is_plain
@@ -32,26 +44,23 @@ cdef void finish_totals(
     cdef int64_t k, count, column
     cdef char* row
     lanes.tune(&recipe)
-    if by_vectors and not counts and out.row_stride == width * out.item_size:
-        # Nothing tells the rows apart, so they are one long one.
-        width *= segments
-        segments = 1
-        out.column_stride = out.item_size
-    for k in range(segments):
-        count = counts[k] if counts else 1
+    if by_vectors and not table.counts and out.row_stride == width * out.item_size:
+        if table.row_bytes == width * lanes.total_size():
+            # Nothing tells the rows apart, so they are one long one.
+            width *= table.segments
+            table.segments = 1
+    for k in range(table.segments):
+        count = table.counts[k] if table.counts else 1
         row = first.out + k * out.row_stride
-        column = 0
-        if by_vectors and width >= lanes.lanes() and count:
-            while column + lanes.lanes() <= width:
-                lanes.write_totals(
-                    totals + column * lanes.total_size(), row + column * lanes.item_size(), count
-                )
-                column += lanes.lanes()
-        while column < width:
-            to.out = row + column * out.column_stride
-            to.side = first.side + k * side.row_stride + column * side.column_stride
-            to.empty = first.empty + (column & 1) * out.item_size
-            lanes.load_total(totals + column * lanes.total_size())
-            lanes.finish_total(&recipe, count, to)
-            column += 1
-        totals += width * lanes.total_size()
+        if by_vectors and width > 1 and count:
+            write_totals(lanes, table.totals, row, width, count)
+        elif by_vectors and width > 1:
+            write_empty_row(window, row)
+        else:
+            for column in range(width):
+                to.out = row + column * out.column_stride
+                to.side = first.side + k * side.row_stride + column * side.column_stride
+                to.empty = first.empty + (column & 1) * out.item_size
+                lanes.load_total(table.totals + column * lanes.total_size())
+                lanes.finish_total(&recipe, count, to)
+        table.totals += table.row_bytes

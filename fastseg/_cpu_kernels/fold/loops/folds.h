@@ -64,7 +64,7 @@ struct Fold {
     using Wide = WideType;
     static constexpr int parts = Parts;
     static constexpr bool weighted = false;
-    static constexpr bool sums_in_float32 = false;
+    static constexpr bool weighs_channels = false;
     // Whether a result of the data's dtype is `plain` of the state, with no scalar last step.
     static constexpr bool has_plain_result = false;
 
@@ -102,7 +102,6 @@ struct Fold {
 
 template <class T>
 struct FloatSum : Fold<Working<T>, double> {
-    static constexpr bool sums_in_float32 = sizeof(T) <= 4;
     static constexpr bool has_plain_result = true;
 
     STEP { state[0] += x; }
@@ -123,11 +122,17 @@ struct WeightedSum : FloatSum<T> {
     STEP { state[0] = multiply_add(x, weight, state[0]); }
 };
 
+// The same with a weight for each value. A member's "weight" is then the distance in bytes from its
+// values to their weights.
+template <class T>
+struct ChannelSum : WeightedSum<T> {
+    static constexpr bool weighs_channels = true;
+};
+
 // A sum and its divisor: (sum of w * x, sum of w or w**2, members), leaving out NaN if asked.
 template <class T>
 struct Tally : Fold<Working<T>, double, 3> {
     static constexpr bool weighted = true;
-    static constexpr bool sums_in_float32 = sizeof(T) <= 4;
 
     STEP {
         auto kept = is_kept(x, dials);

@@ -26,6 +26,20 @@ cdef enum:
     CELLS_AHEAD = 16
 
 
+cdef struct Group:
+    # Neighbouring segments, all of whose rows are in the window.
+    const int64_t* offsets
+    int64_t segments
+    char* out
+
+
+cdef struct Table:
+    char* totals  # with room to read a whole vector from the last one
+    int64_t* counts  # or null
+    int64_t segments
+    int64_t row_bytes
+
+
 cdef struct Column:
     const char* cells  # of int32: each member's clean id or, in a wider table, its first cell
     int64_t cell_stride
@@ -39,16 +53,17 @@ cdef struct Column:
 
 ctypedef void (*Accumulate)(Window*, int64_t, int64_t, char*) noexcept nogil
 ctypedef int64_t (*WriteShort)(Window*, int64_t, int64_t) noexcept nogil
+ctypedef void (*WriteGroup)(const Window*, Group) noexcept nogil
 ctypedef void (*Start)(char*, int64_t) noexcept nogil
 ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
-ctypedef void (*Write)(const Window*, const char*, const int64_t*, int64_t, int64_t) noexcept nogil
-ctypedef void (*Scatter)(const Window*, const int32_t*, int64_t, char*) noexcept nogil
+ctypedef void (*Write)(const Window*, Table, int64_t) noexcept nogil
+ctypedef void (*Scatter)(const Window*, const int32_t*, int64_t, Table) noexcept nogil
 ctypedef void (*ScatterColumn)(const Recipe*, const Column*, char*, int64_t*) noexcept nogil
 
 
 cdef struct Loops:
     int64_t lanes
-    int64_t strip_lanes
+    int64_t most_lanes  # in a strip
     int64_t neighbours
     int64_t total_size
     bint has_plain_result
@@ -57,7 +72,8 @@ cdef struct Loops:
     Accumulate accumulate_column
     Accumulate accumulate_members
     WriteShort write_short_rows
-    WriteShort write_short_vectors
+    WriteGroup write_group_by_strips
+    WriteGroup write_group_by_fours
     WriteShort write_short_neighbours
     WriteShort write_short_columns
     WriteShort write_short_even_columns

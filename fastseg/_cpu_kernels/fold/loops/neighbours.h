@@ -17,6 +17,7 @@ struct Neighbours {
     using V = Vector<T, 16 / sizeof(T)>;
     static constexpr int N = lanes_of<V>;
     static constexpr int TINY = 8;
+    static constexpr int PAIR = 2 * lanes_of<Vector<T>>;
 
     T order;  // as in Dials
     Finish finish;
@@ -31,9 +32,9 @@ struct Neighbours {
     }
 
     // Write N segments, unless one has more than `most` values. It reads up to four full vectors
-    // past the last. If they `may_be_tiny`, it first looks for a quicker way.
+    // past the last. If few have more than `usual` values, it first looks for a quicker way.
     WORD bool write_ragged(const char* data, const int64_t* offsets, int64_t width, int64_t most,
-                           bool may_be_tiny, const char* empty, char* out) {
+                           int64_t usual, const char* empty, char* out) {
         auto members = [&](int k) { return offsets[k + 1] - offsets[k]; };
         auto first = [&](int k) { return data + offsets[k] * width * sizeof(T); };
         auto all_fit = [&](int64_t values) {
@@ -47,9 +48,11 @@ struct Neighbours {
                 store(out + k * sizeof(V), load<V>(empty));
             }
             return true;
-        } else if (may_be_tiny && all_fit(TINY)) {
+        } else if (usual <= TINY && all_fit(TINY)) {
             prefetch_stream(first(0), 1);
             repeat<N>([&](int k) { states[k] = tiny(first(k), members(k) * width); });
+        } else if (usual <= PAIR && all_fit(PAIR)) {
+            repeat<N>([&](int k) { states[k] = by_pair(first(k), members(k) * width); });
         } else if (all_fit(most)) {
             repeat<N>([&](int k) { states[k] = by_strips(first(k), members(k) * width); });
         } else {
@@ -91,6 +94,12 @@ private:
             state = joined(state, masked<V>(first, k, count));
         }
         return state;
+    }
+
+    WORD V by_pair(const char* first, int64_t count) {
+        using Wide = Vector<T>;
+        prefetch_stream(first, 2 * sizeof(Wide));
+        return halved(joined(masked<Wide>(first, 0, count), masked<Wide>(first, 1, count)));
     }
 
     WORD V by_strips(const char* first, int64_t count) {

@@ -42,40 +42,83 @@ cdef void scatter_column(
         column.size -= 1
 
 
-cdef void scatter_window(
-    Lanes* lanes, const Window* window, const int32_t* segments, int64_t count, char* table
+cdef inline void scatter_vectors(
+    Lanes* lanes, const Window* window, const int32_t* places, int64_t count, char* table,
+    int64_t pairs, int vectors, int last_bytes,
 ) noexcept nogil:
-    """Fold each member of the window into its segment's row of a table of totals."""
-    cdef int64_t width = window.width
-    cdef int64_t row_bytes = width * lanes.total_size()
-    cdef const char* weights = window.weights
-    cdef int64_t weight_stride = window.weight_stride
-    cdef const char* const* later_rows = &window.rows[window.rows_ahead]
-    cdef char* next_cells = table + segments[0] * row_bytes
-    cdef const char* weight
+    """For plain folds. A row is some `pairs` of vectors, and then one or two more `vectors`.
+
+    The very last vector is masked, and has `last_bytes`. Those two arguments are constants.
+    """
+    cdef int64_t step = VECTOR_BYTES // lanes.total_size()
+    cdef int64_t last_count = window.width - (2 * pairs + vectors - 1) * step
+    cdef const char* limit = window.job.data_end
+    cdef const char* weight = window.weights
+    cdef int64_t next_place = places[0]
     cdef const char* row
     cdef char* cells
-    cdef int64_t k, column
-    lanes.tune(&window.job.recipe)
+    cdef int64_t k, _pair, to_later_cells, to_later_row
     for k in range(count):
-        cells = next_cells
-        # Read before this member's stores, for the reason that BATCH gives.
-        next_cells = table + read_once(segments + k + 1) * row_bytes
-        prefetch_row(table + segments[k + CELLS_AHEAD] * row_bytes, row_bytes)
-        prefetch_row(later_rows[k], width * lanes.item_size())
         row = window.rows[k]
-        weight = weights + k * weight_stride
-        column = 0
-        while lanes.has_plain_result() and column + lanes.lanes() <= width:
-            lanes.step_cells(
-                cells + column * lanes.total_size(), row + column * lanes.item_size(), weight
-            )
-            column += lanes.lanes()
-        while column < width:
+        cells = table + next_place * lanes.total_size()
+        to_later_row = window.rows[k + CELLS_AHEAD] - row
+        to_later_cells = (places[k + CELLS_AHEAD] - next_place) * lanes.total_size()
+        # Read before this member's stores, for the reason that BATCH gives.
+        next_place = read_once(places + k + 1)
+        for _pair in range(pairs):
+            prefetch(beyond(row, to_later_row))
+            prefetch(beyond(cells, to_later_cells))
+            lanes.step_cells(cells, row, weight)
+            lanes.step_cells(cells + VECTOR_BYTES, row + step * lanes.item_size(), weight)
+            cells += 2 * VECTOR_BYTES
+            row += 2 * step * lanes.item_size()
+        if vectors == 2:
+            lanes.step_cells(cells, row, weight)
+            cells += VECTOR_BYTES
+            row += step * lanes.item_size()
+        prefetch(beyond(row, to_later_row))
+        prefetch(beyond(cells, to_later_cells))
+        lanes.step_last_cells(last_bytes, cells, row, last_count, limit, weight)
+        if lanes.is_weighted():
+            weight += window.weight_stride
+
+
+cdef inline void scatter_cells(
+    Lanes* lanes, const Window* window, const int32_t* places, int64_t count, char* table
+) noexcept nogil:
+    cdef int64_t width = window.width
+    cdef int64_t next_place = places[0]
+    cdef int64_t k, place, column
+    for k in range(count):
+        place = next_place
+        next_place = read_once(places + k + 1)
+        prefetch(table + places[k + CELLS_AHEAD] * lanes.total_size())
+        prefetch(window.rows[k + MOST_ROWS_AHEAD])
+        for column in range(width):
             lanes.step_cell(
-                cells + column * lanes.total_size(),
-                row + column * lanes.item_size(),
-                weight,
+                table + (place + column) * lanes.total_size(),
+                window.rows[k] + column * lanes.item_size(),
+                window.weights + k * window.weight_stride,
                 window.positions[k],
             )
-            column += 1
+
+
+cdef void scatter_window(
+    Lanes* lanes, const Window* window, const int32_t* places, int64_t count, Table table
+) noexcept nogil:
+    """Fold each member of the window into the row whose first total is at its place."""
+    cdef int64_t vectors = table.row_bytes // VECTOR_BYTES
+    cdef int64_t pairs = (vectors - 1) // 2
+    lanes.tune(&window.job.recipe)
+    if not lanes.has_plain_result() or window.width == 1:
+        scatter_cells(lanes, window, places, count, table.totals)
+    elif table.row_bytes == 16:
+        scatter_vectors(lanes, window, places, count, table.totals, 0, 1, 16)
+    elif table.row_bytes == 32 and VECTOR_BYTES >= 32:
+        scatter_vectors(lanes, window, places, count, table.totals, 0, 1, 32)
+    elif vectors == 2:
+        scatter_vectors(lanes, window, places, count, table.totals, 0, 2, VECTOR_BYTES)
+    elif vectors % 2:
+        scatter_vectors(lanes, window, places, count, table.totals, pairs, 1, VECTOR_BYTES)
+    else:
+        scatter_vectors(lanes, window, places, count, table.totals, pairs, 2, VECTOR_BYTES)

@@ -8,6 +8,7 @@ include "runtime/prelude.pxi"
 include "fold/loops/interface.pxi"
 include "fold/loops/accumulator.pxi"
 include "fold/loops/fold_rows.pxi"
+include "fold/loops/fold_groups.pxi"
 include "fold/loops/fold_columns.pxi"
 include "fold/loops/fold_totals.pxi"
 include "fold/loops/scatter_loops.pxi"
@@ -16,6 +17,7 @@ cdef extern from "fold/loops/accumulator.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
     WriteShort as_write_short "SPECIALISED"(Lanes* kind, ...)
     WriteShort as_write_plain "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
+    WriteGroup as_write_group "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
     Start as_start "SPECIALISED"(Lanes* kind, ...)
     Merge as_merge "SPECIALISED"(Lanes* kind, ...)
     Write as_write "SPECIALISED"(Lanes* kind, ...)
@@ -27,7 +29,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     """The loops for an accumulator's type. The pointer is null: only its type is used."""
     cdef Loops loops
     loops.lanes = kind.lanes()
-    loops.strip_lanes = kind.strip_lanes()
+    loops.most_lanes = kind.longest_strip() * kind.lanes()
     loops.neighbours = kind.neighbours()
     loops.total_size = kind.total_size()
     loops.has_plain_result = kind.has_plain_result()
@@ -36,7 +38,8 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.accumulate_column = as_accumulate(kind, accumulate_column)
     loops.accumulate_members = as_accumulate(kind, accumulate_members)
     loops.write_short_rows = as_write_plain(kind, write_short_rows)
-    loops.write_short_vectors = as_write_plain(kind, write_short_vectors)
+    loops.write_group_by_strips = as_write_group(kind, write_group_by_strips)
+    loops.write_group_by_fours = as_write_group(kind, write_group_by_fours)
     loops.write_short_neighbours = as_write_plain(kind, write_short_neighbours)
     loops.write_short_columns = as_write_plain(kind, write_short_columns)
     loops.write_short_even_columns = as_write_plain(kind, write_short_even_columns)

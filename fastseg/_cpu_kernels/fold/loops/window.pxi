@@ -6,13 +6,15 @@
 cdef enum:
     WINDOW_SLOTS = 512
     MOST_ROWS_AHEAD = 32
-    SPARE_ROWS = MOST_ROWS_AHEAD + 4  # `write_short_vectors` looks at four at a time
+    SPARE_ROWS = MOST_ROWS_AHEAD + 4  # `write_group_by_fours` looks at four at a time
     GATHERED_BYTES_AHEAD = 8192
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
     # The rows that are folded in float32 before their sum joins a float64 total. Each may add
     # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6.
     ROWS_PER_BATCH = 64
     STRIPS_PER_BATCH = 32  # the same along a column, where the lanes are then summed too
+    # Summing rounds of rows, and then the rounds, takes a whole window within the same error.
+    ROWS_PER_ROUND = 48
     TOTALS_BYTES = 32 * 1024
     EMPTY_BYTES = 64
 
@@ -29,6 +31,7 @@ cdef struct FoldJob:
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint streams  # whether plain results go past the cache
     bint needs_positions
+    int64_t strip_bytes  # the most of a row that is read in one pass
     int range_flags  # those that say that a sum in float32 must be done again in float64
     int fault
 
@@ -45,8 +48,7 @@ cdef struct Window:
 
     int64_t batch_rows
     int64_t short_rows  # the most that go straight to the output
-    int64_t rows_ahead
-    int64_t streamed_width  # the width, if each row is long enough to be a stream; or 0
+    int64_t rows_ahead  # how far to prefetch; 0 for not at all
 
     int64_t first_slot
     int64_t stop_slot
@@ -92,21 +94,25 @@ cdef void open_window(
 
 
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
-    """Narrow rows are fetched some rows ahead. Wide ones are streams that the processor follows."""
-    cdef bint gathers = window.job.runs.rows.data != NULL
-    # Gathered rows that hit the cache pass quickly, so those that miss it need a longer lead.
-    cdef int64_t lead = GATHERED_BYTES_AHEAD if gathers else BYTES_AHEAD
+    """Narrow rows with gaps between them are fetched ahead. The processor follows the others."""
+    cdef const FoldJob* job = window.job
+    cdef bint gathers = job.runs.rows.data != NULL
+    window.rows_ahead = 0
     if row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES):
-        # It follows only so many at once.
-        window.batch_rows = window.rows_ahead = 8
+        # Each row is a stream, and it follows only so many at once.
+        window.batch_rows = 8
         window.short_rows = 16
-        window.streamed_width = window.width
-    else:
-        # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
-        window.short_rows = ROWS_PER_BATCH
-        window.batch_rows = ROWS_PER_BATCH if window.job.is_plain else ROWS_PER_BATCH // 2
-        window.rows_ahead = clamp(lead // row_bytes, 2, MOST_ROWS_AHEAD)
-        window.streamed_width = 0
+        return
+    window.short_rows = ROWS_PER_BATCH
+    # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
+    window.batch_rows = ROWS_PER_BATCH if job.is_plain else ROWS_PER_BATCH // 2
+    if bytes_of(&job.data, job.data.rows) <= NEAR_TABLE_BYTES:
+        return
+    if gathers:
+        # Rows that hit the cache pass quickly, so those that miss it need a long lead.
+        window.rows_ahead = clamp(GATHERED_BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
+    elif not 0 <= job.data.row_stride <= min(row_bytes, job.strip_bytes):
+        window.rows_ahead = clamp(BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
 
 
 cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept nogil:
@@ -128,10 +134,8 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
     window.stop_slot = first + count
     if not job.runs.rows.data:
         space_rows(rows, row + first * stride, stride, known)
-    elif job.runs.rows.is_wide:
-        gather_rows(window, <const int64_t*>job.runs.rows.data + first, known)
     else:
-        gather_rows(window, <const int32_t*>job.runs.rows.data + first, known)
+        gather_rows(window, &job.runs.rows, first, known, stride)
     for k in range(known, count + SPARE_ROWS):
         rows[k] = row
     if job.needs_positions:
@@ -139,7 +143,9 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
             window.positions[k] = id_at(&job.runs.members, first + k)
     if not window.all_weights:
         return
-    if not job.runs.members.data:
+    if job.weights.width > 1:
+        find_channel_weights(window, first, count)
+    elif not job.runs.members.data:
         window.weights = window.all_weights + first * job.weights.row_stride
         window.weight_stride = job.weights.row_stride
     elif job.weights.type == FLOAT64:
@@ -162,17 +168,19 @@ cdef void space_rows(
         row = beyond(row, stride)
 
 
-cdef void gather_rows(Window* window, const id_t* indices, int64_t count) noexcept nogil:
-    cdef const char* data = window.data
-    cdef int64_t stride = window.row_stride
+cdef void gather_rows(
+    Window* window, const Ids* indices, int64_t first, int64_t count, int64_t stride
+) noexcept nogil:
     cdef int64_t limit = window.job.data.rows
-    cdef int64_t k, index
-    for k in range(count):
-        index = read_once(indices + k)
-        if not is_within(index, limit):
-            raise_flag(&window.job.fault)
-            index = 0
-        window.rows[k] = data + index * stride
+    cdef const int64_t* wide = <const int64_t*>indices.data
+    cdef const int32_t* narrow = <const int32_t*>indices.data
+    cdef bint are_valid
+    if indices.is_wide:
+        are_valid = find_rows(wide + first, count, limit, window.data, stride, window.rows)
+    else:
+        are_valid = find_rows(narrow + first, count, limit, window.data, stride, window.rows)
+    if not are_valid:
+        raise_flag(&window.job.fault)
 
 
 cdef void gather_weights(
@@ -188,6 +196,21 @@ cdef void gather_weights(
         weights[k] = (<const real_t*>(window.all_weights + member * stride))[0]
     window.weights = <const char*>weights
     window.weight_stride = sizeof(real_t)
+
+
+cdef void find_channel_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
+    """Give each member the distance from its values to their weights: see `ChannelSum`."""
+    cdef const FoldJob* job = window.job
+    cdef int64_t* distances = <int64_t*>window.weight_buffer
+    cdef const char* first_column
+    cdef int64_t k, member
+    for k in range(count):
+        member = id_at(&job.runs.members, first + k)
+        member = member if is_within(member, job.weights.rows) else 0
+        first_column = job.data.data + (window.rows[k] - window.data)
+        distances[k] = <uintptr_t>element(&job.weights, 0, member, 0) - <uintptr_t>first_column
+    window.weights = <const char*>distances
+    window.weight_stride = sizeof(int64_t)
 
 
 cdef inline Destination destination(const Window* window, int64_t segment) noexcept nogil:
