@@ -66,7 +66,7 @@ def vjp(
         call = record.plan(*args, **kwargs)
         names = record.differentiated(wrt, call.inputs())
         result = call.result()
-    outputs = [each for each in record.unpack(result) if KINDS.get(each.dtype) in ("f", "c")]
+    outputs = [each for each in record.unpack(result) if KINDS[each.dtype] in "fc"]
     layouts = [Layout(each.shape, each.dtype) for each in outputs]
     backend = backend_of(as_array(outputs[0]))
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fastseg._backend.primitives import DType
@@ -17,12 +16,11 @@ BOOL = np.dtype(np.bool_)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 UINT64 = np.dtype(np.uint64)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 COMPLEX128 = np.dtype(np.complex128)
 
-_NAMES = {
+NAMES = {
     "b": ("bool",),
     "i": ("int8", "int16", "int32", "int64"),
     "u": ("uint8", "uint16", "uint32", "uint64"),
@@ -30,20 +28,29 @@ _NAMES = {
     "c": ("complex64", "complex128"),
 }
 
-# "b", "i", "u", "f" or "c" for each dtype that kernels take. NumPy's own kinds would let longdouble
-# in and keep bfloat16 out.
-KINDS: dict[DType, str] = {np.dtype(name): kind for kind in _NAMES for name in _NAMES[kind]}
 
-# Aliases such as ulonglong, and dtypes with metadata, equal these. A recipe is cached for all of
-# them, so it must not keep its first caller's spelling.
-_STANDARD = {dtype: dtype for dtype in KINDS}
+def is_bfloat16(dtype: DType) -> bool:
+    """Tell it by its name, since ml_dtypes is slow to import."""
+    return dtype.type.__name__ == "bfloat16" and dtype.isnative
+
+
+class _Kinds(dict[DType, str]):
+    def __missing__(self, dtype: DType) -> str:
+        return self.setdefault(dtype, "f") if is_bfloat16(dtype) else "?"
+
+
+# "b", "i", "u", "f" or "c" for each dtype that kernels take, and "?" for any other. NumPy's own
+# kinds would let longdouble in and keep bfloat16 out.
+KINDS = _Kinds(
+    {np.dtype(name): kind for kind in NAMES for name in NAMES[kind] if name != "bfloat16"}
+)
 
 
 def require_kind(dtype: DType, kinds: str, subject: str) -> str:
     """Return the dtype's kind, or refuse it if that is not one of `kinds`."""
-    kind = KINDS.get(dtype, "?")
+    kind = KINDS[dtype]
     if kind not in kinds:
-        accepted = ", ".join(name for each in kinds for name in _NAMES[each])
+        accepted = ", ".join(name for each in kinds for name in NAMES[each])
         raise TypeError(f"{subject} does not take dtype {dtype}; it accepts {accepted}")
     return kind
 
@@ -70,12 +77,14 @@ def common_dtype(dtypes: Iterable[DType]) -> DType:
     distinct = set(dtypes)
     if len(distinct) == 1:
         return distinct.pop()
-    return np.result_type(*(FLOAT32 if dtype == BFLOAT16 else dtype for dtype in distinct))
+    return np.result_type(*(FLOAT32 if is_bfloat16(dtype) else dtype for dtype in distinct))
 
 
 def largest_finite(dtype: DType) -> Any:
     """The greatest finite value of an integer or float dtype."""
-    limits: Any = ml_dtypes.finfo if KINDS[dtype] == "f" else np.iinfo
+    if is_bfloat16(dtype):
+        return dtype.type(float.fromhex("0x1.fep127"))
+    limits: Any = np.finfo if KINDS[dtype] == "f" else np.iinfo
     return limits(dtype).max
 
 
@@ -85,7 +94,8 @@ def nearest_value(value: float, dtype: DType) -> np.ndarray[Any, Any]:
 
     For integers, infinities become the limits and NaN becomes 0.
     """
-    dtype = _STANDARD[dtype]
+    # Aliases such as ulonglong, and dtypes with metadata, share this entry of the cache.
+    dtype = np.dtype(dtype.name)
     if KINDS[dtype] in "fc" or math.isfinite(value):
         return np.array([value]).astype(dtype)
     low, high = _integer_limits(dtype)

@@ -16,14 +16,16 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 from fastseg._backend.primitives import Array, DType
 from fastseg._errors import InvalidArgumentError
 
-from .dtypes import KINDS
+from .dtypes import NAMES
 from .torch_modes import transform_layers, without_transforms
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 
+_COMPUTED = [name for names in NAMES.values() for name in names]
+
 TORCH_DTYPES: dict[DType, torch.dtype] = {
-    dtype: getattr(torch, dtype.name)
-    for dtype in (*KINDS, *(np.dtype(getattr(ml_dtypes, name)) for name in _FLOAT8))
+    np.dtype(getattr(ml_dtypes, name, name)): getattr(torch, name)
+    for name in (*_COMPUTED, *_FLOAT8)
 }
 _NUMPY_DTYPES = {ours: dtype for dtype, ours in TORCH_DTYPES.items()}
 
@@ -33,7 +35,7 @@ _CARRIERS: dict[DType, DType] = {
 }
 
 _NATIVE_REALS = frozenset(
-    TORCH_DTYPES[dtype] for dtype in KINDS if dtype not in _CARRIERS and dtype.kind != "c"
+    ours for dtype, ours in TORCH_DTYPES.items() if dtype not in _CARRIERS and dtype.kind != "c"
 )
 
 _HOST_SCOPE = contextlib.nullcontext()
@@ -59,7 +61,7 @@ class _Exported:
 def numpy_dtype(tensor: Tensor) -> DType:
     dtype = _NUMPY_DTYPES.get(tensor.dtype)
     if dtype is None:
-        accepted = ", ".join(each.name for each in KINDS)
+        accepted = ", ".join(_COMPUTED)
         raise TypeError(f"fastseg does not take dtype {tensor.dtype}; it accepts {accepted}")
     return dtype
 

@@ -46,7 +46,7 @@ class AxisReduce(Call[Array]):
         data = as_array(data)
         self.backend = backend_of(data)
         self.recipe = axis_recipe(reduction, data.dtype)
-        if data.dtype not in KINDS and type(data) is not Outline:
+        if KINDS[data.dtype] == "?" and type(data) is not Outline:
             data = _truth(data)  # only all and any accept such a dtype
         self.data = data
         self.axes = as_axes(axis, data.ndim)

@@ -5,8 +5,10 @@ arguments that a kernel can read as they are, and gives the bits that the plan w
 None for all others, and after a fault, which leaves every check and error to the plan.
 """
 
+import numpy as np
+
 from fastseg._backend import cpu
-from fastseg._backend.primitives import FLOAT_FOLDS, Runs
+from fastseg._backend.primitives import FLOAT_FOLDS, Fold, Runs
 from fastseg._inputs.dtypes import KINDS
 from fastseg._plans.grouping import Grouping
 
@@ -19,6 +21,8 @@ from fastseg._cpu cimport new_array
 cnp.import_array()
 
 cdef object ALL_ROWS = Runs()
+cdef object SOME_FLOAT64 = np.zeros(1)
+cdef tuple TWICE_FOLDED = (Fold.SUM, Fold.MIN, Fold.MAX)
 
 
 cdef bint is_ready(object value) noexcept:
@@ -77,7 +81,7 @@ cdef class Reducer:
             except TypeError:
                 return None
             kinds = "f" if recipe.fold in FLOAT_FOLDS else "iuf"
-            self.recipes[number] = recipe if KINDS.get(data.dtype, "?") in kinds else None
+            self.recipes[number] = recipe if KINDS[data.dtype] in kinds else None
         return self.recipes[number]
 
     cdef fold_rows(self, cnp.ndarray data, grouping, segments):
@@ -151,23 +155,31 @@ cdef struct Span:
     int stop
 
 
-cdef Span span_of(axis, int rank) except *:
-    """The axes named if they are valid, adjacent and in order; or else none."""
-    cdef Span span = Span(0, 0)
+cdef int find_spans(axis, int rank, Span* spans) except -1:
+    """Return how many runs of adjacent axes are named, if valid, in order and at most 2; or 0."""
+    cdef int count = 0
     cdef int own
     for each in axis if type(axis) in (tuple, list) else (axis,):
         if type(each) is not int or not -rank <= each < rank:
-            return Span(0, 0)
+            return 0
         own = each % rank
-        if span.stop and own != span.stop:
-            return Span(0, 0)
-        span.start = span.start if span.stop else own
-        span.stop = own + 1
-    return span
+        if not count or own > spans[count - 1].stop:
+            if count == 2:
+                return 0
+            spans[count] = Span(own, own)
+            count += 1
+        if own != spans[count - 1].stop:
+            return 0
+        spans[count - 1].stop += 1
+    return count
+
+
+cdef inline int64_t size_of(cnp.ndarray array, Span span) noexcept:
+    return cnp.PyArray_MultiplyList(cnp.PyArray_DIMS(array) + span.start, span.stop - span.start)
 
 
 cdef class ByAxes(Reducer):
-    """For a reduction of adjacent axes, in C or Fortran order."""
+    """For a reduction of adjacent axes in C or Fortran order, or of two runs of them in C order."""
 
     def run(self, tuple args, dict kwargs):
         if len(args) == 2 and not kwargs:
@@ -184,12 +196,31 @@ cdef class ByAxes(Reducer):
         if recipe is None:
             return None
         cdef int rank = cnp.PyArray_NDIM(data)
-        cdef Span span = Span(0, rank) if axis is None else span_of(axis, rank)
-        if span.start == span.stop:
-            return None
+        cdef Span spans[2]
+        spans[0] = Span(0, rank)
+        cdef int count = 1 if axis is None else find_spans(axis, rank, spans)
+        cdef Span span = spans[0]
+        if count != 1:
+            return None if is_reversed or not count else self.fold_twice(recipe, data, spans)
         if is_reversed:
             return self.fold_axes(recipe, data, rank - span.stop, rank - span.start).T
         return self.fold_axes(recipe, data, span.start, span.stop)
+
+    cdef fold_twice(self, recipe, cnp.ndarray data, const Span* spans):
+        """As `AxisReduce._in_passes` does: the longer span first, into wide partial results."""
+        if data.dtype.char not in "fd" or recipe.fold not in TWICE_FOLDED:
+            return None
+        if 1 in (<object>data).shape:
+            return None  # the plan joins spans across such an axis
+        wide = self.recipe(SOME_FLOAT64) if recipe.fold is Fold.SUM else recipe
+        cdef bint is_later_first = size_of(data, spans[1]) > size_of(data, spans[0])
+        cdef Span first = spans[is_later_first]
+        cdef Span second = spans[not is_later_first]
+        cdef int removed = 0 if is_later_first else first.stop - first.start
+        partial = self.fold_axes(wide, data, first.start, first.stop)
+        result = self.fold_axes(wide, partial, second.start - removed, second.stop - removed)
+        with np.errstate(all="ignore"):
+            return result.astype(data.dtype, copy=False)
 
     cdef fold_axes(self, recipe, cnp.ndarray data, int start, int stop):
         cdef cnp.npy_intp shape[64]

@@ -16,7 +16,7 @@ import numpy as np
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import INT64_MAX, as_array, require_vector, to_host
 from fastseg._inputs.devices import is_instance
-from fastseg._inputs.dtypes import BFLOAT16, FLOAT32, INT32, INT64, UINT64
+from fastseg._inputs.dtypes import FLOAT32, INT32, INT64, UINT64, is_bfloat16
 
 Vector: TypeAlias = np.ndarray[Any, Any]
 Coded: TypeAlias = tuple[Vector, Vector]
@@ -120,7 +120,7 @@ def _code_array(array: Vector, name: str) -> Coded:
         ids, values = _code_integers(array)
     elif kind in "mM":
         ids, values = _code_present(array.view(INT64), np.isnat(array), _code_integers)
-    elif kind in "fc" or array.dtype == BFLOAT16:
+    elif kind in "fc" or is_bfloat16(array.dtype):
         wide = array.astype(FLOAT32) if array.itemsize == 2 else array
         ids, values = _code_present(wide, np.isnan(wide), _code_floats)
     else:

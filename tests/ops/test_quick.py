@@ -84,6 +84,18 @@ def test_axis_reductions(rng, op, order):
                 assert found.flags.c_contiguous == planned.flags.c_contiguous
 
 
+@pytest.mark.parametrize("op", ["sum", "mean", "min", "max"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_two_runs_of_axes(rng, op, dtype):
+    function = getattr(fastseg, f"reduce_{op}")
+    for shape in [(70, 3, 9, 2), (9, 3, 70, 2), (9, 9, 9, 9)]:
+        data = arrays.values(rng, shape, dtype, op=op)
+        for axis in [(0, 2), (1, -1), (0, 3), (0, 1, 3), (0, 2, 3)]:
+            assert_same_bits(
+                quick(function, (data, axis), {}), planned_result(function, data, axis)
+            )
+
+
 @pytest.mark.parametrize("axis", [2, -3, 2**70, True, (), (0, 0), (1, 0), (0, 1.0)], ids=repr)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_other_axes_are_left_to_the_plan(axis, order):

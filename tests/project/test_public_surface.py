@@ -80,3 +80,4 @@ def test_numpy_input_imports_no_framework():
     code = "import sys, fastseg; fastseg.segment_sum([1.0], [0]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "cupy", "dask", "jax", "tensorflow", "pandas", "scipy"} & set(modules)
+    assert "ml_dtypes" not in modules
