@@ -8,7 +8,7 @@ cdef enum:
     # Up to this many values per segment, it is quicker to give each segment one lane.
     MOST_VALUES_PER_LANE = 12
     # Below this mean length, fewer missed branches repay taking rows four at a time.
-    MOST_ROWS_BY_FOURS = 12
+    MOST_ROWS_BY_FOURS = 56
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
     MOST_NARROW_ROWS = 128
 

@@ -190,7 +190,9 @@ struct Accumulator<Kind<T>> {
     // Step with the last `count` members, and merge the strip into its first vector.
     WORD void end_strip_along(const char* first, int64_t count, const char* limit,
                               int64_t position) {
-        each_of_strip([&](int k) { step_masked(k, first, count, limit, position); });
+        if (count) {
+            each_of_strip([&](int k) { step_masked(k, first, count, limit, position); });
+        }
         merge_strip(vectors);
     }
 

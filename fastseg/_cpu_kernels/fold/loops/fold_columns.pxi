@@ -6,23 +6,22 @@ cdef void accumulate_column(
     Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
 ) noexcept nogil:
     cdef int64_t strip = lanes.strip_lanes()
-    cdef int64_t batch_stop
-    cdef const char* values
+    cdef const char* values = window.data + slot * lanes.item_size()
+    cdef int64_t count, strips, _strip
     lanes.tune(&window.job.recipe)
     lanes.start_total()
     while slot < stop_slot:
-        batch_stop = min(stop_slot, slot + STRIPS_PER_BATCH * strip)
+        count = min(stop_slot - slot, STRIPS_PER_BATCH * strip)
+        strips = <uint64_t>count // <uint64_t>strip
         lanes.start_strip()
-        while batch_stop - slot > strip:
-            values = window.data + slot * lanes.item_size()
-            prefetch_stream(values, strip * lanes.item_size(), BYTES_AHEAD // 2)
+        for _strip in range(strips):
             lanes.step_strip_along(values, slot)
+            values += strip * lanes.item_size()
             slot += strip
-        values = window.data + slot * lanes.item_size()
-        prefetch_stream(values, strip * lanes.item_size(), BYTES_AHEAD // 2)
-        lanes.end_strip_along(values, batch_stop - slot, window.job.data_end, slot)
+        count -= strips * strip
+        lanes.end_strip_along(values, count, window.job.data_end, slot)
         lanes.collapse_vector(False)
-        slot = batch_stop
+        slot += count
     lanes.save_total(total)
 
 
