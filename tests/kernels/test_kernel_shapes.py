@@ -100,7 +100,8 @@ def test_segment_lengths_around_a_round_and_a_window(check, rng, route, op):
 @pytest.mark.parametrize(("dtype", "width"), [("float32", 1), ("float32", 4), ("float64", 1)])
 def test_very_narrow_gathered_rows(check, rng, op, dtype, width):
     lengths = [*rng.integers(0, 12, 3000), 60_000, 0, 300, 2]
-    check.random(rng, "gathered", op, arrays.ids_of_lengths(lengths), len(lengths), (width,), dtype)
+    groups = check.segments("from_lengths", lengths, indices=rng.integers(0, 500, sum(lengths)))
+    groups(op, arrays.values(rng, (500, width + 1), dtype)[:, :width])
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "min"])
