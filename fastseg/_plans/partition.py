@@ -69,6 +69,8 @@ class Partition(Call[list[Array]]):
         positions, offsets = self._order(self.backend.xp.arange(size, dtype=INT64).reshape(size, 1))
         origins = [positions[start:stop].reshape(-1) for start, stop in itertools.pairwise(offsets)]
         parts = [_as_matrix(self.backend, part, 1) for part in cotangent]
+        if list(map(len, parts)) != list(map(len, origins)):
+            raise InvalidArgumentError("partitions was changed between the call and its gradient")
         return {"data": self.backend.stitch(origins, parts, size).reshape(self.data.shape)}
 
     def _order(self, matrix: Array) -> tuple[Array, list[int]]:

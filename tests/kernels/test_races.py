@@ -163,14 +163,23 @@ def test_ids_that_change_while_a_segments_is_built(rng, op):
 
 
 @pytest.mark.parametrize("name", [name for name in TAKING_IDS if name not in WITHOUT_GRADIENT])
-def test_ids_that_change_before_a_pullback(rng, name):
+@pytest.mark.parametrize("values", [[-(2**45), -1, 0, 1, 2**45], [0], [1]], ids=str)
+def test_ids_that_change_before_a_pullback(rng, name, values):
     call = Inputs(2_000, 2).call(name)
     result, pullback = fastseg.vjp(call.function, **call.arguments)
     shape = np.shape(pullback(result)[0])
     for ids in call.ids():
-        ids[:] = rng.choice([-(2**45), -1, 0, 1, 2**45], len(ids))
+        ids[:] = rng.choice(values, len(ids))
     with contextlib.suppress(fastseg.InvalidArgumentError):
         assert np.shape(pullback(result)[0]) == shape
+
+
+def test_parts_that_change_size_before_a_pullback():
+    partitions = np.array([0, 0, 0, 1])
+    parts, pullback = fastseg.vjp(fastseg.dynamic_partition, np.ones(4), partitions, 2)
+    partitions[:] = 1
+    with pytest.raises(fastseg.InvalidArgumentError, match="partitions was changed"):
+        pullback(parts)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
