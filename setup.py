@@ -16,6 +16,7 @@ import sys
 import sysconfig
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import dropwhile
 from pathlib import Path
 
 import Cython
@@ -171,7 +172,9 @@ class BuildModules(build_ext):
         command += [*FLAGS, *flags, *EXTRA_FLAGS, "-MMD", "-MF", f"{compiled}.dep"]
         command += ["-c", str(source), "-o", str(compiled)]
         inputs = run_if_stale(command, compiled, self.compiler_version, np.__version__)
-        command = [*self.compiler.linker_so_cxx, str(compiled), *link_flags, *EXTRA_FLAGS]
+        # Python's own link command ignores CXX, and another compiler would link another OpenMP.
+        options = dropwhile(lambda word: not word.startswith("-"), self.compiler.linker_so_cxx)
+        command = [*self.compiler.compiler_cxx, *options, str(compiled), *link_flags, *EXTRA_FLAGS]
         run_if_stale([*command, "-o", str(linked)], linked, inputs)
 
         target = Path(self.get_ext_fullpath(module.name))
