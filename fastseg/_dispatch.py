@@ -64,6 +64,11 @@ def route(record: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         result = _torch_adapter().run_if_plain(record, args, kwargs)
         if result is not None:
             return result
+    elif record.traits.quick and "cupy" in sys.modules:
+        if _holds((*args, *kwargs.values()), "cupy", "ndarray"):
+            result = record.traits.quick(args, kwargs)
+            if result is not None:
+                return result
     values = argument_values(args, kwargs)
     adapter = adapter_for(values)
     if adapter is not None:

@@ -48,7 +48,7 @@ class Traits:
     arguments by name. The data, weights and cotangent are float64.
     """
     quick: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
-    """Computes the result of clean NumPy arguments with no plan, or returns None."""
+    """Computes the result of clean NumPy or CuPy arguments with no plan, or returns None."""
 
 
 class Operation:

@@ -126,15 +126,15 @@ def paths(backend, monkeypatch):
         yield taken
         kernels.record_paths(None)
         return
-    program = importlib.import_module("fastseg._gpu._launch").Program
-    launch = program.launch
+    launcher = importlib.import_module("fastseg._gpu._launch").Launcher
+    launch = launcher.__call__
 
-    def noting(self, name, threads, *arguments, **options):
+    def noting(self, threads, *fields):
         if threads:
-            taken.add(name)
-        launch(self, name, threads, *arguments, **options)
+            taken.add(self.raw.name)
+        launch(self, threads, *fields)
 
-    monkeypatch.setattr(program, "launch", noting)
+    monkeypatch.setattr(launcher, "__call__", noting)
     yield taken
 
 

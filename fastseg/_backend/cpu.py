@@ -52,6 +52,7 @@ SIMD_LEVEL = _choose_level()
 
 xp = np
 empty = kernels.empty
+contiguous = np.ascontiguousarray
 
 _group = _load("group")
 check_range = _group.check_range
@@ -79,6 +80,12 @@ take = _move.take
 _loss = _load("loss")
 cross_entropy = _loss.cross_entropy
 sparse_cross_entropy = _loss.sparse_cross_entropy
+
+
+def label_slots(offsets: np.ndarray[Any, Any], slots: int) -> np.ndarray[Any, Any]:
+    segments = len(offsets) - 1
+    ids = np.arange(segments, dtype=np.int32 if segments < 2**31 else np.int64)
+    return np.repeat(ids, np.diff(offsets))
 
 
 def to_host(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

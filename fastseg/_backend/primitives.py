@@ -26,8 +26,8 @@ Array: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 
 Fault: TypeAlias = Any
-"""Whether ids were bad: a bool, or a device flag that has `|` (with bools too, on either side) and
-whose `bool()` waits for the GPU. A call joins its faults and asks once, at the end."""
+"""Whether ids were bad: a bool, or a flag that has `|` (with bools too, on either side) and whose
+`bool()` waits for the GPU to check them. A call joins its faults and asks once, at the end."""
 
 T = TypeVar("T")
 
@@ -142,6 +142,9 @@ class Backend(Protocol):
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         """Allocate a C-contiguous array for a kernel to fill."""
 
+    def contiguous(self, array: Array) -> Array:
+        """Return an array of any dtype in C order, with no copy if it is so already."""
+
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         """Return an array's values in NumPy. This waits for the GPU."""
 
@@ -153,6 +156,12 @@ class Backend(Protocol):
 
     def id_range(self, ids: Sequence[Array]) -> tuple[int, int]:
         """Return the least and greatest of all the ids, or (0, -1) for none, with one wait."""
+
+    def copy_ids(self, ids: Array) -> tuple[Array, int, int, bool]:
+        """Return a copy, in int32 if that fits, its `id_range` and whether it is sorted."""
+
+    def label_slots(self, offsets: Array, slots: int) -> Array:
+        """Return the segment of each slot, for offsets that end at `slots`."""
 
     def check_range(self, ids: Array, limit: int) -> Fault:
         """Report any id outside [0, limit)."""

@@ -1,17 +1,17 @@
 """The GPU backend: the primitives for CuPy arrays, as CUDA C that CuPy compiles on first use.
 
 All work is queued on the current device and stream. The host waits for it only in `to_host`,
-`id_range` and `partition`, and when it reads a fault flag.
+`id_range`, `copy_ids` and `partition`, and when it reads a fault flag.
 """
 
 import cupy as xp
-from cupy import empty
 
 from ._cross_entropy import cross_entropy, sparse_cross_entropy
-from ._device import describe, location, share, to_host
-from ._ids import check_range, find_runs, id_range
+from ._device import contiguous, describe, empty, location, share, to_host
+from ._ids import check_range, copy_ids, find_runs, id_range
 from ._place import partition, stitch, take
 from ._reduce import reduce
+from ._runs import label_slots
 from ._scan import cumsum, other_factors
 from ._scatter import prefers_scatter, scatter
 from ._sort import sort_members
@@ -19,6 +19,8 @@ from ._spread import dot, spread
 
 __all__ = [
     "check_range",
+    "contiguous",
+    "copy_ids",
     "cross_entropy",
     "cumsum",
     "describe",
@@ -26,6 +28,7 @@ __all__ = [
     "empty",
     "find_runs",
     "id_range",
+    "label_slots",
     "location",
     "other_factors",
     "partition",

@@ -2,22 +2,21 @@
 
 FLOAT_SUM = r"""
 // Each batch is summed in the working type and added to a float64 total, so the error does not grow
-// with a segment's length. The batch is summed in float64 too if the result is float64, if there
-// are weights (whose products need the range), or if its sum overflows the working type.
+// with a segment's length. The batch is summed again in float64 if it overflows the working type,
+// or if products with weights may have underflowed.
 struct Fold : OfFloats {
-    struct State {
+    struct alignas(16) State {
         double total;
-        double divisor;
+        double divisor;  // only if TALLIES
     };
 
     static DEVICE State start() { return {}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
-        const Work narrow = sum_in<Work>(members);
-        const bool needs_double = job.out.size == 8 || job.weights.base || !isfinite(narrow);
-        state.total += needs_double ? sum_in<double>(members) : narrow;
-        if (!job.weights.base || !divides(job)) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
+        state.total += sum_of(members);
+        if (!TALLIES) return;
+        if (!WEIGHTED || !divides()) {
             int count = 0;
             UNROLL for (const auto& member : members) count += member.present;
             state.divisor += count;
@@ -25,33 +24,42 @@ struct Fold : OfFloats {
         }
         UNROLL for (const auto& member : members) {
             const double weight = member.present ? member.weight : 0;
-            state.divisor += job.finish == SQRT_N ? weight * weight : weight;
+            state.divisor += FINISH == SQRT_N ? weight * weight : weight;
         }
     }
 
-    static DEVICE State merge(State a, State b, const Job&) {
-        return {a.total + b.total, a.divisor + b.divisor};
+    static DEVICE State merge(State a, State b) {
+        return {a.total + b.total, TALLIES ? a.divisor + b.divisor : 0};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Job& job) {
-        if (job.finish == COUNT) return {false, u64(state.divisor), 0, state.divisor};
-        if (job.finish == SQRT_N) state.divisor = sqrt(state.divisor);
-        if (divides(job)) state.total /= state.divisor;
-        return {state.divisor == 0, job.encode(state.total), 0, state.divisor};
+    static DEVICE Outcome finish(State state, Index count, const Job&) {
+        double divisor = TALLIES ? state.divisor : count;
+        if (FINISH == COUNT) return {false, u64(divisor), 0, divisor};
+        if (FINISH == SQRT_N) divisor = sqrt(divisor);
+        const double value = divides() ? state.total / divisor : state.total;
+        return {TALLIES && divisor == 0, encode_out(value), 0, divisor};
+    }
+
+    template <int N>
+    static DEVICE double sum_of(const MemberOf<Value> (&members)[N]) {
+        if (N == 1 || SIZE == 8 || size_of(OUT_TYPE) == 8) return sum_in<double>(members);
+        const Work narrow = sum_in<Work>(members);
+        if (isfinite(narrow) && (!WEIGHTED || fabs(narrow) > 0x1p-90f)) return narrow;
+        return sum_in<double>(members);
     }
 
     template <class Real, int N>
     static DEVICE Real sum_in(const MemberOf<Value> (&members)[N]) {
         Real total = 0;
         UNROLL for (const auto& member : members) {
-            if (member.present) total = fma(Real(member.value), Real(member.weight), total);
+            if (!member.present) continue;
+            if (WEIGHTED) total = fma(Real(member.value), Real(member.weight), total);
+            else total += member.value;
         }
         return total;
     }
 
-    static DEVICE bool divides(const Job& job) {
-        return job.finish == MEAN || job.finish == SQRT_N;
-    }
+    static DEVICE bool divides() { return FINISH == MEAN || FINISH == SQRT_N; }
 };
 """
 
@@ -63,16 +71,16 @@ struct Fold : OfFloats {
     static DEVICE State start() { return 0; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job&) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
         UNROLL for (const auto& member : members) {
             if (member.present) state = fma(double(member.value), double(member.value), state);
         }
     }
 
-    static DEVICE State merge(State a, State b, const Job&) { return a + b; }
+    static DEVICE State merge(State a, State b) { return a + b; }
 
-    static DEVICE Outcome finish(State state, i64 count, const Job& job) {
-        return {count == 0, job.encode(job.finish == ROOT ? sqrt(state) : state)};
+    static DEVICE Outcome finish(State state, Index, const Job& job) {
+        return {false, encode_out(FINISH == ROOT ? sqrt(state) : state)};
     }
 };
 """
@@ -92,47 +100,53 @@ __device__ __noinline__ u64 divide_wide(u64 high, u64 low, u64 divisor) {
     return low;
 }
 
-// The total has 128 bits, so that a mean is exact.
+// For a mean the total has 128 bits, so that it is exact.
 struct Fold : OfIntegers {
     struct State {
         u64 low;
         i64 high;
+        i64 count;  // only if TALLIES
     };
 
     static DEVICE State start() { return {}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
         u64 total = 0;
+        int count = 0;
         UNROLL for (const auto& member : members) {
             const u64 value = member.present ? member.value : 0;
+            count += member.present;
             if (SIZE < 8) total += value;
-            else state = merge(state, widen(value, job), job);
+            else state = merge(state, widen(value, 0));
         }
-        if (SIZE < 8) state = merge(state, widen(total, job), job);
+        state = merge(state, widen(total, count));
     }
 
-    static DEVICE State widen(u64 value, const Job& job) {
-        return {value, job.data.kind == SIGNED ? i64(value) >> 63 : 0};
+    static DEVICE State widen(u64 value, int count) {
+        return {value, kind_of(DATA_TYPE) == SIGNED ? i64(value) >> 63 : 0, count};
     }
 
-    static DEVICE State merge(State a, State b, const Job&) {
+    static DEVICE State merge(State a, State b) {
         const u64 low = a.low + b.low;
-        return {low, a.high + b.high + (low < a.low)};
+        const i64 high = FINISH == TOTAL ? 0 : a.high + b.high + (low < a.low);
+        return {low, high, TALLIES ? a.count + b.count : 0};
     }
 
-    static DEVICE Outcome finish(State state, i64 count, const Job& job) {
-        if (job.finish == TOTAL) return {false, state.low};
-        if (job.finish == COUNT) return {false, u64(count)};
+    static DEVICE Outcome finish(State state, Index length, const Job&) {
+        const i64 count = TALLIES ? state.count : length;
+        if (count == 0) return {true};
+        if (FINISH == TOTAL) return {false, state.low};
+        if (FINISH == COUNT) return {false, u64(count)};
         const bool is_negative = state.high < 0;
-        if (is_negative) state = merge({~state.low, ~state.high}, {1, 0}, job);
-        if (job.out.kind != FLOAT) {
+        if (is_negative) state = merge({~state.low, ~state.high}, {1, 0});
+        if (kind_of(OUT_TYPE) != FLOAT) {
             const u64 mean = divide_wide(state.high, state.low, count);
             return {false, is_negative ? 0 - mean : mean};
         }
         const double total = state.high * 0x1p64 + state.low;
-        const double divisor = job.finish == SQRT_N ? sqrt(double(count)) : count;
-        return {false, job.encode((is_negative ? -total : total) / divisor)};
+        const double divisor = FINISH == SQRT_N ? sqrt(double(count)) : count;
+        return {false, encode_out((is_negative ? -total : total) / divisor)};
     }
 };
 """
@@ -147,19 +161,19 @@ struct Fold : Factors {
     static DEVICE State start() { return {Product{1}, false}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
         UNROLL for (const auto& member : members) {
-            if (member.present) state = merge(state, {member.value, true}, job);
+            if (member.present) state = merge(state, {member.value, true});
         }
     }
 
-    static DEVICE State merge(State a, State b, const Job&) {
+    static DEVICE State merge(State a, State b) {
         return {a.product * b.product, a.has_members | b.has_members};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Job& job) {
+    static DEVICE Outcome finish(State state, Index, const Job& job) {
         Outcome outcome = {!state.has_members};
-        encode(state.product, outcome, job);
+        encode(state.product, outcome);
         return outcome;
     }
 };
@@ -168,8 +182,8 @@ struct Fold : Factors {
 FLOAT_FACTORS = r"""
 struct Factors : OfFloats {
     using Product = double;
-    static DEVICE void encode(Product product, Outcome& outcome, const Job& job) {
-        outcome.bits = job.encode(product);
+    static DEVICE void encode(Product product, Outcome& outcome) {
+        outcome.bits = encode_out(product);
     }
 };
 """
@@ -177,7 +191,7 @@ struct Factors : OfFloats {
 INTEGER_FACTORS = r"""
 struct Factors : OfIntegers {
     using Product = u64;
-    static DEVICE void encode(Product product, Outcome& outcome, const Job&) {
+    static DEVICE void encode(Product product, Outcome& outcome) {
         outcome.bits = product;
     }
 };
@@ -188,19 +202,18 @@ struct Factors {
     using Value = Complex;
     using Product = Complex;
 
-    static DEVICE Value decode(u64 bits, int, int) {
+    static DEVICE Value decode(u64 bits) {
         return {__uint_as_float(u32(bits)), __uint_as_float(u32(bits >> 32))};
     }
 
-    static DEVICE Value decode(u128 bits, int, int) {
+    static DEVICE Value decode(u128 bits) {
         return {__longlong_as_double(bits.low), __longlong_as_double(bits.high)};
     }
 
-    static DEVICE void encode(Product product, Outcome& outcome, const Job& job) {
-        const int part = job.out.size == 8 ? 4 : 8;
-        outcome.bits = encode_float(product.real, part, FLOAT);
-        outcome.high_bits = encode_float(product.imaginary, part, FLOAT);
-        if (part == 4) outcome.bits |= outcome.high_bits << 32;
+    static DEVICE void encode(Product product, Outcome& outcome) {
+        outcome.bits = encode_float(product.real, part_type(OUT_TYPE));
+        outcome.high_bits = encode_float(product.imaginary, part_type(OUT_TYPE));
+        if (size_of(OUT_TYPE) == 8) outcome.bits |= outcome.high_bits << 32;
     }
 };
 """

@@ -1,130 +1,239 @@
-"""Join the pieces of the runs that cross from one tile of slots into the next.
+"""Cut long runs into pieces, so that skew can't unbalance the work, and join the pieces' states.
 
-All tiles have the same size, whatever the segments, so skew can't unbalance the work. A run that
-lies within one tile is finished there. Otherwise each of its pieces leaves a carry: a *tail* in the
-tile where the run begins, and a *head* in each later tile.
+The slots are cut into equal tiles. A run that is not longer than `longest_whole` is folded whole,
+and ignores the tiles. Each longer run is folded tile by tile, and each piece leaves a carry: a
+*tail* in the tile where the run begins, and a *head* in each later tile.
 
-    segments   a a b b | b b b b | b c d d | d e
-    head                 b         b         d
-    tail             b                   d
+    runs     a a b b | b b b b | b c d d | d d d e        longest_whole = 2
+    head               b         b         d
+    tail         b                   d
 
-A run's result is its tail merged with its heads. The heads of a long run are first merged into a
-tree with FAN children per node, so no thread merges more than 2 * FAN states from one level. The
-order of the merges depends only on the offsets and the tile size.
+A second kernel merges each tail with its heads. The order of the merges depends only on the offsets
+and the size of a tile.
 """
 
 from __future__ import annotations
 
-from ._launch import declare
+from typing import NamedTuple
 
-FAN = 32
+import cupy
 
-CARRIES = (
-    declare(FAN=FAN)
-    + r"""
-// `tails` and `heads` hold one state per tile and column. The tree's higher levels are stored after
-// the heads. `firsts` holds the segment of each tile's first slot.
+from ._folds import FOLDS, fold_source
+from ._launch import WARP, Fields, Kernel, Launcher, as_divisor, ceil_div, next_power_of_two
+from ._runs import RUNS
+
+# A warp looks for long runs at one slot per lane, so a tile can be this many times `longest_whole`.
+PROBE_GAPS = WARP - 1
+MOST_CELLS_ACROSS = 4
+
+CARRIES = r"""
+// Some slots of one run, for the columns of one *line*. `carry` says where its state goes: it is
+// twice the tile for a head, one more for a tail, and -1 for a whole run.
+struct Piece {
+    Index line;
+    Index run;
+    Index start;
+    Index stop;
+    Index carry;
+};
+
+// A carry has one state per cell. A cell is a column or, if a run is a bucket of `span` segments,
+// one segment of a column.
 struct Tiles {
-    i64 slots;
+    State* carries;
+    i64* tail_runs;  // for each tile, the run that left a tail there, or -1
     i64 count;
-    const i64* firsts;
-    State* tails;
-    State* heads;
+    i64 slots;
+    i64 longest_whole;
+    i64 cells;
 
-    // A limit for the search for a segment. Runs without offsets need none: they use division.
-    DEVICE i64 bound(i64 tile) const { return firsts ? firsts[tile] : 0; }
+    DEVICE State* carry(Index number) const { return carries + number * cells; }
 
-    DEVICE i64 first_segment(i64 tile, const Runs& runs) const {
-        return firsts ? firsts[tile] : tile * slots / runs.length;
-    }
-
-    // Returns where to store the carry of this tile's piece, or null if the whole run is in the
-    // tile.
-    DEVICE State* carry(i64 tile, i64 run_start, i64 run_stop, const Job& job) const {
-        if (run_start < tile * slots) return heads + tile * job.columns();
-        if (run_stop > (tile + 1) * slots) return tails + tile * job.columns();
-        return nullptr;
+    // The warp finds the pieces of long runs in a tile, and returns each in one lane. The other
+    // lanes get a piece of no slots. The lanes' probes are so close that no long run fits between
+    // them, and the first and the last are at the tile's ends.
+    DEVICE Piece probe(Index tile, Index line, const Runs& runs) const {
+        const Index start = tile * Index(slots);
+        const Index stop = lesser(start + Index(slots), Index(runs.slots));
+        const Index gap = ceil_div(Index(slots), WARP - 1);
+        const Index run = runs.holding(lesser(start + lane_index() * gap, stop - 1));
+        const Index run_start = runs.start(run);
+        const Index run_stop = runs.start(lesser(run + 1, Index(runs.count)));
+        const bool is_long = run_stop - run_start > longest_whole;
+        const bool is_head = run_start < start;
+        const bool is_tail = !is_head && run_stop > stop;
+        if (line == 0 && lane_index() == WARP - 1) tail_runs[tile] = is_long && is_tail ? run : -1;
+        const bool is_repeat = from_lane(run, lane_index() - 1) == run && lane_index() > 0;
+        if (!is_long || is_repeat) return {};
+        const Index carry = is_head || is_tail ? 2 * tile + is_tail : -1;
+        return {line, run, greater(start, run_start), lesser(stop, run_stop), carry};
     }
 };
 
-DEVICE State merge_range(State state, const State* nodes, i64 low, i64 high, const Job& job) {
-    constexpr int MERGE_BATCH = 4;
-    NO_UNROLL for (; low < high; low += MERGE_BATCH) {
-        State loaded[MERGE_BATCH];
-        UNROLL for (int k = 0; k < MERGE_BATCH; ++k) {
-            loaded[k] = nodes[lesser(low + k, high - 1) * job.columns()];
+// Calls `fold` in the whole warp for the piece of each lane that offers one.
+template <class FoldPiece>
+DEVICE void fold_offered_pieces(const Piece& piece, bool offers, FoldPiece fold) {
+    NO_UNROLL for (u32 lanes = __ballot_sync(ALL_LANES, offers); lanes; lanes &= lanes - 1) {
+        fold(from_lane(piece, __ffs(lanes) - 1));
+    }
+}
+"""
+
+_SOURCE = r"""
+struct Arguments {
+    Job job;
+    Runs runs;
+    Tiles tiles;
+    Divisor cell_groups;
+    Divisor span;
+    Divisor inner;
+};
+
+// A run that leaves a tail in `tile`, and heads until `stop_tile`.
+struct Chain {
+    Index run;
+    Index length;
+    Index tile;
+    Index stop_tile;
+};
+
+// Merges one cell of the heads of tiles `first`, `first + stride`, ... into a state.
+DEVICE State merge_heads(State state, Index first, Index stop, int stride, Index cell,
+                         const Tiles& tiles) {
+    constexpr int BATCH = sizeof(State) > 16 ? 4 : 8;
+    NO_UNROLL for (; first < stop; first += BATCH * stride) {
+        State heads[BATCH];
+        UNROLL for (int k = 0; k < BATCH; ++k) {
+            heads[k] = tiles.carry(2 * lesser(first + k * stride, stop - 1))[cell];
         }
-        UNROLL for (int k = 0; k < MERGE_BATCH; ++k) {
-            if (low + k < high) state = Fold::merge(state, loaded[k], job);
+        UNROLL for (int k = 0; k < BATCH; ++k) {
+            if (first + k * stride < stop) state = Fold::merge(state, heads[k]);
         }
     }
     return state;
 }
 
-// Builds one level of the tree. A thread computes one column of one node, which covers `span`
-// tiles. It skips the node unless all those heads belong to one run. The level below starts at node
-// `below` of `heads`.
-//
-// Example: a sum with FAN = 2, for a run that covers tiles 0 to 6.
-//
-//     tile       0   1   2   3   4   5   6
-//     tail      10
-//     heads          1   2   3   4   5   6
-//     level 1              5       9
-//
-// `finish_tails` then adds the tail, the heads at the two ends, and the nodes between them:
-// 10 + (1 + 6) + (5 + 9) = 31.
-KERNEL merge_heads(Job job, Runs runs, Tiles tiles, i64 span, i64 below) {
-    const i64 node = thread_index() / job.columns();
-    const i64 column = thread_index() % job.columns();
-    const i64 first_slot = node * span * tiles.slots;
-    if (node >= tiles.count / span || first_slot >= runs.end()) return;
-    const i64 segment = tiles.first_segment(node * span, runs);
-    if (runs.start(segment) == first_slot) return;
-    if (runs.start(segment + 1) <= first_slot + (span - 1) * tiles.slots) return;
-    State* nodes = tiles.heads + below * job.columns() + column;
-    const State state = merge_range(Fold::start(), nodes, node * FAN, (node + 1) * FAN, job);
-    nodes[(tiles.count / (span / FAN) + node) * job.columns()] = state;
+// Merges the states of all the threads that have one cell. Only the first of them gets the result.
+DEVICE State merge_thread_block(State state) {
+    __shared__ State of_warp[WARPS][MOST_CELLS_ACROSS];
+    NO_UNROLL for (int distance = ACROSS; distance < WARP; distance *= 2) {
+        state = Fold::merge(state, from_lane(state, lane_index() + distance));
+    }
+    __syncthreads();  // an earlier call may still be reading `of_warp`
+    if (lane_index() < ACROSS) of_warp[threadIdx.x / WARP][lane_index()] = state;
+    __syncthreads();
+    if (threadIdx.x >= ACROSS) return state;
+    NO_UNROLL for (int warp = 1; warp < WARPS; ++warp) {
+        state = Fold::merge(state, of_warp[warp][threadIdx.x]);
+    }
+    return state;
 }
 
-// A thread finishes one column of the run that left a tail in its tile, if there is one.
-KERNEL finish_tails(Job job, Runs runs, Tiles tiles) {
-    const i64 tile = thread_index() / job.columns();
-    const i64 column = thread_index() % job.columns();
-    if ((tile + 1) * tiles.slots >= runs.end()) return;
-    const i64 segment = tiles.first_segment(tile + 1, runs);
-    const i64 run_start = runs.start(segment);
-    const i64 run_stop = runs.start(segment + 1);
-    if (!in_range(run_start - tile * tiles.slots, tiles.slots)) return;
+DEVICE void finish_chain(const Chain& chain, State heads, Index cell, const Arguments& args) {
+    const auto [column, within] = args.span.divide(cell);
+    const Index segment = chain.run * Index(args.span.value) + within;
+    if (segment >= args.job.segments) return;
+    const State state = Fold::merge(args.tiles.carry(2 * chain.tile + 1)[cell], heads);
+    const auto [outer, inner] = args.inner.divide(column);
+    args.job.write(outer, segment, inner, Fold::finish(state, chain.length, args.job));
+}
 
-    State state = tiles.tails[tile * job.columns() + column];
-    const State* nodes = tiles.heads + column;
-    i64 level_nodes = tiles.count;
-    i64 low = tile + 1;
-    i64 high = ceil_div(run_stop, tiles.slots);
-    while (low < high) {
-        // Merge the nodes at both ends here. The next level covers the full groups between them.
-        const bool climbs = high - low >= 2 * FAN;
-        const i64 left = climbs ? ceil_div(low, FAN) * FAN : high;
-        const i64 right = climbs ? high / FAN * FAN : high;
-        NO_UNROLL for (int side = 0; side < 2; ++side) {
-            state = merge_range(state, nodes, side ? right : low, side ? high : left, job);
+// A thread block takes ACROSS cells of some consecutive tiles, with one thread for each. A thread
+// finishes the run of its tile's tail alone, unless that has more than FEW heads. All the threads
+// share each of those runs, of which at most one begins in any FEW tiles.
+KERNEL join_pieces(Arguments args) {
+    constexpr int FEW = 32;
+    __shared__ Chain long_chains[THREADS / FEW];
+    const Tiles& tiles = args.tiles;
+    const int down = THREADS / ACROSS;
+    const int row = threadIdx.x / ACROSS;
+    const auto [tile_group, cell_group] = args.cell_groups.divide(blockIdx.x);
+    const Index own_cell = cell_group * ACROSS + threadIdx.x % ACROSS;
+    const Index cell = lesser(own_cell, Index(tiles.cells) - 1);
+    if (threadIdx.x < down / FEW) long_chains[threadIdx.x].run = -1;
+    __syncthreads();
+
+    const Index tile = tile_group * down + row;
+    const Index run = tile < tiles.count ? Index(tiles.tail_runs[tile]) : -1;
+    if (run >= 0 && cell == own_cell) {
+        const Index stop = args.runs.start(run + 1);
+        const Chain chain = {run, stop - args.runs.start(run), tile, ceil_div(stop, tiles.slots)};
+        if (chain.stop_tile - tile - 1 <= FEW) {
+            const State heads = merge_heads(Fold::start(), tile + 1, chain.stop_tile, 1, cell, tiles);
+            finish_chain(chain, heads, cell, args);
+        } else if (threadIdx.x % ACROSS == 0) {
+            long_chains[row / FEW] = chain;
         }
-        nodes += level_nodes * job.columns();
-        level_nodes /= FAN;
-        low = left / FAN;
-        high = right / FAN;
     }
-    const Outcome outcome = Fold::finish(state, run_stop - run_start, job);
-    job.write(column / job.inner, segment, column % job.inner, outcome);
+    __syncthreads();
+
+    NO_UNROLL for (int k = 0; k < down / FEW; ++k) {
+        if (long_chains[k].run < 0) continue;
+        const Chain chain = long_chains[k];
+        const Index first = chain.tile + 1 + row;
+        const State share = merge_heads(Fold::start(), first, chain.stop_tile, down, cell, tiles);
+        const State heads = merge_thread_block(share);
+        if (row == 0 && cell == own_cell) finish_chain(chain, heads, cell, args);
+    }
 }
 """
+
+JOIN_PIECES = Kernel(
+    "join_pieces",
+    lambda name, size: (
+        f"constexpr int MOST_CELLS_ACROSS = {MOST_CELLS_ACROSS};\n"
+        + fold_source(name, size)
+        + RUNS
+        + CARRIES
+        + _SOURCE
+    ),
+    threads=512,
+    least_thread_blocks=1,
 )
 
 
-def level_sizes(tiles: int) -> list[int]:
-    """Return how many nodes each level of heads has, starting with one per tile."""
-    sizes = [tiles]
-    while sizes[-1] >= 2 * FAN:
-        sizes.append(sizes[-1] // FAN)
-    return sizes
+class Tiling(NamedTuple):
+    """The tiles of one kind of call, and the launch that joins their pieces."""
+
+    sizes: Fields
+    carry_bytes: int
+    join: Launcher
+    join_threads: int
+    join_fields: Fields
+
+    def run(self, fold: Launcher, threads: int, shared: Fields, own: Fields) -> None:
+        """Launch a kernel that takes a `Job` and `Runs` (`shared`), `Tiles`, and its `own` fields."""
+        if not self.carry_bytes:
+            fold(threads, *shared, 0, 0, *self.sizes, *own)
+            return
+        scratch = cupy.cuda.alloc(self.carry_bytes + 8 * self.sizes[0])
+        fields = (*shared, scratch.ptr, scratch.ptr + self.carry_bytes, *self.sizes)
+        fold(threads, *fields, *own)
+        self.join(self.join_threads, *fields, *self.join_fields)
+
+
+def plan_tiles(
+    variant: tuple[int, str, int],
+    switches: dict[str, int],
+    shape: tuple[int, ...],
+    slots: int,
+    tile_slots: int,
+    longest_whole: int,
+    span: int = 1,
+) -> Tiling:
+    """Plan for an output of this shape. There are no tiles if no run can be long."""
+    outer, _, inner = shape
+    count = ceil_div(slots, tile_slots) if slots > longest_whole else 0
+    cells = outer * inner * span
+    across = min(next_power_of_two(cells), MOST_CELLS_ACROSS)
+    cell_groups = ceil_div(cells, across)
+    thread_blocks = ceil_div(count * across, JOIN_PIECES.threads) * cell_groups
+    # Leave out the switches that only the first kernel reads, so that this one compiles less often.
+    unread = dict.fromkeys(("SKIPNA", "MEMBER_SIZE", "ROW_SIZE"), 0)
+    return Tiling(
+        (count, tile_slots, longest_whole, cells),
+        2 * count * cells * FOLDS[variant[1]].state_bytes,
+        JOIN_PIECES.specialise(*variant, **(switches | unread), ACROSS=across),
+        thread_blocks * JOIN_PIECES.threads,
+        (*as_divisor(cell_groups), *as_divisor(span), *as_divisor(inner)),
+    )

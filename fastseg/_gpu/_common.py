@@ -1,23 +1,24 @@
 """What all kernels build on: blocks, ids, stored numbers, 16-byte packs and warp exchanges.
 
-Only an element's size is fixed at compile time. Its kind, the output's dtype and the width of ids
-are run-time arguments. They are the same for every thread, so branches on them never diverge.
+The functions here take sizes and types as arguments. Kernels pass switches (see `_launch`), so that
+only one branch of each is compiled.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from enum import IntEnum
-
-import cupy
+from typing import NamedTuple
 
 from fastseg._backend.primitives import Array, DType
 
-from ._launch import WARP, Struct, declare
+from ._faults import FAULT
+from ._launch import WARP, Fields, declare
 
-FLOAT_SIZES = (2, 4, 8)
-INTEGER_SIZES = (1, 2, 4, 8)
-WORD_SIZES = (1, 2, 4, 8, 16)
+WIDEST_WORD = 16
+# A type's code is its kind times this, plus its size. The code 0 says that there is no array.
+SIZES_PER_KIND = 32
 
 
 class Kind(IntEnum):
@@ -50,69 +51,87 @@ struct alignas(16) u128 {
 constexpr u32 ALL_LANES = ~0u;
 constexpr i64 I64_MAX = 0x7fffffffffffffffLL;
 constexpr u64 TOP_BIT = 1ULL << 63;
+constexpr int WARPS = THREADS / WARP;
 
 template <class T> DEVICE T lesser(T a, T b) { return b < a ? b : a; }
 template <class T> DEVICE T greater(T a, T b) { return b > a ? b : a; }
-DEVICE bool in_range(i64 id, i64 limit) { return u64(id) < u64(limit); }
-DEVICE i64 ceil_div(i64 count, i64 size) { return (count + size - 1) / size; }
-DEVICE i64 thread_index() { return i64(blockIdx.x) * THREADS + threadIdx.x; }
+DEVICE Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
+DEVICE Index thread_index() { return Index(blockIdx.x) * THREADS + threadIdx.x; }
 DEVICE int lane_index() { return threadIdx.x % WARP; }
+DEVICE int size_of(int type) { return type % SIZES_PER_KIND; }
+DEVICE int kind_of(int type) { return type / SIZES_PER_KIND; }
 
-// An (outer, rows, inner) array. Steps are in bytes. `base` is null if the block was not given.
+DEVICE bool in_range(i64 id, Index limit) {
+    if (sizeof(Index) == 8) return u64(id) < u64(limit);
+    return id == int(id) && u32(id) < u32(limit);
+}
+
+struct Division {
+    Index quotient;
+    Index remainder;
+};
+
+struct Divisor {
+    i64 value;
+    i64 multiplier;
+    i64 shift;
+
+    DEVICE Division divide(Index number) const {
+        const Index quotient = sizeof(Index) == 4
+                                   ? Index(u64(u32(number)) * u32(multiplier) >> u32(shift))
+                                   : Index(number / value);
+        return {quotient, number - quotient * Index(value)};
+    }
+};
+
+// One column of a block. Finding a row in it takes one instruction.
+template <class Byte>
+struct Column {
+    Byte* top;
+    Index step;
+
+    DEVICE Byte* at(Index row) const { return top + i64(row) * step; }
+};
+
+// An (outer, rows, inner) array. Steps are in bytes, and fit in an `Index`.
 template <class Byte>
 struct Block {
     Byte* base;
     i64 outer_step;
     i64 row_step;
     i64 inner_step;
-    i64 size;
-    i64 kind;
 
-    DEVICE Byte* at(i64 outer, i64 row, i64 inner) const {
-        return base + outer * outer_step + row * row_step + inner * inner_step;
+    DEVICE Column<Byte> column(Index outer, Index inner) const {
+        const i64 offset = i64(outer) * Index(outer_step) + i64(inner) * Index(inner_step);
+        return {base + offset, Index(row_step)};
+    }
+
+    DEVICE Byte* at(Index outer, Index row, Index inner) const {
+        return column(outer, inner).at(row);
     }
 };
 using Input = Block<const char>;
 using Output = Block<char>;
 
-// A vector of int32 or int64. If `base` is null, it reads as 0, 1, 2, ...
-struct Ids {
-    const char* base;
-    i64 size;
+// Reads a vector of int32 or int64. With a size of 0, there is none: it reads as 0, 1, 2, ...
+DEVICE i64 load_id(const char* ids, Index position, int size) {
+    if (size == 4) return reinterpret_cast<const int*>(ids)[position];
+    if (size == 8) return reinterpret_cast<const i64*>(ids)[position];
+    return position;
+}
 
-    // Always loads two words (for an int32, the same one twice), because a branch on the size would
-    // keep loads from overlapping.
-    DEVICE i64 operator[](i64 position) const {
-        if (!base) return position;
-        const char* address = base + position * size;
-        const int low = *reinterpret_cast<const int*>(address);
-        const int last = *reinterpret_cast<const int*>(address + size - 4);
-        const u32 high = size == 8 ? last : low >> 31;
-        return i64(u64(high) << 32 | u32(low));
-    }
-};
+// As `load_id`. An id that does not fit saturates, and so stays out of range.
+DEVICE Index load_index(const char* ids, Index position, int size) {
+    const i64 id = load_id(ids, position, size);
+    if (size <= sizeof(Index) || id == Index(id)) return Index(id);
+    return id < 0 ? -1 : 0x7fffffff;
+}
 
 DEVICE u64 load_bits(const char* address, int size) {
     if (size == 4) return *reinterpret_cast<const u32*>(address);
     if (size == 8) return *reinterpret_cast<const u64*>(address);
     if (size == 2) return *reinterpret_cast<const u16*>(address);
     return *reinterpret_cast<const u8*>(address);
-}
-
-template <class Word, int N>
-DEVICE void load_words(u64 (&bits)[N], const char* const (&addresses)[N]) {
-    UNROLL for (int k = 0; k < N; ++k) {
-        bits[k] = addresses[k] ? *reinterpret_cast<const Word*>(addresses[k]) : 0;
-    }
-}
-
-// Branches on the size once for all N loads, so that they can overlap. A null address gives 0.
-template <int N>
-DEVICE void load_bits(u64 (&bits)[N], const char* const (&addresses)[N], int size) {
-    if (size == 4) load_words<u32>(bits, addresses);
-    else if (size == 8) load_words<u64>(bits, addresses);
-    else if (size == 2) load_words<u16>(bits, addresses);
-    else load_words<u8>(bits, addresses);
 }
 
 DEVICE void store_bits(char* address, int size, u64 bits) {
@@ -134,16 +153,39 @@ DEVICE T from_lane(T value, int source) {
     return value;
 }
 
-// Returns a mask of the `present` lanes whose keys equal this lane's in their lowest `bits` bits.
-DEVICE u32 lanes_with_key(u32 key, int bits, bool present) {
-    u32 lanes = __ballot_sync(ALL_LANES, present);
-    for (int bit = 0; bit < bits; ++bit) {
-        const bool is_set = key >> bit & 1;
-        const u32 voters = __ballot_sync(ALL_LANES, is_set);
-        lanes &= is_set ? voters : ~voters;
+// Finds the lanes that have equal keys. Each warp has one of these in shared memory. On an H100 it
+// is four times as fast as `__match_any_sync`, and twice as fast as a ballot for every bit.
+template <int MASK_BITS>
+struct Matcher {
+    static constexpr int MOST_BITS_BY_BALLOT = 3;
+    u32 masks[1 << MASK_BITS];
+
+    // The warp must synchronise after this, and after each `match`.
+    DEVICE void clear() {
+        UNROLL for (int k = 0; k < 1 << MASK_BITS; k += WARP) masks[k + lane_index()] = 0;
     }
-    return lanes;
-}
+
+    // Returns the mask of the lanes whose key, of `bits` bits, equals this lane's.
+    DEVICE u32 match(u32 key, int bits) {
+        const bool uses_masks = bits > MOST_BITS_BY_BALLOT;
+        u32 lanes = ALL_LANES;
+        if (uses_masks) {
+            u32& mask = masks[key % (1 << MASK_BITS)];
+            atomicOr(&mask, 1u << lane_index());
+            __syncwarp();
+            lanes = mask;
+            __syncwarp();
+            if (lanes >> lane_index() == 1) mask = 0;
+        }
+        UNROLL for (int bit = uses_masks ? MASK_BITS : 0; bit < bits; ++bit) {
+            const int own = int(key << (31 - bit)) >> 31;  // the bit, repeated
+            lanes &= ~(__ballot_sync(ALL_LANES, own) ^ own);
+        }
+        return lanes;
+    }
+};
+
+DEVICE u32 lower_lanes() { return (1u << lane_index()) - 1; }
 """
 
 _NUMBERS = r"""
@@ -162,72 +204,67 @@ DEVICE bool is_nan(Complex value) { return is_nan(value.real) || is_nan(value.im
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
-// float16 and bfloat16 are converted with bit operations, which need no CUDA header. No float16
-// conversion forms a subnormal float32, because CuPy compiles kernels to flush those to zero.
-constexpr u32 HALF_REBIAS = (127 - 15) << 23;
-constexpr u32 SMALLEST_NORMAL_HALF = (127 - 14) << 23;
-constexpr u32 BEYOND_HALF = (127 + 16) << 23;
-
-DEVICE float widen_half(u32 bits) {
-    u32 magnitude = ((bits & 0x7fffu) << 13) + HALF_REBIAS;
-    if (magnitude >= BEYOND_HALF) magnitude += HALF_REBIAS;
-    float value = __uint_as_float(magnitude);
-    // A subnormal was decoded above as if it were normal, which added a leading 1 and halved its
-    // scale. Undo both.
-    if (magnitude < SMALLEST_NORMAL_HALF) value = 2 * value - __uint_as_float(SMALLEST_NORMAL_HALF);
-    return __uint_as_float(__float_as_uint(value) | (bits & 0x8000u) << 16);
+// These need no CUDA header, and they keep subnormals. The emulator has its own.
+#ifdef __CUDA_ARCH__
+DEVICE float widen_half(u16 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
 }
 
-DEVICE u32 drop_bits_to_even(u32 bits, int count) {
-    return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+DEVICE u16 round_to_half(float value) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
 }
+#endif
 
-DEVICE u32 round_to_half(float value, int kind) {
+DEVICE u16 round_to_bfloat(float value) {
     const u32 bits = __float_as_uint(value);
-    if (is_nan(value)) return 0x7fffu;
-    if (kind == BFLOAT) return drop_bits_to_even(bits, 16);
-    const u32 sign = bits >> 16 & 0x8000u;
-    const u32 magnitude = bits & 0x7fffffffu;
-    if (magnitude >= BEYOND_HALF) return sign | 0x7c00u;
-    if (magnitude >= SMALLEST_NORMAL_HALF) {
-        return sign | drop_bits_to_even(magnitude - HALF_REBIAS, 13);
-    }
-    // Floats just above 0.5 are spaced like subnormal float16s, so adding 0.5 does the rounding.
-    return sign | (__float_as_uint(fabsf(value) + 0.5f) - __float_as_uint(0.5f));
+    return is_nan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
 }
 
 template <class Real>
-DEVICE Real decode_float(u64 bits, int size, int kind) {
-    if (size == 4) return __uint_as_float(u32(bits));
-    if (size == 8) return Real(__longlong_as_double(i64(bits)));
-    return kind == BFLOAT ? __uint_as_float(u32(bits) << 16) : widen_half(u32(bits));
+DEVICE Real decode_float(u64 bits, int type) {
+    if (size_of(type) == 4) return __uint_as_float(u32(bits));
+    if (size_of(type) == 8) return Real(__longlong_as_double(i64(bits)));
+    return kind_of(type) == BFLOAT ? __uint_as_float(u32(bits) << 16) : widen_half(u16(bits));
 }
 
-DEVICE u64 encode_float(float value, int size, int kind) {
-    if (size == 4) return __float_as_uint(value);
-    if (size == 8) return __double_as_longlong(value);
-    return round_to_half(value, kind);
+DEVICE u64 encode_float(float value, int type) {
+    if (size_of(type) == 4) return __float_as_uint(value);
+    if (size_of(type) == 8) return __double_as_longlong(value);
+    return kind_of(type) == BFLOAT ? round_to_bfloat(value) : round_to_half(value);
 }
 
-DEVICE u64 encode_float(double value, int size, int kind) {
-    if (size == 4) return __float_as_uint(float(value));
-    if (size == 8) return __double_as_longlong(value);
+DEVICE u64 encode_float(double value, int type) {
+    if (size_of(type) == 4) return __float_as_uint(float(value));
+    if (size_of(type) == 8) return __double_as_longlong(value);
     // Rounding twice could give the wrong neighbour. So truncate to float32 and set the last bit if
     // anything was lost ("round to odd"), which gives the same result as rounding once.
     const float cut = __double2float_rz(value);
-    return round_to_half(__uint_as_float(__float_as_uint(cut) | (cut != value)), kind);
+    return encode_float(__uint_as_float(__float_as_uint(cut) | (cut != value)), type);
 }
 
-DEVICE u64 decode_integer(u64 bits, int size, int kind) {
-    const u64 sign = u64(kind == SIGNED) << (8 * size - 1);
-    return (bits ^ sign) - sign;
+DEVICE u64 decode_integer(u64 bits, int type) {
+    if (kind_of(type) != SIGNED) return bits;
+    if (size_of(type) == 4) return i64(int(bits));
+    if (size_of(type) == 2) return i64(short(bits));
+    return size_of(type) == 1 ? i64((signed char)bits) : bits;
 }
 
 template <class Real>
-DEVICE void store_float(const Output& block, i64 outer, i64 row, i64 inner, Real value) {
-    const u64 bits = encode_float(value, block.size, block.kind);
-    store_bits(block.at(outer, row, inner), block.size, bits);
+DEVICE Real load_float(const char* address, int type) {
+    return decode_float<Real>(load_bits(address, size_of(type)), type);
 }
+
+template <class Real>
+DEVICE void store_float(char* address, int type, Real value) {
+    store_bits(address, size_of(type), encode_float(value, type));
+}
+
+// The type of the real part of a complex type.
+DEVICE int part_type(int type) { return FLOAT * SIZES_PER_KIND + size_of(type) / 2; }
 
 // Returns exp(fall) for fall <= 0, to rescale a running sum. Near 0, expm1 keeps the error in
 // proportion to the fall, so many small rescalings are as accurate as one large one.
@@ -259,13 +296,10 @@ struct alignas(PACK * SIZE) PackOf {
 };
 using Pack = PackOf<Raw, PackWord>;
 
-DEVICE bool is_whole_pack(const char* address, i64 step, int count) {
-    return step == SIZE && count == PACK && u64(address) % sizeof(Pack) == 0;
-}
-
-// Both paths load the same elements, so alignment can't change a result's bits.
-DEVICE Pack load_pack(const char* address, i64 step, int count) {
-    if (is_whole_pack(address, step, count)) return *reinterpret_cast<const Pack*>(address);
+// `is_packed` says that a whole pack would be contiguous and aligned. Both paths move the same
+// elements, so alignment can't change a result's bits.
+DEVICE Pack load_pack(const char* address, i64 step, int count, bool is_packed) {
+    if (is_packed && count == PACK) return *reinterpret_cast<const Pack*>(address);
     Pack pack = {};
     UNROLL for (int k = 0; k < PACK; ++k) {
         if (k < count) pack.put(k, load_raw(address + k * step));
@@ -273,8 +307,8 @@ DEVICE Pack load_pack(const char* address, i64 step, int count) {
     return pack;
 }
 
-DEVICE void store_pack(char* address, i64 step, int count, const Pack& pack) {
-    if (is_whole_pack(address, step, count)) {
+DEVICE void store_pack(char* address, i64 step, int count, bool is_packed, const Pack& pack) {
+    if (is_packed && count == PACK) {
         *reinterpret_cast<Pack*>(address) = pack;
         return;
     }
@@ -284,14 +318,16 @@ DEVICE void store_pack(char* address, i64 step, int count, const Pack& pack) {
 }
 """
 
-COMMON = declare(Kind, WARP=WARP) + _WORDS + _NUMBERS
+COMMON = declare(Kind, WARP=WARP, SIZES_PER_KIND=SIZES_PER_KIND) + _WORDS + FAULT + _NUMBERS
+
+NO_BLOCK: Fields = (0, 0, 0, 0)
 
 _KINDS = {"i": Kind.SIGNED, "f": Kind.FLOAT, "c": Kind.COMPLEX}
 
 
 def pack_length(size: int) -> int:
     """Return how many elements a thread moves at once: 16 bytes, if registers allow."""
-    return min(16 // size, 8)
+    return min(WIDEST_WORD // size, 8)
 
 
 def common_for(size: int) -> str:
@@ -312,28 +348,54 @@ def kind_of(dtype: DType) -> Kind:
     return _KINDS.get(dtype.kind, Kind.UNSIGNED)
 
 
-def steps_of(array: Array) -> list[int]:
-    """Return the strides, with 0 for each axis of length 1 so that it broadcasts."""
-    return [step * (extent > 1) for step, extent in zip(array.strides, array.shape, strict=True)]
+def type_code(dtype: DType | None) -> int:
+    """Return a dtype as a switch."""
+    return 0 if dtype is None else kind_of(dtype) * SIZES_PER_KIND + dtype.itemsize
 
 
-def as_block(array: Array | None) -> Struct:
-    """Describe a 3-D array as an `Input` or an `Output`."""
-    if array is None:
-        return (None, 0, 0, 0, 0, 0)
-    return (array, *steps_of(array), array.dtype.itemsize, kind_of(array.dtype))
+def address_of(array: Array | None) -> int:
+    """Return a field that points to an array, which must live until the kernel is queued."""
+    return 0 if array is None else array.data.ptr
 
 
-def as_ids(array: Array | None) -> Struct:
-    """Describe a contiguous vector as `Ids`."""
-    return (array, 0 if array is None else array.dtype.itemsize)
+def id_size(ids: Array | None) -> int:
+    """Return the switch that `load_id` takes for a vector."""
+    return 0 if ids is None else ids.itemsize
 
 
-def empty_ids(count: int, largest: int) -> Array:
-    """Allocate a vector of the narrower id dtype that can hold `largest`."""
-    return cupy.empty(count, cupy.int32 if largest < 2**31 else cupy.int64)
+class Layout(NamedTuple):
+    """All of a block that decides how a kernel is launched. Plans are cached by it."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    misalignment: int
+
+    def steps(self) -> Fields:
+        """Return the strides, with 0 for each axis of length 1 so that it broadcasts."""
+        pairs = zip(self.strides, self.shape, strict=True)
+        return tuple(step * (extent > 1) for step, extent in pairs)
+
+    def is_packed(self, axis: int, length: int) -> bool:
+        """Say whether packs of `length` elements along an axis are contiguous and aligned."""
+        steps = list(self.steps())
+        size = self.dtype.itemsize
+        is_contiguous = steps.pop(axis) == size
+        word = min(length * size, WIDEST_WORD)
+        return is_contiguous and math.gcd(word, self.misalignment, *steps) == word
 
 
-def new_fault() -> Array:
-    """Return a cleared flag on the device."""
-    return cupy.zeros((), cupy.bool_)
+def longest_step(*layouts: Layout | None) -> int:
+    """Return the longest step of some blocks, which `index_size` must be told."""
+    return max((abs(step) for each in layouts if each for step in each.steps()), default=0)
+
+
+def layout_of(array: Array) -> Layout:
+    """Return an array's layout, in half the time that the class's constructor takes."""
+    fields = (array.dtype, array.shape, array.strides, array.data.ptr % WIDEST_WORD)
+    return tuple.__new__(Layout, fields)
+
+
+def as_block(array: Array | None) -> Fields:
+    """Describe a 3-D array that does not broadcast as an `Input` or an `Output`."""
+    return NO_BLOCK if array is None else (array.data.ptr, *array.strides)

@@ -7,22 +7,39 @@ The two reads are then two launches.
 
 from __future__ import annotations
 
+import functools
 from enum import IntEnum
+from typing import NamedTuple
 
 import cupy
 
-from fastseg._backend.primitives import Array, Derivative, Fault
+from fastseg._backend.primitives import Array, Derivative, DType, Fault
 
-from ._common import FLOAT_SIZES, as_ids, common_for, kind_of, new_fault, pack_length
-from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
+from ._common import WIDEST_WORD, address_of, common_for, pack_length, type_code
+from ._faults import NO_FAULT, Flag
+from ._launch import (
+    PLANS_KEPT,
+    WARP,
+    Fields,
+    Kernel,
+    Launcher,
+    as_divisor,
+    bits_of,
+    ceil_div,
+    declare,
+    index_size,
+    next_power_of_two,
+)
 
+THREADS = 256
 MOST_WARP_CLASSES = 2048
-# Shorter rows are not split, as the second launch is expected to cost more than it saves.
+# Shorter rows are not split, as the second launch costs more than it saves.
 FEWEST_SPLIT_CLASSES = 16384
 BUSY_THREAD_BLOCKS = 1024
 SUMMARY_BYTES = 32
-# How many packs a thread loads before it uses any.
-BATCH = 2
+# How many classes a thread loads before it uses any.
+BATCH_CLASSES = 16
+NO_DERIVATIVE = -1
 
 
 class _Phase(IntEnum):
@@ -34,36 +51,18 @@ class _Phase(IntEnum):
 
 
 _SOURCE = r"""
-constexpr int WARPS = THREADS / WARP;
 constexpr double LOWEST = SIZE == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127;
 
-// Steps are in bytes.
-struct Logits {
-    const char* base;
-    i64 row_step;
-    i64 rows;
-    i64 classes;
-    i64 kind;
-};
-
-// Dense labels are at `base`. Sparse labels are `ids`: class `id` has the label `on`, and every
-// other class has `off`.
+// Dense labels are a matrix at `base`. With ID_SIZE they are sparse, and `base` has one id per row:
+// that class has the label `on`, and every other class has `off`.
 struct Labels {
     const char* base;
     i64 row_step;
-    Ids ids;
     i64 has_ignored;
     i64 ignored;
     double on;
     double off;
-    bool* fault;
-};
-
-struct Results {
-    char* loss;
-    char* gradient;
-    i64 derivative;
-    const char* cotangent;
+    Fault fault;
 };
 
 // Totals over some classes of a row, relative to their highest logit, `peak`. Over a whole row, the
@@ -86,66 +85,102 @@ struct Summary {
 };
 static_assert(sizeof(Summary) == SUMMARY_BYTES, "scratch memory is sized by SUMMARY_BYTES");
 
+struct Arguments {
+    const char* logits;
+    i64 row_step;
+    Labels labels;
+    char* loss;
+    char* gradient;
+    const char* cotangent;
+    Summary* carries;
+    i64 rows;
+    i64 classes;
+    i64 piece_classes;
+    Divisor pieces;
+};
+
 // The loaded logits and labels of one pack of classes, not yet decoded.
 struct Classes {
-    i64 first;
+    Index first;
     int count;
     Pack logits;
     Pack labels;
 };
 
-// The classes that one thread walks: one pack per `stride` classes, from `start` until `stop`.
+// If rows are not whole packs, they can't be aligned. Adjacent threads then take adjacent classes.
+DEVICE int spacing() { return RAGGED ? TEAM : 1; }
+
+// The classes that one thread walks: a batch of packs per round, from `start` until `stop`.
 struct Strip {
     const char* logits;
     const char* labels;
-    int kind;
-    i64 id;
+    Index id;
     Work on;
     Work off;
-    i64 start;
-    i64 stop;
-    i64 stride;
+    Index start;
+    Index stop;
 
-    DEVICE void load(Classes (&loaded)[BATCH], i64 first) const {
-        UNROLL for (Classes& classes : loaded) {
-            classes = {first, int(greater<i64>(lesser<i64>(PACK, stop - first), 0))};
-            classes.logits = load_pack(logits + first * SIZE, SIZE, classes.count);
-            if (labels) classes.labels = load_pack(labels + first * SIZE, SIZE, classes.count);
-            first += stride;
+    static DEVICE int round_classes() { return BATCH * TEAM * PACK; }
+
+    DEVICE int count_from(Index first) const {
+        if (first >= stop) return 0;
+        return RAGGED ? int(lesser<Index>(PACK, (stop - first + TEAM - 1) / TEAM)) : PACK;
+    }
+
+    DEVICE void load(Classes (&loaded)[MOST_BATCH], Index first) const {
+        UNROLL for (int i = 0; i < MOST_BATCH; ++i) {
+            Classes& classes = loaded[i];
+            classes = {first + i * TEAM * PACK};
+            classes.count = i < BATCH ? count_from(classes.first) : 0;
+            if (classes.count == 0) continue;
+            const i64 byte = i64(first) * SIZE + i * TEAM * PACK * SIZE;
+            classes.logits = load_pack(logits + byte, spacing() * SIZE, classes.count, PACKED);
+            if (ID_SIZE) continue;
+            classes.labels = load_pack(labels + byte, spacing() * SIZE, classes.count, PACKED);
         }
     }
 
     DEVICE Work logit(const Classes& classes, int k) const {
-        const Work value = decode_float<Work>(classes.logits.get(k), SIZE, kind);
+        const Work value = decode_float<Work>(classes.logits.get(k), DATA_TYPE);
         return k < classes.count ? value : -infinity();
     }
 
     DEVICE Work label(const Classes& classes, int k) const {
-        if (labels) return decode_float<Work>(classes.labels.get(k), SIZE, kind);
-        return k >= classes.count ? 0 : id - classes.first == k ? on : off;
+        if (!ID_SIZE) return decode_float<Work>(classes.labels.get(k), DATA_TYPE);
+        return k >= classes.count ? 0 : id - classes.first == k * spacing() ? on : off;
     }
 };
 
+// A round is summed in the working type. Ties with the peak are counted apart, as their 1 would
+// round small terms away.
 DEVICE Summary summarise(const Strip& strip) {
     Summary summary = Summary::start();
-    for (i64 first = strip.start; first < strip.stop; first += BATCH * strip.stride) {
-        Classes loaded[BATCH];
+    NO_UNROLL for (Index first = strip.start; first < strip.stop; first += Strip::round_classes()) {
+        Classes loaded[MOST_BATCH];
         strip.load(loaded, first);
         Work peak = summary.peak;
         UNROLL for (const Classes& classes : loaded) {
             UNROLL for (int k = 0; k < PACK; ++k) peak = fmax(peak, strip.logit(classes, k));
         }
         summary.raise(peak);
+        int ties = 0;
+        Work below = 0;
+        Work mass = 0;
         Work gap = 0;
-        UNROLL for (const Classes& classes : loaded) {
+        UNROLL for (int i = 0; i < MOST_BATCH; ++i) {
+            if (i >= BATCH) break;
             UNROLL for (int k = 0; k < PACK; ++k) {
-                const Work depth = peak - strip.logit(classes, k);
-                const Work label = strip.label(classes, k);
-                summary.total += exp(-depth);
-                summary.mass += label;
+                const Work depth = peak - strip.logit(loaded[i], k);
+                const Work label = strip.label(loaded[i], k);
+                const Work share = exp(-depth);
+                ties += depth == 0;
+                below += depth == 0 ? 0 : share;
+                mass += label;
                 if (label != 0) gap = fma(label, depth, gap);
             }
         }
+        summary.total += double(below) + ties;
+        summary.mass += mass;
         summary.gap += gap;
     }
     return summary;
@@ -153,11 +188,11 @@ DEVICE Summary summarise(const Strip& strip) {
 
 // Gives every thread of a team the same result, as `join` is commutative.
 template <class Join>
-DEVICE Summary join_team(Summary summary, int team, Join join) {
-    for (int distance = 1; distance < lesser(team, WARP); distance *= 2) {
+DEVICE Summary join_team(Summary summary, Join join) {
+    UNROLL for (int distance = 1; distance < lesser(TEAM, WARP); distance *= 2) {
         summary = join(summary, from_lane(summary, lane_index() ^ distance));
     }
-    if (team <= WARP) return summary;
+    if (TEAM <= WARP) return summary;
     __shared__ Summary of_warp[WARPS];
     if (lane_index() == 0) of_warp[threadIdx.x / WARP] = summary;
     __syncthreads();
@@ -168,39 +203,44 @@ DEVICE Summary join_team(Summary summary, int team, Join join) {
 
 // Each lambda instantiates its own `join_team`, with its own shared memory, so the two calls need
 // no barrier between them.
-DEVICE Summary merge_team(Summary summary, int team) {
+DEVICE Summary merge_team(Summary summary) {
     const auto highest = [](Summary a, Summary b) { return Summary{fmax(a.peak, b.peak)}; };
-    summary.raise(join_team(summary, team, highest).peak);
-    return join_team(summary, team, [](Summary a, Summary b) {
+    summary.raise(join_team(summary, highest).peak);
+    return join_team(summary, [](Summary a, Summary b) {
         return Summary{a.peak, a.total + b.total, a.mass + b.mass, a.gap + b.gap};
     });
 }
 
-DEVICE void write_derivative(const Strip& strip, Summary summary, int derivative, Work cotangent,
-                             char* out) {
+// Walks backwards, since the classes that were read last are the likeliest to be in the cache.
+DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent, char* out) {
+    if (strip.start >= strip.stop) return;
     const Work peak = summary.peak;
-    const Work scale = (derivative == LOGITS ? summary.mass : 1) / summary.total;
-    const Work log_total = derivative == LABELS ? log(summary.total) : 0;
-    for (i64 first = strip.start; first < strip.stop; first += BATCH * strip.stride) {
-        Classes loaded[BATCH];
+    const Work scale = (DERIVATIVE == LOGITS ? summary.mass : 1) / summary.total;
+    const Work log_total = DERIVATIVE == LABELS ? log(summary.total) : 0;
+    const int round = Strip::round_classes();
+    const Index last = strip.start + (strip.stop - 1 - strip.start) / round * round;
+    NO_UNROLL for (Index first = last; first >= strip.start; first -= round) {
+        Classes loaded[MOST_BATCH];
         strip.load(loaded, first);
         UNROLL for (const Classes& classes : loaded) {
+            if (classes.count == 0) break;
             Pack pack = {};
             UNROLL for (int k = 0; k < PACK; ++k) {
                 const Work depth = peak - strip.logit(classes, k);
-                const Work value = derivative == LABELS
+                const Work value = DERIVATIVE == LABELS
                                        ? depth + log_total
                                        : fma(exp(-depth), scale, -strip.label(classes, k));
-                pack.put(k, Raw(encode_float(value * cotangent, SIZE, strip.kind)));
+                pack.put(k, Raw(encode_float(value * cotangent, DATA_TYPE)));
             }
-            store_pack(out + classes.first * SIZE, SIZE, classes.count, pack);
+            store_pack(out + i64(classes.first) * SIZE, spacing() * SIZE, classes.count, PACKED, pack);
         }
     }
 }
 
 DEVICE void write_zeros(const Strip& strip, char* out) {
-    for (i64 first = strip.start; first < strip.stop; first += strip.stride) {
-        store_pack(out + first * SIZE, SIZE, int(lesser<i64>(PACK, strip.stop - first)), Pack{});
+    NO_UNROLL for (Index first = strip.start; first < strip.stop; first += TEAM * PACK) {
+        const int count = strip.count_from(first);
+        store_pack(out + i64(first) * SIZE, spacing() * SIZE, count, PACKED, Pack{});
     }
 }
 
@@ -216,82 +256,125 @@ DEVICE void write_zeros(const Strip& strip, char* out) {
 //     merged                 3      1.320                  1      2
 //
 // The loss is 2 + 1 * log(1.320) = 2.278.
-KERNEL cross_entropy(Logits logits, Labels labels, Results results, i64 team, i64 pieces,
-                     i64 piece_classes, i64 phase, Summary* carries) {
-    const int rank = threadIdx.x % team;
-    const i64 piece = thread_index() / team % pieces;
-    const i64 row = thread_index() / team / pieces;
-    Strip strip = {logits.base + row * logits.row_step,
-                   labels.base ? labels.base + row * labels.row_step : nullptr,
-                   int(logits.kind),
+KERNEL cross_entropy(Arguments args) {
+    const Labels& labels = args.labels;
+    const int rank = threadIdx.x % TEAM;
+    const Index pieces = Index(args.pieces.value);
+    // The second launch starts with the rows that the first left in the cache.
+    const Index team = PHASE == WRITE ? gridDim.x - 1 - blockIdx.x : thread_index() / TEAM;
+    const auto [row, piece] = PHASE == BOTH ? Division{team} : args.pieces.divide(team);
+    const Index piece_start = piece * Index(args.piece_classes);
+    Strip strip = {args.logits + row * args.row_step,
+                   labels.base + row * labels.row_step,
                    0,
                    Work(labels.on),
                    Work(labels.off),
-                   piece * piece_classes + rank * PACK,
-                   lesser((piece + 1) * piece_classes, logits.classes),
-                   team * PACK};
+                   piece_start + rank * (RAGGED ? 1 : PACK),
+                   lesser(piece_start + Index(args.piece_classes), Index(args.classes))};
 
     // A team with nothing to read still takes part in its warp's exchanges.
-    bool counts = row < logits.rows;
-    if (counts && !labels.base) {
-        strip.id = labels.ids[row];
-        const bool is_ignored = labels.has_ignored && strip.id == labels.ignored;
-        counts = !is_ignored && in_range(strip.id, logits.classes);
-        if (!counts && !is_ignored) *labels.fault = true;
+    bool counts = row < args.rows;
+    if (counts && ID_SIZE) {
+        const i64 id = load_id(labels.base, row, ID_SIZE);
+        const bool is_ignored = labels.has_ignored && id == labels.ignored;
+        counts = !is_ignored && in_range(id, args.classes);
+        if (!counts && !is_ignored) labels.fault.raise();
+        strip.id = Index(id);
     }
     Summary summary = Summary::start();
-    if (counts && phase != WRITE) summary = summarise(strip);
-    if (phase == WRITE && rank < pieces) summary = carries[row * pieces + rank];
-    summary = merge_team(summary, team);
-    if (phase == SUMMARISE) {
-        if (rank == 0) carries[row * pieces + piece] = summary;
+    if (counts && PHASE != WRITE) summary = summarise(strip);
+    if (PHASE == WRITE && rank < pieces) summary = args.carries[row * pieces + rank];
+    summary = merge_team(summary);
+    if (PHASE == SUMMARISE) {
+        if (rank == 0) args.carries[team] = summary;
         return;
     }
-    if (row >= logits.rows) return;
+    if (row >= args.rows) return;
 
     if (summary.total == 0) summary.total = not_a_number();  // every logit is -inf
     if (piece == 0 && rank == 0) {
         const double loss = counts ? summary.gap + summary.mass * log(summary.total) : 0;
-        store_raw(results.loss + row * SIZE, Raw(encode_float(loss, SIZE, logits.kind)));
+        store_float(args.loss + i64(row) * SIZE, DATA_TYPE, loss);
     }
-    if (!results.gradient) return;
-    char* out = results.gradient + row * logits.classes * SIZE;
-    Work cotangent = 1;
-    if (results.cotangent) {
-        cotangent = decode_float<Work>(load_raw(results.cotangent + row * SIZE), SIZE, logits.kind);
-    }
-    if (counts) write_derivative(strip, summary, results.derivative, cotangent, out);
+    if (DERIVATIVE == NO_DERIVATIVE) return;
+    char* out = args.gradient + row * args.classes * SIZE;
+    const Work cotangent = args.cotangent ? load_float<Work>(args.cotangent + i64(row) * SIZE, DATA_TYPE) : 1;
+    if (counts) write_derivative(strip, summary, cotangent, out);
     else write_zeros(strip, out);
 }
 """
 
-_CONSTANTS = declare(Derivative, _Phase, BATCH=BATCH, SUMMARY_BYTES=SUMMARY_BYTES)
-PROGRAM = Program(
-    {size: common_for(size) + _CONSTANTS + _SOURCE for size in FLOAT_SIZES},
-    threads=256,
-    least_thread_blocks=2,
-)
+
+def _most_batch(size: int) -> int:
+    return min(BATCH_CLASSES // pack_length(size), 4)
 
 
-def _run(logits: Array, labels: Struct, results: Struct) -> None:
-    rows, classes = logits.shape
-    if rows == 0:
-        return
-    size = logits.dtype.itemsize
-    batch_classes = BATCH * pack_length(size)
-    team, pieces = PROGRAM.threads, 1
+def _source(size: int) -> str:
+    constants = {"SUMMARY_BYTES": SUMMARY_BYTES, "NO_DERIVATIVE": NO_DERIVATIVE}
+    declared = declare(Derivative, _Phase, MOST_BATCH=_most_batch(size), **constants)
+    return common_for(size) + declared + _SOURCE
+
+
+CROSS_ENTROPY = Kernel("cross_entropy", _source, THREADS, least_thread_blocks=2)
+
+
+class _Plan(NamedTuple):
+    launches: list[Launcher]
+    threads: int
+    carry_bytes: int
+    fields: Fields
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan(
+    dtype: DType, rows: int, classes: int, id_size: int, derivative: int, is_aligned: bool
+) -> _Plan:
+    pack, batch = pack_length(dtype.itemsize), _most_batch(dtype.itemsize)
+    team, pieces = THREADS, 1
     if classes <= MOST_WARP_CLASSES:
-        team = min(next_power_of_two(ceil_div(classes, batch_classes)), WARP)
+        team = min(next_power_of_two(ceil_div(classes, 2 * pack)), WARP)
+        batch = min(next_power_of_two(ceil_div(classes, team * pack)), batch)
     elif classes >= FEWEST_SPLIT_CLASSES:
         # No more pieces than threads, because each carry is fetched by its own thread.
         pieces = min(ceil_div(BUSY_THREAD_BLOCKS, rows), team)
-    piece_classes = ceil_div(classes, pieces * team * batch_classes) * team * batch_classes
+    round_classes = team * batch * pack
+    piece_classes = ceil_div(classes, pieces * round_classes) * round_classes
     pieces = ceil_div(classes, piece_classes)
-    matrix = (logits, logits.strides[0], rows, classes, kind_of(logits.dtype))
-    carries = cupy.empty(rows * pieces * SUMMARY_BYTES, cupy.uint8) if pieces > 1 else None
-    for phase in (_Phase.SUMMARISE, _Phase.WRITE) if pieces > 1 else (_Phase.BOTH,):
-        arguments = (matrix, labels, results, team, pieces, piece_classes, int(phase), carries)
-        PROGRAM.launch("cross_entropy", rows * pieces * team, *arguments, variant=size)
+    threads = rows * pieces * team
+    launches = [
+        CROSS_ENTROPY.specialise(
+            index_size(threads, classes),
+            dtype.itemsize,
+            DATA_TYPE=type_code(dtype),
+            ID_SIZE=id_size,
+            DERIVATIVE=derivative,
+            PHASE=phase,
+            TEAM=team,
+            BATCH=batch,
+            RAGGED=classes % pack > 0,
+            PACKED=is_aligned and classes % pack == 0,
+        )
+        for phase in ((_Phase.SUMMARISE, _Phase.WRITE) if pieces > 1 else (_Phase.BOTH,))
+    ]
+    carry_bytes = rows * pieces * SUMMARY_BYTES if pieces > 1 else 0
+    return _Plan(launches, threads, carry_bytes, (rows, classes, piece_classes, *as_divisor(pieces)))
+
+
+def _run(
+    logits: Array, labels: Fields, id_size: int, derivative: int, *results: Array | None
+) -> None:
+    """`labels` are the fields of `Labels`, and `results` the loss, gradient and cotangent."""
+    rows, classes = logits.shape
+    if rows == 0:
+        return
+    source, step = logits.data.ptr, logits.strides[0]
+    loss, gradient, cotangent = map(address_of, results)
+    addresses = source | step | gradient | (0 if id_size else labels[0] | labels[1])
+    derivative = derivative if gradient else NO_DERIVATIVE
+    plan = _plan(logits.dtype, rows, classes, id_size, derivative, addresses % WIDEST_WORD == 0)
+    carries = cupy.cuda.alloc(plan.carry_bytes)
+    for launch in plan.launches:
+        launch(plan.threads, source, step, *labels, loss, gradient, cotangent, carries.ptr, *plan.fields)
 
 
 def cross_entropy(
@@ -303,8 +386,8 @@ def cross_entropy(
     cotangent: Array | None = None,
 ) -> None:
     """Write each row's loss and, if asked, its `derivative` times its cotangent."""
-    dense = (labels, labels.strides[0], as_ids(None), False, 0, 0.0, 0.0, None)
-    _run(logits, dense, (loss, gradient, derivative, cotangent))
+    dense = (labels.data.ptr, labels.strides[0], 0, 0, 0, 0, *NO_FAULT)
+    _run(logits, dense, 0, derivative, loss, gradient, cotangent)
 
 
 def sparse_cross_entropy(
@@ -317,9 +400,10 @@ def sparse_cross_entropy(
     cotangent: Array | None = None,
 ) -> Fault:
     """Like `cross_entropy`, with one class id per row. A label out of range is a fault."""
-    fault = new_fault()
-    off = float(smoothing) / logits.shape[1]
-    on = 1 - float(smoothing) + off
-    sparse = (None, 0, as_ids(labels), ignore_index is not None, ignore_index or 0, on, off, fault)
-    _run(logits, sparse, (loss, gradient, Derivative.BACKPROP, cotangent))
-    return fault
+    fault = Flag()
+    off = smoothing / logits.shape[1]
+    values = (bits_of(1 - smoothing + off), bits_of(off))
+    sparse = (labels.data.ptr, 0, ignore_index is not None, ignore_index or 0, *values)
+    results = (loss, gradient, cotangent)
+    _run(logits, sparse + fault.fields, labels.itemsize, Derivative.BACKPROP, *results)
+    return fault.record()

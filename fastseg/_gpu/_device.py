@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
-from typing import Any, TypeVar
+import sys
+import threading
+from typing import Any, Generic, TypeVar
 
 import cupy
 import numpy as np
@@ -12,6 +12,9 @@ import numpy as np
 from fastseg._backend.primitives import Array
 
 T = TypeVar("T")
+
+# Not `cupy.empty`, which adds a fifth to the time.
+empty = cupy.ndarray
 
 
 def describe() -> str:
@@ -28,42 +31,66 @@ def describe() -> str:
 def to_host(array: Array) -> np.ndarray[Any, Any]:
     """Return an array's values in NumPy. This waits for the GPU."""
     with array.device:  # or CuPy would copy in the current stream of another device
-        values: np.ndarray[Any, Any] = array.get()
+        # To gather a strided array, `get` would enter a stream, and so forget one chosen by `use`.
+        values: np.ndarray[Any, Any] = contiguous(array).get()
     return values
 
 
-def location() -> object:
+def contiguous(array: Array) -> Array:
+    """Return an array in C order, with no copy if it is so already."""
+    if array.flags.c_contiguous:
+        return array
+    if array.dtype.kind != "V" or array.dtype.isbuiltin == 2:
+        return array.copy()
+    # CuPy's own copy can't read records whose fields are not aligned.
+    shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
+    copied = cupy.ndarray(shape, np.uint8, array.data, strides).copy()
+    return cupy.ndarray(array.shape, array.dtype, copied.data)
+
+
+def location() -> int:
     """Name the current device."""
-    return ("cuda", cupy.cuda.runtime.getDevice())
+    device: int = cupy.cuda.runtime.getDevice()
+    return device
 
 
-def share(value: T) -> Callable[[], T]:
-    """Return a getter that makes `value`'s arrays safe to use on whichever stream calls it."""
-    home = cupy.cuda.get_current_stream()
-    ready = _mark(home)
-    visitors = {}
+class Shared(Generic[T]):
+    """A getter that makes a value's arrays safe to use on whichever stream calls it.
 
-    def get() -> T:
+    A stream waits for them once. It can't wait while it is captured in a graph, so the work that
+    made them must have finished by then, as `torch.cuda.graph` ensures.
+    """
+
+    __slots__ = ("__weakref__", "device", "home", "ready", "streams", "value")
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+        self.device = location()
+        self.home = cupy.cuda.get_current_stream()
+        self.ready = _mark(self.home)
+        # Every thread's own default stream has the same handle.
+        self.streams = {(self.home.ptr, threading.get_ident()): self.home}
+
+    def __call__(self) -> T:
         stream = cupy.cuda.get_current_stream()
-        # Wait even if the handles are equal: every thread's own default stream has the same handle.
-        stream.wait_event(ready)
-        if stream.ptr != home.ptr:
-            visitors[stream.ptr] = stream
-        return value
+        key = stream.ptr, threading.get_ident()
+        if key not in self.streams and not stream.is_capturing():
+            stream.wait_event(self.ready)
+            self.streams[key] = stream
+        return self.value
 
-    weakref.finalize(get, _release, value, cupy.cuda.Device(), home, visitors).atexit = False
-    return get
+    def __del__(self) -> None:
+        """Make the home stream wait for the others: a pool gives it the freed memory at once."""
+        if len(self.streams) == 1 or sys.is_finalizing():
+            return
+        with cupy.cuda.Device(self.device):
+            for stream in self.streams.values():
+                if stream.ptr != self.home.ptr and not stream.is_capturing():
+                    self.home.wait_event(_mark(stream))
+
+
+share = Shared
 
 
 def _mark(stream: Any) -> Any:
     return stream.record(cupy.cuda.Event(disable_timing=True))
-
-
-def _release(_value: object, device: Any, home: Any, visitors: dict[int, Any]) -> None:
-    """Before the value is freed, make its home stream wait for the other streams that read it.
-
-    CuPy's pool gives freed memory straight back to the stream that allocated it.
-    """
-    for stream in visitors.values():
-        with device:
-            home.wait_event(_mark(stream))

@@ -2,12 +2,12 @@
 
     Value, decode     an element, ready for arithmetic
     State, start      a partial result, and the state of no members
-    add               fold a batch of members into a state
+    add               fold a batch of members, in order of position, into a state
     merge             join two states, whose members may interleave
-    finish            turn the state of `count` members into an `Outcome`
+    finish            turn the state of a run of some length, not 0, into an `Outcome`
 
-One fold serves both signed and unsigned integers, both float16 and bfloat16, and both minimum and
-maximum.
+With the switch `TALLIES`, a state counts its own members and `finish` ignores the length.
+`_job` lists the other switches.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from ._arithmetic_folds import (
     PRODUCT,
     SUM_OF_SQUARES,
 )
-from ._common import FLOAT_SIZES, INTEGER_SIZES, Kind, common_for, kind_of
+from ._common import Kind, common_for, kind_of
 from ._job import JOB
 from ._launch import declare
 from ._summary_folds import EXTREME, FLOAT_KEYS, INTEGER_KEYS, LOGSUMEXP, TRUTH, VARIANCE
@@ -35,57 +35,57 @@ template <class Value>
 struct MemberOf {
     Value value;
     Work weight;
-    i64 position;
+    Index position;
     bool present;
 };
 
 struct OfFloats {
     using Value = Work;
-    static DEVICE Value decode(u64 bits, int size, int kind) {
-        return decode_float<Work>(bits, size, kind);
-    }
+    static DEVICE Value decode(u64 bits) { return decode_float<Work>(bits, DATA_TYPE); }
 };
 
 struct OfIntegers {
     using Value = u64;
-    static DEVICE Value decode(u64 bits, int size, int kind) {
-        return decode_integer(bits, size, kind);
-    }
+    static DEVICE Value decode(u64 bits) { return decode_integer(bits, DATA_TYPE); }
 };
 """
 
-_MAKE_MEMBER = r"""
+_USE_FOLD = r"""
 using State = Fold::State;
 using Member = MemberOf<Fold::Value>;
 static_assert(sizeof(State) == STATE_BYTES, "scratch memory is sized by STATE_BYTES");
 
-DEVICE void set_value(Member& member, Fold::Value value, bool present, const Job& job) {
-    member.value = value;
-    member.present = present && !(job.skipna && is_nan(value));
+DEVICE Work load_weight(Column<const char> weights, Index position) {
+    return WEIGHTED ? *reinterpret_cast<const Work*>(weights.at(position)) : 1;
+}
+
+DEVICE void set_value(Member& member, Raw raw, bool present) {
+    member.value = Fold::decode(raw);
+    member.present = present && !(SKIPNA && is_nan(member.value));
 }
 """
 
 
 class FoldSource(NamedTuple):
-    """A fold's source, the element sizes that it takes, and the size of its state."""
+    """A fold's source and the size of its state. A costly one loads fewer rows at a time."""
 
     text: str
-    sizes: tuple[int, ...]
     state_bytes: int
+    is_costly: bool = False
 
 
 FOLDS = {
-    "float sum": FoldSource(FLOAT_SUM, FLOAT_SIZES, 16),
-    "integer sum": FoldSource(INTEGER_SUM, INTEGER_SIZES, 16),
-    "float product": FoldSource(FLOAT_FACTORS + PRODUCT, FLOAT_SIZES, 16),
-    "integer product": FoldSource(INTEGER_FACTORS + PRODUCT, INTEGER_SIZES, 16),
-    "complex product": FoldSource(COMPLEX_FACTORS + PRODUCT, (8, 16), 24),
-    "float extreme": FoldSource(FLOAT_KEYS + EXTREME, FLOAT_SIZES, 16),
-    "integer extreme": FoldSource(INTEGER_KEYS + EXTREME, INTEGER_SIZES, 16),
-    "float variance": FoldSource(VARIANCE, FLOAT_SIZES, 32),
-    "float logsumexp": FoldSource(LOGSUMEXP, FLOAT_SIZES, 16),
-    "float squares": FoldSource(SUM_OF_SQUARES, FLOAT_SIZES, 8),
-    "truth": FoldSource(TRUTH, (*INTEGER_SIZES, 16), 4),
+    "float sum": FoldSource(FLOAT_SUM, 16),
+    "integer sum": FoldSource(INTEGER_SUM, 24),
+    "float product": FoldSource(FLOAT_FACTORS + PRODUCT, 16),
+    "integer product": FoldSource(INTEGER_FACTORS + PRODUCT, 16),
+    "complex product": FoldSource(COMPLEX_FACTORS + PRODUCT, 24),
+    "float extreme": FoldSource(FLOAT_KEYS + EXTREME, 16),
+    "integer extreme": FoldSource(INTEGER_KEYS + EXTREME, 16),
+    "float variance": FoldSource(VARIANCE, 32, is_costly=True),
+    "float logsumexp": FoldSource(LOGSUMEXP, 16, is_costly=True),
+    "float squares": FoldSource(SUM_OF_SQUARES, 8),
+    "truth": FoldSource(TRUTH, 4),
 }
 
 _OPERATIONS = {
@@ -113,4 +113,4 @@ def fold_source(name: str, size: int) -> str:
     """Return all that a kernel needs to fold elements of `size` bytes."""
     fold = FOLDS[name]
     state = declare(STATE_BYTES=fold.state_bytes)
-    return common_for(size) + state + JOB + _MEMBER + fold.text + _MAKE_MEMBER
+    return common_for(size) + state + JOB + _MEMBER + fold.text + _USE_FOLD

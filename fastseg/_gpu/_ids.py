@@ -1,4 +1,4 @@
-"""Check ids, measure their range, and find the runs of sorted ones."""
+"""Check ids, measure and copy them, and find the runs of sorted ones."""
 
 from __future__ import annotations
 
@@ -10,16 +10,22 @@ import numpy as np
 
 from fastseg._backend.primitives import Array, Fault
 
-from ._common import COMMON, as_ids, new_fault
-from ._launch import WARP, Program, Struct, ceil_div, declare
+from ._common import COMMON
+from ._faults import Flag
+from ._launch import WARP, Kernel, ceil_div, declare, index_size
 
 IDS_PER_THREAD = 8
+# Up to this many segments, it is quicker to search for each offset than to launch a second kernel.
+MOST_SEARCHED_SEGMENTS = 2**17
+MARKED_GAP = 32
+VOIDING_THREADS = 2**12
 
 ID_VECTORS = r"""
 // One of several id vectors that are laid end to end, with the rows that belong to it.
 struct IdVector {
     i64 start;
-    Ids ids;
+    const char* ids;
+    i64 id_size;
     const char* rows;
 };
 
@@ -28,136 +34,291 @@ struct IdVectors {
     i64 count;
     i64 length;
 
-    DEVICE IdVector holding(i64 position) const {
-        i64 low = 0;
-        i64 high = count - 1;
+    DEVICE IdVector holding(Index position) const {
+        Index low = 0;
+        Index high = Index(count) - 1;
         while (low < high) {
-            const i64 middle = (low + high + 1) / 2;
+            const Index middle = (low + high + 1) >> 1;
             if (table[middle].start <= position) low = middle;
             else high = middle - 1;
         }
         return table[low];
     }
 
-    DEVICE i64 id(i64 position) const {
+    DEVICE i64 id(Index position) const {
         const IdVector vector = holding(position);
-        return vector.ids[position - vector.start];
+        return load_id(vector.ids, position - Index(vector.start), int(vector.id_size));
     }
 };
 """
 
-_SOURCE = r"""
+_WALK = r"""
 // A warp takes a tile of consecutive ids. On each turn, adjacent lanes read adjacent ids.
-DEVICE i64 position_at(int turn) {
-    return (thread_index() - lane_index()) * IDS_PER_THREAD + turn * WARP + lane_index();
-}
-
-// Flipping an id's top bit gives a key that sorts as an unsigned number. `bounds` receives the
-// complement of the least key, and the greatest key, so both can start at zero and use atomicMax.
-KERNEL measure_ids(IdVectors vectors, u64* bounds) {
-    u64 least = ~0ULL;
-    u64 greatest = 0;
-    for (int turn = 0; turn < IDS_PER_THREAD && position_at(turn) < vectors.length; ++turn) {
-        const u64 key = u64(vectors.id(position_at(turn))) ^ TOP_BIT;
-        least = lesser(least, key);
-        greatest = greater(greatest, key);
-    }
-    for (int distance = WARP / 2; distance > 0; distance /= 2) {
-        least = lesser(least, from_lane(least, lane_index() ^ distance));
-        greatest = greater(greatest, from_lane(greatest, lane_index() ^ distance));
-    }
-    if (lane_index() != 0) return;
-    atomicMax(&bounds[0], ~least);
-    atomicMax(&bounds[1], greatest);
-}
-
-KERNEL check_ids(Ids ids, i64 count, i64 limit, bool* fault) {
-    bool is_bad = false;
-    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
-        is_bad |= !in_range(ids[lesser(position_at(turn), count - 1)], limit);
-    }
-    if (is_bad) *fault = true;
-}
-
-// Writes the offset of each segment that has members. A bad or unsorted id is a fault.
-KERNEL mark_runs(Ids ids, i64 count, i64 segments, i64* offsets, bool* fault) {
-    i64 current[IDS_PER_THREAD];
-    i64 previous[IDS_PER_THREAD];
-    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
-        const i64 position = lesser(position_at(turn), count - 1);
-        current[turn] = ids[position];
-        previous[turn] = position > 0 ? ids[position - 1] : -1;
-    }
-    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
-        if (position_at(turn) >= count) return;
-        const i64 id = current[turn];
-        if (!in_range(id, segments) || id < previous[turn]) *fault = true;
-        else if (id > previous[turn]) offsets[id] = position_at(turn);
-    }
-}
-
-// Fills in the offsets that `mark_runs` left negative, with one binary search per thread, so that
-// no thread walks a long gap. After a fault it makes all segments empty, to keep later kernels
-// safe.
-KERNEL close_gaps(Ids ids, i64 count, i64 segments, i64* offsets, const bool* fault) {
-    const i64 segment = thread_index();
-    if (segment > segments) return;
-    if (*fault) {
-        offsets[segment] = 0;
-        return;
-    }
-    if (offsets[segment] >= 0) return;
-    i64 low = segment == segments ? count : 0;
-    i64 high = count;
-    while (low < high) {
-        const i64 middle = (low + high) / 2;
-        if (ids[middle] < segment) low = middle + 1;
-        else high = middle;
-    }
-    offsets[segment] = low;
+DEVICE Index position_at(Index thread, int turn) {
+    return (thread - lane_index()) * IDS_PER_THREAD + turn * WARP + lane_index();
 }
 """
 
-PROGRAM = Program(COMMON + declare(IDS_PER_THREAD=IDS_PER_THREAD) + ID_VECTORS + _SOURCE)
+_BOUNDS = r"""
+// Flipping an id's top bit gives a key that sorts as an unsigned number. With the least key
+// complemented, both bounds start at zero and only rise.
+struct Bounds {
+    u64 complement;
+    u64 greatest;
+
+    DEVICE void add(i64 id) {
+        complement = greater(complement, ~(u64(id) ^ TOP_BIT));
+        greatest = greater(greatest, u64(id) ^ TOP_BIT);
+    }
+
+    // Most warps change nothing, and a read is far cheaper than an atomic on one address.
+    DEVICE void publish(u64* results) {
+        UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2) {
+            const Bounds other = from_lane(*this, lane_index() ^ distance);
+            complement = greater(complement, other.complement);
+            greatest = greater(greatest, other.greatest);
+        }
+        if (lane_index() != 0) return;
+        if (complement > results[0]) atomicMax(&results[0], complement);
+        if (greatest > results[1]) atomicMax(&results[1], greatest);
+    }
+};
+"""
+
+_MEASURE = r"""
+struct Arguments {
+    IdVectors vectors;
+    u64* results;
+};
+
+KERNEL measure_ids(Arguments args) {
+    Bounds bounds = {};
+    for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+        const Index position = position_at(thread_index(), turn);
+        if (position < args.vectors.length) bounds.add(args.vectors.id(position));
+    }
+    bounds.publish(args.results);
+}
+"""
+
+_COPY = r"""
+struct Arguments {
+    const char* ids;
+    i64 count;
+    int* copy;
+    u64* results;  // the bounds, and whether any id is less than the one before
+};
+
+KERNEL copy_ids(Arguments args) {
+    Bounds bounds = {};
+    bool falls = false;
+    i64 ids[IDS_PER_THREAD];
+    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+        const Index position = lesser(position_at(thread_index(), turn), Index(args.count) - 1);
+        ids[turn] = load_id(args.ids, position, ID_SIZE);
+        bounds.add(ids[turn]);
+        falls |= ids[turn] < load_id(args.ids, greater<Index>(position - 1, 0), ID_SIZE);
+    }
+    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+        const Index position = position_at(thread_index(), turn);
+        if (position < args.count) args.copy[position] = int(ids[turn]);
+    }
+    if (falls && !args.results[2]) args.results[2] = 1;
+    bounds.publish(args.results);
+}
+"""
+
+_CHECK = r"""
+struct Arguments {
+    const char* ids;
+    i64 count;
+    i64 limit;
+    Fault fault;
+};
+
+KERNEL check_ids(Arguments args) {
+    bool is_bad = false;
+    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+        const Index position = lesser(position_at(thread_index(), turn), Index(args.count) - 1);
+        is_bad |= !in_range(load_id(args.ids, position, ID_SIZE), args.limit);
+    }
+    if (is_bad) args.fault.raise();
+}
+"""
+
+_SORTED = r"""
+struct SortedIds {
+    const char* ids;
+    i64 count;
+    i64 shift;
+    i64 segments;
+    i64* offsets;
+    Fault fault;
+    i64 searching_threads;
+};
+"""
+
+_FIND = r"""
+DEVICE Index id_at(const SortedIds& sorted, Index position) {
+    const Index id = load_index(sorted.ids, position, ID_SIZE);
+    return SHIFTS ? id >> int(sorted.shift) : id;
+}
+
+// Returns the first position whose id is at least `segment`. Even on ids that are not sorted, the
+// result never falls as `segment` rises, so the offsets are safe to use.
+DEVICE Index search(const SortedIds& sorted, Index segment) {
+    Index low = 0;
+    Index high = segment > 0 ? Index(sorted.count) : 0;
+    while (low < high) {
+        const Index middle = (low + high) >> 1;
+        if (id_at(sorted, middle) < segment) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+// Writes the offsets of the segments after `previous` up to `id`, but for the middle of a long gap.
+DEVICE void mark(const SortedIds& sorted, Index previous, Index id, Index position) {
+    sorted.offsets[id] = position;
+    NO_UNROLL for (Index step = 1; step < lesser<Index>(id - previous, MARKED_GAP + 1); ++step) {
+        sorted.offsets[previous + step] = position;
+        sorted.offsets[id - step] = position;
+    }
+}
+
+// Writes the offsets of a group of MARKED_GAP segments if they are all empty. Otherwise each of
+// them is near enough to an id to be marked.
+DEVICE void close_gap(const SortedIds& sorted, Index first) {
+    const Index stop = first + MARKED_GAP;
+    if (stop > sorted.segments) return;
+    const Index position = search(sorted, first);
+    if (position < sorted.count && id_at(sorted, position) < stop) return;
+    for (Index segment = first; segment < stop; ++segment) sorted.offsets[segment] = position;
+}
+
+// The first threads search for offsets: all of them or, with MARKS, only those in long gaps. The
+// others check the ids and, with MARKS, write an offset wherever the id changes. They read one
+// position past the last id, as if it held the number of segments.
+KERNEL find_runs(SortedIds sorted) {
+    const Index count = Index(sorted.count);
+    const Index thread = thread_index() - Index(sorted.searching_threads);
+    if (thread < 0) {
+        const Index number = thread_index();
+        if (MARKS) close_gap(sorted, number * MARKED_GAP);
+        else if (number <= sorted.segments) sorted.offsets[number] = search(sorted, number);
+        return;
+    }
+    const Index segments = Index(sorted.segments);
+    Index current[IDS_PER_THREAD];
+    Index previous[IDS_PER_THREAD];
+    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+        const Index position = lesser(position_at(thread, turn), count);
+        current[turn] = position < count ? id_at(sorted, position) : segments;
+        previous[turn] = position > 0 ? id_at(sorted, position - 1) : -1;
+    }
+    bool is_bad = false;
+    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+        const Index position = position_at(thread, turn);
+        const Index id = current[turn];
+        const bool is_id_bad = id < previous[turn] || (position < count && !in_range(id, segments));
+        is_bad |= is_id_bad;
+        if (!MARKS || is_id_bad || id == previous[turn] || position > count) continue;
+        mark(sorted, greater<Index>(previous[turn], -1), id, position);
+    }
+    if (is_bad) sorted.fault.raise();
+}
+"""
+
+_VOID = r"""
+// Bad ids may leave offsets unmarked or out of order. Empty segments keep later kernels in bounds.
+KERNEL void_runs(SortedIds sorted) {
+    __shared__ bool is_raised;
+    if (threadIdx.x == 0) is_raised = sorted.fault.is_raised();  // a slow read, of host memory
+    __syncthreads();
+    if (!is_raised) return;
+    for (Index segment = thread_index(); segment <= sorted.segments; segment += VOIDING_THREADS) {
+        sorted.offsets[segment] = 0;
+    }
+}
+"""
+
+_PRELUDE = (
+    COMMON
+    + declare(IDS_PER_THREAD=IDS_PER_THREAD, MARKED_GAP=MARKED_GAP, VOIDING_THREADS=VOIDING_THREADS)
+    + _WALK
+)
+MEASURE_IDS = Kernel("measure_ids", _PRELUDE + ID_VECTORS + _BOUNDS + _MEASURE)
+COPY_IDS = Kernel("copy_ids", _PRELUDE + _BOUNDS + _COPY)
+CHECK_IDS = Kernel("check_ids", _PRELUDE + _CHECK)
+FIND_RUNS = Kernel("find_runs", _PRELUDE + _SORTED + _FIND)
+VOID_RUNS = Kernel("void_runs", _PRELUDE + _SORTED + _VOID)
 
 
-def as_id_vectors(ids: Sequence[Array], rows: Sequence[Array]) -> Struct:
-    """Upload a table of `IdVectors`, so that one launch serves any number of vectors."""
+def upload_id_vectors(ids: Sequence[Array], rows: Sequence[Array]) -> tuple[Array, int]:
+    """Return the table of `IdVectors` and their total length. One launch then serves them all."""
     *starts, length = itertools.accumulate((vector.size for vector in ids), initial=0)
     table = [
-        (start, vector.data.ptr, vector.dtype.itemsize, matrix.data.ptr)
+        (start, vector.data.ptr, vector.itemsize, matrix.data.ptr)
         for start, vector, matrix in zip(starts, ids, rows, strict=True)
     ]
-    return (cupy.asarray(np.array(table, np.int64)), len(table), length)
+    return cupy.asarray(np.array(table, np.int64)), length
 
 
 def _threads_for(count: int) -> int:
     return ceil_div(count, WARP * IDS_PER_THREAD) * WARP
 
 
+def _read_bounds(results: Array) -> list[int]:
+    complement, greatest, *rest = results.get().tolist()
+    return [2**63 - 1 - complement, greatest - 2**63, *rest]
+
+
 def id_range(ids: Sequence[Array]) -> tuple[int, int]:
     """Return the least and greatest of all the ids, or (0, -1) for none, with one wait."""
-    count = sum(vector.size for vector in ids)
+    table, count = upload_id_vectors(ids, ids)
     if count == 0:
         return 0, -1
-    bounds = cupy.zeros(2, cupy.uint64)
-    PROGRAM.launch("measure_ids", _threads_for(count), as_id_vectors(ids, ids), bounds)
-    complement, greatest = bounds.get().tolist()
-    return 2**63 - 1 - complement, greatest - 2**63
+    results = cupy.zeros(2, cupy.uint64)
+    launch = MEASURE_IDS.specialise(index_size(count))
+    launch(_threads_for(count), table.data.ptr, len(table), count, results.data.ptr)
+    least, greatest = _read_bounds(results)
+    return least, greatest
+
+
+def copy_ids(ids: Array) -> tuple[Array, int, int, bool]:
+    """Return a copy, in int32 if that fits, its least and greatest id, and whether it is sorted."""
+    copy = cupy.empty(ids.size, cupy.int32)
+    if ids.size == 0:
+        return copy, 0, -1, True
+    results = cupy.zeros(3, cupy.uint64)
+    launch = COPY_IDS.specialise(index_size(ids.size), ID_SIZE=ids.itemsize)
+    launch(_threads_for(ids.size), ids.data.ptr, ids.size, copy.data.ptr, results.data.ptr)
+    least, greatest, falls = _read_bounds(results)
+    fits = least >= -(2**31) and greatest < 2**31
+    return copy if fits else ids.copy(), least, greatest, not falls
 
 
 def check_range(ids: Array, limit: int) -> Fault:
     """Report any id outside [0, limit)."""
-    fault = new_fault()
-    PROGRAM.launch("check_ids", _threads_for(ids.size), as_ids(ids), ids.size, limit, fault)
-    return fault
+    fault = Flag()
+    launch = CHECK_IDS.specialise(index_size(ids.size, limit), ID_SIZE=ids.itemsize)
+    launch(_threads_for(ids.size), ids.data.ptr, ids.size, limit, *fault.fields)
+    return fault.record()
 
 
-def find_runs(ids: Array, num_segments: int) -> tuple[Array, Fault]:
-    """Return the offsets of sorted ids. Disorder, or an id out of range, is a fault."""
-    offsets = cupy.full(num_segments + 1, -1, cupy.int64)
-    fault = new_fault()
-    arguments = (as_ids(ids), ids.size, num_segments, offsets, fault)
-    PROGRAM.launch("mark_runs", _threads_for(ids.size), *arguments)
-    PROGRAM.launch("close_gaps", num_segments + 1, *arguments)
+def find_runs(ids: Array, num_segments: int, shift: int = 0) -> tuple[Array, Fault]:
+    """Return the offsets of sorted `ids >> shift`. Disorder, or an id out of range, is a fault."""
+    count = ids.size
+    offsets = cupy.ndarray((num_segments + 1,), np.int64)
+    marks = num_segments > MOST_SEARCHED_SEGMENTS
+    searches = num_segments // MARKED_GAP if marks else num_segments + 1
+    searching = ceil_div(searches, WARP) * WARP
+    size = index_size(count, num_segments << shift)
+    fault = Flag()
+    fields = (ids.data.ptr, count, shift, num_segments, offsets.data.ptr, *fault.fields, searching)
+    launch = FIND_RUNS.specialise(size, ID_SIZE=ids.itemsize, MARKS=marks, SHIFTS=shift > 0)
+    launch(searching + _threads_for(count + 1), *fields)
+    fault.record()
+    if marks:
+        VOID_RUNS.specialise(size)(VOIDING_THREADS, *fields)
     return offsets, fault

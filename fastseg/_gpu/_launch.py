@@ -1,12 +1,19 @@
-"""Specialise CUDA source, compile it on first use, and launch it."""
+"""Specialise CUDA source, compile it on first use, and launch it.
+
+A kernel's choices are made at compile time, in two ways:
+
+- A *variant* changes the source: the element size, the fold, or the type of `Index`.
+- A *switch* is an integer macro, such as `SKIPNA` or `ID_SIZE`. The source tests it with an
+  ordinary `if`, and the compiler removes the other branch. A switch never names a type or sizes an
+  array, so the emulator can treat it as a variable, and compile each variant only once.
+"""
 
 from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable
 from enum import IntEnum
-from typing import Any
 
 import cupy
 import numpy as np
@@ -15,25 +22,17 @@ from fastseg._errors import InvalidArgumentError
 
 WARP = 32
 MOST_THREAD_BLOCKS_PER_GRID = 2**31 - 1
+# Counts and strides below 2**INDEX_BITS use 32-bit arithmetic. The sum of two of them can't overflow.
+INDEX_BITS = 30
+# How many launch plans each primitive keeps, by the layouts of its arrays.
+PLANS_KEPT = 1024
 
 # No automatic fused multiply-adds: the compiler might fuse on one load path and not on another, and
 # a result's bits would then depend on alignment.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
-Struct = tuple[Any, ...]
-"""A struct's fields in order, each 8 bytes: ints, floats, arrays or None (pointers), structs."""
-
-
-class Packed(np.ndarray[Any, Any]):
-    """A struct as CuPy passes it by value: an array of one element.
-
-    A structured scalar would not do, as CuPy 14.0 refuses large ones.
-    """
-
-    @functools.cached_property
-    def __array_interface__(self) -> dict[str, Any]:
-        # CuPy needs only the address, so skip NumPy's slow description of each field.
-        return np.ndarray(1, (np.void, self.itemsize), self.base).__array_interface__
+Fields = tuple[int, ...]
+"""Some of a struct's fields, in order. Each takes 8 bytes: an integer, an address or `bits_of`."""
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -46,6 +45,23 @@ def next_power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
+def index_size(*counts: int) -> int:
+    """Return the size in bytes of an `Index` that can count up to all of these."""
+    return 8 if max(counts) >> INDEX_BITS else 4
+
+
+def bits_of(value: float) -> int:
+    """Return the field for a `double`."""
+    bits: int = struct.unpack("q", struct.pack("d", value))[0]
+    return bits
+
+
+def as_divisor(value: int) -> Fields:
+    """Describe a positive number as a `Divisor`, which divides by multiplying and shifting."""
+    shift = INDEX_BITS + (value - 1).bit_length()
+    return value, ceil_div(1 << shift, value), shift
+
+
 def declare(*enums: type[IntEnum], **constants: int) -> str:
     """Write Python's enums and integers as C++, so that the two sides can't disagree."""
     lines = [f"constexpr int {item.name} = {item.value};" for enum in enums for item in enum]
@@ -53,64 +69,59 @@ def declare(*enums: type[IntEnum], **constants: int) -> str:
     return "\n".join(lines) + "\n"
 
 
-class Program:
-    """The kernels of one source, in each of the specialisations that may be launched.
+class Kernel:
+    """A kernel whose one parameter is a struct. `source` gives its text for a variant.
 
     `least_thread_blocks` is how many thread blocks must fit on one multiprocessor. At 0 the
     assembler decides, and may spill a large kernel's registers in order to fit one more.
     """
 
     def __init__(
-        self, sources: str | Mapping[Any, str], threads: int = 128, least_thread_blocks: int = 0
+        self,
+        name: str,
+        source: str | Callable[..., str],
+        threads: int = 256,
+        least_thread_blocks: int = 0,
     ) -> None:
-        if isinstance(sources, str):
-            sources = {None: sources}
+        self.name = name
+        self.source = source
         self.threads = threads
-        bounds = declare(THREADS=threads, LEAST_THREAD_BLOCKS=least_thread_blocks)
-        self.sources = {key: bounds + text for key, text in sources.items()}
+        self.least_thread_blocks = least_thread_blocks
 
-    def launch(self, name: str, threads: int, *arguments: Any, variant: Hashable = None) -> None:
-        """Queue at least `threads` threads, in whole thread blocks, on the current stream.
+    @functools.cache  # noqa: B019 (kernels last as long as their modules)
+    def specialise(self, index_size: int, /, *variant: Hashable, **switches: int) -> Launcher:
+        source = (
+            declare(THREADS=self.threads, LEAST_THREAD_BLOCKS=self.least_thread_blocks)
+            + f"using Index = {'int' if index_size == 4 else 'long long'};\n"
+            + (self.source if isinstance(self.source, str) else self.source(*variant))
+        )
+        macros = [f"-D{name}={value:d}" for name, value in sorted(switches.items())]
+        return Launcher(cupy.RawKernel(source, self.name, (*OPTIONS, *macros)), self.threads)
 
-        An int arrives as `i64`, a float as `double` and a tuple as a `Struct`.
-        """
+
+class Launcher:
+    """A specialised kernel."""
+
+    __slots__ = ("raw", "thread_block")
+
+    def __init__(self, raw: cupy.RawKernel, threads: int) -> None:
+        self.raw = raw
+        self.thread_block = (threads,)
+
+    def __call__(self, threads: int, *fields: int) -> None:
+        """Queue at least `threads` threads, in whole thread blocks, on the current stream."""
         if threads == 0:  # CuPy would run an empty grid as one thread block
             return
-        thread_blocks = ceil_div(threads, self.threads)
+        thread_blocks = -(-threads // self.thread_block[0])
         if thread_blocks > MOST_THREAD_BLOCKS_PER_GRID:  # CuPy would keep only the low 32 bits
             raise InvalidArgumentError(
                 f"the input is too large for a GPU: it needs {thread_blocks} thread blocks"
             )
-        kernel = _kernel(self.sources[variant], name)
-        values = tuple([by_value(item) if type(item) is tuple else item for item in arguments])
-        kernel((thread_blocks,), (self.threads,), values)
+        pack, dtype = _packing(len(fields))
+        self.raw((thread_blocks,), self.thread_block, (np.frombuffer(pack(*fields), dtype),))
 
 
 @functools.cache
-def _kernel(source: str, name: str) -> Any:
-    return cupy.RawKernel(source, name, options=OPTIONS)
-
-
-@functools.cache
-def _layout(codes: str) -> np.dtype[Any]:
-    return np.dtype([("", code) for code in codes])
-
-
-def _flatten(fields: Struct, scalars: list[Any]) -> None:
-    for field in fields:
-        if type(field) is int:
-            scalars.append(field)
-        elif type(field) is tuple:
-            _flatten(field, scalars)
-        elif isinstance(field, cupy.ndarray):
-            scalars.append(field.data.ptr)
-        else:
-            scalars.append(0 if field is None else field)
-
-
-def by_value(fields: Struct) -> Packed:
-    """Pack a struct, as `launch` would. Its arrays must be kept alive until the last launch."""
-    scalars: list[Any] = []
-    _flatten(fields, scalars)
-    codes = "".join(["d" if type(scalar) is float else "q" for scalar in scalars])
-    return Packed(1, _layout(codes), struct.pack(codes, *scalars))
+def _packing(fields: int) -> tuple[Callable[..., bytes], np.dtype[np.void]]:
+    """CuPy passes an array of one element by value. Named fields would cost five launches' time."""
+    return struct.Struct(f"{fields}q").pack, np.dtype((np.void, 8 * fields))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,14 +12,24 @@ import numpy as np
 
 from fastseg._backend.primitives import Array
 
-from ._common import WORD_SIZES, as_ids, common_for, steps_of
-from ._ids import ID_VECTORS, as_id_vectors
-from ._launch import Program, ceil_div, declare
+from ._common import COMMON, WIDEST_WORD, Layout, common_for, layout_of, longest_step
+from ._ids import ID_VECTORS, upload_id_vectors
+from ._launch import (
+    PLANS_KEPT,
+    Fields,
+    Kernel,
+    Launcher,
+    as_divisor,
+    ceil_div,
+    declare,
+    index_size,
+)
 from ._sort import sort_by_id
 
+THREADS = 256
 WORDS_PER_THREAD = 4
 
-_SOURCE = r"""
+_COPY = r"""
 struct Copy {
     const char* from;  // if null, zeros are written
     char* to;
@@ -26,99 +37,144 @@ struct Copy {
 
 // A thread finds all of its words, loads them all and stores them all, so that its loads overlap.
 template <class Locate>
-DEVICE void copy_words(i64 count, Locate locate) {
-    const i64 first = i64(blockIdx.x) * THREADS * WORDS_PER_THREAD + threadIdx.x;
+DEVICE void copy_words(Index count, Locate locate) {
+    const Index first = Index(blockIdx.x) * THREADS * WORDS_PER_THREAD + threadIdx.x;
     Copy copies[WORDS_PER_THREAD];
     Raw words[WORDS_PER_THREAD];
     UNROLL for (int k = 0; k < WORDS_PER_THREAD; ++k) {
-        const i64 index = first + k * THREADS;
-        copies[k] = index < count ? locate(index) : Copy{};
+        copies[k] = locate(lesser(first + k * THREADS, count - 1));
     }
     UNROLL for (int k = 0; k < WORDS_PER_THREAD; ++k) {
         words[k] = copies[k].from ? load_raw(copies[k].from) : Raw{};
     }
     UNROLL for (int k = 0; k < WORDS_PER_THREAD; ++k) {
-        if (copies[k].to) store_raw(copies[k].to, words[k]);
+        if (first + k * THREADS < count) store_raw(copies[k].to, words[k]);
     }
 }
+"""
 
-// Each element of the two blocks is `words` words long.
-KERNEL take_rows(Input table, i64 table_rows, Ids ids, Output out, i64 rows, i64 inner, i64 words,
-                 i64 count) {
-    copy_words(count, [&](i64 index) {
-        const i64 byte = index % words * SIZE;
-        const i64 element = index / words;
-        const i64 column = element % inner;
-        const i64 row = element / inner % rows;
-        const i64 outer = element / inner / rows;
-        const i64 id = ids[row];
-        const char* from = in_range(id, table_rows) ? table.at(outer, id, column) + byte : nullptr;
-        return Copy{from, out.at(outer, row, column) + byte};
+_TAKE = r"""
+// Each element of the two blocks is `words` words long. With IS_MATRIX, a row is one element.
+struct Arguments {
+    const char* ids;
+    Input table;
+    Output out;
+    i64 table_rows;
+    Divisor words;
+    Divisor inner;
+    Divisor rows;
+    i64 count;
+};
+
+KERNEL take_rows(Arguments args) {
+    copy_words(Index(args.count), [&](Index index) {
+        const auto [element, word] = args.words.divide(index);
+        const auto [line, column] = IS_MATRIX ? Division{element} : args.inner.divide(element);
+        const auto [outer, row] = IS_MATRIX ? Division{0, line} : args.rows.divide(line);
+        const i64 id = load_id(args.ids, row, ID_SIZE);
+        const i64 byte = i64(word) * SIZE;
+        const char* from = args.table.at(outer, Index(id), column) + byte;
+        char* to = args.out.at(outer, row, column) + byte;
+        return Copy{in_range(id, args.table_rows) ? from : nullptr, to};
     });
 }
+"""
+
+_CLAIM = r"""
+struct Arguments {
+    IdVectors vectors;
+    i64 rows;
+    u64* claims;
+};
 
 // Finds each row's last writer. `claims` starts as zeros, and ends with that position plus one.
-KERNEL claim_rows(IdVectors vectors, i64 rows, u64* claims) {
-    const i64 position = thread_index();
-    if (position >= vectors.length) return;
-    const i64 id = vectors.id(position);
-    if (in_range(id, rows)) atomicMax(&claims[id], u64(position + 1));
+KERNEL claim_rows(Arguments args) {
+    const Index position = thread_index();
+    if (position >= args.vectors.length) return;
+    const i64 id = args.vectors.id(position);
+    if (in_range(id, args.rows)) atomicMax(&args.claims[id], u64(position + 1));
 }
+"""
 
-KERNEL stitch_rows(IdVectors vectors, const u64* claims, char* out, i64 words, i64 count) {
-    copy_words(count, [&](i64 index) {
-        const i64 position = i64(claims[index / words]) - 1;
-        Copy copy = {nullptr, out + index * SIZE};
+_STITCH = r"""
+struct Arguments {
+    IdVectors vectors;
+    const u64* claims;
+    char* out;
+    Divisor words;
+    i64 count;
+};
+
+KERNEL stitch_rows(Arguments args) {
+    copy_words(Index(args.count), [&](Index index) {
+        const auto [row, word] = args.words.divide(index);
+        const Index position = Index(args.claims[row]) - 1;
+        Copy copy = {nullptr, args.out + i64(index) * SIZE};
         if (position >= 0) {
-            const IdVector vector = vectors.holding(position);
-            copy.from = vector.rows + ((position - vector.start) * words + index % words) * SIZE;
+            const IdVector vector = args.vectors.holding(position);
+            copy.from = vector.rows + ((position - vector.start) * args.words.value + word) * SIZE;
         }
         return copy;
     });
 }
 """
 
-_CONSTANTS = declare(WORDS_PER_THREAD=WORDS_PER_THREAD)
-PROGRAM = Program(
-    {size: common_for(size) + _CONSTANTS + ID_VECTORS + _SOURCE for size in WORD_SIZES}
-)
+
+def _copying(word: int) -> str:
+    return common_for(word) + declare(WORDS_PER_THREAD=WORDS_PER_THREAD) + _COPY
+
+
+TAKE_ROWS = Kernel("take_rows", lambda word: _copying(word) + _TAKE, THREADS)
+CLAIM_ROWS = Kernel("claim_rows", COMMON + ID_VECTORS + _CLAIM, THREADS)
+STITCH_ROWS = Kernel("stitch_rows", lambda word: _copying(word) + ID_VECTORS + _STITCH, THREADS)
 
 
 def _widest_word(*lengths_and_addresses: int) -> int:
-    return math.gcd(WORD_SIZES[-1], *lengths_and_addresses)
+    return math.gcd(WIDEST_WORD, *lengths_and_addresses)
 
 
-def _copy(name: str, word: int, count: int, *arguments: Any) -> None:
-    thread_blocks = ceil_div(count, PROGRAM.threads * WORDS_PER_THREAD)
-    PROGRAM.launch(name, thread_blocks * PROGRAM.threads, *arguments, count, variant=word)
+def _threads_for(words: int) -> int:
+    return ceil_div(words, THREADS * WORDS_PER_THREAD) * THREADS
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan_take(table: Layout, out: Layout, id_size: int) -> tuple[Launcher, int, Fields]:
+    outer, rows, inner = out.shape
+    size = out.dtype.itemsize
+    table_steps, out_steps = list(table.steps()), list(out.steps())
+    if table_steps[2] == out_steps[2] == size:  # a whole row can be one element
+        size, inner, table_steps[2], out_steps[2] = size * inner, 1, 0, 0
+    word = _widest_word(size, table.misalignment, out.misalignment, *table_steps, *out_steps)
+    count = outer * rows * inner * size // word
+    index = index_size(count, table.shape[1], longest_step(table, out))
+    launch = TAKE_ROWS.specialise(
+        index, word, ID_SIZE=id_size, IS_MATRIX=outer == inner == 1
+    )
+    divisors = (*as_divisor(size // word), *as_divisor(inner), *as_divisor(rows))
+    return launch, _threads_for(count), (table.shape[1], *divisors, count)
 
 
 def take(table: Array, ids: Array, out: Array) -> None:
     """Copy row `ids[j]` of the block `table` to row j of `out`, or zeros for a bad id."""
-    if out.nbytes == 0:
-        return
-    _, rows, inner = out.shape
-    size = out.dtype.itemsize
-    table_steps, out_steps = steps_of(table), steps_of(out)
-    if table_steps[2] == out_steps[2] == size:  # a whole row can be one element
-        size, inner, table_steps[2], out_steps[2] = size * inner, 1, 0, 0
-    word = _widest_word(size, table.data.ptr, out.data.ptr, *table_steps, *out_steps)
-    source, target = (table, *table_steps, size, 0), (out, *out_steps, size, 0)
-    arguments = (source, table.shape[1], as_ids(ids), target, rows, inner, size // word)
-    _copy("take_rows", word, out.nbytes // word, *arguments)
+    if out.nbytes:
+        launch, threads, fields = _plan_take(layout_of(table), layout_of(out), ids.itemsize)
+        blocks = (table.data.ptr, *table.strides, out.data.ptr, *out.strides)
+        launch(threads, ids.data.ptr, *blocks, *fields)
 
 
 def partition(data: Array, ids: Array, parts: int) -> tuple[Array, np.ndarray[Any, Any], bool]:
     """Order the rows of a C-contiguous matrix of any dtype by id, stably, with one wait."""
-    row_bytes = data.shape[1] * data.dtype.itemsize
+    rows, row_bytes = len(data), data.shape[1] * data.itemsize
+    result = cupy.empty(data.shape, data.dtype)
     if row_bytes == _widest_word(row_bytes, data.data.ptr):
-        offsets, result = sort_by_id(ids, parts, data)
+        word = np.complex128 if row_bytes == WIDEST_WORD else f"u{row_bytes}"
+        source, target = (cupy.ndarray((1, rows, 1), word, each.data) for each in (data, result))
+        offsets = sort_by_id(ids, parts, False, (source, target)).offsets.get()
     else:
-        offsets, order = sort_by_id(ids, parts)
-        result = cupy.empty(data.shape, data.dtype)
-        take(data[None], order, result[None])
-    offsets = offsets.get()
-    return result, offsets, bool(offsets[-1] != ids.size)
+        order = sort_by_id(ids, parts, True)
+        offsets = order.offsets.get()  # first, so that the host need not wait for the copy
+        take(data.reshape(1, *data.shape), order.members, result.reshape(1, *data.shape))
+    return result, offsets, bool(offsets[-1] != rows)
 
 
 def stitch(ids: Sequence[Array], data: Sequence[Array], size: int) -> Array:
@@ -128,9 +184,12 @@ def stitch(ids: Sequence[Array], data: Sequence[Array], size: int) -> Array:
         return out
     row_bytes = out.nbytes // size
     word = _widest_word(row_bytes, *(matrix.data.ptr for matrix in data))
-    vectors = as_id_vectors(ids, data)
+    table, positions = upload_id_vectors(ids, data)
+    vectors = (table.data.ptr, len(table), positions)
     claims = cupy.zeros(size, cupy.uint64)
-    positions = sum(vector.size for vector in ids)
-    PROGRAM.launch("claim_rows", positions, vectors, size, claims, variant=word)
-    _copy("stitch_rows", word, out.nbytes // word, vectors, claims, out, row_bytes // word)
+    count = out.nbytes // word
+    index = index_size(count, positions)
+    CLAIM_ROWS.specialise(index)(positions, *vectors, size, claims.data.ptr)
+    fields = (*vectors, claims.data.ptr, out.data.ptr, *as_divisor(row_bytes // word), count)
+    STITCH_ROWS.specialise(index, word)(_threads_for(count), *fields)
     return out

@@ -1,376 +1,363 @@
-"""Fold runs of rows, in fixed tiles of slots: one kernel for wide rows and one for narrow ones."""
+"""Fold runs of rows. A team of lanes takes each short run, and a warp each piece of a longer one."""
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
-import cupy
+from fastseg._backend.primitives import Array, Fault, Recipe, Runs
 
-from fastseg._backend.primitives import Array, Fault, Fold, Recipe, Runs
-
-from ._carries import CARRIES, FAN, level_sizes
-from ._common import new_fault, pack_length, steps_of
+from ._carries import CARRIES, PROBE_GAPS, Tiling, plan_tiles
+from ._common import pack_length
+from ._faults import NO_FAULT, Flag
 from ._folds import FOLDS, fold_name, fold_source
-from ._job import as_job
-from ._launch import WARP, Packed, Program, by_value, ceil_div, declare, next_power_of_two
-from ._runs import RUNS, as_runs, check_rows, count_slots, survey_runs
+from ._job import JobKind, describe_job
+from ._launch import (
+    PLANS_KEPT,
+    WARP,
+    Fields,
+    Kernel,
+    Launcher,
+    as_divisor,
+    ceil_div,
+    declare,
+    index_size,
+    next_power_of_two,
+)
+from ._runs import RUNS, RunsKind, check_rows, count_slots, describe_runs, runs_switches
 
-# Memory is read in sectors. Rows at least this wide can be read directly with little waste.
-SECTOR_BYTES = 32
-# About as many threads as a large GPU keeps in flight. It is not read from the device, so that
+# In one *round*, each lane loads a batch of packs and then folds them.
+MOST_BATCH_ACROSS = 8
+MOST_BATCH_ALONG = 4
+# A team is sized to take this many rounds over a run of the mean length.
+ROUNDS_PER_MEAN_RUN = 2
+MOST_TEAM_ROUNDS = 4
+MOST_WARP_ROUNDS = 16
+FEWEST_TILE_ROUNDS = 8
+# A few times as many warps as a large GPU keeps in flight. It is not read from the device, so that
 # every GPU gets the same tiles, and therefore the same bits.
-BUSY_THREADS = 2**17
-FEWEST_WIDE_SLOTS = 16
-MOST_WIDE_SLOTS = 256
+BUSY_WARPS = 2**14
 
 _SOURCE = r"""
-// How many rows a thread loads before it folds any.
-constexpr int BATCH = 4;
+// A team is ACROSS lanes wide and some lanes deep, and each lane keeps WIDTH columns. A *line* is
+// the columns of one team: a group of ACROSS * WIDTH, in one outer slice. With ALONG, a line is one
+// column, and a pack holds consecutive rows.
+struct Teams {
+    Divisor groups;  // per outer slice
+    Divisor near;    // how many lines lie closer in memory than the next run does
+    Divisor runs;
+    Divisor tiles;
+    i64 lines;
+    i64 count;
+    i64 down_bits;
+    i64 longest_run;
 
-// Sets the positions and weights of the batch at `slot`. A short batch repeats its last member.
-DEVICE void describe_members(Member (&members)[BATCH], i64 outer, i64 slot, i64 stop,
-                             const Job& job, const Runs& runs) {
-    UNROLL for (int i = 0; i < BATCH; ++i) {
-        members[i].position = runs.members[lesser(slot + i, stop - 1)];
-        members[i].weight = 1;
+    // Splits a task's number into its line and its run or tile, so that adjacent tasks read
+    // adjacent memory.
+    DEVICE Division locate(Index task, const Divisor& units) const {
+        if (ONE_LINE) return {0, task};
+        const auto [rest, low] = near.divide(task);
+        const auto [high, unit] = units.divide(rest);
+        return {high * Index(near.value) + low, unit};
     }
-    if (!job.weights.base) return;
-    UNROLL for (Member& member : members) {
-        member.weight = *reinterpret_cast<const Work*>(job.weights.at(outer, member.position, 0));
-    }
-}
-
-// Returns whether the row is in range, and sets the fault flag if it is not.
-DEVICE bool check_row(i64 row, const Job& job) {
-    if (in_range(row, job.data_rows)) return true;
-    *job.fault = true;
-    return false;
-}
-
-// ---- Wide rows: each thread folds its own strip of a tile, one pack of columns wide.
-
-struct Columns {
-    i64 outer;
-    i64 first;
-    int count;
 };
 
-DEVICE void add_rows(State (&states)[PACK], Columns columns, i64 slot, i64 stop, const Job& job,
-                     const Runs& runs) {
-    i64 rows[BATCH];
-    UNROLL for (int i = 0; i < BATCH; ++i) rows[i] = runs.rows[lesser(slot + i, stop - 1)];
-    Pack packs[BATCH] = {};
-    UNROLL for (int i = 0; i < BATCH; ++i) {
-        if (slot + i >= stop || !check_row(rows[i], job)) continue;
-        const char* address = job.data.at(columns.outer, rows[i], columns.first);
-        packs[i] = load_pack(address, job.data.inner_step, columns.count);
-    }
-    Member members[BATCH];
-    describe_members(members, columns.outer, slot, stop, job, runs);
-    UNROLL for (int k = 0; k < PACK; ++k) {
-        UNROLL for (int i = 0; i < BATCH; ++i) {
-            const auto value = Fold::decode(packs[i].get(k), SIZE, job.data.kind);
-            set_value(members[i], value, slot + i < stop, job);
+struct Arguments {
+    Job job;
+    Runs runs;
+    Tiles tiles;
+    Teams teams;
+    Fault fault;
+};
+
+// A lane's columns. If they can't be loaded as a pack, adjacent lanes take adjacent columns.
+struct Columns {
+    Index outer;
+    Index first;
+
+    DEVICE Index at(int k) const { return first + k * (PACKED ? 1 : ACROSS); }
+};
+
+DEVICE Columns columns_of(Index line, const Teams& teams) {
+    const auto [outer, group] = ONE_LINE ? Division{} : teams.groups.divide(line);
+    return {outer, group * ACROSS * WIDTH + lane_index() % ACROSS * (PACKED ? WIDTH : 1)};
+}
+
+// Where a lane's columns lie. Those past the last one repeat it, and are never written.
+struct RowReader {
+    Column<const char> data[PACK];
+
+    DEVICE RowReader(const Job& job, Columns columns) {
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            data[k] = job.data.column(columns.outer, lesser(columns.at(k), Index(job.inner) - 1));
         }
-        Fold::add(states[k], members, job);
+    }
+
+    DEVICE Pack load(Index row) const {
+        if (PACKED) return *reinterpret_cast<const Pack*>(data[0].at(row));
+        Pack pack = {};
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            if (k < WIDTH) pack.put(k, load_raw(data[k].at(row)));
+        }
+        return pack;
+    }
+};
+
+// Folds the slots `slot`, `slot + down`, ... below `stop`.
+DEVICE void fold_across(State (&states)[PACK], Columns columns, Index slot, Index stop, int down,
+                        int batch, const Arguments& args) {
+    const Job& job = args.job;
+    const RowReader reader(job, columns);
+    const auto weights = job.weights.column(columns.outer, 0);
+    bool has_bad_row = false;
+    NO_UNROLL for (; slot < stop; slot += batch * down) {
+        Member members[MOST_BATCH_ACROSS] = {};
+        i64 rows[MOST_BATCH_ACROSS] = {};
+        UNROLL for (int i = 0; i < MOST_BATCH_ACROSS; ++i) {
+            if (i >= batch) break;
+            const bool has_lookups = ROW_SIZE || MEMBER_SIZE || WEIGHTED;
+            const Index own = has_lookups ? lesser(slot + i * down, stop - 1) : slot + i * down;
+            rows[i] = args.runs.row(own);
+            members[i].position = args.runs.member(own);
+        }
+        Pack packs[MOST_BATCH_ACROSS] = {};
+        UNROLL for (int i = 0; i < MOST_BATCH_ACROSS; ++i) {
+            if (i >= batch) break;
+            const bool has_row = !ROW_SIZE || in_range(rows[i], job.data_rows);
+            has_bad_row |= !has_row;
+            if (has_row && slot + i * down < stop) packs[i] = reader.load(Index(rows[i]));
+            members[i].weight = load_weight(weights, members[i].position);
+        }
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            if (k >= WIDTH) break;
+            UNROLL for (int i = 0; i < MOST_BATCH_ACROSS; ++i) {
+                set_value(members[i], packs[i].get(k), i < batch && slot + i * down < stop);
+            }
+            Fold::add(states[k], members);
+        }
+    }
+    if (has_bad_row) args.fault.raise();
+}
+
+// Folds packs `rank`, `rank + down`, ... of those that overlap the slots `start` to `stop`. Packs
+// begin at multiples of PACK, so the first and the last may hold slots of other runs too.
+DEVICE void fold_along(State& state, Columns columns, Index start, Index stop, int rank, int down,
+                       int batch, const Job& job) {
+    const auto weights = job.weights.column(columns.outer, 0);
+    auto column = job.data.column(columns.outer, columns.first);
+    if (PACKED) column.step = SIZE;
+    const int stride = down * PACK;
+    Index slot = (start & -PACK) + rank * PACK;
+    NO_UNROLL for (; slot < stop; slot += batch * stride) {
+        Pack packs[MOST_BATCH_ALONG] = {};
+        UNROLL for (int i = 0; i < MOST_BATCH_ALONG; ++i) {
+            const Index first = slot + i * stride;
+            if (i >= batch || first >= stop) continue;
+            const int count = RAGGED ? lesser<Index>(Index(job.data_rows) - first, PACK) : PACK;
+            packs[i] = load_pack(column.at(first), column.step, count, PACKED);
+        }
+        Member members[MOST_BATCH_ALONG * PACK] = {};
+        UNROLL for (int i = 0; i < MOST_BATCH_ALONG; ++i) {
+            const Index first = slot + i * stride;
+            UNROLL for (int k = 0; k < PACK; ++k) {
+                Member& member = members[i * PACK + k];
+                const bool has_begun = i > 0 || !HAS_OFFSETS || k >= start - first;
+                const bool present = i < batch && has_begun && k < stop - first;
+                member.position = first + k;
+                if (present) member.weight = load_weight(weights, first + k);
+                set_value(member, packs[i].get(k), present);
+            }
+        }
+        Fold::add(state, members);
     }
 }
 
 template <class Element = Raw>
-DEVICE void write_row(const State (&states)[PACK], Columns columns, i64 segment, i64 count,
+DEVICE void write_row(const State (&states)[PACK], Columns columns, Index segment, Index length,
                       const Job& job) {
-    const bool joins = SIZE < 16 && job.out.size == SIZE;
     Pack pack = {};
     UNROLL for (int k = 0; k < PACK; ++k) {
-        if (k >= columns.count) break;
-        const i64 column = columns.first + k;
-        const Outcome outcome = Fold::finish(states[k], count, job);
-        if (joins) {
+        const Index column = columns.at(k);
+        if (k >= WIDTH || (!PACKED && column >= job.inner)) break;
+        const Outcome outcome = length > 0 ? Fold::finish(states[k], length, job) : Outcome{true};
+        if (PACKED_OUT) {
             if constexpr (sizeof(Element) < 16) pack.put(k, Element(job.bits_of(outcome, column)));
             job.write_side(columns.outer, segment, column, outcome);
         } else {
             job.write(columns.outer, segment, column, outcome);
         }
     }
-    char* address = job.out.at(columns.outer, segment, columns.first);
-    if (joins) store_pack(address, job.out.inner_step, columns.count, pack);
+    if (PACKED_OUT) *reinterpret_cast<Pack*>(job.out.at(columns.outer, segment, columns.first)) = pack;
 }
 
-// Example: a sum in tiles of 4 slots, showing one column. One thread walks down each tile.
-//
-//     segments   a a b b | b b b b | b c d d
-//     values     1 2 3 4 | 5 6 7 8 | 9 1 2 3
-//     written    a = 3   |         | c = 1, d = 5
-//     b's carry  tail 7  | head 26 | head 9
-//
-// `finish_tails` later writes b = 7 + 26 + 9.
-KERNEL reduce_wide(Job job, Runs runs, Tiles tiles) {
-    const i64 packs = ceil_div(job.inner, PACK);
-    const i64 first = thread_index() % packs * PACK;
-    const i64 tile = thread_index() / packs % tiles.count;
-    const i64 outer = thread_index() / packs / tiles.count;
-    const Columns columns = {outer, first, int(lesser<i64>(PACK, job.inner - first))};
-    i64 slot = tile * tiles.slots;
-    const i64 tile_stop = lesser(slot + tiles.slots, runs.end());
-    if (outer >= job.outer || slot >= tile_stop) return;
+// Every lane of the warp must call this, with the same `down`.
+DEVICE void fold_piece(const Piece& piece, bool is_wanted, int down, int batch,
+                       const Arguments& args) {
+    const Job& job = args.job;
+    const Columns columns = columns_of(piece.line, args.teams);
+    const int rank = lane_index() / ACROSS & (down - 1);
+    is_wanted = is_wanted && columns.first < job.inner;
+    const Index start = is_wanted ? piece.start : 0;
+    const Index stop = is_wanted ? piece.stop : 0;
 
-    i64 segment = tiles.first_segment(tile, runs);
-    i64 run_start = runs.start(segment);
-    while (true) {
-        const i64 run_stop = runs.start(segment + 1);
-        const i64 stop = lesser(run_stop, tile_stop);
-        State states[PACK];
-        UNROLL for (State& state : states) state = Fold::start();
-        NO_UNROLL for (; slot < stop; slot += BATCH) {
-            add_rows(states, columns, slot, stop, job, runs);
+    State states[PACK];
+    UNROLL for (State& state : states) state = Fold::start();
+    if (ALONG) fold_along(states[0], columns, start, stop, rank, down, batch, job);
+    else fold_across(states, columns, start + rank, stop, down, batch, args);
+    NO_UNROLL for (int distance = ACROSS; distance < ACROSS * down; distance *= 2) {
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            if (k >= WIDTH) break;
+            states[k] = Fold::merge(states[k], from_lane(states[k], lane_index() + distance));
         }
-        if (State* carry = tiles.carry(tile, run_start, run_stop, job)) {
-            UNROLL for (int k = 0; k < PACK; ++k) {
-                if (k < columns.count) carry[outer * job.inner + first + k] = states[k];
-            }
-        } else {
-            write_row(states, columns, segment, run_stop - run_start, job);
-        }
-        if (stop == tile_stop) return;
-        slot = run_start = run_stop;
-        segment = runs.segment_after(segment, slot, tiles.bound(tile + 1));
+    }
+
+    if (!is_wanted || rank > 0) return;
+    if (piece.carry < 0) return write_row(states, columns, piece.run, stop - start, job);
+    State* carry = args.tiles.carry(piece.carry) + columns.outer * job.inner;
+    UNROLL for (int k = 0; k < PACK; ++k) {
+        if (k < WIDTH && columns.at(k) < job.inner) carry[columns.at(k)] = states[k];
     }
 }
 
-// ---- Narrow rows: a warp copies a tile of `across` columns to shared memory. Then each lane folds
-// a strip of one column, and a scan over the lanes joins the runs that cross strips.
-
-constexpr int STAGE_WORDS = (WARP * STRIP * SIZE + 15) / 16 + 1;
-
-// Copies bytes to shared memory, and returns where they start. The copy keeps the source's offset
-// from a 16-byte boundary, so that all but its two ends can move in 16-byte words.
-DEVICE const Raw* stage_bytes(u128* stage, const char* source, int length) {
-    constexpr int TURNS = (STAGE_WORDS + WARP - 1) / WARP;
-    const int skew = u64(source) % 16;
-    const int lead = lesser((16 - skew) % 16, length);
-    const int words = (length - lead) / 16;
-    char* target = reinterpret_cast<char*>(stage) + skew;
-    u128 loaded[TURNS] = {};
-    UNROLL for (int turn = 0; turn < TURNS; ++turn) {
-        const int word = turn * WARP + lane_index();
-        if (word < words) loaded[turn] = reinterpret_cast<const u128*>(source + lead)[word];
-    }
-    const int byte = lane_index() < lead ? lane_index() : lane_index() + 16 * words;
-    if (byte < length) target[byte] = source[byte];
-    UNROLL for (int turn = 0; turn < TURNS; ++turn) {
-        const int word = turn * WARP + lane_index();
-        if (word < words) reinterpret_cast<u128*>(target + lead)[word] = loaded[turn];
-    }
-    return reinterpret_cast<const Raw*>(target);
-}
-
-// Gathers one column of the tile's slots `first`, `first + down`, ... into shared memory.
-DEVICE void stage_column(Raw* target, const char* source, i64 start, int first, int length,
-                         int across, int down, const Job& job, const Runs& runs) {
-    constexpr int STAGE_BATCH = 2 * BATCH;
-    NO_UNROLL for (; first < length; first += STAGE_BATCH * down) {
-        i64 rows[STAGE_BATCH];
-        Raw loaded[STAGE_BATCH] = {};
-        UNROLL for (int i = 0; i < STAGE_BATCH; ++i) {
-            rows[i] = runs.rows[start + lesser(first + i * down, length - 1)];
-        }
-        UNROLL for (int i = 0; i < STAGE_BATCH; ++i) {
-            if (first + i * down >= length || !check_row(rows[i], job)) continue;
-            loaded[i] = load_raw(source + rows[i] * job.data.row_step);
-        }
-        UNROLL for (int i = 0; i < STAGE_BATCH; ++i) {
-            if (first + i * down < length) target[(first + i * down) * across] = loaded[i];
-        }
-    }
-}
-
-// One lane's view of a staged tile.
-struct Lane {
-    const Raw* staged;
-    int across;
-    i64 tile;
-    i64 tile_start;
-    i64 outer;
-    i64 column;
-
-    DEVICE State fold(i64 slot, i64 stop, const Job& job, const Runs& runs) const {
-        State state = Fold::start();
-        NO_UNROLL for (; slot < stop; slot += BATCH) {
-            Member members[BATCH];
-            describe_members(members, outer, slot, stop, job, runs);
-            const int row = int(slot - tile_start);
-            const int count = int(stop - slot);
-            UNROLL for (int i = 0; i < BATCH; ++i) {
-                const Raw raw = staged[(row + lesser(i, count - 1)) * across];
-                set_value(members[i], Fold::decode(raw, SIZE, job.data.kind), i < count, job);
-            }
-            Fold::add(state, members, job);
-        }
-        return state;
-    }
-
-    // Stores the tile's total for a run: as a carry if the run crosses tiles, or else as output.
-    DEVICE void deliver(State state, i64 segment, const Job& job, const Runs& runs,
-                        const Tiles& tiles) const {
-        const i64 run_start = runs.start(segment);
-        const i64 run_stop = runs.start(segment + 1);
-        if (State* carry = tiles.carry(tile, run_start, run_stop, job)) {
-            carry[outer * job.inner + column] = state;
-        } else {
-            job.write(outer, segment, column, Fold::finish(state, run_stop - run_start, job));
-        }
-    }
-};
-
-// A segmented scan over the lanes. `open` is the state of the run that continues past this lane's
-// strip, and `begins` says whether any run begins in the strip. Returns the state that the earlier
-// strips hold for the run that enters this one.
-DEVICE State join_strips(State open, bool begins, int across, const Job& job) {
-    const int lane = lane_index();
-    NO_UNROLL for (int distance = across; distance < WARP; distance *= 2) {
-        const State earlier = from_lane(open, lane - distance);
-        const bool earlier_begins = from_lane(int(begins), lane - distance);
-        if (lane < distance || begins) continue;
-        open = Fold::merge(earlier, open, job);
-        begins = earlier_begins;
-    }
-    const State entering = from_lane(open, lane - across);
-    return lane < across ? Fold::start() : entering;
-}
-
-// `is_dense` says that a tile is one contiguous range of memory.
+// The first warps take one tile and line each, and fold the pieces of long runs there. The other
+// warps are split into teams, which take one run and line each.
 //
-// Example: a sum of one column, with 4 lanes and strips of 3 slots.
+// Example: a warp of 8 lanes in 4 teams, which fold up to 4 slots. `longest_whole` is 16.
 //
-//     segments    a a b | b b b | b c c | c d d
-//     values      1 2 3 | 4 5 6 | 7 8 9 | 1 2 3
-//     delivered   a = 3 |       |       | d = 5    runs within one strip
-//     held              |       | 7     | 1        the end of a run from an earlier strip
-//     open            3 |    15 |    17 |          a run that continues into the next strip
-//     entering          | 3     | 18    | 17       from `join_strips`
-//
-// Lane 2 then delivers b = 18 + 7, and lane 3 delivers c = 17 + 1.
-KERNEL reduce_narrow(Job job, Runs runs, Tiles tiles, i64 lanes_across, i64 is_dense) {
-    __shared__ u128 stages[THREADS / WARP][STAGE_WORDS];
-    const int across = int(lanes_across);
-    const int strip = lane_index() / across;
-    const int place = lane_index() % across;
-    const i64 tile = thread_index() / WARP % tiles.count;
-    const i64 first_column = thread_index() / WARP / tiles.count * across;
-    const i64 tile_start = tile * tiles.slots;
-    const i64 tile_stop = lesser(tile_start + tiles.slots, runs.end());
-    if (first_column >= job.columns() || tile_start >= tile_stop) return;  // the whole warp
-
-    const int length = int(tile_stop - tile_start);
-    const i64 outer = (first_column + place) / job.inner;
-    const i64 column = (first_column + place) % job.inner;
-    const bool is_used = strip < WARP / across && outer < job.outer;
-    u128* stage = stages[threadIdx.x / WARP];
-    const Raw* staged = reinterpret_cast<Raw*>(stage);
-    if (is_dense) {
-        staged = stage_bytes(stage, job.data.at(outer, tile_start, 0), length * across * SIZE);
-    } else if (is_used) {
-        stage_column(reinterpret_cast<Raw*>(stage) + place, job.data.at(outer, 0, column),
-                     tile_start, strip, length, across, WARP / across, job, runs);
+//     run's length    3       0           9       100
+//     folded by       team    team        warp    the warps of its tiles
+//     writes          total   the empty   total   carries, for `join_pieces`
+//                             value
+KERNEL fold_runs(Arguments args) {
+    const Teams& teams = args.teams;
+    const Index tile_threads = HAS_LONG_RUNS ? Index(args.tiles.count * teams.lines) * WARP : 0;
+    Piece piece = {};
+    bool offers = false;
+    if (thread_index() < tile_threads) {
+        const auto [line, tile] = teams.locate(thread_index() / WARP, teams.tiles);
+        piece = args.tiles.probe(tile, line, args.runs);
+        offers = piece.start < piece.stop;
+    } else if (HAS_OFFSETS || !HAS_LONG_RUNS) {
+        const int down = 1 << teams.down_bits;
+        const Index team = (thread_index() - tile_threads) / ACROSS >> teams.down_bits;
+        const bool exists = team < teams.count;
+        const auto [line, run] = teams.locate(exists ? team : 0, teams.runs);
+        piece = {line, run, args.runs.start(run), args.runs.start(run + 1), -1};
+        const Index length = piece.stop - piece.start;
+        const bool is_short = length <= teams.longest_run;
+        fold_piece(piece, exists && is_short, down, TEAM_BATCH, args);
+        const bool leads = (lane_index() & (ACROSS * down - 1)) == 0;
+        offers = exists && leads && !is_short && length <= args.tiles.longest_whole;
     }
-    __syncwarp();
-
-    // A run that began before this strip and ends in it is held until the scan supplies the rest.
-    const Lane lane = {staged + place, across, tile, tile_start, outer, column};
-    const i64 strip_stop = lesser(tile_start + (strip + 1) * STRIP, tile_stop);
-    i64 slot = tile_start + strip * STRIP;
-    i64 held_segment = -1;
-    State held = Fold::start();
-    State open = Fold::start();
-    bool begins = false;
-    if (is_used && slot < strip_stop) {
-        i64 segment = runs.segment_of(slot, tiles.bound(tile), tiles.bound(tile + 1));
-        begins = runs.start(segment) == slot;
-        while (true) {
-            const i64 stop = lesser(runs.start(segment + 1), tile_stop);
-            const State state = lane.fold(slot, lesser(stop, strip_stop), job, runs);
-            if (stop > strip_stop) {
-                open = state;
-                break;
-            }
-            if (begins) {
-                lane.deliver(state, segment, job, runs, tiles);
-            } else {
-                held = state;
-                held_segment = segment;
-            }
-            begins = true;
-            if (stop == strip_stop) break;
-            slot = stop;
-            segment = runs.segment_after(segment, slot, tiles.bound(tile + 1));
-        }
-    }
-    const State entering = join_strips(open, begins, across, job);
-    if (held_segment >= 0) {
-        lane.deliver(Fold::merge(entering, held, job), held_segment, job, runs, tiles);
-    }
+    if (!HAS_LONG_RUNS) return;
+    fold_offered_pieces(piece, offers, [&](const Piece& offered) {
+        fold_piece(offered, true, WARP / ACROSS, WARP_BATCH, args);
+    });
 }
 """
 
 
-def _strip_length(size: int) -> int:
-    """Return the slots per strip: just under 128 bytes, so that lanes start in different banks."""
-    return (128 - max(size, 4)) // size
-
-
 def _source(name: str, size: int) -> str:
-    return fold_source(name, size) + declare(STRIP=_strip_length(size)) + RUNS + CARRIES + _SOURCE
+    batches = declare(MOST_BATCH_ACROSS=MOST_BATCH_ACROSS, MOST_BATCH_ALONG=MOST_BATCH_ALONG)
+    return fold_source(name, size) + batches + RUNS + CARRIES + _SOURCE
 
 
-PROGRAM = Program(
-    {(name, size): _source(name, size) for name, fold in FOLDS.items() for size in fold.sizes},
-    least_thread_blocks=3,
-)
+FOLD_RUNS = Kernel("fold_runs", _source, threads=128, least_thread_blocks=3)
+
+
+class _Lanes(NamedTuple):
+    """How a team's lanes cover a block: see `Teams` in the source."""
+
+    is_along: bool
+    across: int
+    width: int
+    groups: int
+    near: int
+    is_packed: bool
+    is_out_packed: bool
+    batch: int
+    slots_per_pack: int
 
 
 class _Plan(NamedTuple):
-    kernel: str
-    tile_slots: int
-    threads_per_tile: int
-    arguments: tuple[int, ...] = ()
+    launch: Launcher
+    threads: int
+    teams: Fields
+    tiling: Tiling
 
 
-def _plan(data: Array, slots: int, is_gathered: bool) -> _Plan:
-    """Choose the kernel and its tiles, from shapes and strides alone."""
+def _plan_lanes(job: JobKind, is_indexed: bool) -> _Lanes:
+    """Alignment decides only how a lane loads its elements, and not the order of a column's."""
+    data, out = job.data, job.out
     outer, _, inner = data.shape
-    _, row_step, inner_step = steps_of(data)
-    size = data.dtype.itemsize
-    runs_along_memory = 0 < abs(row_step) < abs(inner_step)
-    if inner * size >= SECTOR_BYTES and not (runs_along_memory and slots * size >= SECTOR_BYTES):
-        threads = outer * ceil_div(inner, pack_length(size))
-        tile_slots = next_power_of_two(ceil_div(slots * threads, BUSY_THREADS))
-        tile_slots = min(max(tile_slots, FEWEST_WIDE_SLOTS), MOST_WIDE_SLOTS)
-        return _Plan("reduce_wide", tile_slots, threads)
-    strip = _strip_length(size)
-    across = 1 if runs_along_memory else inner
-    # If the columns are too short to occupy every lane, give the warp more columns.
-    across *= max(WARP // (across * max(ceil_div(slots, strip), 1)), 1)
-    across = min(across, outer * inner)
-    is_dense = not is_gathered and across == inner and _has_dense_rows(data)
-    threads = ceil_div(outer * inner, across) * WARP
-    return _Plan("reduce_narrow", WARP // across * strip, threads, (across, int(is_dense)))
+    outer_step, row_step, inner_step = map(abs, data.steps())
+    pack = pack_length(data.dtype.itemsize)
+    if not is_indexed and (inner == 1 or 0 < row_step < inner_step):
+        return _Lanes(True, 1, 1, inner, 1, data.is_packed(1, pack), False, MOST_BATCH_ALONG, pack)
+    across = min(next_power_of_two(ceil_div(inner, pack)), WARP)
+    width = min(ceil_div(inner, across), pack)
+    groups = ceil_div(inner, across * width)
+    near = groups * outer if outer_step < row_step else groups
+    is_packed = inner % pack == 0 and data.is_packed(2, pack)
+    is_out_packed = is_packed and out.dtype.itemsize == data.dtype.itemsize < 16
+    is_out_packed = is_out_packed and out.is_packed(2, pack)
+    # Registers hold fewer rows beside large states, or many.
+    is_costly = FOLDS[fold_name(job.fold, data.dtype)].is_costly or width > 4
+    batch = MOST_BATCH_ACROSS // 2 if is_costly else MOST_BATCH_ACROSS
+    width = pack if is_packed else width
+    return _Lanes(False, across, width, groups, near, is_packed, is_out_packed, batch, 1)
 
 
-def _has_dense_rows(data: Array) -> bool:
-    _, row_step, inner_step = steps_of(data)
-    inner, size = data.shape[2], data.dtype.itemsize
-    return bool(row_step == inner * size and (inner == 1 or inner_step == size))
+@functools.lru_cache(PLANS_KEPT)
+def _plan(job: JobKind, runs: RunsKind, slots: int) -> _Plan:
+    """Choose the teams and the tiles, from shapes and strides alone."""
+    has_offsets, member_size, row_size = runs
+    outer, segments, inner = job.out.shape
+    data_rows = job.data.shape[1]
+    lanes = _plan_lanes(job, is_indexed=bool(member_size or row_size))
+    lines = outer * lanes.groups
+    lane_round = lanes.batch * lanes.slots_per_pack
+    most_down = WARP // lanes.across
+    warp_round = lane_round * most_down
 
+    mean_length = ceil_div(slots, segments)
+    down = next_power_of_two(ceil_div(mean_length, lane_round * ROUNDS_PER_MEAN_RUN))
+    down = min(down, most_down)
+    mean_packs = ceil_div(mean_length, down * lanes.slots_per_pack)
+    team_batch = min(next_power_of_two(mean_packs * (2 if has_offsets else 1)), lanes.batch)
 
-def _stacks(data: Array) -> bool:
-    """Say whether a block is several narrow matrices, one after another in memory."""
-    outer, _, inner = data.shape
-    is_narrow = inner * data.dtype.itemsize < SECTOR_BYTES
-    return bool(outer > 1 and is_narrow and data.flags.c_contiguous)
+    longest_whole = MOST_WARP_ROUNDS * warp_round
+    longest_for_team = MOST_TEAM_ROUNDS * team_batch * lanes.slots_per_pack * down
+    if down == most_down and team_batch == lanes.batch:
+        longest_for_team = longest_whole
+    tile_rounds = max(ceil_div(slots * lines, BUSY_WARPS * warp_round), FEWEST_TILE_ROUNDS)
+    tile_slots = min(tile_rounds * warp_round, PROBE_GAPS * longest_whole)
+    tiles = ceil_div(slots, tile_slots) if slots > longest_whole else 0
+    teams = segments * lines if has_offsets or not tiles else 0
+    threads = tiles * lines * WARP + teams * lanes.across * down
 
-
-def _swap(block: Array | None, first: int, second: int) -> Array | None:
-    return None if block is None else block.swapaxes(first, second)
+    size = index_size(threads, slots, data_rows, outer * inner, job.longest_step())
+    variant = (size, fold_name(job.fold, job.data.dtype), job.data.dtype.itemsize)
+    switches = job.switches(knows_lengths=True) | runs_switches(runs)
+    launch = FOLD_RUNS.specialise(
+        *variant,
+        **switches,
+        ALONG=lanes.is_along,
+        ACROSS=lanes.across,
+        WIDTH=lanes.width,
+        PACKED=lanes.is_packed,
+        PACKED_OUT=lanes.is_out_packed,
+        RAGGED=data_rows % lanes.slots_per_pack > 0,
+        ONE_LINE=lines == 1,
+        TEAM_BATCH=team_batch,
+        WARP_BATCH=lanes.batch,
+        HAS_LONG_RUNS=slots > longest_for_team,
+    )
+    divisors = (lanes.groups, lanes.near, segments, max(tiles, 1))
+    fields = [field for value in divisors for field in as_divisor(value)]
+    fields += [lines, teams, down.bit_length() - 1, longest_for_team]
+    tiling = plan_tiles(variant, switches, job.out.shape, slots, tile_slots, longest_whole)
+    return _Plan(launch, threads, tuple(fields), tiling)
 
 
 def reduce(
@@ -382,45 +369,22 @@ def reduce(
     side: Array | None = None,
 ) -> Fault:
     """Fold each run of `data` into a row of the block `out`. A row out of range is a fault."""
-    if out.size == 0:
-        return check_rows(runs, data, out.shape[1])
-    slots = count_slots(runs, data)
-    reads_members = weights is not None or recipe.fold in (Fold.ARGMIN, Fold.ARGMAX)
-    outer_step, row_step, _ = steps_of(data)
-    if data.shape[2] == 1 and 0 < abs(outer_step) < abs(row_step):
-        if weights is None or weights.shape[0] == 1:  # read along `outer`, the denser axis
-            data, out, side = (_swap(block, 0, 2) for block in (data, out, side))
-    elif runs.offsets is None and runs.rows is None and not reads_members and _stacks(data):
-        slots *= data.shape[0]  # each matrix becomes a segment of one tall matrix
-        data, out, side = data.reshape(1, slots, data.shape[2]), _swap(out, 0, 1), _swap(side, 0, 1)
-    if not reads_members:
-        runs = runs._replace(members=None)
-    fault = None if runs.rows is None else new_fault()
-    job = by_value(as_job(recipe, data, out, weights, side, fault))
-    _fold_tiles(fold_name(recipe.fold, data.dtype), job, data, runs, slots, out)
-    return False if fault is None else fault
-
-
-def _fold_tiles(name: str, job: Packed, data: Array, runs: Runs, slots: int, out: Array) -> None:
     outer, segments, inner = out.shape
-    columns = outer * inner
-    variant = (name, data.dtype.itemsize)
-    plan = _plan(data, slots, runs.rows is not None)
-    count = ceil_div(slots, plan.tile_slots)
-    device_runs = by_value(as_runs(runs, slots, segments))
-    firsts = tails = heads = None
-    if runs.offsets is not None or slots == 0:
-        firsts = survey_runs(job, device_runs, out, plan.tile_slots, count)
-    levels = level_sizes(count)
-    if count > 1:
-        node_bytes = columns * FOLDS[name].state_bytes
-        tails = cupy.empty(count * node_bytes, cupy.uint8)
-        heads = cupy.empty(sum(levels) * node_bytes, cupy.uint8)
-    shared = (job, device_runs, by_value((plan.tile_slots, count, firsts, tails, heads)))
-    threads = count * plan.threads_per_tile
-    PROGRAM.launch(plan.kernel, threads, *shared, *plan.arguments, variant=variant)
-    for level in range(1, len(levels)):
-        span, below = FAN**level, sum(levels[: level - 1])
-        threads = levels[level] * columns
-        PROGRAM.launch("merge_heads", threads, *shared, span, below, variant=variant)
-    PROGRAM.launch("finish_tails", max(count - 1, 0) * columns, *shared, variant=variant)
+    if not (outer and segments and inner):
+        return check_rows(runs, data, segments)
+    if inner == 1 < outer and (weights is None or weights.shape[0] == 1):
+        outer_step, row_step, _ = data.strides
+        if 0 < abs(outer_step) < abs(row_step):  # read along `outer`, the denser axis
+            data, out, side = data.T, out.T, None if side is None else side.T
+    job, job_fields = describe_job(recipe, data, out, weights, side)
+    if runs.members is not None and not job.reads_positions():
+        runs = Runs(runs.offsets, None, runs.rows)
+    slots = count_slots(runs, data)
+    kind, runs_fields = describe_runs(runs, segments, slots)
+    launch, threads, teams, tiling = _plan(job, kind, slots)
+    if runs.rows is None:
+        tiling.run(launch, threads, job_fields + runs_fields, teams + NO_FAULT)
+        return False
+    fault = Flag()
+    tiling.run(launch, threads, job_fields + runs_fields, teams + fault.fields)
+    return fault.record()

@@ -6,79 +6,84 @@ import cupy
 
 from fastseg._backend.primitives import Array, Fault, Runs
 
-from ._common import COMMON, as_ids, empty_ids, new_fault
-from ._job import JOB
-from ._launch import Packed, Program, Struct, ceil_div, declare
+from ._common import COMMON, address_of, id_size
+from ._faults import Flag
+from ._launch import Fields, Kernel, ceil_div, declare, index_size
 
 SLOTS_PER_THREAD = 8
 
 RUNS = r"""
-// Without offsets, every segment has `length` slots.
+// Without HAS_OFFSETS, there is one run of all the slots.
 struct Runs {
     const i64* offsets;
-    i64 length;
-    i64 segments;
-    Ids members;
-    Ids rows;
+    const char* members;
+    const char* rows;
+    i64 count;
+    i64 slots;
 
-    DEVICE i64 start(i64 segment) const { return offsets ? offsets[segment] : segment * length; }
-    DEVICE i64 end() const { return start(segments); }
+    DEVICE Index start(Index run) const {
+        return HAS_OFFSETS ? Index(offsets[run]) : run * Index(slots);
+    }
 
-    // Returns the last segment in [low, high] that starts at or before the slot, and so holds it.
-    DEVICE i64 segment_of(i64 slot, i64 low, i64 high) const {
-        if (!offsets) return slot / length;
+    DEVICE Index member(Index slot) const { return Index(load_id(members, slot, MEMBER_SIZE)); }
+    DEVICE i64 row(Index slot) const { return load_id(rows, slot, ROW_SIZE); }
+
+    // Returns the run that holds a slot, from run `low` on, or `count` if the slot is in no run.
+    DEVICE Index holding(Index slot, Index low = 0) const {
+        if (!HAS_OFFSETS) return 0;
+        Index high = Index(count);
         while (low < high) {
-            const i64 middle = (low + high + 1) / 2;
-            if (offsets[middle] <= slot) low = middle;
+            const Index middle = (low + high + 1) >> 1;
+            if (start(middle) <= slot) low = middle;
             else high = middle - 1;
         }
         return low;
     }
-
-    // Returns the segment that holds `slot`, the first slot after `segment`. It skips empty ones.
-    DEVICE i64 segment_after(i64 segment, i64 slot, i64 high) const {
-        return start(segment + 2) > slot ? segment + 1 : segment_of(slot, segment + 2, high);
-    }
 };
 """
 
-_SOURCE = r"""
-// Does two things, to save a launch. Thread t finds the segment that holds the first slot of tile
-// t. Also, `helpers` threads per segment fill its row of the output if the segment is empty.
-KERNEL survey_runs(Job job, Runs runs, i64 helpers, i64 tile_slots, i64 tiles, i64* firsts) {
-    const i64 index = thread_index();
-    if (firsts && index <= tiles) {
-        firsts[index] = runs.segment_of(index * tile_slots, 0, runs.segments - 1);
-    }
-    const i64 segment = index / helpers;
-    if (segment >= runs.segments || runs.start(segment) < runs.start(segment + 1)) return;
-    for (i64 column = index % helpers; column < job.columns(); column += helpers) {
-        job.write(column / job.inner, segment, column % job.inner, Outcome{true});
-    }
-}
+_CHECK_ROWS = r"""
+struct Arguments {
+    Runs runs;
+    i64 data_rows;
+    Fault fault;
+};
 
-KERNEL check_rows(Runs runs, i64 data_rows, bool* fault) {
-    const i64 slot = thread_index();
-    if (slot < runs.end() && !in_range(runs.rows[slot], data_rows)) *fault = true;
+KERNEL check_rows(Arguments args) {
+    const Index slot = thread_index();
+    if (slot >= args.runs.start(args.runs.count)) return;
+    if (!in_range(args.runs.row(slot), args.data_rows)) args.fault.raise();
 }
+"""
 
-KERNEL label_slots(Runs runs, i64 slots, char* owners, i64 size) {
-    const i64 first = thread_index() * SLOTS_PER_THREAD;
-    const i64 stop = lesser(first + SLOTS_PER_THREAD, slots);
-    const i64 last_segment = runs.segments - 1;
-    i64 segment = -1;
-    for (i64 slot = first; slot < stop; ++slot) {
-        if (slot >= runs.end()) segment = -1;
-        else if (slot == first) segment = runs.segment_of(slot, 0, last_segment);
-        else if (slot == runs.start(segment + 1)) {
-            segment = runs.segment_after(segment, slot, last_segment);
+_LABEL_SLOTS = r"""
+struct Arguments {
+    Runs runs;
+    Index* owners;
+};
+
+KERNEL label_slots(Arguments args) {
+    const Runs& runs = args.runs;
+    const Index first = thread_index() * SLOTS_PER_THREAD;
+    const Index stop = lesser(first + SLOTS_PER_THREAD, Index(runs.slots));
+    Index run = -1;
+    for (Index slot = first; slot < stop; ++slot) {
+        if (run < runs.count && (slot == first || slot == runs.start(run + 1))) {
+            const bool is_next = slot > first && run + 1 < runs.count && runs.start(run + 2) > slot;
+            run = is_next ? run + 1 : runs.holding(slot, run + 1);
         }
-        store_bits(owners + slot * size, size, segment);
+        args.owners[slot] = run < runs.count ? run : -1;
     }
 }
 """
 
-PROGRAM = Program(COMMON + declare(SLOTS_PER_THREAD=SLOTS_PER_THREAD) + JOB + RUNS + _SOURCE)
+CHECK_ROWS = Kernel("check_rows", COMMON + RUNS + _CHECK_ROWS)
+LABEL_SLOTS = Kernel(
+    "label_slots", COMMON + declare(SLOTS_PER_THREAD=SLOTS_PER_THREAD) + RUNS + _LABEL_SLOTS
+)
+
+RunsKind = tuple[bool, int, int]
+"""Whether runs have offsets, and the sizes of their members and of their rows."""
 
 
 def count_slots(runs: Runs, data: Array) -> int:
@@ -88,35 +93,36 @@ def count_slots(runs: Runs, data: Array) -> int:
     return slots
 
 
-def as_runs(runs: Runs, slots: int, segments: int) -> Struct:
-    """Describe runs to a kernel. Without offsets, the segments share the slots equally."""
-    return (runs.offsets, slots // segments, segments, as_ids(runs.members), as_ids(runs.rows))
+def describe_runs(runs: Runs, count: int, slots: int) -> tuple[RunsKind, Fields]:
+    """Return the kind of some runs, and their fields as `Runs`."""
+    offsets, members, rows = runs
+    kind = (offsets is not None, id_size(members), id_size(rows))
+    return kind, (address_of(offsets), address_of(members), address_of(rows), count, slots)
 
 
-def survey_runs(job: Packed, runs: Packed, out: Array, tile_slots: int, tiles: int) -> Array:
-    """Fill the rows of empty segments. Return each tile's first segment, plus a final bound."""
-    outer, segments, inner = out.shape
-    # Enough threads to write whole sectors, but few, since most segments are not empty.
-    helpers = min(outer * inner, max(8, outer * inner // 32))
-    firsts = cupy.empty(tiles + 1, cupy.int64) if tiles else None
-    threads = max(segments * helpers, tiles + 1)
-    PROGRAM.launch("survey_runs", threads, job, runs, helpers, tile_slots, tiles, firsts)
-    return firsts
+def runs_switches(kind: RunsKind) -> dict[str, int]:
+    """Return the switches of `Runs`."""
+    return dict(zip(("HAS_OFFSETS", "MEMBER_SIZE", "ROW_SIZE"), kind, strict=True))
 
 
 def check_rows(runs: Runs, data: Array, segments: int) -> Fault:
     """Report any row index out of range in a run. This is for calls that launch no fold."""
     if runs.rows is None or segments == 0:
         return False
-    fault = new_fault()
     slots = runs.rows.size
-    PROGRAM.launch("check_rows", slots, as_runs(runs, slots, segments), data.shape[1], fault)
-    return fault
+    kind, fields = describe_runs(runs, segments, slots)
+    fault = Flag()
+    launch = CHECK_ROWS.specialise(index_size(slots, segments, data.shape[1]), **runs_switches(kind))
+    launch(slots, *fields, data.shape[1], *fault.fields)
+    return fault.record()
 
 
-def label_slots(runs: Runs, slots: int, segments: int) -> Array:
+def label_slots(offsets: Array | None, slots: int) -> Array:
     """Return the segment of each slot, or -1 for one that is in no run."""
-    owners = empty_ids(slots, segments)
-    threads = ceil_div(slots, SLOTS_PER_THREAD)
-    PROGRAM.launch("label_slots", threads, as_runs(runs, slots, segments), slots, *as_ids(owners))
+    segments = 1 if offsets is None else offsets.size - 1
+    size = index_size(slots, segments)
+    owners = cupy.empty(slots, f"i{size}")
+    kind, fields = describe_runs(Runs(offsets), segments, slots)
+    launch = LABEL_SLOTS.specialise(size, **runs_switches(kind))
+    launch(ceil_div(slots, SLOTS_PER_THREAD), *fields, owners.data.ptr)
     return owners

@@ -10,6 +10,7 @@ A scan of more than one tile has three steps, so that even one long run is sprea
 
 from __future__ import annotations
 
+import functools
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -17,12 +18,13 @@ import cupy
 
 from fastseg._backend.primitives import Array, DType, Runs
 
-from ._common import COMMON, Kind, as_block, as_ids, kind_of
-from ._launch import WARP, Program, Struct, ceil_div, declare
+from ._common import COMMON, Kind, address_of, as_block, id_size, kind_of, layout_of, longest_step, type_code
+from ._launch import WARP, Kernel, as_divisor, ceil_div, declare, index_size, next_power_of_two
 from ._runs import count_slots, label_slots
 
-# Rounds per tile. In one round, each lane of the warp handles one element.
-ROUNDS = 64
+# In one round, each lane of the warp handles a strip of this many slots of one column.
+STRIP = 8
+ROUNDS_PER_TILE = 8
 
 
 class _Yield(IntEnum):
@@ -35,38 +37,33 @@ class _Yield(IntEnum):
 
 
 _REAL = r"""
-constexpr int PARTS = 1;
 using Value = double;
-DEVICE Value decode(const u64* bits, int size, int kind) {
-    return decode_float<double>(*bits, size, kind);
-}
-DEVICE void store(char* address, int size, int kind, Value value) {
-    store_bits(address, size, encode_float(value, size, kind));
-}
+DEVICE Value load(const char* address, int type) { return load_float<double>(address, type); }
+DEVICE void store(char* address, int type, Value value) { store_float(address, type, value); }
 DEVICE Value conjugate(Value value) { return value; }
 """
 
 _INTEGER = r"""
-constexpr int PARTS = 1;
 using Value = u64;
-DEVICE Value decode(const u64* bits, int size, int kind) {
-    return decode_integer(*bits, size, kind);
+DEVICE Value load(const char* address, int type) {
+    return decode_integer(load_bits(address, size_of(type)), type);
 }
-DEVICE void store(char* address, int size, int, Value value) { store_bits(address, size, value); }
+DEVICE void store(char* address, int type, Value value) {
+    store_bits(address, size_of(type), value);
+}
 DEVICE Value conjugate(Value value) { return value; }
 """
 
 _COMPLEX = r"""
-constexpr int PARTS = 2;
 using Value = Complex;
-DEVICE Value decode(const u64* bits, int size, int) {
-    const int part = size == 8 ? 4 : 8;
-    return {decode_float<double>(bits[0], part, FLOAT), decode_float<double>(bits[1], part, FLOAT)};
+DEVICE Value load(const char* address, int type) {
+    const int part = part_type(type);
+    return {load_float<double>(address, part), load_float<double>(address + size_of(part), part)};
 }
-DEVICE void store(char* address, int size, int, Value value) {
-    const int part = size == 8 ? 4 : 8;
-    store_bits(address, part, encode_float(value.real, part, FLOAT));
-    store_bits(address + part, part, encode_float(value.imaginary, part, FLOAT));
+DEVICE void store(char* address, int type, Value value) {
+    const int part = part_type(type);
+    store_float(address, part, value.real);
+    store_float(address + size_of(part), part, value.imaginary);
 }
 DEVICE Value conjugate(Value value) { return {value.real, -value.imaginary}; }
 """
@@ -82,96 +79,94 @@ DEVICE Value join(Value a, Value b) { return a * b; }
 """
 
 _SOURCE = r"""
-constexpr int BATCH = 4;
-
-DEVICE Value load(const Input& block, i64 outer, i64 row, i64 column) {
-    u64 bits[PARTS];
-    const int size = block.size / PARTS;
-    UNROLL for (int part = 0; part < PARTS; ++part) {
-        bits[part] = load_bits(block.at(outer, row, column) + part * size, size);
-    }
-    return decode(bits, block.size, block.kind);
-}
-
-// Positions count slots in the order of the scan. `owners` has each slot's segment, or -1.
+// Positions count slots in the order of the scan. `begins` says of each slot whether it is the
+// first of a run in that order, and is null for one run of all the slots.
 struct Source {
     Input data;
-    Ids rows;
-    Ids owners;
-    i64 outer;
+    const char* rows;
+    const u8* begins;
+    const i64* end;  // of the last run, or null if every slot is in a run
     i64 data_rows;
-    i64 inner;
     i64 slots;
-    i64 reverse;
-    i64 skipna;
 
-    DEVICE i64 slot(i64 position) const { return reverse ? slots - 1 - position : position; }
-
-    DEVICE i64 owner(i64 position) const { return owners[slot(position)]; }
+    DEVICE Index slot(Index position) const {
+        return REVERSE ? Index(slots) - 1 - position : position;
+    }
 };
 
 struct Target {
-    i64 yield;
     Output out;
-    Ids members;
+    const char* members;
     Input later;
     Input scale;
+    const char* owners;
 };
 
-// What a lane knows of its slot in one round.
-struct Step {
-    i64 owner;
-    bool begins;
-    bool has_row;
-    u64 bits[PARTS];
+// Given `prefixes`, a tile starts from the previous tile's. Given `carries`, it stores the total of
+// its last piece, and whether any run begins in it.
+struct Arguments {
+    Source source;
+    Target target;
+    const Value* prefixes;
+    Value* carries;
+    u8* carries_begin;
+    Divisor tiles;
+    Divisor inner;
+    i64 columns;
 };
 
-// Fetches a batch of steps, at positions `first`, `first + down`, ...
-DEVICE void fetch_steps(Step (&steps)[BATCH], const Source& source, i64 outer, i64 column,
-                        i64 first, int down) {
-    const int size = source.data.size / PARTS;
-    const char* addresses[BATCH * PARTS];
-    UNROLL for (int k = 0; k < BATCH; ++k) {
-        const i64 position = lesser(first + k * down, source.slots - 1);
-        const i64 row = source.rows[source.slot(position)];
-        steps[k].owner = source.owner(position);
-        steps[k].begins = steps[k].owner != source.owner(greater<i64>(position - 1, 0));
-        steps[k].has_row = in_range(row, source.data_rows);
-        UNROLL for (int part = 0; part < PARTS; ++part) {
-            const char* address = source.data.at(outer, row, column) + part * size;
-            addresses[k * PARTS + part] = steps[k].has_row ? address : nullptr;
-        }
-    }
-    u64 bits[BATCH * PARTS];
-    load_bits(bits, addresses, size);
-    UNROLL for (int k = 0; k < BATCH * PARTS; ++k) steps[k / PARTS].bits[k % PARTS] = bits[k];
-}
-
-// Scans one round, whose lanes cover `across` columns of WARP / across slots. Returns the total of
-// the lane's run before its slot. `running` is the total of the run that enters the round, and is
-// updated for the next round.
-DEVICE Value scan_round(Value value, bool begins, Value& running, int across) {
+// A segmented scan over the lanes' strips. `total` is that of a strip's last piece. Returns the
+// total of the run that enters the strip, and updates `running`, which enters the round.
+DEVICE Value join_strips(Value total, bool begins, Value& running) {
     const int lane = lane_index();
-    const int place = lane % across;
-    const u32 beginners = __ballot_sync(ALL_LANES, begins && place == 0) << (WARP - 1 - lane);
-    const int run_lane = beginners ? lane - __clz(beginners) : 0;
-    const Value entering = begins ? identity() : running;
-    if (lane < across && !begins) value = join(running, value);
-    NO_UNROLL for (int distance = across; distance < WARP / across * across; distance *= 2) {
-        const Value earlier = from_lane(value, lane - distance);
-        if (lane - distance >= run_lane) value = join(earlier, value);
+    const u32 beginners = __ballot_sync(ALL_LANES, begins) << (WARP - 1 - lane);
+    const int run_lane = beginners ? (lane - __clz(beginners)) / ACROSS * ACROSS : 0;
+    const Value entering = running;
+    if (lane < ACROSS && !begins) total = join(running, total);
+    UNROLL for (int distance = ACROSS; distance < WARP; distance *= 2) {
+        const Value earlier = from_lane(total, lane - distance);
+        if (lane - distance >= run_lane) total = join(earlier, total);
     }
-    if (2 * across > WARP) {
-        running = value;
-        return entering;
-    }
-    running = from_lane(value, (WARP / across - 1) * across + place);
-    const Value before = from_lane(value, lane - across);
-    return lane < across || begins ? entering : before;
+    running = ACROSS == WARP ? total : from_lane(total, WARP - ACROSS + lane % ACROSS);
+    if (ACROSS == WARP) return entering;
+    const Value before = from_lane(total, lane - ACROSS);
+    return lane < ACROSS ? entering : before;
 }
 
-// A warp scans one tile of `across` columns. Given `prefixes`, it starts from the previous tile's.
-// Given `carries`, it stores the total and the segment of its last piece.
+// Memory is read and written with adjacent lanes on adjacent slots, but a lane scans consecutive
+// ones. Values change hands through shared memory, where a gap after each strip spreads the banks.
+struct Exchange {
+    Value cells[(STRIP + 1) * WARP];
+
+    DEVICE Value& at(int slot) { return cells[(slot + slot / STRIP) * ACROSS + lane_index() % ACROSS]; }
+
+    DEVICE void swap(Value (&values)[STRIP], bool to_strips) {
+        if (ACROSS == WARP) return;
+        const int row = lane_index() / ACROSS;
+        UNROLL for (int k = 0; k < STRIP; ++k) {
+            at(to_strips ? k * (WARP / ACROSS) + row : row * STRIP + k) = values[k];
+        }
+        __syncwarp();
+        UNROLL for (int k = 0; k < STRIP; ++k) {
+            values[k] = at(to_strips ? row * STRIP + k : k * (WARP / ACROSS) + row);
+        }
+        __syncwarp();
+    }
+};
+
+DEVICE void write(const Target& target, Index outer, Index slot, Index column, Value result,
+                  bool is_skipped) {
+    if (YIELD == OTHERS) {
+        const Value later = *reinterpret_cast<const Value*>(target.later.at(outer, slot, column));
+        const Index owner = Index(load_id(target.owners, slot, OWNER_SIZE));
+        const Value scale = load(target.scale.at(outer, owner, column), OUT_TYPE);
+        result = is_skipped ? Value{0} : join(scale, conjugate(join(result, later)));
+    }
+    const Index member = Index(load_id(target.members, slot, MEMBER_SIZE));
+    store(target.out.at(outer, member, column), OUT_TYPE, result);
+}
+
+// A warp scans one tile of ACROSS columns.
 //
 // Example: a cumulative sum in tiles of 3 slots.
 //
@@ -180,51 +175,85 @@ DEVICE Value scan_round(Value value, bool begins, Value& running, int across) {
 //     carries        3 |      15 |      17    step 1
 //     prefixes       3 |      18 |      17    step 2: a scan within the segments b, b, c
 //     output     1 3 3 | 7 12 18 | 25 8 17    step 3
-KERNEL scan_tiles(Source source, Target target, i64 across, i64 tiles, const Value* prefixes,
-                  Value* carries, i64* last_owners) {
-    const int down = WARP / across;
-    const int row = lane_index() / across;
-    const i64 tile = thread_index() / WARP % tiles;
-    const i64 first_column = thread_index() / WARP / tiles * across;
-    const i64 columns = source.outer * source.inner;
-    if (first_column >= columns) return;  // the whole warp
-    const i64 flat_column = lesser<i64>(first_column + lane_index() % across, columns - 1);
-    const bool is_used = row < down && first_column + lane_index() % across < columns;
-    const i64 outer = flat_column / source.inner;
-    const i64 column = flat_column % source.inner;
-    const i64 start = tile * ROUNDS * down;
-    const i64 stop = lesser(start + ROUNDS * down, source.slots);
-    const i64 entry = (outer * tiles + tile) * source.inner + column;
+KERNEL scan_tiles(Arguments args) {
+    __shared__ Exchange exchanges[WARPS];
+    const Source& source = args.source;
+    const int down = WARP / ACROSS;
+    const int row = lane_index() / ACROSS;
+    const auto [group, tile] = args.tiles.divide(thread_index() / WARP);
+    if (group * ACROSS >= args.columns) return;  // the whole warp
+    const Index own_column = group * ACROSS + lane_index() % ACROSS;
+    const bool is_used = own_column < args.columns;
+    const auto [outer, column] = args.inner.divide(lesser(own_column, Index(args.columns) - 1));
+    const Index start = tile * ROUNDS_PER_TILE * STRIP * down;
+    const Index stop = lesser(start + ROUNDS_PER_TILE * STRIP * down, Index(source.slots));
+    const Index end = Index(source.end ? *source.end : source.slots);
+    const i64 entry = (outer * args.tiles.value + tile) * args.inner.value + column;
 
-    Value running = prefixes && tile > 0 ? prefixes[entry - source.inner] : identity();
-    NO_UNROLL for (i64 first = start; first < stop; first += BATCH * down) {
-        Step steps[BATCH];
-        fetch_steps(steps, source, outer, column, first + row, down);
-        NO_UNROLL for (int k = 0; k < BATCH && first + k * down < stop; ++k) {
-            // Shifting avoids a variable index, so `steps` stays in registers without unrolling.
-            const Step step = steps[0];
-            UNROLL for (int later = 1; later < BATCH; ++later) steps[later - 1] = steps[later];
-            Value value = decode(step.bits, source.data.size, source.data.kind);
-            const bool is_skipped = source.skipna && is_nan(value);
-            if (is_skipped || !step.has_row) value = identity();
-            Value result = scan_round(value, step.begins, running, across);
-            const i64 position = first + k * down + row;
-            if (target.yield == NOTHING || !is_used || position >= stop || step.owner < 0) continue;
-            const i64 slot = source.slot(position);
-            if (target.yield == RUNNING) result = join(result, value);
-            if (target.yield == OTHERS) {
-                result = conjugate(join(result, load(target.later, outer, slot, column)));
-                result = join(load(target.scale, outer, step.owner, column), result);
-                if (is_skipped) result = Value{0};
-            }
-            char* address = target.out.at(outer, target.members[slot], column);
-            store(address, target.out.size, target.out.kind, result);
+    Value running = args.prefixes && tile > 0 ? args.prefixes[entry - args.inner.value] : identity();
+    const auto data = source.data.column(outer, column);
+    bool has_beginning = false;
+    NO_UNROLL for (Index first = start; first < stop; first += STRIP * down) {
+        i64 rows[STRIP];
+        bool begins[STRIP];
+        UNROLL for (int k = 0; k < STRIP; ++k) {
+            const Index slot = source.slot(lesser(first + k * down + row, stop - 1));
+            const Index position = first + row * STRIP + k;
+            rows[k] = load_id(source.rows, slot, ROW_SIZE);
+            begins[k] = source.begins && position < stop && source.begins[source.slot(position)];
+        }
+        Value values[STRIP];
+        bool is_skipped[STRIP];
+        UNROLL for (int k = 0; k < STRIP; ++k) {
+            const bool has_row = !ROW_SIZE || in_range(rows[k], source.data_rows);
+            values[k] = identity();
+            if (has_row) values[k] = load(data.at(Index(rows[k])), DATA_TYPE);
+            is_skipped[k] = SKIPNA && is_nan(values[k]);
+            if (is_skipped[k]) values[k] = identity();
+        }
+
+        Exchange& exchange = exchanges[threadIdx.x / WARP];
+        exchange.swap(values, true);
+        Value total = identity();
+        bool any_begins = false;
+        UNROLL for (int k = 0; k < STRIP; ++k) {
+            total = begins[k] ? values[k] : join(total, values[k]);
+            any_begins |= begins[k];
+        }
+        has_beginning |= any_begins;
+        total = join_strips(total, any_begins, running);
+        if (YIELD == NOTHING) continue;
+        UNROLL for (int k = 0; k < STRIP; ++k) {
+            const Value before = begins[k] ? identity() : total;
+            total = join(before, values[k]);
+            values[k] = YIELD == RUNNING ? total : before;
+        }
+        exchange.swap(values, false);
+
+        UNROLL for (int k = 0; k < STRIP; ++k) {
+            const Index position = first + k * down + row;
+            const Index slot = source.slot(position);
+            if (!is_used || position >= stop || slot >= end) continue;
+            write(args.target, outer, slot, column, values[k], is_skipped[k]);
         }
     }
-    // The last tile's carry may include lanes past the last slot, but no later tile uses it.
-    if (!carries || !is_used || row > 0) return;
-    carries[entry] = running;
-    if (flat_column == 0) last_owners[tile] = source.owner(stop - 1);
+    if (YIELD != NOTHING) return;
+    // The last tile's carry may include repeats of the last slot, but no later tile uses it.
+    has_beginning = __any_sync(ALL_LANES, has_beginning);
+    if (is_used && row == 0) args.carries[entry] = running;
+    if (own_column == 0 && row == 0) args.carries_begin[tile] = has_beginning;
+}
+"""
+
+_MARK = r"""
+struct Arguments {
+    const i64* offsets;
+    i64 count;
+    u8* marks;
+};
+
+KERNEL mark_offsets(Arguments args) {
+    if (thread_index() < args.count) args.marks[args.offsets[thread_index()]] = true;
 }
 """
 
@@ -234,28 +263,31 @@ _OPERATIONS = {
     "real product": _REAL + _PRODUCT,
     "complex product": _COMPLEX + _PRODUCT,
 }
-_PRELUDE = COMMON + declare(_Yield, ROUNDS=ROUNDS)
-PROGRAM = Program({name: _PRELUDE + text + _SOURCE for name, text in _OPERATIONS.items()})
+_PRELUDE = COMMON + declare(_Yield, STRIP=STRIP, ROUNDS_PER_TILE=ROUNDS_PER_TILE)
+SCAN_TILES = Kernel("scan_tiles", lambda name: _PRELUDE + _OPERATIONS[name] + _SOURCE, 128, 3)
+MARK_OFFSETS = Kernel("mark_offsets", COMMON + _MARK)
 
 
 class _Source(NamedTuple):
     data: Array
-    rows: Array | None
-    owners: Array
+    slots: int
+    marks: Array | None
+    """True at each run's offset, which is the slot after the last of the run before."""
+    runs: Runs = Runs()
     reverse: bool = False
     skipna: bool = False
 
 
-def _target(
-    what: _Yield,
-    out: Array | None = None,
-    members: Array | None = None,
-    later: Array | None = None,
-    scale: Array | None = None,
-) -> Struct:
-    return (what, as_block(out), as_ids(members), as_block(later), as_block(scale))
+class _Target(NamedTuple):
+    what: _Yield
+    out: Array | None = None
+    members: Array | None = None
+    later: Array | None = None
+    scale: Array | None = None
+    owners: Array | None = None
 
 
+@functools.cache
 def _widest(dtype: DType) -> tuple[str, type]:
     kind = kind_of(dtype)
     if kind in (Kind.SIGNED, Kind.UNSIGNED):
@@ -263,47 +295,76 @@ def _widest(dtype: DType) -> tuple[str, type]:
     return ("complex", cupy.complex128) if kind is Kind.COMPLEX else ("real", cupy.float64)
 
 
-def _scan(operation: str, source: _Source, target: Struct) -> None:
-    data, rows, owners, reverse, skipna = source
-    outer, _, inner = data.shape
+def _scan(operation: str, source: _Source, target: _Target) -> None:
+    data, slots, marks, (offsets, _, rows), reverse, skipna = source
+    outer, data_rows, inner = data.shape
     family, carry_dtype = _widest(data.dtype)
     # If the columns are too short to occupy every lane, give the warp more columns.
-    across = min(max(inner, WARP // owners.size), outer * inner, WARP)
-    tiles = ceil_div(owners.size, WARP // across * ROUNDS)
+    across = max(inner, WARP // next_power_of_two(ceil_div(slots, STRIP)))
+    across = min(next_power_of_two(min(across, outer * inner)), WARP)
+    tiles = ceil_div(slots, WARP // across * STRIP * ROUNDS_PER_TILE)
     threads = tiles * ceil_div(outer * inner, across) * WARP
-    fields = (as_block(data), as_ids(rows), as_ids(owners), *data.shape, owners.size)
+    blocks = (data, target.out, target.later, target.scale)
+    step = longest_step(*(layout_of(block) for block in blocks if block is not None))
+    size = index_size(threads, slots, data_rows, step, 0 if offsets is None else offsets.size)
+    begins = 0 if marks is None else marks.data.ptr + reverse
+    end = 0 if offsets is None else offsets.data.ptr + offsets.nbytes - offsets.itemsize
 
-    def launch(target: Struct, *links: Array | None) -> None:
-        arguments = ((*fields, reverse, bool(skipna)), target, across, tiles, *links)
-        PROGRAM.launch("scan_tiles", threads, *arguments, variant=f"{family} {operation}")
+    def launch(target: _Target, *links: Array | None) -> None:
+        what, out, members, later, scale, owners = target
+        SCAN_TILES.specialise(
+            size,
+            f"{family} {operation}",
+            ACROSS=across,
+            REVERSE=reverse,
+            SKIPNA=bool(skipna),
+            YIELD=what,
+            DATA_TYPE=type_code(data.dtype),
+            OUT_TYPE=type_code(None if out is None else out.dtype),
+            ROW_SIZE=id_size(rows),
+            MEMBER_SIZE=id_size(members),
+            OWNER_SIZE=id_size(owners),
+        )(
+            threads,
+            *(*as_block(data), address_of(rows), begins, end, data_rows, slots),
+            *(*as_block(out), address_of(members), *as_block(later), *as_block(scale)),
+            *map(address_of, (owners, *links)),
+            *(*as_divisor(tiles), *as_divisor(inner), outer * inner),
+        )
 
     prefixes = None
     if tiles > 1:
         carries, prefixes = (cupy.empty((outer, tiles, inner), carry_dtype) for _ in range(2))
-        last_owners = cupy.empty(tiles, cupy.int64)
-        launch(_target(_Yield.NOTHING), None, carries, last_owners)
-        _scan(operation, _Source(carries, None, last_owners), _target(_Yield.RUNNING, prefixes))
+        carries_begin = cupy.empty(tiles, cupy.uint8)
+        launch(_Target(_Yield.NOTHING), None, carries, carries_begin)
+        _scan(operation, _Source(carries, tiles, carries_begin), _Target(_Yield.RUNNING, prefixes))
     launch(target, prefixes, None, None)
 
 
-def _owners(data: Array, runs: Runs, out: Array) -> Array | None:
-    """Return each slot's segment, or None if there is nothing to write."""
-    segments = 1 if runs.offsets is None else runs.offsets.size - 1
-    slots = count_slots(runs, data)
-    return label_slots(runs, slots, segments) if out.size and slots and segments else None
+def _source(data: Array, runs: Runs, out: Array) -> _Source | None:
+    """Mark where the runs begin, or return None if there is nothing to write."""
+    offsets, slots = runs.offsets, count_slots(runs, data)
+    if not (out.size and slots) or (offsets is not None and offsets.size == 1):
+        return None
+    if offsets is None:
+        return _Source(data, slots, None, runs)
+    marks = cupy.zeros(slots + 1, cupy.uint8)
+    launch = MARK_OFFSETS.specialise(index_size(offsets.size))
+    launch(offsets.size, offsets.data.ptr, offsets.size, marks.data.ptr)
+    return _Source(data, slots, marks, runs)
 
 
 def cumsum(data: Array, runs: Runs, out: Array, reverse: bool = False) -> None:
     """Write each member's running sum within its run to row `members[k]` of `out`."""
-    if (owners := _owners(data, runs, out)) is not None:
-        source = _Source(data, runs.rows, owners, reverse)
-        _scan("sum", source, _target(_Yield.RUNNING, out, runs.members))
+    if (source := _source(data, runs, out)) is not None:
+        _scan("sum", source._replace(reverse=reverse), _Target(_Yield.RUNNING, out, runs.members))
 
 
 def other_factors(data: Array, runs: Runs, scale: Array, out: Array, skipna: bool = False) -> None:
     """Give each member `scale[s]` times the conjugate of the product of the rest of its run."""
-    if (owners := _owners(data, runs, out)) is not None:
-        source = _Source(data, runs.rows, owners, skipna=skipna)
-        later = cupy.empty((data.shape[0], owners.size, data.shape[2]), _widest(data.dtype)[1])
-        _scan("product", source._replace(reverse=True), _target(_Yield.EARLIER, later))
-        _scan("product", source, _target(_Yield.OTHERS, out, runs.members, later, scale))
+    if (source := _source(data, runs, out)) is not None:
+        source = source._replace(skipna=skipna)
+        later = cupy.empty((data.shape[0], source.slots, data.shape[2]), _widest(data.dtype)[1])
+        owners = label_slots(runs.offsets, source.slots)
+        _scan("product", source._replace(reverse=True), _Target(_Yield.EARLIER, later))
+        _scan("product", source, _Target(_Yield.OTHERS, out, runs.members, later, scale, owners))

@@ -1,186 +1,270 @@
-"""Fold narrow rows into a few segments with no sort: each warp keeps a table in shared memory.
+"""Fold narrow rows by unsorted ids, with no full sort: each warp keeps a table in shared memory.
+
+A table holds one column of up to 1024 segments. If there are more, one pass of the radix sort (or
+two, past a million segments) first moves the rows into *buckets* of that many segments. A bucket is
+then a run, and a long one is cut into pieces as `_carries` describes.
 
 Float atomics would add in whatever order the threads ran. Instead, lanes that update the same cell
-merge their values first, and the tables are merged in a fixed order, so the bits never vary.
+merge their values first, so the bits never vary.
 """
 
 from __future__ import annotations
 
+import functools
+from typing import NamedTuple
+
 import cupy
 
-from fastseg._backend.primitives import Array, Fault, Recipe
+from fastseg._backend.primitives import Array, Fault, Fold, Recipe, Runs
 
-from ._common import as_ids, new_fault
-from ._folds import FOLDS, fold_name, fold_source
-from ._job import as_job
-from ._launch import WARP, Program, by_value, ceil_div, declare
+from ._carries import CARRIES, Tiling, plan_tiles
+from ._common import WIDEST_WORD
+from ._faults import NO_FAULT, Flag
+from ._folds import fold_name, fold_source
+from ._job import JobKind, describe_job
+from ._launch import (
+    PLANS_KEPT,
+    WARP,
+    Fields,
+    Kernel,
+    Launcher,
+    as_divisor,
+    ceil_div,
+    declare,
+    index_size,
+    next_power_of_two,
+)
+from ._runs import RUNS, RunsKind, describe_runs, runs_switches
+from ._sort import sort_by_id
 
-MOST_CELLS = 256
-COLUMN_BITS = 2
-MOST_THREAD_BLOCKS = 1024
-FEWEST_ELEMENTS_PER_THREAD_BLOCK = 4096
+CELL_BITS = 10
+CELLS = 1 << CELL_BITS
+BATCH = 8
+# Each column reads the ids again, so wider rows are better sorted, unless launches cost more.
+MOST_COLUMNS = 4
+MOST_ELEMENTS_OF_A_SMALL_CALL = 2**18
+# Smaller data stays in the cache, so it is cheap to gather in an order that a `Segments` can keep.
+FEWEST_BYTES_FOR_BUCKETS = 2**24
+BUSY_WARPS = 2**12
+FEWEST_TILE_SLOTS = 1024
+# A piece of a bucket leaves a whole table as its carry, so it should be several times as long.
+FEWEST_BUCKET_TILE_SLOTS = 8 * CELLS
+LONGEST_WHOLE_BUCKET_IN_TILES = 4
 
 _SOURCE = r"""
-constexpr int WARPS = THREADS / WARP;
-constexpr int BATCH = 4;
-
-struct Cell {
-    State state;
-    i64 count;
+struct Arguments {
+    Job job;
+    Runs runs;
+    Tiles tiles;
+    Divisor columns;
+    Divisor inner;
+    i64 span;
+    const char* ids;
+    Fault fault;
 };
 
-DEVICE Cell merge_cells(Cell a, Cell b, const Job& job) {
-    return {Fold::merge(a.state, b.state, job), a.count + b.count};
-}
-
-// `peers` is the mask of the lanes that update the same cell. The lowest of them gets their merged
-// state. Each lane points to its next peer, and each step doubles how far the pointers reach.
-DEVICE State merge_peers(State state, u32 peers, const Job& job) {
-    int next = __ffs(peers & (~1u << lane_index())) - 1;
-    while (__any_sync(ALL_LANES, next >= 0)) {
-        const State later = from_lane(state, next);
-        const int beyond = from_lane(next, next);
-        if (next < 0) continue;
-        state = Fold::merge(state, later, job);
-        next = beyond;
-    }
-    return state;
-}
-
-// A loaded element, not yet decoded. Its id is negative if there is nothing to fold.
+// A loaded member, not yet decoded.
 struct Arrival {
-    i64 id;
-    u64 bits;
-    u64 weight_bits;
+    Index id;
+    Raw raw;
+    Work weight;
+    Index position;
 };
 
-struct Members {
-    Ids ids;
-    Ids rows;
-    i64 count;
-    i64 segments;
-    i64 id_bits;
+// Each segment has COPIES cells, and a lane always uses the same copy. That makes it rarer for two
+// lanes to want one cell, and with WARP copies they never do.
+struct Table {
+    State cells[CELLS];
+    Matcher<CELL_BITS> matcher;
 
-    // The element is loaded even if its id is bad, so that the load need not wait for the id.
-    DEVICE Arrival fetch(i64 member, int column, const Job& job) const {
-        Arrival arrival = {ids[member]};
-        const i64 row = rows[member];
-        const bool has_row = in_range(row, job.data_rows);
-        if (has_row) arrival.bits = load_bits(job.data.at(0, row, column), job.data.size);
-        if (job.weights.base) {
-            arrival.weight_bits = load_bits(job.weights.at(0, member, 0), job.weights.size);
+    DEVICE void add(int segment, const Member (&member)[1], bool is_kept) {
+        const int cell = segment * COPIES + lane_index() % COPIES;
+        if (COPIES == WARP) {
+            if (is_kept) Fold::add(cells[cell], member);
+            return;
         }
-        if (!has_row && arrival.id >= 0) arrival.id = segments;
-        return arrival;
+        const u32 kept = __ballot_sync(ALL_LANES, is_kept);
+        const u32 same_cell = matcher.match(cell, CELL_BITS);
+        const u32 peers = is_kept ? same_cell & kept : 0;
+        const bool leads = is_kept && !(peers & lower_lanes());
+        State state = Fold::start();
+        if (leads) state = cells[cell];
+        Fold::add(state, member);
+        state = merge_peers(state, peers);
+        if (leads) cells[cell] = state;
+        __syncwarp();  // another lane may update the same cell next
+    }
+
+    // The lowest of the peers gets their merged state. Each lane points to its next peer, and each
+    // step doubles how far the pointers reach.
+    static DEVICE State merge_peers(State state, u32 peers) {
+        int next = __ffs(peers & (~1u << lane_index())) - 1;
+        NO_UNROLL while (__any_sync(ALL_LANES, next >= 0)) {
+            const State later = from_lane(state, next);
+            const int beyond = from_lane(next, next);
+            if (next < 0) continue;
+            state = Fold::merge(state, later);
+            next = beyond;
+        }
+        return state;
+    }
+
+    DEVICE State total(int segment) const {
+        State state = cells[segment * COPIES];
+        NO_UNROLL for (int copy = 1; copy < COPIES; ++copy) {
+            state = Fold::merge(state, cells[segment * COPIES + copy]);
+        }
+        return state;
     }
 };
 
-DEVICE State state_of(const Arrival& arrival, i64 position, const Job& job) {
-    Member member[1];
-    member[0].position = position;
-    member[0].weight = 1;
-    if (job.weights.base) {
-        member[0].weight = decode_float<Work>(arrival.weight_bits, job.weights.size, FLOAT);
+// Loads this lane's members of the batch at slot `first`. Slots past `stop` repeat the last one.
+DEVICE void fetch(Arrival (&arrivals)[BATCH], Index first, Index stop, Index outer, Index column,
+                  const Arguments& args) {
+    const Job& job = args.job;
+    const auto data = job.data.column(outer, column);
+    const auto weights = job.weights.column(outer, 0);
+    i64 rows[BATCH];
+    UNROLL for (int k = 0; k < BATCH; ++k) {
+        const Index slot = lesser(first + k * WARP + lane_index(), stop - 1);
+        arrivals[k] = {load_index(args.ids, slot, ID_SIZE), Raw{}, 1, args.runs.member(slot)};
+        rows[k] = args.runs.row(slot);
     }
-    set_value(member[0], Fold::decode(arrival.bits, job.data.size, job.data.kind), true, job);
-    State state = Fold::start();
-    Fold::add(state, member, job);
-    return state;
+    UNROLL for (int k = 0; k < BATCH; ++k) {
+        Arrival& arrival = arrivals[k];
+        if (!ROW_SIZE || in_range(rows[k], job.data_rows)) {
+            arrival.raw = load_raw(data.at(Index(rows[k])));
+        } else if (arrival.id >= 0) {
+            arrival.id = Index(job.segments);  // a fault, unless the member is dropped
+        }
+        arrival.weight = load_weight(weights, arrival.position);
+    }
 }
 
-// A warp folds a tile of `tile_members` members into its own table, with one lane per element. The
-// thread block then merges its warps' tables into one. In `tables`, all thread blocks' copies of a
-// cell are adjacent.
-//
-// Example: a sum of one column into 3 segments, with 2 warps of 4 lanes.
-//
-//     ids                    0 2 0 0 |  2 1 -1 2
-//     values                 1 2 3 4 |  5 6  7 8
-//     after `merge_peers`    8 2 . . | 13 6  . .    only the lowest peer updates the table
-//     warps' tables          8 0 2   |  0 6 13
-//     thread block's table   8 6 15
-KERNEL fill_tables(Job job, Members members, i64 tile_members, Cell* tables) {
-    __shared__ Cell warp_tables[WARPS][MOST_CELLS];
-    Cell* table = warp_tables[threadIdx.x / WARP];
-    const int inner = int(job.inner);
-    const int cells = int(members.segments) * inner;
-    for (int cell = lane_index(); cell < cells; cell += WARP) table[cell] = {Fold::start(), 0};
-    __syncwarp();
-
-    const int down = WARP / inner;
-    const int column = lane_index() % inner;
-    const int row = lane_index() / inner;
-    const u32 same_column = lanes_with_key(column, COLUMN_BITS, true);
-    const i64 start = thread_index() / WARP * tile_members;
-    const i64 stop = lesser(start + tile_members, members.count);
-    for (i64 first = start; first < stop; first += BATCH * down) {
+// Few warps fit beside their tables, so each loads its next batch before it folds this one.
+DEVICE void fill_table(Table& table, const Piece& piece, Index outer, Index column,
+                       const Arguments& args) {
+    bool has_bad_id = false;
+    Arrival next[BATCH];
+    fetch(next, piece.start, piece.stop, outer, column, args);
+    NO_UNROLL for (Index first = piece.start; first < piece.stop; first += BATCH * WARP) {
         Arrival arrivals[BATCH];
+        UNROLL for (int k = 0; k < BATCH; ++k) arrivals[k] = next[k];
+        fetch(next, first + BATCH * WARP, piece.stop, outer, column, args);
         UNROLL for (int k = 0; k < BATCH; ++k) {
-            arrivals[k] = members.fetch(lesser(first + k * down + row, stop - 1), column, job);
-        }
-        UNROLL for (int k = 0; k < BATCH; ++k) {
-            const i64 position = first + k * down + row;
-            const i64 id = row < down && position < stop ? arrivals[k].id : -1;
-            if (id >= members.segments) *job.fault = true;
-            const bool is_kept = in_range(id, members.segments);
-            const u32 same_id = lanes_with_key(u32(id), members.id_bits, is_kept);
-            const u32 peers = is_kept ? same_id & same_column : 0;
-            const State state = merge_peers(state_of(arrivals[k], position, job), peers, job);
-            if (lane_index() == __ffs(peers) - 1) {
-                Cell& cell = table[id * inner + column];
-                cell = merge_cells(cell, {state, __popc(peers)}, job);
-            }
-            __syncwarp();  // another lane may update the same cell next
+            const Arrival& arrival = arrivals[k];
+            has_bad_id |= arrival.id >= Index(args.job.segments);
+            const bool is_kept = first + k * WARP + lane_index() < piece.stop &&
+                                 in_range(arrival.id, args.job.segments);
+            Member member[1] = {{{}, arrival.weight, arrival.position}};
+            set_value(member[0], arrival.raw, true);
+            table.add(int(arrival.id) & (CELLS / COPIES - 1), member, is_kept);
         }
     }
-    __syncthreads();
-
-    for (int cell = threadIdx.x; cell < cells; cell += THREADS) {
-        Cell total = warp_tables[0][cell];
-        for (int warp = 1; warp < WARPS; ++warp) {
-            total = merge_cells(total, warp_tables[warp][cell], job);
-        }
-        tables[i64(cell) * gridDim.x + blockIdx.x] = total;
-    }
+    if (has_bad_id) args.fault.raise();
 }
 
-// A warp merges all the copies of one cell.
-KERNEL merge_tables(Job job, const Cell* tables, i64 cells, i64 copies) {
-    const i64 cell = thread_index() / WARP;
-    if (cell >= cells) return;
-    Cell total = {Fold::start(), 0};
-    for (i64 copy = lane_index(); copy < copies; copy += WARP) {
-        total = merge_cells(total, tables[cell * copies + copy], job);
+DEVICE void fold_piece(Table& table, const Piece& piece, const Arguments& args) {
+    const int span = int(args.span);
+    const auto [outer, column] = args.inner.divide(piece.line);
+    for (int cell = lane_index(); cell < span * COPIES; cell += WARP) {
+        table.cells[cell] = Fold::start();
     }
-    NO_UNROLL for (int distance = 1; distance < lesser<i64>(copies, WARP); distance *= 2) {
-        total = merge_cells(total, from_lane(total, lane_index() ^ distance), job);
+    __syncwarp();
+    if (piece.start < piece.stop) fill_table(table, piece, outer, column, args);
+    __syncwarp();
+    for (int within = lane_index(); within < span; within += WARP) {
+        const State state = table.total(within);
+        const Index segment = piece.run * span + within;
+        if (piece.carry >= 0) {
+            args.tiles.carry(piece.carry)[piece.line * span + within] = state;
+        } else if (segment < args.job.segments) {
+            args.job.write(outer, segment, column, Fold::finish(state, 1, args.job));
+        }
     }
-    if (lane_index() != 0) return;
-    Outcome outcome = {true};
-    if (total.count > 0) outcome = Fold::finish(total.state, total.count, job);
-    job.write(0, cell / job.inner, cell % job.inner, outcome);
+    __syncwarp();
+}
+
+// A thread block is one warp, which takes one column of a tile or of a whole bucket.
+//
+// Example: one step of a sum into 3 segments, with 4 lanes and one copy of each cell.
+//
+//     table                  10 20 30
+//     ids                     0  2  0  0
+//     values                  1  2  3  4
+//     states                 11 32  3  4    the lowest peer starts from the table
+//     after `merge_peers`    18 32  .  .
+//     table                  18 20 32
+KERNEL fold_into_tables(Arguments args) {
+    __shared__ Table table;
+    table.matcher.clear();
+    const auto [unit, line] = args.columns.divide(blockIdx.x);
+    Piece piece;
+    bool offers;
+    if (unit < args.tiles.count) {
+        piece = args.tiles.probe(unit, line, args.runs);
+        offers = piece.start < piece.stop;
+    } else {
+        const Index run = unit - Index(args.tiles.count);
+        piece = {line, run, args.runs.start(run), args.runs.start(run + 1), -1};
+        offers = lane_index() == 0 && piece.stop - piece.start <= args.tiles.longest_whole;
+    }
+    fold_offered_pieces(piece, offers, [&](const Piece& own) { fold_piece(table, own, args); });
 }
 """
 
-# Elements are loaded one at a time, so the fold of the widest dtype serves the narrower ones too.
-PROGRAM = Program(
-    {
-        name: fold_source(name, 8)
-        + declare(MOST_CELLS=MOST_CELLS, COLUMN_BITS=COLUMN_BITS)
-        + _SOURCE
-        for name in FOLDS
-        if name.endswith(("sum", "extreme", "variance"))
-    }
-)
+
+def _source(name: str, size: int) -> str:
+    constants = declare(CELL_BITS=CELL_BITS, CELLS=CELLS, BATCH=BATCH)
+    return fold_source(name, size) + constants + RUNS + CARRIES + _SOURCE
+
+
+FOLD_INTO_TABLES = Kernel("fold_into_tables", _source, threads=WARP, least_thread_blocks=8)
+
+
+class _Plan(NamedTuple):
+    launch: Launcher
+    threads: int
+    fields: Fields
+    tiling: Tiling
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan(job: JobKind, runs: RunsKind, slots: int, id_size: int) -> _Plan:
+    outer, segments, inner = job.out.shape
+    columns, span, buckets = outer * inner, min(segments, CELLS), ceil_div(segments, CELLS)
+    tile_slots = ceil_div(slots * columns, BUSY_WARPS * BATCH * WARP) * BATCH * WARP
+    if buckets == 1:
+        longest_whole = tile_slots = max(tile_slots, FEWEST_TILE_SLOTS)
+    else:
+        tile_slots = max(tile_slots, FEWEST_BUCKET_TILE_SLOTS)
+        longest_whole = LONGEST_WHOLE_BUCKET_IN_TILES * tile_slots
+    size = index_size(slots, job.data.shape[1], segments * columns, job.longest_step())
+    variant = (size, fold_name(job.fold, job.data.dtype), job.data.dtype.itemsize)
+    switches = job.switches(knows_lengths=False) | runs_switches(runs)
+    copies = min(CELLS // next_power_of_two(span), WARP)
+    tiling = plan_tiles(variant, switches, job.out.shape, slots, tile_slots, longest_whole, span)
+    return _Plan(
+        FOLD_INTO_TABLES.specialise(*variant, **switches, ID_SIZE=id_size, COPIES=copies),
+        (tiling.sizes[0] + buckets) * columns * WARP,
+        (*as_divisor(columns), *as_divisor(inner), span),
+        tiling,
+    )
 
 
 def prefers_scatter(
     recipe: Recipe, data: Array, members: int, segments: int, is_tallied: bool = False
 ) -> bool:
     """Say, from shapes and dtypes alone, whether to `scatter` rather than sort and `reduce`."""
-    outer, _, inner = data.shape
-    fits = outer == 1 and inner <= 1 << COLUMN_BITS and 0 < segments * inner <= MOST_CELLS
-    return fits and members > 0 and fold_name(recipe.fold, data.dtype) in PROGRAM.sources
+    outer, rows, inner = data.shape
+    columns: int = outer * inner
+    if not (members and segments and columns):
+        return False
+    if segments <= CELLS:
+        is_small = max(members, segments) * columns <= MOST_ELEMENTS_OF_A_SMALL_CALL
+        return columns <= MOST_COLUMNS or is_small
+    is_narrow = outer == 1 and inner <= MOST_COLUMNS and inner * data.itemsize <= WIDEST_WORD
+    return bool(is_narrow and rows == members and data.nbytes >= FEWEST_BYTES_FOR_BUCKETS)
 
 
 def scatter(
@@ -193,19 +277,24 @@ def scatter(
     side: Array | None = None,
 ) -> Fault:
     """Like `reduce`, for ids in any order. Call it only if `prefers_scatter` returned true."""
-    _, segments, inner = out.shape
-    name = fold_name(recipe.fold, data.dtype)
-    thread_blocks = min(
-        ceil_div(ids.size * inner, FEWEST_ELEMENTS_PER_THREAD_BLOCK), MOST_THREAD_BLOCKS
-    )
-    threads = thread_blocks * PROGRAM.threads
-    tile_members = ceil_div(ids.size, threads) * WARP
-    fault = new_fault()
-    job = by_value(as_job(recipe, data, out, weights, side, fault))
-    members = (as_ids(ids), as_ids(rows), ids.size, segments, (segments - 1).bit_length())
-    tables = cupy.empty(out.size * thread_blocks * (FOLDS[name].state_bytes + 8), cupy.uint8)
-    PROGRAM.launch("fill_tables", threads, job, members, tile_members, tables, variant=name)
-    PROGRAM.launch(
-        "merge_tables", out.size * WARP, job, tables, out.size, thread_blocks, variant=name
-    )
-    return fault
+    segments, slots = out.shape[1], ids.size
+    runs = Runs(None, None, rows)
+    fault: Fault = False
+    if segments > CELLS:
+        source = data if rows is None else rows.reshape(1, slots, 1)
+        moved = cupy.empty((source.shape[2], slots, 1), source.dtype).T
+        wants_members = weights is not None or recipe.fold in (Fold.ARGMIN, Fold.ARGMAX)
+        order = sort_by_id(ids, segments, wants_members, (source, moved), CELL_BITS)
+        ids, fault = order.keys, order.fault
+        runs = Runs(order.offsets, order.members, None if rows is None else moved)
+        data = moved if rows is None else data
+    job, job_fields = describe_job(recipe, data, out, weights, side)
+    kind, runs_fields = describe_runs(runs, ceil_div(segments, CELLS), slots)
+    launch, threads, fields, tiling = _plan(job, kind, slots, ids.itemsize)
+    fields += (ids.data.ptr,)
+    if segments > CELLS and rows is None:  # the sort has checked all that can be wrong
+        tiling.run(launch, threads, job_fields + runs_fields, fields + NO_FAULT)
+        return fault
+    flag = Flag()
+    tiling.run(launch, threads, job_fields + runs_fields, fields + flag.fields)
+    return fault | flag.record()

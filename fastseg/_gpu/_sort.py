@@ -1,30 +1,35 @@
-"""A stable radix sort by id: for each digit a histogram, a scan and a ranked scatter.
+"""A stable radix sort by id: for each digit a histogram, a scan and a ranked move.
 
-Unlike `cupy.argsort`, it sorts only as many bits as the number of segments has: up to 255 segments
-take one pass, and a million take three.
+Unlike `cupy.argsort`, it sorts only as many bits as the number of segments has: up to 1023 segments
+take one pass, and a million take two.
 """
 
 from __future__ import annotations
+
+import functools
+from typing import NamedTuple
 
 import cupy
 
 from fastseg._backend.primitives import Array, Fault
 
-from ._common import COMMON, as_ids, empty_ids, new_fault
+from ._common import COMMON, Layout, address_of, as_block, common_for, layout_of, longest_step
+from ._faults import NO_FAULT, Flag
 from ._ids import find_runs
-from ._launch import Program, ceil_div, declare
+from ._launch import PLANS_KEPT, Fields, Kernel, Launcher, ceil_div, declare, index_size
 
-DIGIT_BITS = 8
-TILE = 4096
+MOST_DIGIT_BITS = 10
+THREADS = 512
+# A tile is put in order in this much shared memory, one key or word per slot at a time.
+STAGE_BYTES = 2**15
+# With so few tiles, each thread block adds up the histogram for itself, which saves a launch.
+FEW_TILES = 16
 
-_SOURCE = r"""
-constexpr int DIGITS = 1 << DIGIT_BITS;
-constexpr int WARPS = THREADS / WARP;
-constexpr int PER_WARP = TILE / WARPS;
-static_assert(THREADS == DIGITS, "each thread looks after one digit");
+_PASS = r"""
+constexpr int MOST_DIGITS = 1 << MOST_DIGIT_BITS;
 
-// One pass of the sort. A thread block takes one tile of ids. Every id outside [0, limit) gets the
-// key `limit`, and so sorts last.
+// One pass of the sort, on a digit of BITS bits. A thread block takes one tile of ids. Every id
+// outside [0, limit) gets `dropped_key`, and so sorts last.
 //
 // Example: limit = 3, which takes one pass, with tiles of 4 ids.
 //
@@ -35,186 +40,395 @@ static_assert(THREADS == DIGITS, "each thread looks after one digit");
 //     ranks          0 0 1 0 | 0  0 0 1    earlier ids in the tile with the same digit
 //     destinations   4 0 5 3 | 1  7 6 2    start + rank
 struct Pass {
-    Ids ids;
+    const char* ids;
+    Index* histogram;
+    Fault fault;
     i64 count;
     i64 limit;
+    i64 dropped_key;
     i64 shift;
-    i64 bits;
     i64 digits;
+    i64 tiles;
 
-    DEVICE i64 tile_start() const { return i64(blockIdx.x) * TILE; }
-    DEVICE int tile_length() const { return int(lesser<i64>(TILE, count - tile_start())); }
-    DEVICE i64 key(i64 id) const { return in_range(id, limit) ? id : limit; }
-    DEVICE int digit(i64 id) const { return int(key(id) >> shift) & ((1 << bits) - 1); }
+    DEVICE int digit(Index key) const { return int(key >> int(shift)) & ((1 << BITS) - 1); }
 
-    // The histogram is ordered by digit, then by tile, so its running sum gives destinations.
-    DEVICE i64 cell(int digit) const { return i64(digit) * gridDim.x + blockIdx.x; }
+    // One count per tile, and a place for their total.
+    DEVICE Index* counts_of(int digit) const { return histogram + digit * (tiles + 1); }
 
-    DEVICE void read_digits(u8* tile, bool* fault) const {
-        constexpr int BATCH = 4;
-        const int length = tile_length();
-        for (int first = threadIdx.x; first < length; first += BATCH * THREADS) {
-            i64 loaded[BATCH];
-            UNROLL for (int k = 0; k < BATCH; ++k) {
-                loaded[k] = ids[tile_start() + lesser(first + k * THREADS, length - 1)];
-            }
-            UNROLL for (int k = 0; k < BATCH; ++k) {
-                tile[first + k * THREADS] = digit(loaded[k]);
-                if (fault && loaded[k] >= limit) *fault = true;
-            }
+    // Loads the keys at `first`, `first + stride`, ... Those past the end are -1.
+    template <int N>
+    DEVICE void load_keys(Index (&keys)[N], Index first, int stride) const {
+        const Index last = Index(count) - 1;
+        UNROLL for (int k = 0; k < N; ++k) {
+            keys[k] = load_index(ids, lesser(first + k * stride, last), ID_SIZE);
         }
+        bool has_bad_id = false;
+        UNROLL for (int k = 0; k < N; ++k) {
+            has_bad_id |= keys[k] >= Index(limit);
+            if (!in_range(keys[k], limit)) keys[k] = Index(dropped_key);
+            if (k * stride > last - first) keys[k] = -1;
+        }
+        if (has_bad_id) fault.raise();
     }
 };
+"""
 
-// What is moved with the ids: items of 1 to 16 bytes or, if `source` is null, the ids' positions.
-struct Cargo {
-    const char* source;
-    char* target;
-    i64 size;
-
-    DEVICE void move(i64 from, i64 to) const {
-        if (size == 16) {
-            reinterpret_cast<u128*>(target)[to] = reinterpret_cast<const u128*>(source)[from];
-            return;
-        }
-        store_bits(target + to * size, size, source ? load_bits(source + from * size, size) : from);
-    }
-};
-
-// The histogram starts with an extra zero, so that its running sum is exclusive.
-KERNEL count_digits(Pass pass, i64* histogram, bool* fault) {
-    __shared__ u8 digits[TILE];
-    __shared__ u32 counts[DIGITS];
-    counts[threadIdx.x] = 0;
-    pass.read_digits(digits, fault);
-    __syncthreads();
-    for (int item = threadIdx.x; item < pass.tile_length(); item += THREADS) {
-        atomicAdd(&counts[digits[item]], 1u);
-    }
-    __syncthreads();
-    if (threadIdx.x < pass.digits) histogram[pass.cell(threadIdx.x) + 1] = counts[threadIdx.x];
-    if (thread_index() == 0) histogram[0] = 0;
-}
-
-// For this warp's part of the tile, counts each digit and ranks the items that have the same one.
-DEVICE void rank_in_warp(const Pass& pass, const u8* digits, u16* ranks, u16* counts) {
-    const int start = threadIdx.x / WARP * PER_WARP;
-    const int stop = lesser(start + PER_WARP, pass.tile_length());
-    for (int first = start; first < stop; first += WARP) {
-        const int item = first + lane_index();
-        const bool present = item < stop;
-        const int digit = present ? digits[item] : 0;
-        const u32 peers = lanes_with_key(digit, pass.bits, present);
-        const int earlier = __popc(peers & ((1u << lane_index()) - 1));
-        if (present) ranks[item] = counts[digit] + earlier;
-        __syncwarp();  // all peers have read the count before the first one raises it
-        if (present && earlier == 0) counts[digit] += __popc(peers);
-        __syncwarp();
-    }
-}
-
-DEVICE int sum_of_earlier_threads(int value) {
-    __shared__ int warp_totals[WARPS];
-    int running = value;
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int other = __shfl_up_sync(ALL_LANES, running, distance);
+_SUM = r"""
+// Returns the sum of the earlier threads' values, and sets `total` to that of all of them. The
+// thread block must synchronise between two calls.
+DEVICE i64 sum_of_earlier_threads(i64 value, i64& total) {
+    __shared__ i64 warp_totals[WARPS];
+    i64 running = value;
+    UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+        const i64 other = from_lane(running, lane_index() - distance);
         if (lane_index() >= distance) running += other;
     }
     if (lane_index() == WARP - 1) warp_totals[threadIdx.x / WARP] = running;
     __syncthreads();
-    for (int warp = 0; warp < threadIdx.x / WARP; ++warp) running += warp_totals[warp];
+    total = 0;
+    UNROLL for (int warp = 0; warp < WARPS; ++warp) {
+        if (warp == threadIdx.x / WARP) running += total;
+        total += warp_totals[warp];
+    }
     return running - value;
 }
+"""
 
-// The tile is first put in order in shared memory, so that neighbouring threads write to
-// neighbouring places.
-KERNEL move_by_digit(Pass pass, const i64* starts, Cargo cargo, char* keys, i64 key_size) {
-    __shared__ u8 digits[TILE];
-    __shared__ u16 ranks[TILE];
-    __shared__ u16 order[TILE];
-    __shared__ u16 places[WARPS][DIGITS];  // a warp's count of a digit, then where those items go
-    __shared__ i64 shifts[DIGITS];         // from a place in the tile to one in the output
-    const int length = pass.tile_length();
-    const int own_digit = threadIdx.x;
-
-    for (int warp = 0; warp < WARPS; ++warp) places[warp][own_digit] = 0;
-    pass.read_digits(digits, nullptr);
+_COUNT = r"""
+KERNEL count_digits(Pass pass) {
+    __shared__ u32 counts[MOST_DIGITS];
+    for (int digit = threadIdx.x; digit < pass.digits; digit += THREADS) counts[digit] = 0;
+    Index keys[ITEMS];
+    pass.load_keys(keys, Index(blockIdx.x) * ITEMS * THREADS + threadIdx.x, THREADS);
     __syncthreads();
-    rank_in_warp(pass, digits, ranks, places[threadIdx.x / WARP]);
-    __syncthreads();
-
-    int total = 0;
-    for (int warp = 0; warp < WARPS; ++warp) total += places[warp][own_digit];
-    int place = sum_of_earlier_threads(total);
-    if (own_digit < pass.digits) shifts[own_digit] = starts[pass.cell(own_digit)] - place;
-    for (int warp = 0; warp < WARPS; ++warp) {
-        const int count = places[warp][own_digit];
-        places[warp][own_digit] = place;
-        place += count;
+    UNROLL for (const Index key : keys) {
+        if (key >= 0) atomicAdd(&counts[pass.digit(key)], 1u);
     }
     __syncthreads();
-
-    for (int item = threadIdx.x; item < length; item += THREADS) {
-        order[places[item / PER_WARP][digits[item]] + ranks[item]] = item;
-    }
-    __syncthreads();
-
-    for (int sorted = threadIdx.x; sorted < length; sorted += THREADS) {
-        const int item = order[sorted];
-        const i64 from = pass.tile_start() + item;
-        const i64 to = shifts[digits[item]] + sorted;
-        // This can fail only if the ids were modified after they were counted.
-        if (!in_range(to, pass.count)) continue;
-        cargo.move(from, to);
-        if (keys) store_bits(keys + to * key_size, key_size, pass.key(pass.ids[from]));
+    for (int digit = threadIdx.x; digit < pass.digits; digit += THREADS) {
+        pass.counts_of(digit)[blockIdx.x] = counts[digit];
     }
 }
 """
 
-PROGRAM = Program(
-    COMMON + declare(DIGIT_BITS=DIGIT_BITS, TILE=TILE) + _SOURCE, threads=1 << DIGIT_BITS
+_SCAN = r"""
+struct Arguments {
+    Index* histogram;
+    i64 tiles;
+};
+
+// A thread block replaces each of one digit's counts by the sum of the earlier ones.
+KERNEL scan_counts(Arguments args) {
+    constexpr int BATCH = 8;
+    Index* counts = args.histogram + blockIdx.x * (args.tiles + 1);
+    const Index tiles = Index(args.tiles);
+    i64 done = 0;
+    for (Index start = 0; start < tiles; start += BATCH * THREADS) {
+        const Index first = start + threadIdx.x * BATCH;
+        Index own[BATCH];
+        Index own_total = 0;
+        UNROLL for (int k = 0; k < BATCH; ++k) {
+            own[k] = first + k < tiles ? counts[first + k] : 0;
+            own_total += own[k];
+        }
+        i64 total;
+        Index running = Index(done + sum_of_earlier_threads(own_total, total));
+        UNROLL for (int k = 0; k < BATCH; ++k) {
+            if (first + k < tiles) counts[first + k] = running;
+            running += own[k];
+        }
+        done += total;
+        __syncthreads();
+    }
+    if (threadIdx.x == 0) counts[tiles] = Index(done);
+}
+"""
+
+_MOVE = r"""
+constexpr int TILE = ITEMS * THREADS;
+constexpr int DIGITS_PER_THREAD = MOST_DIGITS / THREADS;
+
+// What is moved. A null target is left out, and null `members` are the ids' positions.
+struct Arguments {
+    Pass pass;
+    Index* moved_keys;
+    const Index* members;
+    Index* moved_members;
+    Input words;
+    Output moved_words;
+    i64* offsets;  // of the digits, if this is the only pass
+};
+
+// Each union's first member is used up before the others are written.
+struct Shared {
+    union {
+        u16 places[WARPS][MOST_DIGITS];  // a warp's count of a digit, then where those items go
+        Index keys[TILE];
+        Raw words[TILE];
+    };
+    union {
+        Matcher<7> matchers[WARPS];
+        Index shifts[MOST_DIGITS];  // from a place in the tile to one in the output
+    };
+};
+
+// Ranks each of a warp's items among those with the same digit, and counts the digits.
+DEVICE void rank_in_warp(int (&ranks)[ITEMS], const Index (&keys)[ITEMS], const Pass& pass,
+                         Shared& shared) {
+    u16* counts = shared.places[threadIdx.x / WARP];
+    auto& matcher = shared.matchers[threadIdx.x / WARP];
+    UNROLL for (int pair = lane_index(); pair < (1 << BITS) / 2; pair += WARP) {
+        reinterpret_cast<u32*>(counts)[pair] = 0;
+    }
+    matcher.clear();
+    __syncwarp();
+    UNROLL for (int k = 0; k < ITEMS; ++k) {
+        const int digit = pass.digit(keys[k]);
+        const u32 peers = matcher.match(digit, BITS);
+        const int earlier = counts[digit];
+        ranks[k] = earlier + __popc(peers & lower_lanes());
+        __syncwarp();  // all peers have read the count before the last one raises it
+        if (peers >> lane_index() == 1) counts[digit] = ranks[k] + 1;
+        __syncwarp();
+    }
+}
+
+// Returns how many ids have a digit in all the tiles, and sets `earlier` to those in earlier tiles.
+DEVICE Index count_in_all_tiles(int digit, int own_count, Index& earlier, const Pass& pass) {
+    earlier = 0;
+    if (pass.tiles == 1 || digit >= pass.digits) return own_count;
+    const Index* counts = pass.counts_of(digit);
+    if (pass.tiles > FEW_TILES) {
+        earlier = counts[blockIdx.x];
+        return counts[pass.tiles];
+    }
+    Index total = 0;
+    for (int tile = 0; tile < pass.tiles; ++tile) {
+        if (tile == blockIdx.x) earlier = total;
+        total += counts[tile];
+    }
+    return total;
+}
+
+// Turns the warps' counts into places in the tile, and finds each digit's shift. One scan serves
+// both: its high bits add up the counts of all the tiles, and its low 16 bits those of this one.
+DEVICE void place_digits(const Arguments& args, Shared& shared) {
+    const int first = threadIdx.x * DIGITS_PER_THREAD;
+    const bool has_digits = first < 1 << BITS;
+    i64 counts[DIGITS_PER_THREAD] = {};
+    Index earlier[DIGITS_PER_THREAD];
+    i64 own_total = 0;
+    UNROLL for (int k = 0; k < DIGITS_PER_THREAD; ++k) {
+        if (!has_digits) break;
+        int count = 0;
+        UNROLL for (int warp = 0; warp < WARPS; ++warp) count += shared.places[warp][first + k];
+        counts[k] = i64(count_in_all_tiles(first + k, count, earlier[k], args.pass)) << 16 | count;
+        own_total += counts[k];
+    }
+    i64 total;
+    i64 starts = sum_of_earlier_threads(own_total, total);
+    UNROLL for (int k = 0; k < DIGITS_PER_THREAD; ++k) {
+        if (!has_digits) break;
+        const int digit = first + k;
+        const Index start = Index(starts >> 16);
+        int place = starts & 0xffff;
+        shared.shifts[digit] = start + earlier[k] - place;
+        if (args.offsets && blockIdx.x == 0 && digit < args.pass.digits) args.offsets[digit] = start;
+        UNROLL for (int warp = 0; warp < WARPS; ++warp) {
+            const int count = shared.places[warp][digit];
+            shared.places[warp][digit] = place;
+            place += count;
+        }
+        starts += counts[k];
+    }
+}
+
+// Puts a thread block's values in order in shared memory.
+template <class T>
+DEVICE void stage(T* staged, const T (&values)[ITEMS], const int (&places)[ITEMS]) {
+    __syncthreads();
+    UNROLL for (int k = 0; k < ITEMS; ++k) staged[places[k]] = values[k];
+    __syncthreads();
+}
+
+// The tile is first put in order in shared memory, so that neighbouring threads write to
+// neighbouring places. Keys of -1, past the end, have the highest digit and so come last.
+KERNEL move_by_digit(Arguments args) {
+    __shared__ Shared shared;
+    const Pass& pass = args.pass;
+    const int warp = threadIdx.x / WARP;
+    const Index count = Index(pass.count);
+    const Index first = Index(blockIdx.x) * TILE + warp * ITEMS * WARP + lane_index();
+
+    Index keys[ITEMS];
+    int places[ITEMS];
+    pass.load_keys(keys, first, WARP);
+    rank_in_warp(places, keys, pass, shared);
+    __syncthreads();
+    place_digits(args, shared);
+    __syncthreads();
+    UNROLL for (int k = 0; k < ITEMS; ++k) places[k] += shared.places[warp][pass.digit(keys[k])];
+    stage(shared.keys, keys, places);
+
+    Index destinations[ITEMS];
+    UNROLL for (int k = 0; k < ITEMS; ++k) {
+        const int place = k * THREADS + threadIdx.x;
+        const Index key = shared.keys[place];
+        const Index destination = shared.shifts[pass.digit(key)] + place;
+        // It can be out of range only if the ids were modified after they were counted.
+        destinations[k] = key >= 0 && in_range(destination, count) ? destination : -1;
+        if (MOVES_KEYS && destinations[k] >= 0) args.moved_keys[destination] = key;
+    }
+    if (MOVES_MEMBERS) {
+        Index members[ITEMS];
+        UNROLL for (int k = 0; k < ITEMS; ++k) {
+            const Index position = first + k * WARP;
+            members[k] = args.members && position < count ? args.members[position] : position;
+        }
+        stage(shared.keys, members, places);
+        UNROLL for (int k = 0; k < ITEMS; ++k) {
+            const Index member = shared.keys[k * THREADS + threadIdx.x];
+            if (destinations[k] >= 0) args.moved_members[destinations[k]] = member;
+        }
+    }
+    UNROLL for (int column = 0; column < WORDS_PER_ROW; ++column) {
+        Raw words[ITEMS];
+        const auto source = args.words.column(0, column);
+        UNROLL for (int k = 0; k < ITEMS; ++k) {
+            words[k] = load_raw(source.at(lesser(first + k * WARP, count - 1)));
+        }
+        stage(shared.words, words, places);
+        Raw* target = reinterpret_cast<Raw*>(args.moved_words.at(0, 0, column));
+        UNROLL for (int k = 0; k < ITEMS; ++k) {
+            const Raw word = shared.words[k * THREADS + threadIdx.x];
+            if (destinations[k] >= 0) target[destinations[k]] = word;
+        }
+    }
+}
+"""
+
+
+def _pass_source(items: int) -> str:
+    return declare(MOST_DIGIT_BITS=MOST_DIGIT_BITS, FEW_TILES=FEW_TILES, ITEMS=items) + _PASS
+
+
+COUNT_DIGITS = Kernel("count_digits", lambda items: COMMON + _pass_source(items) + _COUNT, THREADS)
+SCAN_COUNTS = Kernel("scan_counts", COMMON + _SUM + _SCAN, THREADS)
+MOVE_BY_DIGIT = Kernel(
+    "move_by_digit",
+    lambda items, word: common_for(word) + _pass_source(items) + _SUM + _MOVE,
+    THREADS,
+    least_thread_blocks=2,
 )
 
 
+class Order(NamedTuple):
+    """Sorted ids. Those outside [0, limit) come after the last offset."""
+
+    offsets: Array
+    keys: Array
+    """The ids, if only their high bits were sorted."""
+    members: Array
+    fault: Fault
+    """Whether an id was `limit` or more."""
+
+
+class _Pass(NamedTuple):
+    count: Launcher
+    move: Launcher
+    fields: Fields
+    digits: int
+    moves_keys: bool
+
+
+class _Plan(NamedTuple):
+    index: str
+    tiles: int
+    histogram_bytes: int
+    scan: Launcher
+    passes: list[_Pass]
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan(
+    count: int, id_size: int, limit: int, low_bits: int, members: bool, words: Layout | None
+) -> _Plan:
+    buckets = ceil_div(limit, 1 << low_bits)
+    word, columns = (words.dtype.itemsize, words.shape[2]) if words else (4, 0)
+    column_bytes = count * word if columns > 1 else 0
+    size = index_size(count, buckets << low_bits, longest_step(words), column_bytes)
+    items = STAGE_BYTES // (THREADS * max(size, word))
+    tiles = ceil_div(count, items * THREADS)
+    key_bits = max(buckets.bit_length(), 1)
+    pass_count = ceil_div(key_bits, MOST_DIGIT_BITS)
+    bits = ceil_div(key_bits, pass_count)
+    moves_keys = pass_count > 1 or low_bits > 0
+    passes = []
+    for shift in range(0, pass_count * bits, bits):
+        digits = min((buckets >> shift) + 1, 1 << bits)
+        switches = {"BITS": bits, "ID_SIZE": size if shift else id_size}
+        moves = {"MOVES_KEYS": moves_keys, "MOVES_MEMBERS": members, "WORDS_PER_ROW": columns}
+        counter = COUNT_DIGITS.specialise(size, items, **switches)
+        mover = MOVE_BY_DIGIT.specialise(size, items, word, **switches, **moves)
+        fields = (count, limit, buckets << low_bits, low_bits + shift, digits, tiles)
+        passes.append(_Pass(counter, mover, fields, digits, moves_keys))
+    histogram_bytes = passes[0].digits * (tiles + 1) * size
+    return _Plan(f"i{size}", tiles, histogram_bytes, SCAN_COUNTS.specialise(size), passes)
+
+
 def sort_by_id(
-    ids: Array, limit: int, items: Array | None = None, fault: Array | None = None
-) -> tuple[Array, Array]:
-    """Return the offsets of ids 0 to `limit`, and `items` (None: positions) in stable order of id.
+    ids: Array,
+    limit: int,
+    wants_members: bool,
+    cargo: tuple[Array, Array] | None = None,
+    low_bits: int = 0,
+) -> Order:
+    """Sort ids stably, ignoring their `low_bits`. The offsets are those of the other bits' values.
 
-    There is one item per id: an aligned row of up to 16 bytes. Items whose id is outside
-    [0, limit) come after the last offset, and an id of `limit` or more sets `fault`.
+    `cargo` is a block of one row per id, and a block with contiguous columns that receives those
+    rows in sorted order.
     """
-    count = ids.size
-    if count == 0:
-        return cupy.zeros(limit + 1, cupy.int64), _empty_like(items, count)
-    tiles = ceil_div(count, TILE)
-    threads = tiles * PROGRAM.threads
-    key_bits = max(limit.bit_length(), 1)
-    passes = ceil_div(key_bits, DIGIT_BITS)
-    bits = ceil_div(key_bits, passes)
-    for shift in range(0, passes * bits, bits):
-        digits = min((limit >> shift) + 1, 1 << bits)
-        sort_pass = (as_ids(ids), count, limit, shift, bits, digits)
-        histogram = cupy.empty(digits * tiles + 1, cupy.int64)
-        PROGRAM.launch("count_digits", threads, sort_pass, histogram, None if shift else fault)
-        starts = histogram.cumsum()
-        moved = _empty_like(items, count)
-        keys = empty_ids(count, limit) if passes > 1 else None
-        cargo = (items, moved, moved.nbytes // count)
-        PROGRAM.launch("move_by_digit", threads, sort_pass, starts, cargo, *as_ids(keys))
-        ids, items = keys, moved
-    if passes == 1:
-        return starts[:-1:tiles].copy(), items
-    offsets, _ = find_runs(ids, limit + 1)
-    return offsets[:-1], items
-
-
-def _empty_like(items: Array | None, count: int) -> Array:
-    return empty_ids(count, count) if items is None else cupy.empty(items.shape, items.dtype)
+    buckets = ceil_div(limit, 1 << low_bits)
+    if ids.size == 0:
+        return Order(cupy.zeros(buckets + 1, cupy.int64), ids, cupy.empty(0, cupy.int32), False)
+    words, last_words = cargo or (None, None)
+    layout = None if words is None else layout_of(words)
+    plan = _plan(ids.size, ids.itemsize, limit, low_bits, wants_members, layout)
+    threads = plan.tiles * THREADS
+    histogram = cupy.cuda.alloc(plan.histogram_bytes)
+    offsets = cupy.empty(buckets + 1, cupy.int64) if len(plan.passes) == 1 else None
+    fault = Flag()
+    members = None
+    for each in plan.passes:
+        is_first, is_last = each is plan.passes[0], each is plan.passes[-1]
+        checking = fault.fields if is_first else NO_FAULT
+        if plan.tiles > 1:
+            each.count(threads, ids.data.ptr, histogram.ptr, *checking, *each.fields)
+            if is_first:
+                fault.record()
+            checking = NO_FAULT
+        if plan.tiles > FEW_TILES:
+            plan.scan(each.digits * THREADS, histogram.ptr, plan.tiles)
+        keys = cupy.empty(ids.size, plan.index) if each.moves_keys else None
+        moved_members = cupy.empty(ids.size, plan.index) if wants_members else None
+        moved_words = last_words
+        if words is not None and not is_last:
+            moved_words = cupy.empty((words.shape[2], ids.size, 1), words.dtype).T
+        each.move(
+            threads,
+            *(ids.data.ptr, histogram.ptr, *checking, *each.fields),
+            *(address_of(keys), address_of(members), address_of(moved_members)),
+            *(*as_block(words), *as_block(moved_words), address_of(offsets)),
+        )
+        if checking is not NO_FAULT:
+            fault.record()
+        ids, members, words = keys, moved_members, moved_words
+    if offsets is None:
+        offsets = find_runs(ids, buckets + 1, low_bits)[0][:-1]
+    return Order(offsets, ids, members, fault)
 
 
 def sort_members(ids: Array, num_segments: int) -> tuple[Array, Array, Fault]:
     """Return offsets and the members in stable order of id, one slot per id."""
-    fault = new_fault()
-    offsets, members = sort_by_id(ids, num_segments, fault=fault)
+    offsets, _, members, fault = sort_by_id(ids, num_segments, wants_members=True)
     return offsets, members, fault

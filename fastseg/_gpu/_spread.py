@@ -2,84 +2,126 @@
 
 from __future__ import annotations
 
+import functools
+from enum import IntEnum
+from typing import NamedTuple
+
 from fastseg._backend.primitives import Array, Rule, Terms
 
-from ._common import FLOAT_SIZES, as_block, as_ids, common_for, pack_length, steps_of
-from ._launch import WARP, Program, Struct, ceil_div, declare, next_power_of_two
+from ._common import (
+    NO_BLOCK,
+    Layout,
+    address_of,
+    common_for,
+    id_size,
+    layout_of,
+    longest_step,
+    pack_length,
+    type_code,
+)
+from ._launch import (
+    PLANS_KEPT,
+    WARP,
+    Fields,
+    Kernel,
+    Launcher,
+    as_divisor,
+    bits_of,
+    ceil_div,
+    declare,
+    index_size,
+    next_power_of_two,
+)
 
-_SOURCE = r"""
+MOST_STRIPS = 4
+# How many packs a thread should load before it uses any. More would take too many registers.
+PACKS_IN_FLIGHT = 12
+
+
+class _Access(IntEnum):
+    """How the elements of a strip lie in a block."""
+
+    STRIDED = 0
+    PACKED = 1
+    REPEATED = 2
+
+
+_STRIPS = r"""
+// Each block has two switches, such as CENTER_TYPE and CENTER_ACCESS.
 struct Operands {
     Input center;
     Input shift;
     Input scale;
     Input factor;
     Input data;
-    Ids ids;
-    Ids rows;
+    Output out;
+    const char* ids;
+    const char* rows;
     i64 segments;
     i64 data_rows;
     i64 outer;
     i64 members;
     i64 inner;
-    i64 skipna;
 };
 
 struct Values {
     Work at[PACK];
 };
 
-// Not inlined, because this path is rare and has a case for every float type.
-__device__ __noinline__ Work load_any_float(const char* address, int size, int kind) {
-    return decode_float<Work>(load_bits(address, size), size, kind);
+template <class Word>
+DEVICE void load_packed(Values& values, const char* address, int type) {
+    struct alignas(PACK * sizeof(Word) < 16 ? PACK * sizeof(Word) : 16) Words {
+        Word at[PACK];
+    };
+    const Words words = *reinterpret_cast<const Words*>(address);
+    UNROLL for (int k = 0; k < PACK; ++k) values.at[k] = decode_float<Work>(words.at[k], type);
 }
 
 // The elements that a thread handles together: `count` adjacent columns of one member or, if DOWN,
-// one column of as many adjacent members.
-template <bool DOWN>
+// one column of as many adjacent members. Arrays have one entry per member.
 struct Strip {
-    static constexpr int MEMBERS = DOWN ? PACK : 1;
-    i64 outer;
-    i64 column;
+    Index outer;
+    Index column;
     int count;
-    i64 member[MEMBERS];
-    i64 segment[MEMBERS];  // -1 for a dropped member
-    i64 row[MEMBERS];      // -1 if out of range
+    Index member[PACK];
+    Index segment[PACK];
+    Index row[PACK];
+    bool kept[PACK];
 
-    DEVICE void look_up(i64 first_member, const Operands& operands) {
-        UNROLL for (int k = 0; k < MEMBERS; ++k) {
-            member[k] = lesser(first_member + k, operands.members - 1);
-            segment[k] = operands.ids.base ? operands.ids[member[k]] : 0;
-            row[k] = operands.rows[member[k]];
-        }
-        UNROLL for (int k = 0; k < MEMBERS; ++k) {
-            if (!in_range(row[k], operands.data_rows)) row[k] = segment[k] = -1;
-            if (!in_range(segment[k], operands.segments)) segment[k] = -1;
+    // Members past the last one repeat it. Dropped ones read row 0, so that no load is conditional.
+    DEVICE void look_up(Index first, const Operands& operands) {
+        const bool has_table = CENTER_TYPE || SHIFT_TYPE || SCALE_TYPE;
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            if (k > 0 && !DOWN) break;
+            member[k] = lesser(first + k, Index(operands.members) - 1);
+            const i64 id = ID_SIZE ? load_id(operands.ids, member[k], ID_SIZE) : 0;
+            const i64 index = load_id(operands.rows, member[k], ROW_SIZE);
+            const bool has_segment = has_table ? in_range(id, operands.segments) : id >= 0;
+            const bool has_row = DATA_TYPE ? in_range(index, operands.data_rows) : index >= 0;
+            segment[k] = has_segment ? Index(id) : 0;
+            row[k] = has_row ? Index(index) : 0;
+            kept[k] = has_segment && has_row;
         }
     }
 
-    DEVICE bool is_kept(int k) const { return k < count && segment[k % MEMBERS] >= 0; }
+    DEVICE bool is_kept(int k) const { return kept[DOWN ? k : 0]; }
 
-    // `in_order` says that `rows` are consecutive, so that a strip down a column can load as a
-    // pack.
-    DEVICE Values fetch(const Input& block, const i64 (&rows)[MEMBERS], bool in_order,
+    DEVICE Values fetch(const Input& block, const Index (&rows)[PACK], int type, int access,
                         Work missing) const {
         Values values;
         UNROLL for (Work& value : values.at) value = missing;
-        if (!block.base) return values;
-        if (block.size == SIZE && (in_order || !DOWN)) {
-            const i64 step = DOWN ? block.row_step : block.inner_step;
-            const char* address = block.at(outer, rows[0], column);
-            const Pack pack = load_pack(address, step, rows[0] < 0 ? 0 : count);
-            UNROLL for (int k = 0; k < PACK; ++k) {
-                values.at[k] = decode_float<Work>(pack.get(k), SIZE, block.kind);
-            }
+        if (!type) return values;
+        const auto own = block.column(outer, column);
+        if (access == PACKED && count == PACK) {
+            if (size_of(type) == 2) load_packed<u16>(values, own.at(rows[0]), type);
+            else if (size_of(type) == 4) load_packed<u32>(values, own.at(rows[0]), type);
+            else load_packed<u64>(values, own.at(rows[0]), type);
             return values;
         }
         UNROLL for (int k = 0; k < PACK; ++k) {
-            if (!is_kept(k)) continue;
-            const char* address = block.at(outer, rows[k % MEMBERS], column + (DOWN ? 0 : k));
-            if (block.size == sizeof(Work)) values.at[k] = *reinterpret_cast<const Work*>(address);
-            else values.at[k] = load_any_float(address, block.size, block.kind);
+            const int across = DOWN || access == REPEATED ? 0 : lesser(k, count - 1);
+            const char* address = own.at(rows[DOWN ? k : 0]) + i64(across) * Index(block.inner_step);
+            values.at[k] = load_float<Work>(address, type);
         }
         return values;
     }
@@ -93,100 +135,226 @@ struct Terms {
     Values scale;
 };
 
-template <bool DOWN>
-DEVICE Terms fetch_terms(const Strip<DOWN>& strip, const Operands& operands) {
-    const bool has_own_rows = !operands.rows.base && operands.data_rows >= operands.members;
-    return {strip.fetch(operands.data, strip.row, has_own_rows, 0),
-            strip.fetch(operands.factor, strip.member, true, 1),
-            strip.fetch(operands.center, strip.segment, false, 0),
-            strip.fetch(operands.shift, strip.segment, false, 0),
-            strip.fetch(operands.scale, strip.segment, false, 1)};
+DEVICE Terms fetch_terms(const Strip& strip, const Operands& operands) {
+    return {strip.fetch(operands.data, strip.row, DATA_TYPE, DATA_ACCESS, 0),
+            strip.fetch(operands.factor, strip.member, FACTOR_TYPE, FACTOR_ACCESS, 1),
+            strip.fetch(operands.center, strip.segment, CENTER_TYPE, CENTER_ACCESS, 0),
+            strip.fetch(operands.shift, strip.segment, SHIFT_TYPE, SHIFT_ACCESS, 0),
+            strip.fetch(operands.scale, strip.segment, SCALE_TYPE, SCALE_ACCESS, 1)};
 }
+"""
 
-DEVICE Work apply(int rule, Work x, Work center, Work shift, Work scale, Work factor) {
-    if (rule == SCALE) return scale * factor;
-    if (rule == MATCH) return is_nan(center) ? center : x == center ? scale : 0;
-    if (rule == DEVIATION) return ((x - center) - shift) * scale;
+_SPREAD = r"""
+struct Arguments {
+    Operands operands;
+    Divisor across;  // strips side by side: packs of columns or, if DOWN, columns
+    Divisor down;    // threads along the members
+    double dropped;
+};
+
+DEVICE Work apply(const Terms& terms, int k) {
+    const Work x = terms.x.at[k];
+    const Work center = terms.center.at[k];
+    const Work shift = terms.shift.at[k];
+    const Work scale = terms.scale.at[k];
+    const Work factor = terms.factor.at[k];
+    if (SKIPNA && is_nan(x)) return 0;
+    if (RULE == SCALE) return scale * factor;
+    if (RULE == MATCH) return is_nan(center) ? center : x == center ? scale : 0;
+    if (RULE == DEVIATION) return ((x - center) - shift) * scale;
     const Work share = exp(x - center) * scale;
-    return rule == SOFTMAX ? share * (factor - shift) : factor - share;
+    return RULE == SOFTMAX ? share * (factor - shift) : factor - share;
 }
 
-template <bool DOWN>
-DEVICE void spread_strip(const Operands& operands, const Output& out, int rule, Work dropped) {
-    const i64 length = DOWN ? operands.members : operands.inner;
-    const i64 lines = DOWN ? operands.inner : operands.members;
-    const i64 packs = ceil_div(length, PACK);
-    const i64 first = thread_index() % packs * PACK;
-    const i64 line = thread_index() / packs % lines;
-    const i64 outer = thread_index() / packs / lines;
-    if (outer >= operands.outer) return;
-    Strip<DOWN> strip = {outer, DOWN ? line : first, int(lesser<i64>(PACK, length - first))};
-    strip.look_up(DOWN ? first : line, operands);
-    const Terms terms = fetch_terms(strip, operands);
-    Pack pack = {};
-    UNROLL for (int k = 0; k < PACK; ++k) {
-        Work value = apply(rule, terms.x.at[k], terms.center.at[k], terms.shift.at[k],
-                           terms.scale.at[k], terms.factor.at[k]);
-        if (operands.skipna && is_nan(terms.x.at[k])) value = 0;
-        pack.put(k, Raw(encode_float(strip.is_kept(k) ? value : dropped, SIZE, out.kind)));
+// A thread takes STRIPS strips of the same columns, which lie WARP strips apart.
+KERNEL spread(Arguments args) {
+    const Operands& operands = args.operands;
+    const auto [rest, low] = (DOWN ? args.down : args.across).divide(thread_index());
+    const auto [outer, high] = (DOWN ? args.across : args.down).divide(rest);
+    if (outer >= Index(operands.outer)) return;
+    const Index members = Index(operands.members);
+    const Work dropped = Work(args.dropped);
+    const Index column = DOWN ? high : low * PACK;
+    const Index place = DOWN ? low : high;
+    const int members_per_strip = DOWN ? PACK : 1;
+    const Index first = ((place & -WARP) * STRIPS + (place & (WARP - 1))) * members_per_strip;
+
+    Strip strips[MOST_STRIPS];
+    Terms terms[MOST_STRIPS];
+    UNROLL for (int i = 0; i < MOST_STRIPS; ++i) {
+        if (i >= STRIPS) break;
+        strips[i] = {outer, column, PACK};
+        strips[i].look_up(first + i * WARP * members_per_strip, operands);
+        const Index left = DOWN ? members - strips[i].member[0] : Index(operands.inner) - column;
+        if (DOWN || RAGGED) strips[i].count = int(lesser<Index>(left, PACK));
     }
-    const i64 step = DOWN ? out.row_step : out.inner_step;
-    store_pack(out.at(outer, strip.member[0], strip.column), step, strip.count, pack);
+    UNROLL for (int i = 0; i < MOST_STRIPS; ++i) {
+        if (i < STRIPS) terms[i] = fetch_terms(strips[i], operands);
+    }
+    UNROLL for (int i = 0; i < MOST_STRIPS; ++i) {
+        if (i >= STRIPS || first + i * WARP * members_per_strip >= members) break;
+        const Strip& strip = strips[i];
+        Pack pack = {};
+        UNROLL for (int k = 0; k < PACK; ++k) {
+            const Work value = apply(terms[i], k);
+            pack.put(k, Raw(encode_float(strip.is_kept(k) ? value : dropped, OUT_TYPE)));
+        }
+        const Output& out = operands.out;
+        store_pack(out.at(outer, strip.member[0], column), DOWN ? out.row_step : out.inner_step,
+                   strip.count, OUT_ACCESS == PACKED, pack);
+    }
 }
+"""
 
-KERNEL spread_across(Operands operands, Output out, i64 rule, double dropped) {
-    spread_strip<false>(operands, out, rule, dropped);
-}
+_DOT = r"""
+struct Arguments {
+    Operands operands;
+    Divisor members;
+    double dropped;
+};
 
-KERNEL spread_down(Operands operands, Output out, i64 rule, double dropped) {
-    spread_strip<true>(operands, out, rule, dropped);
-}
-
-// A team of lanes takes one member's row, pack by pack. `team` is a power of two.
-KERNEL dot_rows(Operands operands, Output out, i64 team) {
-    const int rank = lane_index() % team;
-    const i64 member = thread_index() / team % operands.members;
-    const i64 outer = thread_index() / team / operands.members;
-    Strip<false> strip = {outer};
+// A team of TEAM lanes takes one member's row, pack by pack.
+KERNEL dot_rows(Arguments args) {
+    const Operands& operands = args.operands;
+    const int rank = lane_index() % TEAM;
+    const auto [outer, member] = args.members.divide(thread_index() / TEAM);
+    Strip strip = {outer, 0, PACK};
     strip.look_up(member, operands);
-    const i64 inner = outer < operands.outer && strip.segment[0] >= 0 ? operands.inner : 0;
+    const Index inner = outer < operands.outer && strip.kept[0] ? Index(operands.inner) : 0;
     double total = 0;
-    for (strip.column = rank * PACK; strip.column < inner; strip.column += team * PACK) {
-        strip.count = int(lesser<i64>(PACK, inner - strip.column));
+    for (strip.column = rank * PACK; strip.column < inner; strip.column += TEAM * PACK) {
+        if (RAGGED) strip.count = int(lesser<Index>(PACK, inner - strip.column));
         const Terms terms = fetch_terms(strip, operands);
         Work part = 0;
         UNROLL for (int k = 0; k < PACK; ++k) {
             const Work x = terms.x.at[k];
-            if (k >= strip.count || (operands.skipna && is_nan(x))) continue;
+            if (k >= strip.count || (SKIPNA && is_nan(x))) continue;
             part = fma(x - terms.center.at[k] * terms.factor.at[k], terms.scale.at[k], part);
         }
         total += part;
     }
-    for (int distance = 1; distance < team; distance *= 2) {
+    UNROLL for (int distance = 1; distance < TEAM; distance *= 2) {
         total += from_lane(total, lane_index() ^ distance);
     }
-    if (rank == 0 && outer < operands.outer) store_float(out, outer, member, 0, total);
+    if (rank > 0 || outer >= operands.outer) return;
+    store_float(operands.out.at(outer, member, 0), OUT_TYPE, strip.kept[0] ? total : args.dropped);
 }
 """
 
-PROGRAM = Program({size: common_for(size) + declare(Rule) + _SOURCE for size in FLOAT_SIZES})
+_CONSTANTS = declare(Rule, _Access, MOST_STRIPS=MOST_STRIPS)
+SPREAD = Kernel("spread", lambda size: common_for(size) + _CONSTANTS + _STRIPS + _SPREAD, 128, 3)
+DOT_ROWS = Kernel("dot_rows", lambda size: common_for(size) + _CONSTANTS + _STRIPS + _DOT)
 
-_NO_LIMIT = 2**63 - 1
+_BLOCK_NAMES = ("CENTER", "SHIFT", "SCALE", "FACTOR", "DATA", "OUT")
 
 
-def _as_operands(
-    terms: Terms,
-    data: Array | None,
-    ids: Array | None,
-    rows: Array | None,
+class _Operands(NamedTuple):
+    """All of a call's arguments that its plan depends on. The blocks are as in `_BLOCK_NAMES`."""
+
+    blocks: tuple[Layout | None, ...]
+    id_size: int
+    row_size: int
+    skipna: bool
+
+    def limits(self) -> tuple[int, int]:
+        """Return how many segments, and how many rows of data, exist; or 1 if no block says."""
+        *by_segment, _, data, _ = self.blocks
+        segments = min((each.shape[1] for each in by_segment if each), default=1)
+        return segments, data.shape[1] if data else 1
+
+    def switches(self, pack: int, members: int, is_down: bool) -> dict[str, int]:
+        """Return the switches of `Operands` and `Strip`."""
+        has_own_rows = not self.row_size and self.limits()[1] >= members
+        in_order = {"FACTOR", "OUT", *(["DATA"] if has_own_rows else [])}
+        switches = {"ID_SIZE": self.id_size, "ROW_SIZE": self.row_size}
+        for name, block in zip(_BLOCK_NAMES, self.blocks, strict=True):
+            access = _Access.STRIDED
+            if block and (name in in_order or not is_down):
+                if block.is_packed(1 if is_down else 2, pack):
+                    access = _Access.PACKED
+                elif not is_down and block.steps()[2] == 0:
+                    access = _Access.REPEATED
+            switches[f"{name}_TYPE"] = type_code(block.dtype if block else None)
+            switches[f"{name}_ACCESS"] = access
+        return switches | {"SKIPNA": self.skipna, "DOWN": is_down}
+
+
+class _Plan(NamedTuple):
+    launch: Launcher
+    threads: int
+    steps: list[Fields]
+    fields: Fields
+    drops_all: bool
+
+    def run(self, blocks: tuple[Array, ...], ids: Array, rows: Array, dropped: float) -> None:
+        if self.drops_all:  # there is no row 0 to read
+            blocks[-1].fill(dropped)
+            return
+        fields: list[int] = []
+        for block, steps in zip(blocks, self.steps, strict=True):
+            fields += NO_BLOCK if block is None else (block.data.ptr, *steps)
+        self.launch(self.threads, *fields, address_of(ids), address_of(rows), *self.fields, bits_of(dropped))
+
+
+def _plan(
+    kernel: Kernel,
+    operands: _Operands,
+    size: int,
     shape: tuple[int, ...],
-    skipna: bool,
-) -> Struct:
-    by_segment = (terms.center, terms.shift, terms.scale)
-    segments = min((term.shape[1] for term in by_segment if term is not None), default=_NO_LIMIT)
-    data_rows = _NO_LIMIT if data is None else data.shape[1]
-    blocks = map(as_block, (*terms, data))
-    return (*blocks, as_ids(ids), as_ids(rows), segments, data_rows, *shape, bool(skipna))
+    threads: int,
+    divisors: tuple[int, ...],
+    is_down: bool = False,
+    **switches: int,
+) -> _Plan:
+    pack = pack_length(size)
+    switches |= operands.switches(pack, shape[1], is_down)
+    limits = operands.limits()
+    index = index_size(threads, *shape, *limits, longest_step(*operands.blocks))
+    launch = kernel.specialise(index, size, **switches, RAGGED=shape[2] % pack > 0)
+    steps = [block.steps() if block else () for block in operands.blocks]
+    fields = (*limits, *shape, *(field for value in divisors for field in as_divisor(value)))
+    return _Plan(launch, threads, steps, fields, 0 in limits)
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan_spread(rule: Rule, operands: _Operands) -> _Plan:
+    *inputs, out = operands.blocks
+    assert out is not None
+    outer, members, inner = out.shape
+    size = out.dtype.itemsize
+    pack = pack_length(size)
+    _, row_step, inner_step = out.steps()
+    is_down = inner == 1 or 0 < abs(row_step) < abs(inner_step)
+    # Halves are unpacked as they arrive, and strips down a column hold an id per element.
+    packs = sum(map(bool, inputs)) * max(pack // 4, 1) * (2 if is_down else 1)
+    strips = min(max(PACKS_IN_FLIGHT // max(packs, 1), 1), MOST_STRIPS)
+    across = inner if is_down else ceil_div(inner, pack)
+    down = ceil_div(members, pack) if is_down else members
+    if down <= WARP:
+        strips = 1
+    else:
+        down = ceil_div(down, WARP * strips) * WARP
+    threads, divisors = outer * across * down, (across, down)
+    switches = {"RULE": rule, "STRIPS": strips}
+    return _plan(SPREAD, operands, size, out.shape, threads, divisors, is_down, **switches)
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan_dot(operands: _Operands) -> _Plan:
+    *_, data, out = operands.blocks
+    assert data is not None and out is not None
+    (outer, members, _), inner = out.shape, data.shape[2]
+    size = 8 if out.dtype.itemsize == 8 else data.dtype.itemsize
+    team = min(next_power_of_two(ceil_div(inner, pack_length(size))), WARP)
+    shape, threads = (outer, members, inner), outer * members * team
+    return _plan(DOT_ROWS, operands, size, shape, threads, (members,), False, TEAM=team)
+
+
+def _describe(
+    blocks: tuple[Array | None, ...], ids: Array | None, rows: Array | None, skipna: bool
+) -> _Operands:
+    layouts = tuple([None if block is None else layout_of(block) for block in blocks])
+    return _Operands(layouts, id_size(ids), id_size(rows), bool(skipna))
 
 
 def spread(
@@ -200,24 +368,15 @@ def spread(
     dropped: float = 0.0,
 ) -> None:
     """Write `rule`'s value for member j to row j of the float block `out`."""
-    outer, members, inner = out.shape
-    size = out.dtype.itemsize
-    _, row_step, inner_step = steps_of(out)
-    if inner == 1 or 0 < abs(row_step) < abs(inner_step):
-        name, threads = "spread_down", outer * inner * ceil_div(members, pack_length(size))
-    else:
-        name, threads = "spread_across", outer * members * ceil_div(inner, pack_length(size))
-    operands = _as_operands(terms, data, ids, rows, out.shape, skipna)
-    PROGRAM.launch(name, threads, operands, as_block(out), int(rule), float(dropped), variant=size)
+    if out.size:
+        blocks = (*terms, data, out)
+        _plan_spread(rule, _describe(blocks, ids, rows, skipna)).run(blocks, ids, rows, dropped)
 
 
 def dot(
     terms: Terms, data: Array, ids: Array, rows: Array | None, out: Array, skipna: bool = False
 ) -> None:
     """Sum `(x - center * factor) * scale` along `inner`, into `out` of (outer, members, 1)."""
-    outer, members, _ = out.shape
-    inner = data.shape[2]
-    size = 8 if out.dtype.itemsize == 8 else data.dtype.itemsize
-    team = min(next_power_of_two(ceil_div(inner, pack_length(size))), WARP)
-    operands = _as_operands(terms, data, ids, rows, (outer, members, inner), skipna)
-    PROGRAM.launch("dot_rows", out.size * team, operands, as_block(out), team, variant=size)
+    if out.size:
+        blocks = (*terms, data, out)
+        _plan_dot(_describe(blocks, ids, rows, skipna)).run(blocks, ids, rows, 0.0)

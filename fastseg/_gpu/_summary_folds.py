@@ -2,10 +2,10 @@
 
 EXTREME = r"""
 // Finds the greatest key. `Keys::flip` converts between values and keys, and reverses the order for
-// a minimum. `tally` is 0 if there are no members. Otherwise it counts the ties or, for argmin and
-// argmax, is I64_MAX minus the first position, so that the greater tally is the earlier member.
+// a minimum. With TALLIES, `tally` is 0 if there are no members. Otherwise it counts the ties or,
+// for argmin and argmax, is I64_MAX minus the first position, so that the earlier member wins.
 struct Fold : Keys {
-    struct State {
+    struct alignas(16) State {
         Value best;
         i64 tally;
     };
@@ -13,55 +13,66 @@ struct Fold : Keys {
     static DEVICE State start() { return {lowest(), 0}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
+        Value best = TALLIES ? lowest() : state.best;
         UNROLL for (const auto& member : members) {
-            const i64 tally = wants_position(job) ? I64_MAX - member.position : 1;
-            const State single = {flip(member.value, wants_least(job), job), tally};
-            if (member.present) state = merge(state, single, job);
+            const Value key = flip(member.value, wants_least());
+            if (member.present && beats(key, best)) best = key;
         }
+        state = TALLIES ? merge(state, {best, tally_of(members, best)}) : State{best, 0};
     }
 
-    static DEVICE State merge(State a, State b, const Job& job) {
+    template <int N>
+    static DEVICE i64 tally_of(const MemberOf<Value> (&members)[N], Value best) {
+        int ties = 0;
+        Index first = 0;
+        UNROLL for (int i = N - 1; i >= 0; --i) {
+            if (!members[i].present || beats(best, flip(members[i].value, wants_least()))) continue;
+            ++ties;
+            first = members[i].position;
+        }
+        return wants_position() && ties ? I64_MAX - first : ties;
+    }
+
+    static DEVICE State merge(State a, State b) {
+        if (!TALLIES) return {beats(b.best, a.best) ? b.best : a.best, 0};
         if (beats(a.best, b.best)) return a;
         if (beats(b.best, a.best)) return b;
-        return {a.best, wants_position(job) ? greater(a.tally, b.tally) : a.tally + b.tally};
+        return {a.best, wants_position() ? greater(a.tally, b.tally) : a.tally + b.tally};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Job& job) {
-        if (wants_position(job)) return {state.tally == 0, u64(I64_MAX - state.tally)};
-        const u64 bits = encode(flip(state.best, wants_least(job), job), job);
-        return {state.tally == 0, bits, 0, double(state.tally)};
+    static DEVICE Outcome finish(State state, Index, const Job&) {
+        const bool is_empty = TALLIES && state.tally == 0;
+        if (wants_position()) return {is_empty, u64(I64_MAX - state.tally)};
+        return {is_empty, encode(flip(state.best, wants_least())), 0, double(state.tally)};
     }
 
     // A NaN beats any number, and ties with another NaN.
     static DEVICE bool beats(Value a, Value b) { return !(a <= b) && !is_nan(b); }
 
-    static DEVICE bool wants_least(const Job& job) {
-        return job.fold == MIN || job.fold == ARGMIN;
-    }
-
-    static DEVICE bool wants_position(const Job& job) {
-        return job.fold == ARGMIN || job.fold == ARGMAX;
-    }
+    static DEVICE bool wants_least() { return FOLD == MIN || FOLD == ARGMIN; }
+    static DEVICE bool wants_position() { return FOLD == ARGMIN || FOLD == ARGMAX; }
 };
 """
 
 FLOAT_KEYS = r"""
 struct Keys : OfFloats {
     static DEVICE Value lowest() { return -infinity(); }
-    static DEVICE u64 encode(Value value, const Job& job) { return job.encode(value); }
-    static DEVICE Value flip(Value value, bool reverse, const Job&) {
-        return reverse ? -value : value;
-    }
+    static DEVICE u64 encode(Value value) { return encode_out(value); }
+    static DEVICE Value flip(Value value, bool reverse) { return reverse ? -value : value; }
 };
 """
 
 INTEGER_KEYS = r"""
-struct Keys : OfIntegers {
+struct Keys {
+    using Value = PackWord;
+    static constexpr Value SIGN = Value(1) << (8 * sizeof(Value) - 1);
+
+    static DEVICE Value decode(u64 bits) { return Value(decode_integer(bits, DATA_TYPE)); }
     static DEVICE Value lowest() { return 0; }
-    static DEVICE u64 encode(Value value, const Job&) { return value; }
-    static DEVICE Value flip(Value value, bool reverse, const Job& job) {
-        return value ^ (job.data.kind == SIGNED ? TOP_BIT : 0) ^ (reverse ? ~0ULL : 0);
+    static DEVICE u64 encode(Value value) { return value; }
+    static DEVICE Value flip(Value value, bool reverse) {
+        return value ^ (kind_of(DATA_TYPE) == SIGNED ? SIGN : 0) ^ (reverse ? ~Value(0) : 0);
     }
 };
 """
@@ -73,27 +84,28 @@ struct Fold {
     using State = u32;
 
     // A float is false when nothing is set but its sign.
-    static DEVICE Value decode(u64 bits, int size, int kind) {
+    static DEVICE Value decode(u64 bits) {
+        const int kind = kind_of(DATA_TYPE);
         const bool has_sign = kind != SIGNED && kind != UNSIGNED;
-        const u64 signs = u64(has_sign) << (8 * size - 1) | u64(kind == COMPLEX) << 31;
+        const u64 signs = u64(has_sign) << (8 * SIZE - 1) % 64 | u64(kind == COMPLEX) << 31;
         return bits & ~signs;
     }
 
-    static DEVICE Value decode(u128 bits, int, int) { return (bits.low | bits.high) & ~TOP_BIT; }
+    static DEVICE Value decode(u128 bits) { return (bits.low | bits.high) & ~TOP_BIT; }
 
     static DEVICE State start() { return false; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job& job) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
         UNROLL for (const auto& member : members) {
-            state |= member.present && member.value == (job.fold == ANY);
+            state |= member.present && member.value == (FOLD == ANY);
         }
     }
 
-    static DEVICE State merge(State a, State b, const Job&) { return a | b; }
+    static DEVICE State merge(State a, State b) { return a | b; }
 
-    static DEVICE Outcome finish(State found, i64, const Job& job) {
-        return {false, found == (job.fold == ANY)};
+    static DEVICE Outcome finish(State found, Index, const Job&) {
+        return {false, found == (FOLD == ANY)};
     }
 };
 """
@@ -103,7 +115,7 @@ VARIANCE = r"""
 // member until a merge moves it to the mean. `squares` is NaN if a member is not finite, and
 // infinite if finite members overflow it.
 struct Fold : OfFloats {
-    struct State {
+    struct alignas(16) State {
         double pivot;
         double count;
         double total;
@@ -113,7 +125,7 @@ struct Fold : OfFloats {
     static DEVICE State start() { return {}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job&) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
         UNROLL for (const auto& member : members) {
             if (!member.present) continue;
             if (state.count == 0) state.pivot = member.value;
@@ -136,7 +148,7 @@ struct Fold : OfFloats {
         return isfinite(value) ? value : other;
     }
 
-    static DEVICE State merge(State a, State b, const Job&) {
+    static DEVICE State merge(State a, State b) {
         if (a.count == 0) return b;
         if (b.count == 0) return a;
         const double count = a.count + b.count;
@@ -147,16 +159,16 @@ struct Fold : OfFloats {
         return {mean, count, a.total + b.total, a.squares + b.squares};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Job& job) {
+    static DEVICE Outcome finish(State state, Index, const Job& job) {
         const double offset = state.total / state.count;
-        if (job.finish == MEAN) {
-            return {state.count == 0, job.encode(state.pivot + offset), 0, state.count};
+        if (FINISH == MEAN) {
+            return {state.count == 0, encode_out(state.pivot + offset), 0, state.count};
         }
         double squares = state.squares - finite_or(state.total * offset, 0);
         if (squares < 0) squares = 0;
         double value = squares / (state.count - job.ddof);
-        if (job.finish == ROOT) value = sqrt(value);
-        return {state.count == 0 || state.count <= job.ddof, job.encode(value)};
+        if (FINISH == ROOT) value = sqrt(value);
+        return {state.count == 0 || state.count <= job.ddof, encode_out(value)};
     }
 };
 """
@@ -167,7 +179,7 @@ __device__ __noinline__ double log_of_one_plus(double value) { return log1p(valu
 // `rest` is the sum of exp(x - peak), minus the 1 that the peak itself contributes. Including that
 // 1 would round small terms away.
 struct Fold : OfFloats {
-    struct State {
+    struct alignas(16) State {
         Work peak;
         double rest;
     };
@@ -175,7 +187,7 @@ struct Fold : OfFloats {
     static DEVICE State start() { return {-infinity(), -1}; }
 
     template <int N>
-    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N], const Job&) {
+    static DEVICE void add(State& state, const MemberOf<Value> (&members)[N]) {
         Work peak = state.peak;
         UNROLL for (const auto& member : members) {
             if (member.present && is_higher(member.value, peak)) peak = member.value;
@@ -187,21 +199,21 @@ struct Fold : OfFloats {
             if (member.value == peak) ++ties;
             else below += exp(member.value - peak);
         }
-        const double rest = peak == state.peak ? state.rest + ties
-                                               : ties - 1 + sum_under(state, peak);
+        double rest = state.rest + ties;
+        if (peak != state.peak && state.rest != -1) rest = ties - 1 + sum_under(state, peak);
         state = {peak, rest + below};
     }
 
-    static DEVICE State merge(State a, State b, const Job&) {
+    static DEVICE State merge(State a, State b) {
         const bool rises = is_higher(b.peak, a.peak);
         const State higher = rises ? b : a;
         return {higher.peak, higher.rest + sum_under(rises ? a : b, higher.peak)};
     }
 
-    static DEVICE Outcome finish(State state, i64, const Job& job) {
+    static DEVICE Outcome finish(State state, Index, const Job& job) {
         double value = state.peak;
-        if (job.finish != PEAK) value += log_of_one_plus(state.rest);
-        return {state.rest == -1, job.encode(value), 0, 1 + state.rest};
+        if (FINISH != PEAK) value += log_of_one_plus(state.rest);
+        return {state.rest == -1, encode_out(value), 0, 1 + state.rest};
     }
 
     static DEVICE bool is_higher(Work a, Work b) { return a > b || is_nan(a); }

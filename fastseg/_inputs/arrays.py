@@ -157,7 +157,7 @@ def kernel_ids(ids: Array, backend: Backend) -> Array:
         ids = ids.astype(INT32 if np.can_cast(dtype, INT32) else INT64, copy=False)
     if backend is CPU and type(ids) is np.ndarray:
         return ids.ravel()
-    return backend.xp.ascontiguousarray(move(ids, backend).reshape(-1))
+    return backend.contiguous(move(ids, backend)).ravel()
 
 
 def as_scalar(value: Any, name: str) -> Any:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -16,6 +16,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 from fastseg._backend.primitives import Array, DType
 from fastseg._errors import InvalidArgumentError
 
+from .devices import is_on_gpu
 from .dtypes import NAMES
 from .torch_modes import transform_layers, without_transforms
 
@@ -67,7 +68,10 @@ def numpy_dtype(tensor: Tensor) -> DType:
 
 
 def to_array(tensor: Tensor) -> Array:
-    """The tensor's memory as an array to read, which autograd does not follow."""
+    """The tensor's memory as an array to read, which autograd does not follow.
+
+    Only use the array of a CUDA tensor within a `stream_scope`.
+    """
     if tensor.dtype in _NATIVE_REALS and tensor.is_cpu and not tensor.is_neg():
         try:
             if tensor.data_ptr():
@@ -91,7 +95,10 @@ def as_constant(tensor: Tensor) -> Array:
             "gradient: make the data a tensor, or use .detach()"
         )
     with without_transforms():
-        return to_array(layers[-1])
+        array = to_array(layers[-1])
+    if tensor.is_cuda:
+        _cuda().wait_for_torch(array.device)
+    return array
 
 
 def to_writable_array(tensor: Tensor) -> Array:
@@ -108,12 +115,11 @@ def _view(tensor: Tensor, writable: bool) -> Array:
     dtype = numpy_dtype(tensor)
     if tensor.numel() and not tensor.untyped_storage().nbytes():
         raise InvalidArgumentError("a tensor's storage has been freed")
+    if tensor.is_cuda:
+        return _cuda().view(tensor, dtype)
     tensor = tensor.detach()
     if dtype in _CARRIERS:
         tensor = tensor.view(TORCH_DTYPES[_CARRIERS[dtype]])
-    if tensor.is_cuda:
-        with torch.cuda.device(tensor.device), _cupy().cuda.Device(tensor.device.index):
-            return _cupy().from_dlpack(tensor).view(dtype)
     if not tensor.is_cpu:
         raise TypeError(f"fastseg takes CPU and CUDA tensors, not one on {tensor.device}")
     return (tensor.numpy() if writable else _from_host(tensor)).view(dtype)
@@ -128,6 +134,9 @@ def _from_host(tensor: Tensor) -> Array:
 def to_tensor(array: Array) -> Tensor:
     """A tensor that takes over a result's memory."""
     dtype = array.dtype
+    if type(array) is not np.ndarray and is_on_gpu(array) and _cuda().is_from_torch(array):
+        adopted: Tensor = _cuda().adopt(array, TORCH_DTYPES[dtype])
+        return adopted
     if dtype in _CARRIERS:
         # Detached, so that autograd sees a tensor of its own and not a view.
         return to_tensor(array.view(_CARRIERS[dtype])).view(TORCH_DTYPES[dtype]).detach()
@@ -137,31 +146,18 @@ def to_tensor(array: Array) -> Tensor:
 
 
 def stream_scope(tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[Any]:
-    """Make CuPy launch and allocate on the tensors' GPU, in torch's current stream there."""
+    """Make CuPy launch on the tensors' GPU, in torch's current stream, and allocate from torch."""
     for tensor in tensors:
         if tensor.is_cuda:
-            return _cuda_scope({each.device.index for each in tensors if each.is_cuda})
+            return _cuda().Scope({each.get_device() for each in tensors if each.is_cuda})
     return _HOST_SCOPE
 
 
-@contextlib.contextmanager
-def _cuda_scope(devices: set[int]) -> Iterator[None]:
-    if len(devices) > 1:
-        raise InvalidArgumentError(f"the arrays are on different GPUs: devices {sorted(devices)}")
-    (device,) = devices
-    cuda = _cupy().cuda
-    with cuda.Device(device):
-        previous = cuda.get_current_stream()
-        try:
-            with cuda.Stream.from_external(torch.cuda.current_stream(device)):
-                yield
-        finally:
-            previous.use()  # leaving the block forgets a stream that the caller chose with `use`
-
-
-def _cupy() -> Any:
+@functools.cache
+def _cuda() -> Any:
     try:
-        return importlib.import_module("cupy")
+        from . import cuda_tensors
     except ModuleNotFoundError as error:
         error.add_note("CUDA tensors need CuPy: install fastseg's cuda12 or cuda13 extra")
         raise
+    return cuda_tensors

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from fastseg._backend.primitives import Array, Backend, DType, Fault, Finish, Fold, Recipe, Runs
 from fastseg._inputs.dtypes import INT32, INT64, nearest_value
 from fastseg._inputs.explain import ids_changed
@@ -101,7 +99,7 @@ class Grouping:
         """Each member's segment, or None for the one segment of all rows."""
         if self.ids is not None or self.offsets is None:
             return self.ids
-        return self._keep("ids", self._expand_offsets)
+        return self._keep("ids", lambda: self.backend.label_slots(self.offsets, self.size))
 
     def counts(self) -> Array:
         """The number of members in each segment."""
@@ -142,11 +140,6 @@ class Grouping:
         picked = self.backend.empty((1, len(positions), 1), vector.dtype)
         self.backend.take(vector.reshape(1, -1, 1), positions, picked)
         return picked.reshape(-1)
-
-    def _expand_offsets(self) -> Array:
-        # Only the CPU gets here: a grouping is given its ids when it moves to a GPU.
-        dtype = INT32 if self.num_segments < 2**31 else INT64
-        return np.repeat(np.arange(self.num_segments, dtype=dtype), self.counts())
 
     def _count(self) -> Array:
         xp = self.backend.xp

@@ -33,7 +33,7 @@ def _require_fixed_size(dtype: DType) -> None:
 def _as_matrix(backend: Backend, data: Array, rank: int) -> Array:
     """The data with its first `rank` axes as rows, and the others as columns."""
     shape = math.prod(data.shape[:rank]), math.prod(data.shape[rank:])
-    return backend.xp.ascontiguousarray(data).reshape(shape)
+    return backend.contiguous(data).reshape(shape)
 
 
 class Partition(Call[list[Array]]):

@@ -1,14 +1,18 @@
-"""The quick way in: clean NumPy arguments go straight to a `Grouping` or a primitive.
+"""The quick way in: clean arguments go straight to a `Grouping` or a primitive.
 
 Planning a call in Python takes longer than reducing a small array. Each class here takes only
 arguments that a kernel can read as they are, and gives the bits that the plan would. It returns
 None for all others, and after a fault, which leaves every check and error to the plan.
 """
 
+import math
+import sys
+
 import numpy as np
 
 from fastseg._backend import cpu
 from fastseg._backend.primitives import FLOAT_FOLDS, Fold, Runs
+from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import KINDS
 from fastseg._plans.grouping import Grouping
 
@@ -43,6 +47,43 @@ cdef bint are_ready_ids(object value) noexcept:
     )
 
 
+cdef object gpu = None
+cdef object gpu_array = None
+
+
+cdef bint is_ready_on_gpu(object value) except -1:
+    """As `is_ready`, for a CuPy array on the current device. The first one loads `gpu`."""
+    global gpu, gpu_array
+    if gpu is None and type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
+        gpu, gpu_array = backend_of(value), type(value)
+    return (
+        type(value) is gpu_array
+        and value.flags.c_contiguous
+        and value.ndim > 0
+        and value.size > 0
+        and value.data.device_id == gpu.location()
+    )
+
+
+cdef bint are_ready_ids_on_gpu(object value) except -1:
+    return (
+        is_ready_on_gpu(value)
+        and value.ndim == 1
+        and value.dtype.kind == "i"
+        and value.itemsize >= 4
+    )
+
+
+cdef fold_rows_on_gpu(recipe, data, grouping, bint checks_ids):
+    segments, rows = grouping.num_segments, len(data)
+    inner = data.size // rows
+    if recipe is None or not 0 < segments < 2**31 or segments * inner >= 2**55:
+        return None
+    result = gpu.empty((segments, *data.shape[1:]), dtype_of_result(recipe))
+    fault = grouping.fold(recipe, data.reshape(1, rows, inner), result.reshape(1, segments, inner))
+    return None if checks_ids and fault else result
+
+
 cdef int64_t last_id(cnp.ndarray ids) noexcept:
     cdef const void* last = cnp.PyArray_GETPTR1(ids, cnp.PyArray_SIZE(ids) - 1)
     return (<int64_t*>last)[0] if cnp.PyArray_ITEMSIZE(ids) == 8 else (<int32_t*>last)[0]
@@ -73,8 +114,8 @@ cdef class Reducer:
         self.recipe_for = recipe_for
         self.recipes = {}
 
-    cdef recipe(self, cnp.ndarray data):
-        number = cnp.PyArray_TYPE(data)
+    cdef recipe(self, data):
+        number = cnp.PyArray_TYPE(data) if type(data) is cnp.ndarray else data.dtype.num
         if number not in self.recipes:
             try:
                 recipe = self.recipe_for(data.dtype)
@@ -122,6 +163,8 @@ cdef class ByIds(Reducer):
             return None
         data, ids = args[0], args[self.arrays - 1]
         indices = args[1] if self.arrays == 3 else None
+        if type(data) is not cnp.ndarray:
+            return self.run_on_gpu(data, indices, ids, segments)
         if not (is_ready(data) and are_ready_ids(args[1]) and are_ready_ids(ids)):
             return None
         members = len(ids)
@@ -134,20 +177,38 @@ cdef class ByIds(Reducer):
         grouping = Grouping(cpu, members, segments, ids, None, self.is_sorted, indices)
         return self.fold_rows(data, grouping, segments)
 
+    cdef run_on_gpu(self, data, indices, ids, segments):
+        if not (type(segments) is int and is_ready_on_gpu(data) and are_ready_ids_on_gpu(ids)):
+            return None
+        if self.arrays == 3 and not are_ready_ids_on_gpu(indices):
+            return None
+        if len(ids) != len(data if indices is None else indices):
+            return None
+        grouping = Grouping(gpu, len(ids), segments, ids, None, self.is_sorted, indices)
+        return fold_rows_on_gpu(self.recipe(data), data, grouping, True)
+
 
 cdef class BySegments(Reducer):
     """For a `Segments` method that is given nothing but its data."""
 
     def run(self, tuple args, dict kwargs):
-        if kwargs or len(args) != 2 or not is_ready(args[1]):
+        if kwargs or len(args) != 2:
             return None
-        membership, data = args[0]._membership, args[1]
-        grouping = membership.host
+        data = args[1]
+        cdef bint is_on_host = type(data) is cnp.ndarray
+        if not (is_ready(data) if is_on_host else is_ready_on_gpu(data)):
+            return None
+        membership = args[0]._membership
+        grouping = membership.host if is_on_host else membership.on(gpu)
         if grouping.indices is None:
             fits = len(data) == grouping.size
         else:
             fits = len(data) >= membership.table_rows
-        return self.fold_rows(data, grouping, grouping.num_segments) if fits else None
+        if not fits:
+            return None
+        if is_on_host:
+            return self.fold_rows(data, grouping, grouping.num_segments)
+        return fold_rows_on_gpu(self.recipe(data), data, grouping, False)
 
 
 cdef struct Span:
@@ -189,7 +250,7 @@ cdef class ByAxes(Reducer):
         else:
             return None
         if type(args[0]) is not cnp.ndarray:
-            return None
+            return self.run_on_gpu(args[0], axis) if is_ready_on_gpu(args[0]) else None
         cdef bint is_reversed = not is_ready(args[0])
         cdef cnp.ndarray data = args[0].T if is_reversed else args[0]
         recipe = self.recipe(data) if is_ready(data) else None
@@ -205,6 +266,20 @@ cdef class ByAxes(Reducer):
         if is_reversed:
             return self.fold_axes(recipe, data, rank - span.stop, rank - span.start).T
         return self.fold_axes(recipe, data, span.start, span.stop)
+
+    cdef run_on_gpu(self, data, axis):
+        cdef tuple shape = data.shape
+        cdef Span spans[2]
+        spans[0] = Span(0, len(shape))
+        recipe = self.recipe(data)
+        if recipe is None or (axis is not None and find_spans(axis, len(shape), spans) != 1):
+            return None
+        before, after = shape[:spans[0].start], shape[spans[0].stop:]
+        outer, inner = math.prod(before), math.prod(after)
+        result = gpu.empty(before + after, dtype_of_result(recipe))
+        block = data.reshape(outer, data.size // (outer * inner), inner)
+        gpu.reduce(recipe, block, ALL_ROWS, result.reshape(outer, 1, inner))
+        return result
 
     cdef fold_twice(self, recipe, cnp.ndarray data, const Span* spans):
         """As `AxisReduce._in_passes` does: the longer span first, into wide partial results."""
@@ -252,9 +327,21 @@ cdef class Loss:
             labels, logits = kwargs.get("labels"), kwargs.get("logits")
         else:
             return None
-        if not (is_ready(logits) and is_ready(labels) and self.takes(labels, logits)):
+        if type(logits) is cnp.ndarray:
+            if not (is_ready(logits) and is_ready(labels) and self.takes(labels, logits)):
+                return None
+            return self.compute(cpu, labels, logits)
+        if not (is_ready_on_gpu(logits) and self.takes_on_gpu(labels, logits)):
             return None
-        return self.compute(labels, logits)
+        return self.compute(gpu, labels, logits)
+
+    cdef bint takes_on_gpu(self, labels, logits) except -1:
+        if logits.ndim != 2 or KINDS[logits.dtype] != "f":
+            return False
+        if self.is_sparse:
+            return are_ready_ids_on_gpu(labels) and len(labels) == len(logits)
+        is_alike = is_ready_on_gpu(labels) and labels.dtype == logits.dtype
+        return is_alike and labels.shape == logits.shape
 
     cdef bint takes(self, cnp.ndarray labels, cnp.ndarray logits) noexcept:
         cdef int number = cnp.PyArray_TYPE(logits)
@@ -264,11 +351,12 @@ cdef class Loss:
             return are_ready_ids(labels) and cnp.PyArray_SIZE(labels) == cnp.PyArray_DIM(logits, 0)
         return cnp.PyArray_TYPE(labels) == number and cnp.PyArray_SAMESHAPE(labels, logits)
 
-    cdef compute(self, labels, cnp.ndarray logits):
-        loss = new_array(1, cnp.PyArray_DIMS(logits), logits.descr)
-        backprop = new_array(2, cnp.PyArray_DIMS(logits), logits.descr) if self.is_fused else None
+    cdef compute(self, backend, labels, logits):
+        shape, dtype = logits.shape, logits.dtype
+        loss = backend.empty(shape[:1], dtype)
+        backprop = backend.empty(shape, dtype) if self.is_fused else None
         if not self.is_sparse:
-            cpu.cross_entropy(logits, labels, loss, backprop)
-        elif cpu.sparse_cross_entropy(logits, labels, None, 0, loss, backprop):
+            backend.cross_entropy(logits, labels, loss, backprop)
+        elif backend.sparse_cross_entropy(logits, labels, None, 0, loss, backprop):
             return None
         return (loss, backprop) if self.is_fused else loss

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from fastseg._backend.primitives import Array, Backend, DType, Recipe
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_real, as_scalar
-from fastseg._inputs.devices import CPU, is_on_gpu
+from fastseg._inputs.devices import CPU
 from fastseg._inputs.dtypes import common_dtype, held_value, require_kind
 from fastseg._plans.reductions import COUNT, Reduction, float_for_integers
 
@@ -80,9 +81,23 @@ def check_out(out: Any, backend: Backend, *inputs: Any) -> None:
     if (repeats and out.size) or (backend is CPU and not out.flags.writeable):
         raise InvalidArgumentError("out is read-only, or a broadcast view")
     for array in inputs:
-        if backend is CPU and isinstance(array, np.ndarray):
-            overlaps = xp.may_share_memory(out, array, max_work=_OVERLAP_WORK)
-        else:
-            overlaps = is_on_gpu(array) and backend is not CPU and xp.may_share_memory(out, array)
-        if overlaps:
+        if isinstance(array, xp.ndarray) and out.size and array.size and _overlap(out, array):
             raise InvalidArgumentError("out may not overlap an input")
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    """CuPy's own test would miss two tensors that view one storage, so NumPy's serves for both."""
+    return bool(np.may_share_memory(_addresses(first), _addresses(second), _OVERLAP_WORK))
+
+
+def _addresses(array: Array) -> np.ndarray[Any, Any]:
+    """A NumPy array with the same addresses. For a CuPy array, it must never be read."""
+    if isinstance(array, np.ndarray):
+        return array
+    interface = {
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": f"|V{array.itemsize}",
+        "data": (array.data.ptr, True),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

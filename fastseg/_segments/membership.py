@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastseg._backend.cpu import copy_ids
-from fastseg._backend.primitives import Backend
+from fastseg._backend.primitives import Array, Backend
 from fastseg._errors import InvalidArgumentError, check_size
-from fastseg._inputs.arrays import INT64_MAX, as_count, as_ids, kernel_ids, require_vector, to_host
-from fastseg._inputs.devices import CPU
+from fastseg._inputs.arrays import INT64_MAX, as_count, as_ids, kernel_ids, move, require_vector, to_host
+from fastseg._inputs.devices import CPU, backend_of, device_scope, is_on_gpu
 from fastseg._inputs.dtypes import INT64
 from fastseg._inputs.explain import (
     HostIds,
@@ -24,46 +24,59 @@ from fastseg._inputs.explain import (
 from fastseg._plans.grouping import Grouping
 
 Keys: TypeAlias = tuple[np.ndarray[Any, Any], ...]
+Builder: TypeAlias = Callable[..., "Membership"]
 
 STATE_VERSION = 1
 _STATE_ENTRIES = ("version", "num_segments", "ids", "offsets", "indices", "keys")
 
 
 class Membership:
-    """A grouping on the host, and a copy of it on each GPU that has used it."""
+    """A grouping where its ids were given (`home`), and a copy wherever else it has been used."""
 
-    def __init__(self, host: Grouping, table_rows: int = 0) -> None:
-        self.host = host
+    def __init__(self, home: Grouping, table_rows: int = 0) -> None:
+        self.home = home
         self.table_rows = table_rows
         """The fewest rows that a gathered table can have."""
         self.keys: Keys | None = None
         self._counts: np.ndarray[Any, Any] | None = None
         self._on_gpu: dict[object, Callable[[], Grouping]] = {}
+        backend = home.backend
+        if backend is CPU:
+            self.host = home
+        else:
+            self._on_gpu[backend.location()] = backend.share(home)
+
+    @functools.cached_property
+    def host(self) -> Grouping:
+        """The grouping in NumPy, which is downloaded on first use if its home is a GPU."""
+        with device_scope([self.home.ids, self.home.offsets]):
+            return _moved(self.on(self.home.backend), CPU)
 
     def on(self, backend: Backend) -> Grouping:
         if backend is CPU:
             return self.host
         location = backend.location()
         if location not in self._on_gpu:
-            self._on_gpu.setdefault(location, backend.share(self._upload(backend)))
+            self._on_gpu.setdefault(location, backend.share(_moved(self.host, backend)))
         return self._on_gpu[location]()
 
     def check_rows(self, rows: int, axis: int, by_segment: bool = False) -> None:
         """Check that an axis has one row per member or, with `by_segment`, one row per segment."""
-        host = self.host
+        home = self.home
         if by_segment:
-            if rows != host.num_segments:
+            if rows != home.num_segments:
                 raise InvalidArgumentError(
                     f"values has {rows} rows along axis {axis}, "
-                    f"but there are {host.num_segments} segments"
+                    f"but there are {home.num_segments} segments"
                 )
-        elif host.indices is not None:
+        elif home.indices is not None:
             if rows < self.table_rows:
-                explain_indices(host.indices, rows, kept=host.indices >= 0)
-        elif rows != host.size:
-            cause = f"there are {host.size} members"
-            if host.offsets is not None:
-                cause = _offsets_end(host.size, rows)
+                indices: Any = self.host.indices
+                explain_indices(indices, rows, kept=indices >= 0)
+        elif rows != home.size:
+            cause = f"there are {home.size} members"
+            if home.offsets is not None:
+                cause = _offsets_end(home.size, rows)
             raise InvalidArgumentError(f"data has {rows} rows along axis {axis}, but {cause}")
 
     def counts(self) -> np.ndarray[Any, Any]:
@@ -99,15 +112,15 @@ class Membership:
             "keys": self.keys and tuple(key.copy() for key in self.keys),
         }
 
-    def _upload(self, backend: Backend) -> Grouping:
-        host = self.host
-        ids, indices, offsets = (
-            None if array is None else backend.xp.asarray(array)
-            for array in (host.member_ids(), host.indices, host.offsets)
-        )
-        return Grouping(
-            backend, host.size, host.num_segments, ids, None, host.ordered, indices, offsets
-        )
+
+def _moved(grouping: Grouping, backend: Backend) -> Grouping:
+    ids, indices, offsets = (
+        None if array is None else move(array, backend)
+        for array in (grouping.ids, grouping.indices, grouping.offsets)
+    )
+    return Grouping(
+        backend, grouping.size, grouping.num_segments, ids, None, grouping.ordered, indices, offsets
+    )
 
 
 def frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -118,66 +131,98 @@ def frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array.view()
 
 
-def from_ids(segment_ids: Any, num_segments: Any, indices: Any) -> Membership:
-    given = _host_vector(segment_ids, "segment_ids")
-    ids, least, greatest, rising = copy_ids(kernel_ids(given, CPU))
+def _built_where_given(name: str) -> Callable[[Builder], Builder]:
+    """Give a constructor its first argument as a vector of ids, with that vector's GPU current."""
+
+    def decorate(build: Builder) -> Builder:
+        @functools.wraps(build)
+        def constructor(value: Any, *rest: Any) -> Membership:
+            vector = _vector(value, name)
+            if type(vector) is np.ndarray:
+                return build(vector, *rest)
+            with vector.device:
+                return build(vector, *rest)
+
+        return constructor
+
+    return decorate
+
+
+@_built_where_given("segment_ids")
+def from_ids(given: Array, num_segments: Any, indices: Any) -> Membership:
+    backend = backend_of(given)
+    ids, least, greatest, rising = backend.copy_ids(kernel_ids(given, backend))
     segments = max(greatest + 1, 0)
     if num_segments is not None:
         segments = as_count(num_segments, "num_segments")
     check_size((segments + 1,), INT64.itemsize)
     if greatest >= segments:
-        explain_unsorted(given, segments)
+        explain_unsorted(to_host(given), segments)
         raise ids_changed()
-    host = Grouping(CPU, len(ids), segments, ids, ordered=rising and least >= 0)
+    home = Grouping(backend, len(ids), segments, ids, ordered=rising and least >= 0)
     if indices is None:
-        return Membership(host)
-    rows = _host_vector(indices, "indices")
+        return Membership(home)
+    rows = _vector(indices, "indices")
     if len(rows) != len(ids):
         raise InvalidArgumentError(
             "segment_ids and indices should have same size, "
             f"but have {len(ids)} and {len(rows)} values"
         )
-    return _with_indices(host, rows, ids >= 0 if least < 0 else None)
+    table_rows = _add_indices(home, rows, ids >= 0 if least < 0 else None)
+    return Membership(home, table_rows if greatest >= 0 else 0)
 
 
-def from_offsets(offsets: Any, indices: Any) -> Membership:
-    given = _host_vector(offsets, "offsets")
-    bounds = kernel_ids(given, CPU).astype(INT64)
-    if not len(bounds) or bounds[0]:
-        found = describe("offsets", given, 0) if len(bounds) else "there are none"
+@_built_where_given("offsets")
+def from_offsets(given: Array, indices: Any) -> Membership:
+    return _of_offsets(given, indices, lambda: _explain_offsets(to_host(given)))
+
+
+@_built_where_given("lengths")
+def from_lengths(given: Array, indices: Any) -> Membership:
+    backend = backend_of(given)
+    offsets = backend.xp.zeros(len(given) + 1, INT64)
+    backend.xp.cumsum(kernel_ids(given, backend), dtype=INT64, out=offsets[1:])
+    return _of_offsets(offsets, indices, lambda: _explain_lengths(to_host(given)))
+
+
+def _of_offsets(given: Array, indices: Any, explain: Callable[[], None]) -> Membership:
+    backend = backend_of(given)
+    offsets, first, last, rising = backend.copy_ids(kernel_ids(given, backend))
+    if not rising or first != 0 or not 0 <= last < INT64_MAX:
+        explain()
+        raise ids_changed()
+    home = Grouping(backend, last, len(offsets) - 1, offsets=offsets.astype(INT64, copy=False))
+    if indices is None:
+        return Membership(home)
+    rows = _vector(indices, "indices")
+    if len(rows) != home.size:
+        raise InvalidArgumentError(
+            f"there are {len(rows)} indices, but {_offsets_end(home.size, len(rows))}"
+        )
+    return Membership(home, _add_indices(home, rows, None))
+
+
+def _explain_offsets(given: HostIds) -> None:
+    offsets = kernel_ids(given, CPU)
+    if not len(offsets) or offsets[0]:
+        found = describe("offsets", given, 0) if len(offsets) else "there are none"
         raise InvalidArgumentError(f"offsets must start at 0, but {found}")
-    falls = first_true(bounds[1:] < bounds[:-1])
+    falls = first_true(offsets[1:] < offsets[:-1])
     if falls is not None:
         raise InvalidArgumentError(
             f"offsets must not decrease, but {describe('offsets', given, falls + 1)} "
             f"follows {given[falls]}"
         )
-    if bounds[-1] == INT64_MAX:
-        check_size((int(given[-1]),), INT64.itemsize)
-    host = Grouping(CPU, int(bounds[-1]), len(bounds) - 1, offsets=bounds)
-    if indices is None:
-        return Membership(host)
-    rows = _host_vector(indices, "indices")
-    if len(rows) != host.size:
-        raise InvalidArgumentError(
-            f"there are {len(rows)} indices, but {_offsets_end(host.size, len(rows))}"
-        )
-    return _with_indices(host, rows, None)
+    check_size((int(given[-1]),), INT64.itemsize)
 
 
-def from_lengths(lengths: Any, indices: Any) -> Membership:
-    given = _host_vector(lengths, "lengths")
-    counts = kernel_ids(given, CPU)
-    negative = first_true(counts < 0)
+def _explain_lengths(given: HostIds) -> None:
+    negative = first_true(kernel_ids(given, CPU) < 0)
     if negative is not None:
         raise InvalidArgumentError(
             f"lengths cannot be negative, but {describe('lengths', given, negative)}"
         )
-    offsets = np.zeros(len(counts) + 1, INT64)
-    np.cumsum(counts, dtype=INT64, out=offsets[1:])
-    if offsets.min() < 0:
-        check_size((sum(given.tolist()),), 1)
-    return from_offsets(offsets, indices)
+    check_size((sum(given.tolist()),), INT64.itemsize)
 
 
 def from_state(state: Any) -> Membership:
@@ -218,10 +263,10 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _host_vector(value: Any, name: str) -> HostIds:
+def _vector(value: Any, name: str) -> Array:
     vector = as_ids(value, name)
     require_vector(vector, name)
-    return to_host(vector)
+    return vector
 
 
 def _offsets_end(members: int, expected: int) -> str:
@@ -229,17 +274,21 @@ def _offsets_end(members: int, expected: int) -> str:
     return f"the offsets {verb}: they (or the lengths) cover {members} members"
 
 
-def _with_indices(host: Grouping, given: HostIds, kept: HostIds | None) -> Membership:
-    """Give `host` its own indices. A dropped member's is -1, so the transpose drops it too."""
-    indices = kernel_ids(given, CPU)
-    indices, least, greatest, _ = copy_ids(indices if kept is None else np.where(kept, indices, 0))
+def _add_indices(home: Grouping, given: Array, kept: Array | None) -> int:
+    """Give `home` its own indices, and return the fewest rows that a table can have.
+
+    A dropped member's index is -1, so the transpose drops it too.
+    """
+    backend = home.backend
+    if is_on_gpu(given) and (backend is CPU or given.device.id != backend.location()):
+        given = to_host(given)
+    indices = kernel_ids(given, backend)
+    indices = indices if kept is None else backend.xp.where(kept, indices, 0)
+    indices, least, greatest, _ = backend.copy_ids(indices)
     if least < 0 or greatest == INT64_MAX:
-        bad = first_true((indices < 0) | (indices == INT64_MAX))
+        bad = first_true(to_host((indices < 0) | (indices == INT64_MAX)))
         raise InvalidArgumentError(
-            f"indices[{bad}] == {given[bad]} out of range: no table has such a row"
+            f"indices[{bad}] == {to_host(given)[bad]} out of range: no table has such a row"
         )
-    if kept is not None:
-        indices[~kept] = -1
-        greatest = greatest if kept.any() else -1
-    host.indices = indices
-    return Membership(host, greatest + 1)
+    home.indices = indices if kept is None else backend.xp.where(kept, indices, -1)
+    return greatest + 1

@@ -167,7 +167,7 @@ class Segments:
     @property
     def num_segments(self) -> int:
         """The number of segments, empty ones included."""
-        return self._membership.host.num_segments
+        return self._membership.home.num_segments
 
     @property
     def counts(self) -> np.ndarray[Any, Any]:
@@ -753,7 +753,7 @@ class Segments:
     @property
     def _sizes(self) -> Sequence[Any]:
         """The numbers of segments and members, for `Traits.outputs`."""
-        return self._membership.host.num_segments, self._membership.host.size
+        return self._membership.home.num_segments, self._membership.home.size
 
     def _prepare(
         self, given: Sequence[Any], axis: Any, out: Any, by_segment: bool = False

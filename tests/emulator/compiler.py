@@ -82,9 +82,12 @@ def runtime():
 
 
 @functools.cache
-def load_kernels(source, options):
-    """Load all the kernels of a source. Of NVRTC's options, only macros mean anything here."""
-    unit = f'#include "cuda_shim.h"\n#include "entry.h"\n#line 1 "kernel.cu"\n{source}\n'
-    macros = [option for option in options if option.startswith("-D")]
-    flags = (*KERNEL_FLAGS, *macros, runtime()._name)
-    return ctypes.PyDLL(_build(unit, flags, _export_kernels))
+def load_kernels(source, switches):
+    """Load all the kernels of a source. Each switch becomes a variable, to be set before a launch.
+
+    A variable that starts as 1 is not in .bss, which the runtime poisons as shared memory.
+    """
+    variables = "".join(f"EMULATOR_SWITCH int {name} = 1;\n" for name in switches)
+    headers = '#include "cuda_shim.h"\n#include "entry.h"\n'
+    unit = f'{headers}{variables}#line 1 "kernel.cu"\n{source}\n'
+    return ctypes.PyDLL(_build(unit, (*KERNEL_FLAGS, runtime()._name), _export_kernels))

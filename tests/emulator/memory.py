@@ -43,6 +43,8 @@ class Allocation:
     """The bytes behind an array and its views, on the current device."""
 
     _visits = None
+    is_pinned = False
+    """Whether it is host memory instead, which any device and stream may use."""
 
     def __init__(self, size):
         self.device_id = timeline.current.device_id
@@ -64,6 +66,7 @@ class Allocation:
         self._margins = pages[:start], pages[start + size :]
         self.bytes = pages[start : start + size]
         self.address = base + page + start
+        self.ptr = self.address if size else 0  # CuPy allocates nothing for no bytes
         self._last_write = timeline.Clock()
         self._visits = timeline.Clock()
         _live[self.address] = self

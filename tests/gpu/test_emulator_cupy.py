@@ -126,6 +126,7 @@ def test_ufuncs_give_the_dtype_of_cupys_first_fitting_loop(real, dtype):
         (ValueError, "cupy.empty(1, object)"),
         (ValueError, "cupy.empty(1, np.longdouble)"),
         (ValueError, "cupy.empty(1, '>f4')"),
+        (ValueError, "cupy.empty(4, 'i1,f8')[::2].copy()"),
         (MemoryError, "cupy.empty(2**45)"),
         (AttributeError, "x.flags.writeable"),
         (AttributeError, "x.flags.aligned"),
@@ -145,6 +146,20 @@ def test_leaving_a_block_forgets_a_stream_chosen_with_use(cupy):
         with cupy.cuda.Stream():
             pass
         assert cupy.cuda.get_current_stream() == enclosing
+
+
+def test_getting_a_strided_array_forgets_a_stream_chosen_with_use(cupy):
+    with cupy.cuda.Stream() as enclosing:
+        cupy.cuda.Stream().use()
+        cupy.ones(4)[::2].get()
+        assert cupy.cuda.get_current_stream() == enclosing
+
+
+def test_two_wrappers_of_one_memory_seem_not_to_overlap(cupy):
+    whole = cupy.ones(4)
+    wrapper = cupy.cuda.UnownedMemory(whole[1:].data.ptr, 24, whole, 0)
+    rest = cupy.ndarray(3, whole.dtype, cupy.cuda.MemoryPointer(wrapper, 0))
+    assert not cupy.may_share_memory(whole, rest)
 
 
 def test_results_stay_on_the_device(cupy):

@@ -161,6 +161,93 @@ def test_segments_never_wait_after_their_first_use(cupy, grouping, built_from):
         assert_matches_cpu(result, code, grouping)
 
 
+@pytest.mark.parametrize("grouping", GROUPINGS)
+def test_segments_are_built_on_the_device(cupy, monkeypatch, grouping):
+    """Only NumPy attributes, NumPy data and pickles download the ids."""
+    arrays = upload(cupy)
+    with monkeypatch.context() as patch:
+        patch.setattr(importlib.import_module("fastseg._gpu"), "to_host", None)
+        groups = evaluate(grouping, arrays)
+        results = [evaluate(code, arrays, groups=groups) for code in METHOD_CALLS]
+        assert groups.num_segments == SEGMENTS
+    for name in ID_NAMES:
+        arrays[name][...] = 0
+    assert_matches_cpu(results[0], METHOD_CALLS[0], grouping)
+    expected = evaluate(grouping, host_arrays())
+    np.testing.assert_equal(groups.__getstate__(), expected.__getstate__())
+    np.testing.assert_array_equal(groups.counts, expected.counts)
+    data = host_arrays()["data"]
+    np.testing.assert_array_equal(groups.sum(data), expected.sum(data))
+
+
+@pytest.mark.parametrize("grouping", GROUPINGS)
+@pytest.mark.parametrize("has_waited", [False, True])
+def test_segments_can_be_captured_in_a_graph(cupy, backend, grouping, has_waited):
+    arrays = upload(cupy)
+    groups = evaluate(grouping, arrays)
+    stream = cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.Device().synchronize()
+    for code in METHOD_CALLS:
+        with stream if has_waited else cupy.cuda.get_current_stream():
+            evaluate(code, arrays, groups=groups)
+        cupy.cuda.Device().synchronize()
+        with stream:
+            stream.begin_capture()
+            try:
+                result = evaluate(code, arrays, groups=groups)
+            finally:
+                graph = stream.end_capture()
+            if backend.name == "gpu":  # the emulator has run the work already
+                graph.launch(stream)
+            assert_matches_cpu(result, code, grouping)
+
+
+def test_out_may_not_overlap_another_view_of_one_storage(cupy):
+    """Each tensor's array has its own wrapper of the memory."""
+    memory = cupy.ones(ROWS + SEGMENTS, np.float32)
+
+    def view(start, length):
+        wrapper = cupy.cuda.UnownedMemory(memory[start:].data.ptr, 4 * length, memory, 0)
+        return cupy.ndarray((length,), np.float32, cupy.cuda.MemoryPointer(wrapper, 0))
+
+    groups = evaluate(GROUPINGS[0], upload(cupy))
+    result = groups.sum(view(0, ROWS), out=view(ROWS, SEGMENTS))
+    np.testing.assert_array_equal(result.get(), host_arrays()["lengths"])
+    with pytest.raises(evaluate("fs.InvalidArgumentError", {}), match="overlap"):
+        groups.sum(view(0, ROWS), out=view(ROWS - 1, SEGMENTS))
+
+
+def test_reading_strided_ids_keeps_a_stream_chosen_with_use(cupy):
+    with cupy.cuda.Stream():
+        chosen = cupy.cuda.Stream().use()
+        arrays = upload(cupy)
+        with pytest.raises(evaluate("fs.InvalidArgumentError", {}), match="out of range"):
+            evaluate("fs.unsorted_segment_sum(data[::2], ids[::2], 1)", arrays)
+        assert cupy.cuda.get_current_stream() == chosen
+
+
+@pytest.mark.parametrize("step", [2, -3])
+def test_strided_packed_records_are_moved(cupy, step):
+    records = np.array([(n, n / 2) for n in range(9)], "i1,f8")
+    data = cupy.ndarray(9, records.dtype, cupy.asarray(records.view("u1")).data)[::step]
+    ids = np.arange(len(data)) % 2
+    parts = evaluate("fs.dynamic_partition(data, ids, 2)", {"data": data, "ids": ids})
+    assert [part.get().tolist() for part in parts] == [
+        records[::step][ids == part].tolist() for part in range(2)
+    ]
+
+
+@pytest.mark.gpu_only
+def test_a_call_waits_only_for_its_ids_to_be_checked(cupy):
+    data, ids = cupy.ones((2**18, 2**11), np.float32), cupy.zeros(2**18, np.int32)
+    stream, returned_early = cupy.cuda.get_current_stream(), []
+    for _ in range(20):
+        stream.synchronize()
+        evaluate("fs.segment_sum(data, ids, 1)", {"data": data, "ids": ids})
+        returned_early.append(not stream.done)
+    assert any(returned_early)
+
+
 @pytest.mark.gpu_only
 def test_segments_return_while_the_gpu_is_still_busy(cupy, delay):
     """This also sees waits inside CuPy and the driver, which cannot be counted."""
@@ -303,7 +390,7 @@ def test_torchs_stream_is_current_only_during_a_call(cupy, monkeypatch):
     torch = importlib.import_module("torch")
     of_torch = cupy.cuda.Stream()
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: of_torch)
-    on_gpu = SimpleNamespace(is_cuda=True, device=torch.device("cuda", 0))
+    on_gpu = SimpleNamespace(is_cuda=True, get_device=lambda: 0)
     with cupy.cuda.Stream():
         chosen = cupy.cuda.Stream().use()
         with importlib.import_module("fastseg._inputs.tensors").stream_scope([on_gpu]):

@@ -4,13 +4,16 @@ Data is mostly small whole numbers, whose sums are exact in any order.
 """
 
 import importlib
+import inspect
 import itertools
 
 import numpy as np
 import pytest
 
+import fastseg
 from fastseg._backend.primitives import Derivative, Finish, Fold, Recipe, Rule, Runs, Terms
 from tests.reference.accuracy import BFLOAT16
+from tests.support import arrays, every_call
 from tests.support.checks import assert_same_bits, invalid
 
 pytestmark = pytest.mark.device_only
@@ -28,6 +31,25 @@ def gpu():
 @pytest.fixture
 def send(backend):
     return lambda array: None if array is None else backend.array(array)
+
+
+@pytest.fixture
+def tune(gpu, monkeypatch):
+    """Set a module's constants for one test, so that small inputs take the paths of large ones."""
+
+    def forget_plans():
+        for module in filter(inspect.ismodule, vars(gpu).values()):
+            for name, value in vars(module).items():
+                if name.startswith("_plan") and hasattr(value, "cache_clear"):
+                    value.cache_clear()
+
+    def set_constants(module, **constants):
+        for name, value in constants.items():
+            monkeypatch.setattr(getattr(gpu, module), name, value)
+        forget_plans()
+
+    yield set_constants
+    forget_plans()
 
 
 @pytest.fixture
@@ -94,29 +116,51 @@ def test_reduce_in_every_memory_order(reduce, rng, order, dtype):
         np.testing.assert_array_equal(reduce(fold, data, offsets, rows), expected)
 
 
-@pytest.mark.parametrize(("width", "unit"), [(1, 31), (1, 992), (3, 31), (3, 310), (8, 16)])
+@pytest.mark.parametrize(("width", "unit"), [(1, 16), (1, 4096), (3, 32), (8, 1024), (128, 64)])
 @pytest.mark.parametrize("nudge", [-1, 0, 1])
-def test_runs_that_end_at_a_strip_or_a_tile(reduce, rng, width, unit, nudge):
+def test_runs_that_end_at_a_round_or_a_tile(reduce, rng, width, unit, nudge):
     data = whole_numbers(rng, (1, 12 * unit + 1, width))
-    offsets = np.maximum(random_offsets(rng, 12 * unit, 14, unit) + nudge, 0)
+    offsets = np.maximum(random_offsets(rng, 12 * unit, 6, unit) + nudge, 0)
     offsets[0] = 0
     expected = folded(Fold.SUM, data, offsets)
     np.testing.assert_array_equal(reduce(Fold.SUM, data, offsets), expected)
 
 
-@pytest.mark.parametrize(("width", "tile"), [(8, 16), (7, 124)])
-@pytest.mark.reaches("merge_heads", "finish_tails")
-def test_giant_segments_climb_three_levels_of_carries(reduce, rng, width, tile):
-    offsets = np.array([0, 5, 70 * tile + 3, 70 * tile + 3, 128 * tile, 3300 * tile - 7])
+@pytest.mark.parametrize("width", [1, 2, 12, 70])
+@pytest.mark.parametrize("is_gathered", [False, True])
+@pytest.mark.parametrize("busy_warps", [1, 2**14])
+@pytest.mark.reaches("join_pieces")
+def test_teams_warps_and_tiles_share_runs_of_every_length(
+    reduce, tune, rng, width, is_gathered, busy_warps
+):
+    """With one busy warp, a tile is as long as its probes allow, and holds whole long runs."""
+    tune("_reduce", BUSY_WARPS=busy_warps, MOST_WARP_ROUNDS=4, FEWEST_TILE_ROUNDS=1)
+    scale = 2**14 // max(width, 4)
+    lengths = [*rng.integers(0, 4, 2 * scale), *(scale * 1.5 ** np.arange(-12, 4)).astype(int)]
+    offsets = np.cumsum([0, *rng.permutation(lengths)])
+    data = whole_numbers(rng, (1, offsets[-1] + 50, width))
+    rows = rng.permutation(data.shape[1]) if is_gathered else None
+    running = np.pad(data if rows is None else data[:, rows], [(0, 0), (1, 0), (0, 0)]).cumsum(1)
+    expected = np.where(np.diff(offsets)[:, None], np.diff(running[:, offsets], axis=1), EMPTY)
+    np.testing.assert_array_equal(reduce(Fold.SUM, data, offsets, rows), expected)
+
+
+@pytest.mark.parametrize("width", [128, 70])
+@pytest.mark.reaches("join_pieces")
+def test_a_thread_block_joins_the_pieces_of_giant_runs(reduce, tune, rng, width):
+    """Tiles have 8 slots. Runs of up to 33 tiles are joined by one thread."""
+    tune("_reduce", FEWEST_TILE_ROUNDS=1)
+    offsets = np.cumsum([0, 5, 8 * 32, 8 * 33, 0, 8 * 34, 8 * 40 + 3, 8 * 1100])
     data = whole_numbers(rng, (1, offsets[-1] + 200, width))
     expected = folded(Fold.SUM, data, offsets)
     np.testing.assert_array_equal(reduce(Fold.SUM, data, offsets), expected)
 
 
 @pytest.mark.parametrize("width", [1, 9])
-@pytest.mark.reaches("merge_heads", "finish_tails")
-def test_states_merge_across_levels_of_carries(reduce, rng, width):
-    slots = 70_000 if width == 1 else 2_500
+@pytest.mark.reaches("join_pieces")
+def test_states_merge_across_tiles(reduce, tune, rng, width):
+    tune("_reduce", FEWEST_TILE_ROUNDS=1)
+    slots = 20_000 if width == 1 else 2_500
     data = 1000 + whole_numbers(rng, (1, slots, width), "float64")
     offsets = np.array([0, 3, slots])
     positions = reduce(Fold.ARGMAX, data, offsets, dtype="int64")
@@ -125,6 +169,22 @@ def test_states_merge_across_levels_of_carries(reduce, rng, width):
     np.testing.assert_allclose(reduce(Fold.VARIANCE, data, offsets), variances, rtol=1e-12)
     logs = by_run(lambda run: 1000 + np.log(np.exp(run - 1000).sum(axis=1)), data, offsets)
     np.testing.assert_allclose(reduce(Fold.LOGSUMEXP, data, offsets), logs, rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("most_searched", [0, 2**17])
+def test_find_runs_closes_gaps_of_every_length(gpu, send, tune, rng, dtype, most_searched):
+    tune("_ids", MOST_SEARCHED_SEGMENTS=most_searched)
+    for first, spare in [(0, 1), (31, 32), (64, 33), (200, 95)]:
+        ids = (first + np.cumsum(rng.permutation([0] * 200 + [*range(100)]))).astype(dtype)
+        segments = int(ids[-1]) + spare
+        offsets, fault = gpu.find_runs(send(ids), segments)
+        assert not fault
+        np.testing.assert_array_equal(offsets.get(), np.searchsorted(ids, np.arange(segments + 1)))
+        for bad in (ids[::-1], rng.permutation(ids), garbage(rng, 300, dtype, 9), ids * 0 - 1):
+            offsets, fault = gpu.find_runs(send(bad.copy()), segments)
+            assert fault
+            assert offsets[0] == 0 and (np.diff(offsets.get(), append=len(ids)) >= 0).all()
 
 
 @pytest.mark.parametrize("width", [1, 8])
@@ -181,9 +241,10 @@ def test_every_half_is_read_exactly_and_rounded_once(reduce, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("segments", [1, 255, 256, 257, 70_000])
-def test_sort_is_stable_over_tiles_and_passes(gpu, send, rng, dtype, segments):
-    ids = rng.integers(-1, segments, 2 * 4096 + 33).astype(dtype)
+@pytest.mark.parametrize("segments", [1, 7, 8, 1023, 1024, 70_000, 2**20 + 5])
+@pytest.mark.parametrize("count", [8192, 2 * 8192 + 33])
+def test_sort_is_stable_over_tiles_and_passes(gpu, send, rng, dtype, segments, count):
+    ids = rng.integers(-1, segments, count).astype(dtype)
     offsets, members, fault = gpu.sort_members(send(ids), segments)
     kept = np.flatnonzero(ids >= 0)
     assert not fault
@@ -192,11 +253,11 @@ def test_sort_is_stable_over_tiles_and_passes(gpu, send, rng, dtype, segments):
     np.testing.assert_array_equal(members.get()[: len(kept)], expected)
 
 
-@pytest.mark.parametrize("parts", [2, 300])
+@pytest.mark.parametrize("parts", [2, 1300])
 @pytest.mark.parametrize("row_bytes", [1, 2, 3, 8, 16, 48])
 @pytest.mark.parametrize("shift", [0, 1])
 def test_partition_moves_rows_in_any_word(gpu, send, rng, parts, row_bytes, shift):
-    data = shifted(rng.integers(0, 256, (4200, row_bytes), np.uint8), shift)
+    data = shifted(rng.integers(0, 256, (8300, row_bytes), np.uint8), shift)
     ids = rng.integers(0, parts, len(data))
     result, offsets, fault = gpu.partition(send(data), send(ids), parts)
     assert not fault
@@ -204,11 +265,24 @@ def test_partition_moves_rows_in_any_word(gpu, send, rng, parts, row_bytes, shif
     np.testing.assert_array_equal(result.get(), data[np.argsort(ids, kind="stable")])
 
 
-@pytest.mark.parametrize(("segments", "width"), [(1, 1), (256, 1), (85, 3), (2, 4)])
+@pytest.mark.reaches("scan_counts")
+def test_sort_scans_the_counts_of_many_tiles(gpu, send, rng):
+    ids = rng.integers(0, 5, 17 * 8192 + 1, np.int32)
+    np.testing.assert_array_equal(gpu.sort_members(send(ids), 5)[1].get(), ids.argsort(stable=True))
+
+
+def test_a_scan_of_counts_carries_between_its_batches(gpu, send, rng):
+    counts = rng.integers(0, 8192, (2, 9000 + 1), np.int32)
+    histogram = send(counts)
+    gpu._sort.SCAN_COUNTS.specialise(4)(2 * gpu._sort.THREADS, histogram.data.ptr, 9000)
+    np.testing.assert_array_equal(histogram.get(), counts.cumsum(axis=1) - counts)
+
+
+@pytest.mark.parametrize(("segments", "width"), [(1, 1), (32, 1), (33, 3), (1024, 1), (2, 4)])
 @pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.reaches("fold_into_tables", "join_pieces")
 def test_scatter_merges_many_tables(gpu, send, rng, segments, width, dtype):
-    thread_blocks = 35 if segments == 1 else 3
-    data = whole_numbers(rng, (1, thread_blocks * 4096 // width - 5, width), dtype)
+    data = whole_numbers(rng, (1, (35 if segments == 1 else 3) * 1024 - 5, width), dtype)
     ids = rng.integers(-1, segments, data.shape[1])
     recipe = Recipe(Fold.SUM, Finish.TOTAL, np.zeros(1, dtype))
     out = gpu.xp.empty((1, segments, width), dtype)
@@ -219,7 +293,80 @@ def test_scatter_merges_many_tables(gpu, send, rng, segments, width, dtype):
     np.testing.assert_array_equal(out.get()[0], expected[:-1])
 
 
-@pytest.mark.parametrize("shape", [(1, 5000, 1), (2, 1500, 3), (1, 4200, 17), (40, 5, 1)])
+@pytest.mark.parametrize(
+    ("op", "dtype", "width", "segments", "options"),
+    [
+        ("sum", "float32", 1, 2**20 + 9, ""),
+        ("mean", "float32", 3, 2049, "weights"),
+        ("sum", "int8", 2, 1025, "gathers"),
+        ("sqrt_n", "float64", 2, 4096, "gathers weights"),
+        ("argmax", "float32", 1, 3000, ""),
+        ("var", "float64", 1, 3000, ""),
+        ("logsumexp", "float32", 4, 3000, ""),
+        ("prod", "complex128", 1, 3000, ""),
+    ],
+)
+@pytest.mark.reaches("move_by_digit", "fold_into_tables", "join_pieces")
+def test_narrow_rows_go_through_buckets(fs, tune, rng, op, dtype, width, segments, options):
+    """One bucket is long enough to be cut. The CPU is the reference here."""
+    tune("_scatter", FEWEST_BYTES_FOR_BUCKETS=0, FEWEST_BUCKET_TILE_SLOTS=256)
+    count = 9000
+    ids = np.where(rng.random(count) < 0.4, 1024, rng.integers(-1, segments, count))
+    data = arrays.values(rng, (count, width), dtype, op=op)
+    indices = rng.integers(0, count, count) if "gathers" in options else None
+    weights = {"weights": rng.random(count)} if "weights" in options else {}
+    result, expected = (
+        getattr(each.Segments.from_ids(ids, segments, indices=indices), op)(data, **weights)
+        for each in (fs, fastseg)
+    )
+    np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
+    if not options and op == "sum":
+        with invalid("out of range"):
+            fs.unsorted_segment_sum(data, ids, int(ids.max()))
+
+
+@pytest.mark.parametrize("width", [1, 12])
+def test_64_bit_indices_give_the_same_bits(fs, tune, width):
+    inputs = every_call.Inputs(9000 // width, width)
+
+    def results():
+        ids, groups = inputs.sorted, fs.Segments.from_ids(inputs.shuffled, indices=inputs.indices)
+        yield fs.segment_sum(inputs.data, ids)
+        yield fs.dynamic_stitch([ids], [inputs.data])
+        yield from fs.dynamic_partition(inputs.data, inputs.parts, 5)
+        yield fs.sparse_softmax_cross_entropy_with_logits(inputs.classes, inputs.logits)
+        yield groups.cumsum(inputs.data)
+        yield fs.vjp(groups.mean, inputs.data, weights=inputs.weights, wrt="weights")[1](
+            groups.sum(inputs.data)
+        )
+        yield fs.vjp(groups.sum, inputs.data, skipna=True)[1](groups.sum(inputs.data))
+
+    narrow = list(results())
+    tune("_launch", INDEX_BITS=0)
+    for first, second in zip(narrow, results(), strict=True):
+        assert_same_bits(first, second)
+
+
+@pytest.mark.gpu_only
+def test_more_than_2_to_the_31_rows(gpu):
+    cupy, count = gpu.xp, 2**31 + 2**20
+    data = cupy.ones(count, np.int8)
+    data[-1] = 7
+    ids = cupy.zeros(count, np.int32)
+    ids[2**31 + 5 :] = 2
+    lengths = [2**31 + 5, 0, 2**20 - 5]
+    groups = fastseg.Segments.from_ids(ids)
+    assert groups.sum(data).tolist() == [lengths[0], 0, lengths[2] + 6]
+    assert groups.argmax(data).tolist() == [0, -1, count - 1]
+    assert fastseg.unsorted_segment_max(data, ids, 3)[2] == 7
+    assert fastseg.unsorted_segment_max(data, ids, 3000)[2] == 7
+    assert groups.broadcast(cupy.arange(3, dtype=np.int8))[-1] == 2
+    parts = fastseg.dynamic_partition(data, ids, 3)
+    assert [len(part) for part in parts] == lengths
+    assert parts[2][-1] == 7
+
+
+@pytest.mark.parametrize("shape", [(1, 5000, 1), (2, 1500, 3), (1, 4200, 17), (40, 5, 1), (1, 900, 8)])
 @pytest.mark.parametrize("reverse", [False, True])
 def test_cumsum_carries_between_tiles(gpu, send, rng, shape, reverse):
     data = whole_numbers(rng, shape)

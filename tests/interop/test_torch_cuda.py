@@ -43,3 +43,56 @@ def test_ids_of_other_kinds_beside_the_data():
         assert fastseg.segment_sum(data, each).is_cuda
     assert isinstance(fastseg.segment_sum(cupy.ones(3), ids.cuda()), cupy.ndarray)
     assert fastseg.segment_sum(data.cpu(), ids.cuda()).tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_results_and_gradients_come_from_torchs_allocator(name, rng):
+    """So `record_stream` can keep them from being reused while another stream reads them."""
+    function, arguments = call(name, rng, "float32")
+    given = tensors(arguments, True, "cuda")
+    outputs = as_list(function(**given))
+    outputs += torch.autograd.grad(outputs, leaves(given), [torch.ones_like(y) for y in outputs])
+    pools = [(each["address"], each["total_size"]) for each in torch.cuda.memory_snapshot()]
+    for output in filter(torch.numel, outputs):
+        assert any(0 <= output.data_ptr() - start < size for start, size in pools)
+
+
+def test_out_may_not_overlap_another_view_of_one_storage():
+    memory = torch.ones(8, device="cuda")
+    segments = fastseg.Segments.from_ids([0, 0, 1, 1, 1])
+    assert segments.sum(memory[1:6], out=memory[6:]).tolist() == [2, 3]
+    with pytest.raises(fastseg.InvalidArgumentError, match="overlap"):
+        segments.sum(memory[1:6], out=memory[5:7])
+
+
+def test_views_of_every_kind():
+    base = torch.randn(9, 12, device="cuda")
+    for view in (base[1:, 3:], base.T, base[::2, 1::5], base[4].expand(3, 12), base[9:], base[2, 3]):
+        torch.testing.assert_close(fastseg.reduce_sum(view), view.sum())
+
+
+def test_a_training_step_is_captured_in_a_graph():
+    segments = fastseg.Segments.from_ids(torch.arange(4096, device="cuda") % 2000)
+    data = torch.randn(4096, 16, device="cuda", requires_grad=True)
+
+    def step():
+        return torch.autograd.grad(segments.max(segments.softmax(data)).square().sum(), data)[0]
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        gradient = step()
+    data.detach().normal_()
+    graph.replay()
+    assert torch.equal(gradient, step())
+
+
+def test_a_compiled_function_builds_segments():
+    def pool(data, ids):
+        return fastseg.Segments.from_ids(ids, 3).mean(data)
+
+    data, ids = torch.randn(9, 2, device="cuda"), torch.arange(9, device="cuda") % 3
+    compiled = torch.compile(pool, backend="aot_eager", fullgraph=True)
+    assert torch.equal(compiled(data, ids), pool(data, ids))

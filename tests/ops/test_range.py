@@ -94,10 +94,14 @@ def test_memory_between_the_rows_of_a_view_changes_no_bits(fs, rng):
     assert fs.segment_mean(view, ids).tobytes() == expected
 
 
-def extreme_values(rng, shape, dtype):
-    """Values around one magnitude per column, anywhere in the dtype's normal range."""
+def extreme_values(rng, shape, dtype, backend):
+    """Values around one magnitude per column, anywhere in the dtype's normal range.
+
+    A GPU flushes subnormal results, so there even the product of two values must be normal.
+    """
     limit = {"float16": 4.5, "float64": 150}.get(dtype, 38.2)
-    exponents = rng.choice([-1, -0.6, 0, 0.6, 1], shape[1:]) * (limit - 0.5) + 0.5
+    places = rng.choice([-1, -0.6, 0, 0.6, 1], shape[1:])
+    exponents = np.maximum(places, -0.4 if backend.name == "gpu" else -1) * (limit - 0.5) + 0.5
     signs = rng.choice([1, rng.choice([-1, 1])], shape)
     return (signs * rng.uniform(0.5, 1.5, shape) * 10**exponents).astype(dtype)
 
@@ -120,10 +124,10 @@ def test_a_wide_call_agrees_with_its_columns(check, backend, op):
         rows, size = rng.choice([4, 30, 300]), rng.choice([1, 3, 20])
         route = rng.choice(METHOD_ROUTES)
         ids = (arrays.sorted_ids if route == "offsets" else arrays.ids)(rng, rows, size)
-        data = extreme_values(rng, (rows, rng.choice(WIDTHS[1:])), dtype)
+        data = extreme_values(rng, (rows, rng.choice(WIDTHS[1:])), dtype, backend)
         options = {"skipna": True} if op != "cumsum" and rng.random() < 0.3 else {}
         if op in operations.LINEAR and rng.random() < 0.7:
-            options["weights"] = abs(extreme_values(rng, (rows,), "float32"))
+            options["weights"] = abs(extreme_values(rng, (rows,), "float32", backend))
         wide = check.by(route, op, data, ids, size, **options)
         for column in rng.choice(data.shape[1], 2):
             alone = check.by(route, op, data[:, column].copy(), ids, size, **options)

@@ -52,7 +52,7 @@ run_eagerly_after_break(
 def run_if_plain(
     operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Tensor | None:
-    """Do as `run` does with less overhead, for the usual eager call on the CPU. Else None."""
+    """Do as `run` does with less overhead, for the usual eager call. Else None."""
     traits = operation.traits
     if not is_plain_mode() or traits.pack or traits.takes_lists or "out" in kwargs:
         return None
@@ -60,22 +60,42 @@ def run_if_plain(
     if type(args[at] if at < len(args) else kwargs.get(traits.data[0])) not in PLAIN_TENSORS:
         return None
     values = []
+    on_gpu = []
     requires_grad = False
     for value in (*args, *kwargs.values()) if kwargs else args:
         if type(value) not in _PLAIN_VALUES:
-            if type(value) not in PLAIN_TENSORS or not value.is_cpu:
+            if type(value) not in PLAIN_TENSORS:
                 return None
+            if not value.is_cpu:
+                if not value.is_cuda:
+                    return None
+                on_gpu.append(value)
             requires_grad |= value.requires_grad
             value = to_array(value)
         values.append(value)
     named = dict(zip(kwargs, values[len(args) :], strict=True)) if kwargs else kwargs
     positional = tuple(values[: len(args)])
-    if not (requires_grad and torch.is_grad_enabled()):
+    is_recording = requires_grad and torch.is_grad_enabled()
+    if not on_gpu:
+        return _run_plain(operation, (args, kwargs), positional, named, is_recording)
+    with stream_scope(on_gpu):
+        return _run_plain(operation, (args, kwargs), positional, named, is_recording)
+
+
+def _run_plain(
+    operation: Operation,
+    given: tuple[tuple[Any, ...], dict[str, Any]],
+    positional: tuple[Any, ...],
+    named: dict[str, Any],
+    is_recording: bool,
+) -> Tensor | None:
+    """`positional` and `named` are the `given` arguments, with arrays in place of tensors."""
+    if not is_recording:
         return to_tensor(operation.compute(positional, named))
-    parts = split(operation, args, kwargs)
+    parts = split(operation, *given)
     if parts is None:
         return None
-    if traits.linear_in:
+    if operation.traits.linear_in:
         return autograd.attach(to_tensor(operation.compute(positional, named)), *parts)
     # The backward pass reuses the order and the statistics that a plan keeps.
     call = operation.plan(*positional, **named)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastseg._inputs.tensors import to_array
+from fastseg._inputs.tensors import stream_scope, to_array
 from fastseg._inputs.torch_modes import has_saved_tensor_hooks, is_jit_tracing, is_recorded
 from fastseg._segments import Segments
 from fastseg._segments.handles import HEADER_LENGTH, full_handle, membership_of, new_handle
@@ -38,7 +38,7 @@ class TracedSegments(Segments):
     @property
     def num_segments(self) -> int:
         known: int | None = self.sizes[0]
-        return self._membership.host.num_segments if known is None else known
+        return self._membership.home.num_segments if known is None else known
 
     @property
     def counts(self) -> np.ndarray[Any, Any]:
@@ -77,7 +77,7 @@ def handle_and_sizes(segments: Segments, tensors: Sequence[Tensor]) -> tuple[Ten
 def _as_traced(segments: Segments) -> TracedSegments:
     if isinstance(segments, TracedSegments):
         return segments
-    host = segments._membership.host
+    home = segments._membership.home
     # The handle becomes a constant, which may be saved and then loaded by another process.
     if not torch.compiler.is_dynamo_compiling() and (
         torch.compiler.is_exporting() or is_jit_tracing()
@@ -85,8 +85,8 @@ def _as_traced(segments: Segments) -> TracedSegments:
         handle = full_handle(segments._membership)
     else:
         handle = segments._handle
-    values = 2 * host.size + host.num_segments + 1
-    return TracedSegments(torch.from_numpy(handle), host.num_segments, host.size, values)
+    values = 2 * home.size + home.num_segments + 1
+    return TracedSegments(torch.from_numpy(handle), home.num_segments, home.size, values)
 
 
 def _membership_of(handle: Tensor) -> Membership:
@@ -99,7 +99,8 @@ def segments_operator(
 ) -> Tensor:
     count = () if num_segments is None else (num_segments,)
     rows = None if indices is None else to_array(indices)
-    segments = getattr(Segments, constructor)(to_array(vector), *count, indices=rows)
+    with stream_scope([vector] if indices is None else [vector, indices]):
+        segments = getattr(Segments, constructor)(to_array(vector), *count, indices=rows)
     return torch.from_numpy(segments._handle)
 
 

@@ -145,7 +145,9 @@ def broadcast_to(array, shape):
 
 
 def may_share_memory(a, b):
-    return _np.may_share_memory(_require_array(a)._host, _require_array(b)._host)
+    """Like CuPy's, it sees no overlap between arrays that wrap the same bytes separately."""
+    is_one_memory = _require_array(a).data.mem is _require_array(b).data.mem
+    return is_one_memory and _np.may_share_memory(a._host, b._host)
 
 
 def where(condition, x, y):

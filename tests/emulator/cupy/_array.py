@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import memory, timeline
-from .cuda import Device, get_current_stream
+from .cuda import Device, MemoryPointer, alloc, get_current_stream
 
 PYTHON_SCALARS = (bool, int, float, complex)
 REAL_ONLY = (np.logical_and, np.logical_or, np.logical_not)
@@ -20,12 +20,6 @@ class Flags(NamedTuple):
     owndata: bool
 
 
-class MemoryPointer(NamedTuple):
-    ptr: int
-    device_id: int
-    mem: memory.Allocation
-
-
 def is_number(dtype):
     return dtype.char in "?bhilqBHILQefdFD" or dtype.name == "bfloat16"
 
@@ -35,6 +29,14 @@ def check_storable(dtype):
     is_record = dtype.type is np.void and dtype.itemsize and not dtype.hasobject
     if not (is_number(dtype) or is_record) or dtype.byteorder == ">":
         raise ValueError(f"Unsupported dtype {dtype}")
+
+
+def _check_copyable(array):
+    """CuPy copies a strided array with a kernel, which needs each field of a record aligned."""
+    fields = (array.dtype.fields or {}).values()
+    is_packed = any(offset % field.alignment for field, offset, *_ in fields)
+    if is_packed and not array.flags.c_contiguous:
+        raise ValueError(f"The dtype {array.dtype} is not aligned, as the GPU requires")
 
 
 def require_array(value):
@@ -94,7 +96,7 @@ class ndarray:
     """An array on an emulated GPU."""
 
     __module__ = "cupy"
-    __slots__ = ("_host", "_memory", "base")
+    __slots__ = ("_host", "_memory", "_wrapper", "base")
     __array_priority__ = 100
     __hash__ = None
 
@@ -104,17 +106,16 @@ class ndarray:
         check_storable(dtype)
         if min(shape, default=0) < 0:
             raise ValueError("Negative dimensions are not allowed")
-        self._memory = (
-            memptr.mem if memptr else memory.Allocation(math.prod(shape) * dtype.itemsize)
-        )
-        offset = memptr.ptr - self._memory.address if memptr and memptr.ptr else 0
+        memptr = memptr or alloc(math.prod(shape) * dtype.itemsize)
+        self._memory, self._wrapper = memptr._allocation, memptr.mem
+        offset = memptr.ptr - self._memory.ptr
         self._host = np.ndarray(shape, dtype, self._memory.bytes, offset, strides, order)
         self.base = None
 
     def _view(self, host):
         view = object.__new__(ndarray)
         view._host = host
-        view._memory = self._memory
+        view._memory, view._wrapper = self._memory, self._wrapper
         view.base = self if self.base is None else self.base
         return view
 
@@ -140,9 +141,8 @@ class ndarray:
 
     @property
     def data(self):
-        # CuPy allocates nothing for an empty array.
         address = self._host.ctypes.data if self._memory.bytes.size else 0
-        return MemoryPointer(address, self._memory.device_id, self._memory)
+        return MemoryPointer(self._wrapper, address - self._wrapper.ptr)
 
     def __len__(self):
         return len(self._host)
@@ -153,6 +153,9 @@ class ndarray:
         if self.size:
             stream = get_current_stream()
             with self.device:
+                if not (self.flags.c_contiguous or self.flags.f_contiguous):
+                    with stream:  # whose exit forgets a stream that was chosen with `use`
+                        self.copy()
                 memory.enqueue(stream._queue, reads=[self._memory])
                 stream.synchronize()
         return self._host.copy()
@@ -236,11 +239,13 @@ class ndarray:
             host = self._host.astype(dtype, order, copy=False)
         if host is self._host and not copy:
             return self
+        _check_copyable(self)
         run([self])
         return upload(host, order)
 
     def copy(self, order="C"):
         # This is the only operation that may read another device's memory.
+        _check_copyable(self)
         memory.enqueue(timeline.current_queue(timeline.current.device_id), reads=[self._memory])
         return upload(self._host, order)
 

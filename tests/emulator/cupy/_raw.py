@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import threading
 
 import numpy as np
 
@@ -14,6 +15,8 @@ MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_ARGUMENT_BYTES = 4096
+
+_switching = threading.Lock()  # kernels of one source share the variables of their switches
 
 
 def _three_extents(extents, limits):
@@ -51,10 +54,13 @@ class RawKernel:
         self.code = code
         self.name = name
         self.options = options
+        # Of NVRTC's options, only macros mean anything here.
+        macros = [option[2:].split("=") for option in options if option.startswith("-D")]
+        self._switches = {name: int(value) for name, value in macros}
         self._pointers = {}  # by position and dtype, once checked
 
     def _library(self):
-        return compiler.load_kernels(self.code, self.options)
+        return compiler.load_kernels(self.code, tuple(self._switches))
 
     @functools.cached_property
     def _parameters(self):
@@ -105,7 +111,8 @@ class RawKernel:
         if key not in self._pointers:
             self._pointers[key] = signature.pointer_offsets(parameter, value.dtype)
         value = value.tobytes()
-        allocations = list(signature.allocations_in(value, self._pointers[key]))
+        found = signature.allocations_in(value, self._pointers[key])
+        allocations = [pair for pair in found if not pair[0].is_pinned]
         for allocation, _ in allocations:
             if allocation.device_id != timeline.current.device_id:
                 raise KernelError(f"memory of device {allocation.device_id}, which is not current")
@@ -115,13 +122,16 @@ class RawKernel:
         library = self._library()
         order = list(range(math.prod(shape[0])))
         memory.chance.shuffle(order)
-        failure = compiler.runtime().launch(
-            getattr(library, f"call_{self.name}"),
-            (ctypes.c_char_p * len(values))(*values),
-            library.emulator_shared_bounds,
-            np.array(shape, np.uint32).tobytes(),
-            np.array(order, np.int64).tobytes(),
-            memory.chance.getrandbits(64),
-        )
+        with _switching:
+            for name, value in self._switches.items():
+                ctypes.c_int.in_dll(library, name).value = value
+            failure = compiler.runtime().launch(
+                getattr(library, f"call_{self.name}"),
+                (ctypes.c_char_p * len(values))(*values),
+                library.emulator_shared_bounds,
+                np.array(shape, np.uint32).tobytes(),
+                np.array(order, np.int64).tobytes(),
+                memory.chance.getrandbits(64),
+            )
         if failure:
             raise KernelError(failure.decode())

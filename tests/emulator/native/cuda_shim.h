@@ -5,6 +5,7 @@
 #include "runtime.h"
 
 #define __global__ __attribute__((used))  // compiler.py finds the kernels by this
+#define EMULATOR_SWITCH __attribute__((visibility("default")))
 #define __device__
 #define __forceinline__ inline
 #define __noinline__
@@ -83,6 +84,7 @@ inline int __any_sync(unsigned mask, int vote, EMULATOR_LINE) {
     }
 EMULATOR_ATOMIC(atomicAdd, int, old + value)
 EMULATOR_ATOMIC(atomicAdd, unsigned, old + value)
+EMULATOR_ATOMIC(atomicOr, unsigned, old | value)
 EMULATOR_ATOMIC(atomicMax, unsigned long long, value > old ? value : old)
 
 // Integer intrinsics.
@@ -122,4 +124,25 @@ template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
 inline float __double2float_rz(double x) {
     float nearest = x;
     return fabs(nearest) > fabs(x) ? __uint_as_float(__float_as_uint(nearest) - 1) : nearest;
+}
+
+// On a GPU, each of these two conversions of float16 is one line of PTX.
+
+inline float widen_half(unsigned short bits) {
+    const unsigned exponent = bits >> 10 & 0x1f;
+    const unsigned fraction = bits & 0x3ff;
+    const unsigned rebiased = exponent == 0x1f ? 0xff : exponent + 127 - 15;
+    const float size = exponent ? __uint_as_float(rebiased << 23 | fraction << 13) : fraction * 0x1p-24f;
+    return bits & 0x8000 ? -size : size;
+}
+
+inline unsigned short round_to_half(float value) {
+    if (value != value) return 0x7fff;
+    const unsigned sign = __float_as_uint(value) >> 16 & 0x8000;
+    const float size = fabs(value);
+    if (size >= 0x1p16f) return sign | 0x7c00;
+    // Floats just above 0.5 are spaced like subnormal float16s, so adding 0.5 does the rounding.
+    if (size < 0x1p-14f) return sign | (__float_as_uint(size + 0.5f) - __float_as_uint(0.5f));
+    const unsigned bits = __float_as_uint(size) - ((127 - 15) << 23);
+    return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
 }

@@ -1,19 +1,27 @@
 """Devices, streams and events."""
 
+import contextlib as _contextlib
 import itertools as _itertools
 
 from ... import timeline as _timeline
 from . import compiler, memory, runtime
+from .memory import MemoryPointer, UnownedMemory, alloc
+from .pinned_memory import alloc_pinned_memory
 
 __all__ = [
     "Device",
     "Event",
+    "MemoryPointer",
     "Stream",
+    "UnownedMemory",
+    "alloc",
+    "alloc_pinned_memory",
     "compiler",
     "get_current_stream",
     "get_device_id",
     "memory",
     "runtime",
+    "using_allocator",
 ]
 
 _current = _timeline.current
@@ -65,6 +73,7 @@ class Event:
         self._clock = _timeline.Clock(queue.clock)
 
     def synchronize(self):
+        get_current_stream()._refuse_if_capturing()
         _timeline.wait_for(self._clock)
 
 
@@ -73,6 +82,7 @@ class Stream:
 
     def __init__(self, null=False, non_blocking=False):
         self.ptr = 0 if null else next(_stream_handles)
+        self._capturing = False
         self.device_id = -1 if null else _current.device_id
         self._own_queue = None if null else _timeline.Queue(self.device_id, not non_blocking)
 
@@ -113,15 +123,36 @@ class Stream:
         event.record(self)
         return event
 
+    def is_capturing(self):
+        return self._capturing
+
+    def begin_capture(self):
+        """Work still runs at once, but what a capture forbids is an error."""
+        self._capturing = True
+
+    def end_capture(self):
+        self._capturing = False
+
+    def _refuse_if_capturing(self):
+        if self._capturing:
+            raise runtime.CUDARuntimeError("cudaErrorStreamCaptureIsolation")
+
     def wait_event(self, event):
+        self._refuse_if_capturing()
         self._queue.clock.absorb(event._clock)
 
     def synchronize(self):
+        self._refuse_if_capturing()
         self._queue.catch_up()
         _timeline.wait_for(self._queue.clock)
 
 
 Stream.null = Stream(null=True)
+
+
+def using_allocator(allocator=None):
+    """Only CUDA tensors choose an allocator, and the emulator has none."""
+    return _contextlib.nullcontext()
 
 
 def get_device_id():

@@ -1,5 +1,28 @@
-"""The error for a failed allocation."""
+"""Memory outside arrays, and the error for a failed allocation."""
 
+from ... import memory as _memory
 from ...errors import OutOfMemoryError
 
-__all__ = ["OutOfMemoryError"]
+__all__ = ["MemoryPointer", "OutOfMemoryError", "UnownedMemory", "alloc"]
+
+
+class UnownedMemory:
+    """A second wrapper around device memory, as each array that views a tensor has."""
+
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.ptr = ptr
+        self._allocation = _memory.allocation_at(ptr)
+
+
+class MemoryPointer:
+    """An address in some memory."""
+
+    def __init__(self, mem, offset):
+        self.mem = mem
+        self.ptr = mem.ptr + offset
+        self._allocation = getattr(mem, "_allocation", mem)
+        self.device_id = self._allocation.device_id
+
+
+def alloc(size):
+    return MemoryPointer(_memory.Allocation(size), 0)
