@@ -17,7 +17,7 @@ group = $(addprefix $(VENV)/group-,$(1))
 
 .PHONY: demo kernels all-kernels test test-gpu test-gpu-emulated test-frameworks test-long \
 	test-sanitize test-sanitize-quick test-machines test-package test-package-quick lint docs \
-	bench bench-dask sweep bench-check setup
+	gpu-budget bench bench-dask sweep bench-check setup
 .SECONDARY:
 
 demo: all-kernels $(call group,demo)
@@ -35,9 +35,13 @@ test: all-kernels $(call group,test)
 test-gpu: all-kernels $(call group,test)
 	$(PYTEST) --backend=gpu
 
+# zarr's plugin would import CuPy before its driver calls are stubbed.
 test-gpu-emulated: all-kernels $(call group,test nvrtc)
-	$(PYTEST) -m nvrtc tests/gpu/test_gpu_compile.py
+	$(PYTEST) -p no:zarr -m nvrtc tests/gpu/test_gpu_compile.py
 	$(PYTEST) --backend=emulator
+
+gpu-budget: all-kernels $(call group,test nvrtc)
+	$(PYTHON) -m asv_bench.gpu_budget
 
 test-frameworks: all-kernels $(call group,test tensorflow)
 	$(PYTEST) -m frameworks

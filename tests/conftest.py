@@ -23,6 +23,11 @@ EMULATED_CASES_PER_TEST = 10
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["cpu", "emulator", "gpu"], default="cpu")
+    parser.addoption(
+        "--unpooled",
+        action="store_true",
+        help="turn off CuPy's memory pool, which hides overruns from compute-sanitizer",
+    )
 
 
 def pytest_configure(config):
@@ -36,6 +41,8 @@ def pytest_configure(config):
             importlib.import_module("cupy").zeros(1).get()
         except Exception as error:
             raise pytest.UsageError(f"--backend=gpu needs CuPy and a GPU: {error}") from error
+        if config.getoption("--unpooled"):
+            sys.modules["cupy"].cuda.set_allocator(None)
 
 
 @pytest.hookimpl(wrapper=True)

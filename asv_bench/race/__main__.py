@@ -61,7 +61,8 @@ def _choose_workloads(args: argparse.Namespace) -> list[Workload]:
     drawn = [] if args.gpu else draw(args.seed)
     workloads = [each.scaled(args.scale) for each in (*drawn, *TABLE)]
     if args.gpu:
-        workloads += [replace(each.scaled(10), name=f"{each.name} (x10)") for each in workloads]
+        # The large ones say the most, so they go first, in case time runs out.
+        workloads[:0] = [replace(each.scaled(10), name=f"{each.name} (x10)") for each in workloads]
     pattern = re.compile("|".join(args.filter))
     return [each for each in workloads if pattern.search(each.title)]
 

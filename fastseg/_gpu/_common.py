@@ -61,9 +61,22 @@ DEVICE int lane_index() { return threadIdx.x % WARP; }
 DEVICE int size_of(int type) { return type % SIZES_PER_KIND; }
 DEVICE int kind_of(int type) { return type / SIZES_PER_KIND; }
 
-DEVICE bool in_range(i64 id, Index limit) {
-    if (sizeof(Index) == 8) return u64(id) < u64(limit);
-    return id == int(id) && u32(id) < u32(limit);
+template <class Id>
+DEVICE bool in_range(Id id, Index limit) {
+    return sizeof(Id) == 4 && sizeof(Index) == 4 ? u32(id) < u32(limit) : u64(id) < u64(limit);
+}
+
+// Returns `count` steps past an address. Left to itself, the compiler takes five instructions.
+template <class Byte>
+DEVICE Byte* advance(Byte* address, Index count, Index step) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(Index) == 4) {
+        i64 bytes;
+        asm("mul.wide.s32 %0, %1, %2;" : "=l"(bytes) : "r"(int(count)), "r"(int(step)));
+        return address + bytes;
+    }
+#endif
+    return address + i64(count) * step;
 }
 
 struct Division {
@@ -84,13 +97,13 @@ struct Divisor {
     }
 };
 
-// One column of a block. Finding a row in it takes one instruction.
+// One column of a block.
 template <class Byte>
 struct Column {
     Byte* top;
     Index step;
 
-    DEVICE Byte* at(Index row) const { return top + i64(row) * step; }
+    DEVICE Byte* at(Index row) const { return advance(top, row, step); }
 };
 
 // An (outer, rows, inner) array. Steps are in bytes, and fit in an `Index`.
@@ -102,8 +115,8 @@ struct Block {
     i64 inner_step;
 
     DEVICE Column<Byte> column(Index outer, Index inner) const {
-        const i64 offset = i64(outer) * Index(outer_step) + i64(inner) * Index(inner_step);
-        return {base + offset, Index(row_step)};
+        Byte* slice = advance(base, outer, Index(outer_step));
+        return {advance(slice, inner, Index(inner_step)), Index(row_step)};
     }
 
     DEVICE Byte* at(Index outer, Index row, Index inner) const {
@@ -122,8 +135,10 @@ DEVICE i64 load_id(const char* ids, Index position, int size) {
 
 // As `load_id`. An id that does not fit saturates, and so stays out of range.
 DEVICE Index load_index(const char* ids, Index position, int size) {
-    const i64 id = load_id(ids, position, size);
-    if (size <= sizeof(Index) || id == Index(id)) return Index(id);
+    if (size == 0) return position;
+    if (size == 4) return reinterpret_cast<const int*>(ids)[position];
+    const i64 id = reinterpret_cast<const i64*>(ids)[position];
+    if (id == Index(id)) return Index(id);
     return id < 0 ? -1 : 0x7fffffff;
 }
 

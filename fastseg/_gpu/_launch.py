@@ -12,8 +12,10 @@ from __future__ import annotations
 
 import functools
 import struct
+import threading
 from collections.abc import Callable, Hashable
 from enum import IntEnum
+from typing import Any
 
 import cupy
 import numpy as np
@@ -117,11 +119,34 @@ class Launcher:
             raise InvalidArgumentError(
                 f"the input is too large for a GPU: it needs {thread_blocks} thread blocks"
             )
-        pack, dtype = _packing(len(fields))
-        self.raw((thread_blocks,), self.thread_block, (np.frombuffer(pack(*fields), dtype),))
+        pack_into, buffer, arguments = _buffers.get(len(fields))
+        pack_into(buffer, 0, *fields)
+        self.raw((thread_blocks,), self.thread_block, arguments)
 
 
-@functools.cache
-def _packing(fields: int) -> tuple[Callable[..., bytes], np.dtype[np.void]]:
-    """CuPy passes an array of one element by value. Named fields would cost five launches' time."""
-    return struct.Struct(f"{fields}q").pack, np.dtype((np.void, 8 * fields))
+class _Packed(np.ndarray[Any, Any]):
+    """A struct as CuPy passes it by value: an array of one element.
+
+    A scalar would not do, as CuPy 14.0 refuses large ones.
+    """
+
+    @functools.cached_property
+    def __array_interface__(self) -> dict[str, Any]:
+        # CuPy reads the address from this, and making it anew would double a launch's host time.
+        return super().__array_interface__
+
+
+def _new_buffer(fields: int) -> tuple[Callable[..., None], bytearray, tuple[_Packed]]:
+    buffer = bytearray(8 * fields)
+    packed = _Packed(1, (np.void, len(buffer)), buffer)
+    return struct.Struct(f"{fields}q").pack_into, buffer, (packed,)
+
+
+class _Buffers(threading.local):
+    """Each thread's own struct of each length. A launch copies it, so the next can reuse it."""
+
+    def __init__(self) -> None:
+        self.get = functools.cache(_new_buffer)
+
+
+_buffers = _Buffers()

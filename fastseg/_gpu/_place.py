@@ -71,9 +71,9 @@ KERNEL take_rows(Arguments args) {
         const auto [element, word] = args.words.divide(index);
         const auto [line, column] = IS_MATRIX ? Division{element} : args.inner.divide(element);
         const auto [outer, row] = IS_MATRIX ? Division{0, line} : args.rows.divide(line);
-        const i64 id = load_id(args.ids, row, ID_SIZE);
+        const Index id = load_index(args.ids, row, ID_SIZE);
         const i64 byte = i64(word) * SIZE;
-        const char* from = args.table.at(outer, Index(id), column) + byte;
+        const char* from = args.table.at(outer, id, column) + byte;
         char* to = args.out.at(outer, row, column) + byte;
         return Copy{in_range(id, args.table_rows) ? from : nullptr, to};
     });

@@ -112,7 +112,7 @@ DEVICE void fold_across(State (&states)[PACK], Columns columns, Index slot, Inde
     bool has_bad_row = false;
     NO_UNROLL for (; slot < stop; slot += batch * down) {
         Member members[MOST_BATCH_ACROSS] = {};
-        i64 rows[MOST_BATCH_ACROSS] = {};
+        Index rows[MOST_BATCH_ACROSS] = {};
         UNROLL for (int i = 0; i < MOST_BATCH_ACROSS; ++i) {
             if (i >= batch) break;
             const bool has_lookups = ROW_SIZE || MEMBER_SIZE || WEIGHTED;
@@ -125,7 +125,7 @@ DEVICE void fold_across(State (&states)[PACK], Columns columns, Index slot, Inde
             if (i >= batch) break;
             const bool has_row = !ROW_SIZE || in_range(rows[i], job.data_rows);
             has_bad_row |= !has_row;
-            if (has_row && slot + i * down < stop) packs[i] = reader.load(Index(rows[i]));
+            if (has_row && slot + i * down < stop) packs[i] = reader.load(rows[i]);
             members[i].weight = load_weight(weights, members[i].position);
         }
         UNROLL for (int k = 0; k < PACK; ++k) {
@@ -144,8 +144,7 @@ DEVICE void fold_across(State (&states)[PACK], Columns columns, Index slot, Inde
 DEVICE void fold_along(State& state, Columns columns, Index start, Index stop, int rank, int down,
                        int batch, const Job& job) {
     const auto weights = job.weights.column(columns.outer, 0);
-    auto column = job.data.column(columns.outer, columns.first);
-    if (PACKED) column.step = SIZE;
+    const auto column = job.data.column(columns.outer, columns.first);
     const int stride = down * PACK;
     Index slot = (start & -PACK) + rank * PACK;
     NO_UNROLL for (; slot < stop; slot += batch * stride) {
@@ -154,7 +153,8 @@ DEVICE void fold_along(State& state, Columns columns, Index start, Index stop, i
             const Index first = slot + i * stride;
             if (i >= batch || first >= stop) continue;
             const int count = RAGGED ? lesser<Index>(Index(job.data_rows) - first, PACK) : PACK;
-            packs[i] = load_pack(column.at(first), column.step, count, PACKED);
+            const char* address = PACKED ? column.top + i64(first) * SIZE : column.at(first);
+            packs[i] = load_pack(address, column.step, count, PACKED);
         }
         Member members[MOST_BATCH_ALONG * PACK] = {};
         UNROLL for (int i = 0; i < MOST_BATCH_ALONG; ++i) {

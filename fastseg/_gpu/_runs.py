@@ -25,8 +25,8 @@ struct Runs {
         return HAS_OFFSETS ? Index(offsets[run]) : run * Index(slots);
     }
 
-    DEVICE Index member(Index slot) const { return Index(load_id(members, slot, MEMBER_SIZE)); }
-    DEVICE i64 row(Index slot) const { return load_id(rows, slot, ROW_SIZE); }
+    DEVICE Index member(Index slot) const { return load_index(members, slot, MEMBER_SIZE); }
+    DEVICE Index row(Index slot) const { return load_index(rows, slot, ROW_SIZE); }
 
     // Returns the run that holds a slot, from run `low` on, or `count` if the slot is in no run.
     DEVICE Index holding(Index slot, Index low = 0) const {

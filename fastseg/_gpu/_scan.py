@@ -158,11 +158,11 @@ DEVICE void write(const Target& target, Index outer, Index slot, Index column, V
                   bool is_skipped) {
     if (YIELD == OTHERS) {
         const Value later = *reinterpret_cast<const Value*>(target.later.at(outer, slot, column));
-        const Index owner = Index(load_id(target.owners, slot, OWNER_SIZE));
+        const Index owner = load_index(target.owners, slot, OWNER_SIZE);
         const Value scale = load(target.scale.at(outer, owner, column), OUT_TYPE);
         result = is_skipped ? Value{0} : join(scale, conjugate(join(result, later)));
     }
-    const Index member = Index(load_id(target.members, slot, MEMBER_SIZE));
+    const Index member = load_index(target.members, slot, MEMBER_SIZE);
     store(target.out.at(outer, member, column), OUT_TYPE, result);
 }
 
@@ -194,12 +194,12 @@ KERNEL scan_tiles(Arguments args) {
     const auto data = source.data.column(outer, column);
     bool has_beginning = false;
     NO_UNROLL for (Index first = start; first < stop; first += STRIP * down) {
-        i64 rows[STRIP];
+        Index rows[STRIP];
         bool begins[STRIP];
         UNROLL for (int k = 0; k < STRIP; ++k) {
             const Index slot = source.slot(lesser(first + k * down + row, stop - 1));
             const Index position = first + row * STRIP + k;
-            rows[k] = load_id(source.rows, slot, ROW_SIZE);
+            rows[k] = load_index(source.rows, slot, ROW_SIZE);
             begins[k] = source.begins && position < stop && source.begins[source.slot(position)];
         }
         Value values[STRIP];
@@ -207,7 +207,7 @@ KERNEL scan_tiles(Arguments args) {
         UNROLL for (int k = 0; k < STRIP; ++k) {
             const bool has_row = !ROW_SIZE || in_range(rows[k], source.data_rows);
             values[k] = identity();
-            if (has_row) values[k] = load(data.at(Index(rows[k])), DATA_TYPE);
+            if (has_row) values[k] = load(data.at(rows[k]), DATA_TYPE);
             is_skipped[k] = SKIPNA && is_nan(values[k]);
             if (is_skipped[k]) values[k] = identity();
         }

@@ -124,7 +124,7 @@ DEVICE void fetch(Arrival (&arrivals)[BATCH], Index first, Index stop, Index out
     const Job& job = args.job;
     const auto data = job.data.column(outer, column);
     const auto weights = job.weights.column(outer, 0);
-    i64 rows[BATCH];
+    Index rows[BATCH];
     UNROLL for (int k = 0; k < BATCH; ++k) {
         const Index slot = lesser(first + k * WARP + lane_index(), stop - 1);
         arrivals[k] = {load_index(args.ids, slot, ID_SIZE), Raw{}, 1, args.runs.member(slot)};
@@ -133,7 +133,7 @@ DEVICE void fetch(Arrival (&arrivals)[BATCH], Index first, Index stop, Index out
     UNROLL for (int k = 0; k < BATCH; ++k) {
         Arrival& arrival = arrivals[k];
         if (!ROW_SIZE || in_range(rows[k], job.data_rows)) {
-            arrival.raw = load_raw(data.at(Index(rows[k])));
+            arrival.raw = load_raw(data.at(rows[k]));
         } else if (arrival.id >= 0) {
             arrival.id = Index(job.segments);  // a fault, unless the member is dropped
         }

@@ -35,7 +35,7 @@ from ._launch import (
 
 MOST_STRIPS = 4
 # How many packs a thread should load before it uses any. More would take too many registers.
-PACKS_IN_FLIGHT = 12
+PACKS_IN_FLIGHT = 16
 
 
 class _Access(IntEnum):
@@ -94,12 +94,12 @@ struct Strip {
         UNROLL for (int k = 0; k < PACK; ++k) {
             if (k > 0 && !DOWN) break;
             member[k] = lesser(first + k, Index(operands.members) - 1);
-            const i64 id = ID_SIZE ? load_id(operands.ids, member[k], ID_SIZE) : 0;
-            const i64 index = load_id(operands.rows, member[k], ROW_SIZE);
+            const Index id = ID_SIZE ? load_index(operands.ids, member[k], ID_SIZE) : 0;
+            const Index index = load_index(operands.rows, member[k], ROW_SIZE);
             const bool has_segment = has_table ? in_range(id, operands.segments) : id >= 0;
             const bool has_row = DATA_TYPE ? in_range(index, operands.data_rows) : index >= 0;
-            segment[k] = has_segment ? Index(id) : 0;
-            row[k] = has_row ? Index(index) : 0;
+            segment[k] = has_segment ? id : 0;
+            row[k] = has_row ? index : 0;
             kept[k] = has_segment && has_row;
         }
     }
@@ -120,7 +120,8 @@ struct Strip {
         }
         UNROLL for (int k = 0; k < PACK; ++k) {
             const int across = DOWN || access == REPEATED ? 0 : lesser(k, count - 1);
-            const char* address = own.at(rows[DOWN ? k : 0]) + i64(across) * Index(block.inner_step);
+            const char* address = own.at(rows[DOWN ? k : 0]);
+            if (across > 0) address = advance(address, across, Index(block.inner_step));
             values.at[k] = load_float<Work>(address, type);
         }
         return values;
@@ -152,6 +153,10 @@ struct Arguments {
     double dropped;
 };
 
+// The compiler keeps `a - 0` and `a * 1`, which flush subnormals, so missing terms are left out.
+DEVICE Work minus(Work a, Work b, bool is_given) { return is_given ? a - b : a; }
+DEVICE Work times(Work a, Work b, bool is_given) { return is_given ? a * b : a; }
+
 DEVICE Work apply(const Terms& terms, int k) {
     const Work x = terms.x.at[k];
     const Work center = terms.center.at[k];
@@ -159,11 +164,13 @@ DEVICE Work apply(const Terms& terms, int k) {
     const Work scale = terms.scale.at[k];
     const Work factor = terms.factor.at[k];
     if (SKIPNA && is_nan(x)) return 0;
-    if (RULE == SCALE) return scale * factor;
+    if (RULE == SCALE) return times(scale, factor, FACTOR_TYPE);
     if (RULE == MATCH) return is_nan(center) ? center : x == center ? scale : 0;
-    if (RULE == DEVIATION) return ((x - center) - shift) * scale;
-    const Work share = exp(x - center) * scale;
-    return RULE == SOFTMAX ? share * (factor - shift) : factor - share;
+    const Work deviation = minus(x, center, CENTER_TYPE);
+    if (RULE == DEVIATION) return times(minus(deviation, shift, SHIFT_TYPE), scale, SCALE_TYPE);
+    const Work share = exp(deviation) * scale;
+    if (RULE == RESIDUAL) return factor - share;
+    return times(share, minus(factor, shift, SHIFT_TYPE), FACTOR_TYPE || SHIFT_TYPE);
 }
 
 // A thread takes STRIPS strips of the same columns, which lie WARP strips apart.

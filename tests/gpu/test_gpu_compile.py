@@ -1,109 +1,127 @@
-"""NVRTC compiles every specialisation of every kernel for real GPUs. It needs no driver.
+"""The real CuPy wheel takes every operation, and NVRTC compiles each kernel that it launches.
 
-Each specialisation is built for one architecture, in rotation. `FASTSEG_ARCHITECTURES=sm_90` builds
-them all for that one.
+Only CuPy's driver calls are stubbed, so this needs no GPU, and it checks no values. It must have a
+process of its own. `FASTSEG_ARCHITECTURE=90` compiles for another architecture than sm_80.
 """
 
 import importlib
-import itertools
+import io
 import os
-import pkgutil
 import re
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
+import numpy as np
 import pytest
+
+import fastseg
+from asv_bench.gpu_budget.stub_driver import StubDriver
+from tests.reference.accuracy import BFLOAT16, kind
+from tests.support import every_call, operations
 
 pytestmark = pytest.mark.nvrtc
 
-ARCHITECTURES = os.environ.get("FASTSEG_ARCHITECTURES", "sm_80 sm_90").split()
-REPORT = re.compile(
-    r"Function properties for (\w+)\n.*?(\d+) bytes stack frame, "
-    r"(\d+) bytes spill stores, (\d+) bytes spill loads"
-)
-
-
-class Build(NamedTuple):
-    source: str
-    ptx: str
-    log: str
-
-
-def jobs():
-    """Yield each source that the package can launch, by module, variant and architecture."""
-    package = importlib.import_module("fastseg._gpu")
-    for module in pkgutil.iter_modules(package.__path__, "fastseg._gpu."):
-        for value in vars(importlib.import_module(module.name)).values():
-            if isinstance(value, package._launch.Program):
-                turns = zip(itertools.cycle(value.sources), itertools.cycle(ARCHITECTURES))
-                count = max(len(value.sources), len(ARCHITECTURES))
-                for variant, architecture in itertools.islice(turns, count):
-                    key = module.name.rpartition(".")[2], variant, architecture
-                    yield key, value.sources[variant]
-
-
-def build(source, architecture):
-    nvrtc = importlib.import_module("cupy").cuda.nvrtc
-    options = [
-        *importlib.import_module("fastseg._gpu._launch").OPTIONS,
-        *("-ftz=true", "--device-as-default-execution-space"),  # CuPy adds these two
-        *(f"-arch={architecture}", "--ptxas-options=-v"),
-        "--diag-suppress=177",  # each kernel uses only some of the shared constants
-    ]
-    program = nvrtc.createProgram(source, "kernels.cu", [], [])
-    try:
-        nvrtc.compileProgram(program, options)
-        assert nvrtc.getCUBIN(program)
-        return Build(source, nvrtc.getPTX(program).decode(), nvrtc.getProgramLog(program))
-    except nvrtc.NVRTCError:
-        raise AssertionError(nvrtc.getProgramLog(program)) from None
-    finally:
-        nvrtc.destroyProgram(program)
-
-
-def local_memory_users(log):
-    """Name the functions that spill registers, or keep an array on the stack."""
-    return [name for name, *sizes in REPORT.findall(log) if any(map(int, sizes))]
+LOCAL_MEMORY = re.compile(r"[1-9]\d* bytes (stack frame|spill)")
+DTYPES = ["int8", "uint16", "int32", "int64", "float16", BFLOAT16, "float32", "float64", "complex128"]
+ONE_PER_FOLD = ["mean", "prod", "argmax", "var", "logsumexp", "any", "cumsum"]
 
 
 @pytest.fixture(scope="module")
-def builds():
-    sources = dict(jobs())
-    build("", ARCHITECTURES[0])  # NVRTC's first use loads its libraries, and is not thread-safe
+def cupy():
+    driver = StubDriver(int(os.environ.get("FASTSEG_ARCHITECTURE", "80")))
+    yield importlib.import_module("cupy")
+    assert driver.launches
+
+
+@pytest.fixture
+def launched(cupy, monkeypatch):
+    """Collects the kernels that are launched. All of them are then compiled, side by side."""
+    launch = importlib.import_module("fastseg._gpu._launch")
+    run, waiting = launch.Launcher.__call__, {}
+    monkeypatch.setattr(launch.Launcher, "__call__", lambda self, *args: waiting.update({self: args}))
+    yield waiting
+    assert waiting
+    logs = compile_all(cupy, [launcher.raw for launcher in waiting])
+    flawed = [log for log in logs if "warning" in log or LOCAL_MEMORY.search(log)]
+    assert not flawed, "\n".join(flawed)
+    launcher, args = waiting.popitem()
+    run(launcher, *args)
+
+
+def compile_all(cupy, kernels):
+    """Return the compiler's log for each kernel, after its name and switches."""
+
+    def compile_one(kernel):
+        # A switch leaves constants unused (177), and code unreachable (111, 128).
+        options = (*kernel.options, "--ptxas-options=-v", "--diag-suppress=111,128,177")
+        log = io.StringIO()
+        cupy.RawKernel(kernel.code, kernel.name, options).compile(log_stream=log)
+        assert "registers" in log.getvalue()
+        return f"{kernel.name} {kernel.options}\n{log.getvalue()}"
+
+    first = compile_one(kernels[0])  # NVRTC's first use is not thread-safe
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        done = pool.map(lambda key: build(sources[key], key[-1]), sources)
-        return dict(zip(sources, done, strict=True))
+        return [first, *pool.map(compile_one, kernels[1:])]
 
 
-def test_every_kernel_is_built_without_a_warning(builds):
-    for key, (source, _, log) in builds.items():
-        kernels = set(re.findall(r"^KERNEL (\w+)", source, re.MULTILINE))
-        assert kernels and kernels <= {name for name, *_ in REPORT.findall(log)}, key
-        assert "warning" not in log, (key, log)
+@pytest.fixture(autouse=True)
+def no_kernel_cache(monkeypatch):
+    """A kernel that comes from the cache has no log."""
+    monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
 
 
-def test_no_kernel_spills(builds):
-    assert {key: names for key, b in builds.items() if (names := local_memory_users(b.log))} == {}
+def test_every_operation_runs_on_real_cupy(cupy, launched):
+    inputs = every_call.Inputs(3000, 12)
+    for name in every_call.NAMES:
+        call = inputs.call(name)
+        if call.traits().pack is list or call.traits().takes_lists:
+            continue  # the shapes of their results depend on what the kernels write
+        on_host = every_call.flatten(call.with_gradients())
+        on_device = every_call.flatten(call.converted(cupy.asarray).with_gradients(), lambda a: a)
+        assert all(isinstance(each, cupy.ndarray) for each in on_device), name
+        assert [(a.shape, a.dtype) for a in on_device] == [(a.shape, a.dtype) for a in on_host], name
 
 
-def test_streaming_kernels_load_sixteen_bytes_at_once(builds):
-    wide_load = re.compile(r"ld(\.global)?(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)")
-    ptx = {key[:2]: built.ptx for key, built in builds.items()}
-    for key, kernel in [
-        (("_reduce", ("float sum", 2)), "reduce_wide"),
-        (("_reduce", ("float sum", 4)), "reduce_wide"),
-        (("_reduce", ("float extreme", 8)), "reduce_wide"),
-        (("_reduce", ("integer sum", 1)), "reduce_narrow"),
-        (("_spread", 4), "spread_across"),
-        (("_spread", 4), "spread_down"),
-        (("_cross_entropy", 2), "cross_entropy"),
-        (("_place", 16), "take_rows"),
-    ]:
-        body = ptx[key].split(f".entry {kernel}(")[1].split(".entry")[0]
-        assert wide_load.search(body), (key, kernel)
+@pytest.mark.parametrize("turn", range(len(DTYPES)))
+def test_every_fold_of_every_size(cupy, launched, turn):
+    """The folds and the dtypes take the layouts in rotation: along, across, gathered, tables."""
+    rising, rows = np.arange(30_000) // 100, np.arange(30_000)[::-1]
+    layouts = [
+        (fastseg.Segments.from_ids(rising), 1),
+        (fastseg.Segments.from_ids(rising), 64),
+        (fastseg.Segments.from_ids(rising, indices=rows), 67),
+        (fastseg.Segments.from_ids(rising[::-1]), 2),
+    ]
+    for place, name in enumerate(ONE_PER_FOLD, turn):
+        groups, width = layouts[place % len(layouts)]
+        if kind(DTYPES[turn]) in operations.TRAITS[name].kinds:
+            getattr(groups, name)(cupy.empty((30_000, width), DTYPES[turn]))
 
 
-def test_a_planted_spill_is_noticed():
+@pytest.mark.parametrize("row_bytes", [1, 2, 4, 8, 16, 48])
+def test_rows_move_in_every_word(cupy, launched, row_bytes):
+    gpu = importlib.import_module("fastseg._gpu")
+    data, ids = cupy.empty((200_000, row_bytes), np.uint8), cupy.empty(200_000, np.int64)
+    gpu.partition(data, ids, 300 * row_bytes)
+    gpu.stitch([ids], [data], 9)
+    gpu.id_range([ids])
+    gpu.copy_ids(ids)
+
+
+@pytest.mark.parametrize("dtype", ["float16", BFLOAT16, "float64"])
+def test_losses_of_every_length(cupy, launched, dtype):
+    for classes in (27, 4096, 50_257):
+        logits, labels = cupy.empty((8, classes), dtype), cupy.empty(8, np.int64)
+        fastseg.softmax_cross_entropy_with_backprop(labels=logits, logits=logits)
+        fastseg.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+def test_indices_of_64_bits(cupy, launched):
+    data, ids = cupy.empty(2**31, np.float32), cupy.empty(2**31, np.int64)
+    fastseg.segment_sum(data, ids, 2**20)
+    fastseg.unsorted_segment_sum(data, ids, 2**21)
+
+
+def test_a_planted_spill_is_noticed(cupy):
     source = """
     extern "C" __global__ void __launch_bounds__(1024, 2) hoard(double* values, int turns) {
         double held[40];
@@ -114,4 +132,4 @@ def test_a_planted_spill_is_noticed():
         for (int k = 0; k < 40; ++k) values[k] = held[k];
     }
     """
-    assert local_memory_users(build(source, ARCHITECTURES[0]).log) == ["hoard"]
+    assert LOCAL_MEMORY.search(*compile_all(cupy, [cupy.RawKernel(source, "hoard")]))

@@ -16,10 +16,10 @@ METHODS = [
 NAMES = operations.FUNCTIONS + METHODS
 
 
-def flatten(result):
+def flatten(result, leaf=np.asarray):
     if isinstance(result, list | tuple):
-        return [leaf for part in result for leaf in flatten(part)]
-    return [np.asarray(result)]
+        return [each for part in result for each in flatten(part, leaf)]
+    return [leaf(result)]
 
 
 def digest(result):
@@ -33,6 +33,16 @@ class Call(NamedTuple):
 
     def result(self):
         return self.function(**self.arguments)
+
+    def converted(self, convert):
+        """The same call, with `convert` applied to each of its arrays."""
+
+        def each(value):
+            if isinstance(value, list):
+                return list(map(each, value))
+            return convert(value) if isinstance(value, np.ndarray) else value
+
+        return self._replace(arguments={key: each(value) for key, value in self.arguments.items()})
 
     def traits(self):
         return operations.TRAITS[self.function.__name__]
