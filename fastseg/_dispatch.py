@@ -60,15 +60,13 @@ def operation(traits: Traits) -> Decorator:
 
 
 def route(record: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result = None
     if "torch" in sys.modules and _holds(args, "torch", "Tensor"):
         result = _torch_adapter().run_if_plain(record, args, kwargs)
-        if result is not None:
-            return result
-    elif record.traits.quick and "cupy" in sys.modules:
-        if _holds((*args, *kwargs.values()), "cupy", "ndarray"):
-            result = record.traits.quick(args, kwargs)
-            if result is not None:
-                return result
+    elif "cupy" in sys.modules and _holds((*args, *kwargs.values()), "cupy", "ndarray"):
+        result = record.traits.quick and record.traits.quick(args, kwargs)
+    if result is not None:
+        return result
     values = argument_values(args, kwargs)
     adapter = adapter_for(values)
     if adapter is not None:

@@ -50,7 +50,12 @@ class Counter:
     def spreads(self) -> Iterator[Count]:
         members, table = self._floats(1, M, 64), self._floats(1, 10 * K, 64)
         for case, rule, terms, data in (
-            ("a weighted sum's gradient", Rule.SCALE, Terms(None, None, table, members[..., :1]), None),
+            (
+                "a weighted sum's gradient",
+                Rule.SCALE,
+                Terms(None, None, table, members[..., :1]),
+                None,
+            ),
             ("a maximum's gradient", Rule.MATCH, Terms(table, None, table), members),
             ("a variance's gradient", Rule.DEVIATION, Terms(table, table, table), members),
             ("softmax", Rule.SOFTMAX, Terms(table, None, table), members),
@@ -91,7 +96,12 @@ class Counter:
             # The quickest of many short turns, which a busy machine hardly changes.
             turns = [[timeit.timeit(each, number=5) for each in (call, unit)] for _ in range(500)]
             ours, theirs = np.min(turns, axis=0) / 5
-            yield Count("host time, in CuPy calls", f"{case} ({ours * 1e6:.0f} us)", float(ours / theirs), budget)
+            yield Count(
+                "host time, in CuPy calls",
+                f"{case} ({ours * 1e6:.0f} us)",
+                float(ours / theirs),
+                budget,
+            )
 
     def _floats(self, *shape: int) -> Any:
         return self.cupy.empty(shape, np.float32)

@@ -97,5 +97,7 @@ def _build() -> ctypes.PyDLL:
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "stub_driver.so")
         include = f"-I{sysconfig.get_path('include')}"
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", include, source, "-o", library], check=True)
+        subprocess.run(
+            ["cc", "-O2", "-shared", "-fPIC", include, source, "-o", library], check=True
+        )
         return ctypes.PyDLL(str(library))

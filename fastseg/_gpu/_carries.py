@@ -97,11 +97,12 @@ struct Chain {
     Index stop_tile;
 };
 
-// Merges one cell of the heads of tiles `first`, `first + stride`, ... into a state.
-DEVICE State merge_heads(State state, Index first, Index stop, int stride, Index cell,
-                         const Tiles& tiles) {
+// Merges one cell of a chain's heads number `rank`, `rank + stride`, ...
+DEVICE State merge_heads(const Chain& chain, int rank, int stride, Index cell, const Tiles& tiles) {
     constexpr int BATCH = sizeof(State) > 16 ? 4 : 8;
-    NO_UNROLL for (; first < stop; first += BATCH * stride) {
+    const Index stop = chain.stop_tile;
+    State state = Fold::start();
+    NO_UNROLL for (Index first = chain.tile + 1 + rank; first < stop; first += BATCH * stride) {
         State heads[BATCH];
         UNROLL for (int k = 0; k < BATCH; ++k) {
             heads[k] = tiles.carry(2 * lesser(first + k * stride, stop - 1))[cell];
@@ -159,8 +160,7 @@ KERNEL join_pieces(Arguments args) {
         const Index stop = args.runs.start(run + 1);
         const Chain chain = {run, stop - args.runs.start(run), tile, ceil_div(stop, tiles.slots)};
         if (chain.stop_tile - tile - 1 <= FEW) {
-            const State heads = merge_heads(Fold::start(), tile + 1, chain.stop_tile, 1, cell, tiles);
-            finish_chain(chain, heads, cell, args);
+            finish_chain(chain, merge_heads(chain, 0, 1, cell, tiles), cell, args);
         } else if (threadIdx.x % ACROSS == 0) {
             long_chains[row / FEW] = chain;
         }
@@ -170,9 +170,7 @@ KERNEL join_pieces(Arguments args) {
     NO_UNROLL for (int k = 0; k < down / FEW; ++k) {
         if (long_chains[k].run < 0) continue;
         const Chain chain = long_chains[k];
-        const Index first = chain.tile + 1 + row;
-        const State share = merge_heads(Fold::start(), first, chain.stop_tile, down, cell, tiles);
-        const State heads = merge_thread_block(share);
+        const State heads = merge_thread_block(merge_heads(chain, row, down, cell, tiles));
         if (row == 0 && cell == own_cell) finish_chain(chain, heads, cell, args);
     }
 }
@@ -202,7 +200,7 @@ class Tiling(NamedTuple):
     join_fields: Fields
 
     def run(self, fold: Launcher, threads: int, shared: Fields, own: Fields) -> None:
-        """Launch a kernel that takes a `Job` and `Runs` (`shared`), `Tiles`, and its `own` fields."""
+        """Launch a kernel of a `Job` and `Runs` (`shared`), `Tiles` and its `own` fields."""
         if not self.carry_bytes:
             fold(threads, *shared, 0, 0, *self.sizes, *own)
             return

@@ -232,7 +232,8 @@ DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent
                                        : fma(exp(-depth), scale, -strip.label(classes, k));
                 pack.put(k, Raw(encode_float(value * cotangent, DATA_TYPE)));
             }
-            store_pack(out + i64(classes.first) * SIZE, spacing() * SIZE, classes.count, PACKED, pack);
+            char* address = out + i64(classes.first) * SIZE;
+            store_pack(address, spacing() * SIZE, classes.count, PACKED, pack);
         }
     }
 }
@@ -298,7 +299,8 @@ KERNEL cross_entropy(Arguments args) {
     }
     if (DERIVATIVE == NO_DERIVATIVE) return;
     char* out = args.gradient + row * args.classes * SIZE;
-    const Work cotangent = args.cotangent ? load_float<Work>(args.cotangent + i64(row) * SIZE, DATA_TYPE) : 1;
+    Work cotangent = 1;
+    if (args.cotangent) cotangent = load_float<Work>(args.cotangent + i64(row) * SIZE, DATA_TYPE);
     if (counts) write_derivative(strip, summary, cotangent, out);
     else write_zeros(strip, out);
 }
@@ -357,7 +359,9 @@ def _plan(
         for phase in ((_Phase.SUMMARISE, _Phase.WRITE) if pieces > 1 else (_Phase.BOTH,))
     ]
     carry_bytes = rows * pieces * SUMMARY_BYTES if pieces > 1 else 0
-    return _Plan(launches, threads, carry_bytes, (rows, classes, piece_classes, *as_divisor(pieces)))
+    return _Plan(
+        launches, threads, carry_bytes, (rows, classes, piece_classes, *as_divisor(pieces))
+    )
 
 
 def _run(
@@ -374,7 +378,17 @@ def _run(
     plan = _plan(logits.dtype, rows, classes, id_size, derivative, addresses % WIDEST_WORD == 0)
     carries = cupy.cuda.alloc(plan.carry_bytes)
     for launch in plan.launches:
-        launch(plan.threads, source, step, *labels, loss, gradient, cotangent, carries.ptr, *plan.fields)
+        launch(
+            plan.threads,
+            source,
+            step,
+            *labels,
+            loss,
+            gradient,
+            cotangent,
+            carries.ptr,
+            *plan.fields,
+        )
 
 
 def cross_entropy(

@@ -24,7 +24,7 @@ from fastseg._errors import InvalidArgumentError
 
 WARP = 32
 MOST_THREAD_BLOCKS_PER_GRID = 2**31 - 1
-# Counts and strides below 2**INDEX_BITS use 32-bit arithmetic. The sum of two of them can't overflow.
+# Counts and strides below 2**INDEX_BITS use 32-bit arithmetic, in which two can safely be added.
 INDEX_BITS = 30
 # How many launch plans each primitive keeps, by the layouts of its arrays.
 PLANS_KEPT = 1024

@@ -147,9 +147,7 @@ def _plan_take(table: Layout, out: Layout, id_size: int) -> tuple[Launcher, int,
     word = _widest_word(size, table.misalignment, out.misalignment, *table_steps, *out_steps)
     count = outer * rows * inner * size // word
     index = index_size(count, table.shape[1], longest_step(table, out))
-    launch = TAKE_ROWS.specialise(
-        index, word, ID_SIZE=id_size, IS_MATRIX=outer == inner == 1
-    )
+    launch = TAKE_ROWS.specialise(index, word, ID_SIZE=id_size, IS_MATRIX=outer == inner == 1)
     divisors = (*as_divisor(size // word), *as_divisor(inner), *as_divisor(rows))
     return launch, _threads_for(count), (table.shape[1], *divisors, count)
 

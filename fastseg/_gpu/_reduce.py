@@ -1,4 +1,4 @@
-"""Fold runs of rows. A team of lanes takes each short run, and a warp each piece of a longer one."""
+"""Fold runs of rows. A team of lanes takes each short run, and a warp each piece of the rest."""
 
 from __future__ import annotations
 
@@ -187,7 +187,8 @@ DEVICE void write_row(const State (&states)[PACK], Columns columns, Index segmen
             job.write(columns.outer, segment, column, outcome);
         }
     }
-    if (PACKED_OUT) *reinterpret_cast<Pack*>(job.out.at(columns.outer, segment, columns.first)) = pack;
+    char* address = job.out.at(columns.outer, segment, columns.first);
+    if (PACKED_OUT) *reinterpret_cast<Pack*>(address) = pack;
 }
 
 // Every lane of the warp must call this, with the same `down`.

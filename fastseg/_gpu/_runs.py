@@ -112,7 +112,9 @@ def check_rows(runs: Runs, data: Array, segments: int) -> Fault:
     slots = runs.rows.size
     kind, fields = describe_runs(runs, segments, slots)
     fault = Flag()
-    launch = CHECK_ROWS.specialise(index_size(slots, segments, data.shape[1]), **runs_switches(kind))
+    launch = CHECK_ROWS.specialise(
+        index_size(slots, segments, data.shape[1]), **runs_switches(kind)
+    )
     launch(slots, *fields, data.shape[1], *fault.fields)
     return fault.record()
 

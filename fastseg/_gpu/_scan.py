@@ -18,7 +18,17 @@ import cupy
 
 from fastseg._backend.primitives import Array, DType, Runs
 
-from ._common import COMMON, Kind, address_of, as_block, id_size, kind_of, layout_of, longest_step, type_code
+from ._common import (
+    COMMON,
+    Kind,
+    address_of,
+    as_block,
+    id_size,
+    kind_of,
+    layout_of,
+    longest_step,
+    type_code,
+)
 from ._launch import WARP, Kernel, as_divisor, ceil_div, declare, index_size, next_power_of_two
 from ._runs import count_slots, label_slots
 
@@ -138,7 +148,9 @@ DEVICE Value join_strips(Value total, bool begins, Value& running) {
 struct Exchange {
     Value cells[(STRIP + 1) * WARP];
 
-    DEVICE Value& at(int slot) { return cells[(slot + slot / STRIP) * ACROSS + lane_index() % ACROSS]; }
+    DEVICE Value& at(int slot) {
+        return cells[(slot + slot / STRIP) * ACROSS + lane_index() % ACROSS];
+    }
 
     DEVICE void swap(Value (&values)[STRIP], bool to_strips) {
         if (ACROSS == WARP) return;
@@ -190,7 +202,8 @@ KERNEL scan_tiles(Arguments args) {
     const Index end = Index(source.end ? *source.end : source.slots);
     const i64 entry = (outer * args.tiles.value + tile) * args.inner.value + column;
 
-    Value running = args.prefixes && tile > 0 ? args.prefixes[entry - args.inner.value] : identity();
+    Value running = identity();
+    if (args.prefixes && tile > 0) running = args.prefixes[entry - args.inner.value];
     const auto data = source.data.column(outer, column);
     bool has_beginning = false;
     NO_UNROLL for (Index first = start; first < stop; first += STRIP * down) {

@@ -172,9 +172,17 @@ struct Shared {
     };
 };
 
+// Where a thread's items go in the tile. Two share a register, or there would be too few.
+struct Places {
+    u32 pairs[ITEMS / 2];
+
+    DEVICE int get(int k) const { return pairs[k / 2] >> (k % 2 * 16) & 0xffff; }
+    DEVICE void add(int k, int amount) { pairs[k / 2] += amount << (k % 2 * 16); }
+};
+
 // Ranks each of a warp's items among those with the same digit, and counts the digits.
-DEVICE void rank_in_warp(int (&ranks)[ITEMS], const Index (&keys)[ITEMS], const Pass& pass,
-                         Shared& shared) {
+DEVICE Places rank_in_warp(const Index (&keys)[ITEMS], const Pass& pass, Shared& shared) {
+    Places ranks = {};
     u16* counts = shared.places[threadIdx.x / WARP];
     auto& matcher = shared.matchers[threadIdx.x / WARP];
     UNROLL for (int pair = lane_index(); pair < (1 << BITS) / 2; pair += WARP) {
@@ -185,12 +193,13 @@ DEVICE void rank_in_warp(int (&ranks)[ITEMS], const Index (&keys)[ITEMS], const 
     UNROLL for (int k = 0; k < ITEMS; ++k) {
         const int digit = pass.digit(keys[k]);
         const u32 peers = matcher.match(digit, BITS);
-        const int earlier = counts[digit];
-        ranks[k] = earlier + __popc(peers & lower_lanes());
+        const int rank = counts[digit] + __popc(peers & lower_lanes());
+        ranks.add(k, rank);
         __syncwarp();  // all peers have read the count before the last one raises it
-        if (peers >> lane_index() == 1) counts[digit] = ranks[k] + 1;
+        if (peers >> lane_index() == 1) counts[digit] = rank + 1;
         __syncwarp();
     }
+    return ranks;
 }
 
 // Returns how many ids have a digit in all the tiles, and sets `earlier` to those in earlier tiles.
@@ -233,7 +242,8 @@ DEVICE void place_digits(const Arguments& args, Shared& shared) {
         const Index start = Index(starts >> 16);
         int place = starts & 0xffff;
         shared.shifts[digit] = start + earlier[k] - place;
-        if (args.offsets && blockIdx.x == 0 && digit < args.pass.digits) args.offsets[digit] = start;
+        const bool writes_offsets = args.offsets && blockIdx.x == 0;
+        if (writes_offsets && digit < args.pass.digits) args.offsets[digit] = start;
         UNROLL for (int warp = 0; warp < WARPS; ++warp) {
             const int count = shared.places[warp][digit];
             shared.places[warp][digit] = place;
@@ -245,9 +255,9 @@ DEVICE void place_digits(const Arguments& args, Shared& shared) {
 
 // Puts a thread block's values in order in shared memory.
 template <class T>
-DEVICE void stage(T* staged, const T (&values)[ITEMS], const int (&places)[ITEMS]) {
+DEVICE void stage(T* staged, const T (&values)[ITEMS], const Places& places) {
     __syncthreads();
-    UNROLL for (int k = 0; k < ITEMS; ++k) staged[places[k]] = values[k];
+    UNROLL for (int k = 0; k < ITEMS; ++k) staged[places.get(k)] = values[k];
     __syncthreads();
 }
 
@@ -261,13 +271,12 @@ KERNEL move_by_digit(Arguments args) {
     const Index first = Index(blockIdx.x) * TILE + warp * ITEMS * WARP + lane_index();
 
     Index keys[ITEMS];
-    int places[ITEMS];
     pass.load_keys(keys, first, WARP);
-    rank_in_warp(places, keys, pass, shared);
+    Places places = rank_in_warp(keys, pass, shared);
     __syncthreads();
     place_digits(args, shared);
     __syncthreads();
-    UNROLL for (int k = 0; k < ITEMS; ++k) places[k] += shared.places[warp][pass.digit(keys[k])];
+    UNROLL for (int k = 0; k < ITEMS; ++k) places.add(k, shared.places[warp][pass.digit(keys[k])]);
     stage(shared.keys, keys, places);
 
     Index destinations[ITEMS];
@@ -334,15 +343,15 @@ class Order(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    count: Launcher
-    move: Launcher
+    counter: Launcher
+    mover: Launcher
     fields: Fields
     digits: int
     moves_keys: bool
 
 
 class _Plan(NamedTuple):
-    index: str
+    index_dtype: str
     tiles: int
     histogram_bytes: int
     scan: Launcher
@@ -357,7 +366,8 @@ def _plan(
     word, columns = (words.dtype.itemsize, words.shape[2]) if words else (4, 0)
     column_bytes = count * word if columns > 1 else 0
     size = index_size(count, buckets << low_bits, longest_step(words), column_bytes)
-    items = STAGE_BYTES // (THREADS * max(size, word))
+    # With several words per row, registers hold their addresses too.
+    items = STAGE_BYTES // (THREADS * max(size, word, 8 if columns > 1 else 0))
     tiles = ceil_div(count, items * THREADS)
     key_bits = max(buckets.bit_length(), 1)
     pass_count = ceil_div(key_bits, MOST_DIGIT_BITS)
@@ -403,18 +413,18 @@ def sort_by_id(
         is_first, is_last = each is plan.passes[0], each is plan.passes[-1]
         checking = fault.fields if is_first else NO_FAULT
         if plan.tiles > 1:
-            each.count(threads, ids.data.ptr, histogram.ptr, *checking, *each.fields)
+            each.counter(threads, ids.data.ptr, histogram.ptr, *checking, *each.fields)
             if is_first:
                 fault.record()
             checking = NO_FAULT
         if plan.tiles > FEW_TILES:
             plan.scan(each.digits * THREADS, histogram.ptr, plan.tiles)
-        keys = cupy.empty(ids.size, plan.index) if each.moves_keys else None
-        moved_members = cupy.empty(ids.size, plan.index) if wants_members else None
+        keys = cupy.empty(ids.size, plan.index_dtype) if each.moves_keys else None
+        moved_members = cupy.empty(ids.size, plan.index_dtype) if wants_members else None
         moved_words = last_words
         if words is not None and not is_last:
             moved_words = cupy.empty((words.shape[2], ids.size, 1), words.dtype).T
-        each.move(
+        each.mover(
             threads,
             *(ids.data.ptr, histogram.ptr, *checking, *each.fields),
             *(address_of(keys), address_of(members), address_of(moved_members)),

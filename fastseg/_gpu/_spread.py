@@ -300,7 +300,9 @@ class _Plan(NamedTuple):
         fields: list[int] = []
         for block, steps in zip(blocks, self.steps, strict=True):
             fields += NO_BLOCK if block is None else (block.data.ptr, *steps)
-        self.launch(self.threads, *fields, address_of(ids), address_of(rows), *self.fields, bits_of(dropped))
+        self.launch(
+            self.threads, *fields, address_of(ids), address_of(rows), *self.fields, bits_of(dropped)
+        )
 
 
 def _plan(

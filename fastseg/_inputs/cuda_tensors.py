@@ -26,7 +26,7 @@ class _TorchMemory(cuda.UnownedMemory):  # type: ignore[misc]
 def _allocate(size: int) -> Any:
     device = cuda.runtime.getDevice()
     try:
-        storage = torch.UntypedStorage(size, device=torch.device("cuda", device))
+        storage = torch.empty(size, dtype=torch.uint8, device=device).untyped_storage()
     except torch.OutOfMemoryError as error:
         raise MemoryError(str(error)) from None
     memory = _TorchMemory(storage.data_ptr(), size, storage, device)

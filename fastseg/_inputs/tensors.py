@@ -147,10 +147,12 @@ def to_tensor(array: Array) -> Tensor:
 
 def stream_scope(tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[Any]:
     """Make CuPy launch on the tensors' GPU, in torch's current stream, and allocate from torch."""
+    scope: contextlib.AbstractContextManager[Any] = _HOST_SCOPE
     for tensor in tensors:
         if tensor.is_cuda:
-            return _cuda().Scope({each.get_device() for each in tensors if each.is_cuda})
-    return _HOST_SCOPE
+            scope = _cuda().Scope({each.get_device() for each in tensors if each.is_cuda})
+            break
+    return scope
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from fastseg._inputs.dtypes import common_dtype, held_value, require_kind
 from fastseg._plans.reductions import COUNT, Reduction, float_for_integers
 
 # Interleaved views, such as two columns of one array, take NumPy a few steps to tell apart.
-_OVERLAP_WORK = 100_000
+_OVERLAP_WORK: Any = 100_000
 
 
 def method_recipe(

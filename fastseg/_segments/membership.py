@@ -10,7 +10,15 @@ import numpy as np
 
 from fastseg._backend.primitives import Array, Backend
 from fastseg._errors import InvalidArgumentError, check_size
-from fastseg._inputs.arrays import INT64_MAX, as_count, as_ids, kernel_ids, move, require_vector, to_host
+from fastseg._inputs.arrays import (
+    INT64_MAX,
+    as_count,
+    as_ids,
+    kernel_ids,
+    move,
+    require_vector,
+    to_host,
+)
 from fastseg._inputs.devices import CPU, backend_of, device_scope, is_on_gpu
 from fastseg._inputs.dtypes import INT64
 from fastseg._inputs.explain import (

@@ -86,7 +86,10 @@ def pointer_offsets(parameter, dtype):
     if parameter.role != "{":
         return [(0, parameter)] if parameter.is_pointer else []
     if not dtype.names:  # plain bytes, which must be 8-byte fields
-        kinds = ["f8" if field.kind == "f" and not field.is_pointer else "i8" for field in parameter.fields]
+        kinds = [
+            "f8" if field.kind == "f" and not field.is_pointer else "i8"
+            for field in parameter.fields
+        ]
         dtype = np.dtype([("", kind) for kind in kinds])
     scalars = list(_flatten(dtype))
     if len(scalars) != len(parameter.fields):

@@ -21,7 +21,17 @@ from tests.support import every_call, operations
 pytestmark = pytest.mark.nvrtc
 
 LOCAL_MEMORY = re.compile(r"[1-9]\d* bytes (stack frame|spill)")
-DTYPES = ["int8", "uint16", "int32", "int64", "float16", BFLOAT16, "float32", "float64", "complex128"]
+DTYPES = [
+    "int8",
+    "uint16",
+    "int32",
+    "int64",
+    "float16",
+    BFLOAT16,
+    "float32",
+    "float64",
+    "complex128",
+]
 ONE_PER_FOLD = ["mean", "prod", "argmax", "var", "logsumexp", "any", "cumsum"]
 
 
@@ -37,7 +47,9 @@ def launched(cupy, monkeypatch):
     """Collects the kernels that are launched. All of them are then compiled, side by side."""
     launch = importlib.import_module("fastseg._gpu._launch")
     run, waiting = launch.Launcher.__call__, {}
-    monkeypatch.setattr(launch.Launcher, "__call__", lambda self, *args: waiting.update({self: args}))
+    monkeypatch.setattr(
+        launch.Launcher, "__call__", lambda self, *args: waiting.update({self: args})
+    )
     yield waiting
     assert waiting
     logs = compile_all(cupy, [launcher.raw for launcher in waiting])
@@ -78,7 +90,9 @@ def test_every_operation_runs_on_real_cupy(cupy, launched):
         on_host = every_call.flatten(call.with_gradients())
         on_device = every_call.flatten(call.converted(cupy.asarray).with_gradients(), lambda a: a)
         assert all(isinstance(each, cupy.ndarray) for each in on_device), name
-        assert [(a.shape, a.dtype) for a in on_device] == [(a.shape, a.dtype) for a in on_host], name
+        assert [(a.shape, a.dtype) for a in on_device] == [(a.shape, a.dtype) for a in on_host], (
+            name
+        )
 
 
 @pytest.mark.parametrize("turn", range(len(DTYPES)))

@@ -366,7 +366,9 @@ def test_more_than_2_to_the_31_rows(gpu):
     assert parts[2][-1] == 7
 
 
-@pytest.mark.parametrize("shape", [(1, 5000, 1), (2, 1500, 3), (1, 4200, 17), (40, 5, 1), (1, 900, 8)])
+@pytest.mark.parametrize(
+    "shape", [(1, 5000, 1), (2, 1500, 3), (1, 4200, 17), (40, 5, 1), (1, 900, 8)]
+)
 @pytest.mark.parametrize("reverse", [False, True])
 def test_cumsum_carries_between_tiles(gpu, send, rng, shape, reverse):
     data = whole_numbers(rng, shape)

@@ -67,7 +67,14 @@ def test_out_may_not_overlap_another_view_of_one_storage():
 
 def test_views_of_every_kind():
     base = torch.randn(9, 12, device="cuda")
-    for view in (base[1:, 3:], base.T, base[::2, 1::5], base[4].expand(3, 12), base[9:], base[2, 3]):
+    for view in (
+        base[1:, 3:],
+        base.T,
+        base[::2, 1::5],
+        base[4].expand(3, 12),
+        base[9:],
+        base[2, 3],
+    ):
         torch.testing.assert_close(fastseg.reduce_sum(view), view.sum())
 
 
