@@ -96,5 +96,9 @@ def location() -> object:
     return "cpu"
 
 
+def is_capturing() -> bool:
+    return False
+
+
 def share(value: T) -> Callable[[], T]:
     return lambda: value

@@ -151,6 +151,9 @@ class Backend(Protocol):
     def location(self) -> object:
         """Name where work runs now: values that are kept between calls are kept for each."""
 
+    def is_capturing(self) -> bool:
+        """Say whether work is being recorded in a CUDA graph, instead of being run."""
+
     def share(self, value: T) -> Callable[[], T]:
         """Return a getter that makes `value`'s arrays safe to use on whichever stream calls it."""
 

@@ -7,7 +7,7 @@ All work is queued on the current device and stream. The host waits for it only 
 import cupy as xp
 
 from ._cross_entropy import cross_entropy, sparse_cross_entropy
-from ._device import contiguous, describe, empty, location, share, to_host
+from ._device import contiguous, describe, empty, is_capturing, location, share, to_host
 from ._ids import check_range, copy_ids, find_runs, id_range
 from ._place import partition, stitch, take
 from ._reduce import reduce
@@ -28,6 +28,7 @@ __all__ = [
     "empty",
     "find_runs",
     "id_range",
+    "is_capturing",
     "label_slots",
     "location",
     "other_factors",

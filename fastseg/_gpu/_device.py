@@ -54,6 +54,11 @@ def location() -> int:
     return device
 
 
+def is_capturing() -> bool:
+    """Say whether the current stream is being recorded in a CUDA graph."""
+    return bool(cupy.cuda.get_current_stream().is_capturing())
+
+
 class Shared(Generic[T]):
     """A getter that makes a value's arrays safe to use on whichever stream calls it.
 
@@ -61,15 +66,15 @@ class Shared(Generic[T]):
     made them must have finished by then, as `torch.cuda.graph` ensures.
     """
 
-    __slots__ = ("__weakref__", "device", "home", "ready", "streams", "value")
+    __slots__ = ("__weakref__", "device", "origin", "ready", "streams", "value")
 
     def __init__(self, value: T) -> None:
         self.value = value
         self.device = location()
-        self.home = cupy.cuda.get_current_stream()
-        self.ready = _mark(self.home)
+        self.origin = cupy.cuda.get_current_stream()
+        self.ready = _mark(self.origin)
         # Every thread's own default stream has the same handle.
-        self.streams = {(self.home.ptr, threading.get_ident()): self.home}
+        self.streams = {(self.origin.ptr, threading.get_ident()): self.origin}
 
     def __call__(self) -> T:
         stream = cupy.cuda.get_current_stream()
@@ -80,13 +85,13 @@ class Shared(Generic[T]):
         return self.value
 
     def __del__(self) -> None:
-        """Make the home stream wait for the others: a pool gives it the freed memory at once."""
+        """Make the allocating stream, which gets the freed memory at once, wait for the others."""
         if len(self.streams) == 1 or sys.is_finalizing():
             return
         with cupy.cuda.Device(self.device):
             for stream in self.streams.values():
-                if stream.ptr != self.home.ptr and not stream.is_capturing():
-                    self.home.wait_event(_mark(stream))
+                if stream.ptr != self.origin.ptr and not stream.is_capturing():
+                    self.origin.wait_event(_mark(stream))
 
 
 share = Shared

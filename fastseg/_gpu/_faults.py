@@ -77,5 +77,5 @@ class Flag:
         return self._is_raised() or any(map(Flag._is_raised, self.earlier))
 
     def _is_raised(self) -> bool:
-        # A later ticket may have overwritten this one.
+        # A fault _FLAGS tickets later may overwrite this one: a false alarm beats a missed one.
         return bool(self.flags.item(self.ticket % _FLAGS) >= self.ticket)

@@ -172,7 +172,7 @@ struct Shared {
     };
 };
 
-// Where a thread's items go in the tile. Two share a register, or there would be too few.
+// Where a thread's items go in the tile. Two share a register, to keep them from spilling.
 struct Places {
     u32 pairs[ITEMS / 2];
 

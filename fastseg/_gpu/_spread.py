@@ -153,7 +153,7 @@ struct Arguments {
     double dropped;
 };
 
-// The compiler keeps `a - 0` and `a * 1`, which flush subnormals, so missing terms are left out.
+// Under `-ftz=true` the compiler can't drop `a - 0` or `a * 1`, so missing terms are left out here.
 DEVICE Work minus(Work a, Work b, bool is_given) { return is_given ? a - b : a; }
 DEVICE Work times(Work a, Work b, bool is_given) { return is_given ? a * b : a; }
 

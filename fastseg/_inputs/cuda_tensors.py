@@ -16,6 +16,8 @@ from torch import Tensor
 from fastseg._backend.primitives import Array, DType
 from fastseg._errors import InvalidArgumentError
 
+from .dtypes import is_bfloat16
+
 
 class _TorchMemory(cuda.UnownedMemory):  # type: ignore[misc]
     """Memory that torch allocated for CuPy."""
@@ -36,6 +38,8 @@ def _allocate(size: int) -> Any:
 
 def view(tensor: Tensor, dtype: DType) -> Array:
     """An array over a tensor's memory. DLPack would take five times as long."""
+    if dtype.isbuiltin == 2 and not is_bfloat16(dtype):
+        raise TypeError(f"fastseg takes {tensor.dtype} only on the CPU, since CuPy has no float8")
     storage, size = tensor.untyped_storage(), dtype.itemsize
     memory = cuda.UnownedMemory(storage.data_ptr(), storage.nbytes(), storage, tensor.get_device())
     pointer = cuda.MemoryPointer(memory, tensor.storage_offset() * size if tensor.numel() else 0)
@@ -60,12 +64,16 @@ def _stream_of_torch(device: int) -> Any:
     return cuda.Stream.from_external(torch.cuda.current_stream(device))
 
 
-def wait_for_torch(device: Any) -> None:
-    """Order CuPy's current stream on a device after torch's."""
-    with device:
-        theirs, ours = _stream_of_torch(device.id), cuda.get_current_stream()
-        if theirs.ptr != ours.ptr:
-            ours.wait_event(theirs.record(cuda.Event(disable_timing=True)))
+def for_cupys_stream(array: Array) -> Array:
+    """A tensor's array, to be read in CuPy's current stream. If torch's is another, it is a copy."""
+    with array.device:
+        theirs, ours = _stream_of_torch(array.device.id), cuda.get_current_stream()
+        if theirs.ptr == ours.ptr:
+            return array
+        ours.wait_event(theirs.record())
+        copy = array.copy("K")
+        theirs.wait_event(ours.record())  # before torch changes or frees the tensor
+        return copy
 
 
 class Scope:

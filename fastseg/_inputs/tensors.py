@@ -96,9 +96,7 @@ def as_constant(tensor: Tensor) -> Array:
         )
     with without_transforms():
         array = to_array(layers[-1])
-    if tensor.is_cuda:
-        _cuda().wait_for_torch(array.device)
-    return array
+    return _cuda().for_cupys_stream(array) if tensor.is_cuda else array
 
 
 def to_writable_array(tensor: Tensor) -> Array:

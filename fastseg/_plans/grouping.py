@@ -116,6 +116,8 @@ class Grouping:
     def _keep(self, key: Hashable, build: Callable[[], T]) -> T:
         getter = self._kept.get(key)
         if getter is None:
+            if self.backend.is_capturing():
+                return build()  # which is not written until the graph runs, so it can't be kept
             # Replacing a racing thread's value would free it under a GPU stream that reads it.
             getter = self._kept.setdefault(key, self.backend.share(build()))
         value: T = getter()

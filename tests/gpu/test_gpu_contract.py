@@ -202,6 +202,21 @@ def test_segments_can_be_captured_in_a_graph(cupy, backend, grouping, has_waited
             assert_matches_cpu(result, code, grouping)
 
 
+def test_what_is_built_during_a_capture_is_not_kept(cupy):
+    """On hardware it stays unwritten, as this graph never runs."""
+    arrays = upload(cupy)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.wait_event(cupy.cuda.Stream.null.record())
+        code = "groups.cumsum(data)"
+        evaluate(code, arrays, groups=evaluate(GROUPINGS[0], arrays))  # compiles the kernels
+        groups = evaluate(GROUPINGS[0], arrays)
+        stream.begin_capture()
+        evaluate(code, arrays, groups=groups)
+        stream.end_capture()
+        assert not groups._membership.home._kept
+        assert_matches_cpu(evaluate(code, arrays, groups=groups), code, GROUPINGS[0])
+
+
 def test_out_may_not_overlap_another_view_of_one_storage(cupy):
     """Each tensor's array has its own wrapper of the memory."""
     memory = cupy.ones(ROWS + SEGMENTS, np.float32)

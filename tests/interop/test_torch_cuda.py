@@ -103,3 +103,25 @@ def test_a_compiled_function_builds_segments():
     data, ids = torch.randn(9, 2, device="cuda"), torch.arange(9, device="cuda") % 3
     compiled = torch.compile(pool, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(data, ids), pool(data, ids))
+
+
+@pytest.mark.parametrize("ids", [[0, 1, 0, 1], [1, 1, 1, 1]])
+def test_a_compiled_partition(ids):
+    data, ids = torch.randn(4, 4, device="cuda"), torch.tensor(ids, device="cuda")
+    split = torch.compile(lambda x: fastseg.dynamic_partition(x, ids, 2), backend="aot_eager")
+    for part, rows in enumerate(split(data)):
+        assert torch.equal(rows, data[ids == part])
+
+
+def test_tensor_ids_may_change_after_a_call_in_cupys_own_stream():
+    cupy = importlib.import_module("cupy")
+    with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
+        ids = torch.arange(2**24, device="cuda") % 2**16
+        sums = fastseg.unsorted_segment_sum(cupy.ones((2**24, 5), "float32"), ids, 2**16)
+        ids.zero_()
+        assert (sums == 2**8).all()
+
+
+def test_float8_is_refused():
+    with pytest.raises(TypeError, match="only on the CPU"):
+        fastseg.dynamic_partition(torch.zeros(1, device="cuda").to(torch.float8_e5m2), [0], 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from fastseg._inputs.tensors import TORCH_DTYPES
 
@@ -17,9 +18,11 @@ _ALIGNMENT = 16
 
 def _as_promised(tensor: Tensor) -> Tensor:
     """Compiled code takes an output to be contiguous and aligned, as its fake is."""
-    if tensor.is_contiguous() and not tensor.data_ptr() % _ALIGNMENT:
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
+    if not tensor.is_contiguous() or tensor.data_ptr() % _ALIGNMENT:
+        return tensor.clone(memory_format=torch.contiguous_format)
+    # The parts of a partition on a GPU share a storage, and an operator's outputs may not.
+    is_part = tensor.is_cuda and tensor.nbytes < tensor.untyped_storage().nbytes()
+    return from_dlpack(to_dlpack(tensor)) if is_part else tensor
 
 
 @torch.library.custom_op("fastseg::result", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
