@@ -65,7 +65,7 @@ def _stream_of_torch(device: int) -> Any:
 
 
 def for_cupys_stream(array: Array) -> Array:
-    """A tensor's array, to be read in CuPy's current stream. If torch's is another, it is a copy."""
+    """A tensor's array, to be read in CuPy's current stream: a copy, if torch's is another."""
     with array.device:
         theirs, ours = _stream_of_torch(array.device.id), cuda.get_current_stream()
         if theirs.ptr == ours.ptr:
