@@ -214,6 +214,13 @@ struct Accumulator<Kind<T>> {
     }
 
     template <class... Arguments>
+    WORD void write_equal_neighbours(Arguments... arguments) {
+        if constexpr (has_quick_shuffles) {
+            tuned_neighbours().write_equal(arguments...);
+        }
+    }
+
+    template <class... Arguments>
     WORD bool write_ragged_neighbours(Arguments... arguments) {
         if constexpr (has_quick_shuffles) {
             return tuned_neighbours().write_ragged(arguments...);

@@ -80,6 +80,9 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
         void collapse_vector(bint fresh)
         void write_even_neighbours(const char* first, int64_t length, char* out)
+        void write_equal_neighbours(
+            const char* first, int64_t length, int64_t width, const char* empty, char* out
+        )
         bint write_ragged_neighbours(
             const char* data, const int64_t* offsets, int64_t width, int64_t most, int64_t usual,
             const char* empty, char* out,

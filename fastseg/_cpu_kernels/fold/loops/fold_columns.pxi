@@ -50,6 +50,13 @@ cdef int64_t write_short_neighbours(
     cdef char* out
     cdef int k
     lanes.tune(&window.job.recipe)
+    if not runs.offsets and 0 < usual <= STRIPS_PER_BATCH * lanes.lanes():
+        while segment + together <= stop_segment and (segment + together) * usual <= last_readable:
+            out = window.out + segment * width * lanes.item_size()
+            lanes.write_equal_neighbours(
+                data + segment * usual * lanes.item_size(), runs.length, width, empty, out
+            )
+            segment += together
     while segment + together <= stop_segment:
         if runs.offsets:
             offsets = runs.offsets + segment

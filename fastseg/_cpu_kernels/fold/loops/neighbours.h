@@ -31,6 +31,26 @@ struct Neighbours {
         store(out, result(state, [&](int) { return length; }));
     }
 
+    // Write N segments of `length` rows each, side by side. It reads up to a full vector past the
+    // last. Equal lengths make every branch predictable, so only one vector of each is masked.
+    WORD void write_equal(const char* first, int64_t length, int64_t width, const char* empty,
+                          char* out) {
+        using Wide = Vector<T>;
+        const int64_t count = length * width;
+        const int whole = (count - 1) / lanes_of<Wide>;
+        auto start = [&](int k) { return first + k * count * sizeof(T); };
+        Wide wide[N];
+        repeat<N>([&](int k) { wide[k] = masked<Wide>(start(k), whole, count); });
+        for (int at = 0; at < whole; at++) {
+            prefetch_stream(first + at * sizeof wide, sizeof wide);
+            repeat<N>([&](int k) { wide[k] = joined(wide[k], alone<Wide>(start(k), at)); });
+        }
+        prefetch_stream(first + whole * sizeof wide, sizeof wide);
+        V states[N];
+        repeat<N>([&](int k) { states[k] = halved(wide[k]); });
+        write(states, width, [&](int) { return length; }, empty, out);
+    }
+
     // Write N segments, unless one has more than `most` values. It reads up to four full vectors
     // past the last. If few have more than `usual` values, it first looks for a quicker way.
     WORD bool write_ragged(const char* data, const int64_t* offsets, int64_t width, int64_t most,
@@ -58,13 +78,7 @@ struct Neighbours {
         } else {
             return false;
         }
-        if (width == 1) {
-            write<1>(states, members, empty, out);
-        } else if (width == N) {
-            write<N>(states, members, empty, out);
-        } else {
-            write<2>(states, members, empty, out);
-        }
+        write(states, width, members, empty, out);
         return true;
     }
 
@@ -145,8 +159,19 @@ private:
         }
     }
 
+    template <class Members>
+    WORD void write(const V* states, int64_t width, Members members, const char* empty, char* out) {
+        if (width == 1) {
+            write_rows<1>(states, members, empty, out);
+        } else if (width == N) {
+            write_rows<N>(states, members, empty, out);
+        } else {
+            write_rows<2>(states, members, empty, out);
+        }
+    }
+
     template <int Width, class Members>
-    WORD void write(const V* states, Members members, const char* empty, char* out) {
+    WORD void write_rows(const V* states, Members members, const char* empty, char* out) {
         repeat<Width>([&](int part) {
             const V* own = states + part * N / Width;
             V state = own[0];
