@@ -153,6 +153,28 @@ def test_a_short_last_axis(check, rng, op, dtype):
         check(f"reduce_{op}", arrays.values(rng, (43, length), dtype, "special"), 1)
 
 
+@pytest.mark.parametrize("op", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize("width", [1, 2, 4])
+def test_a_middle_axis_of_every_length_around_a_vector(check, rng, op, dtype, width):
+    for values in [4, 8, 12, 16, 20, 32, 36, 60, 128, 132, 256, 260, 512, 516]:
+        check(f"reduce_{op}", arrays.values(rng, (23, values // width, width), dtype), 1)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "min"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("width", [3, 5, 8, 15])
+def test_packed_rows_within_a_vector_keep_to_their_own_columns(check, rng, op, dtype, width):
+    """A vector also holds the start of the next row, and the last step rows of the next segment."""
+    lengths = [*range(10), 247, 248, 249, 0, 0, 4, 1, 0, 3, 0, 0]
+    ids = arrays.ids_of_lengths(lengths)
+    data = arrays.values(rng, (len(ids), width), dtype)
+    if data.dtype.kind == "f":
+        data[ids % 2 == 0, 0] = np.nan
+        data[ids % 3 == 0, 1] = -np.inf
+    check.by("offsets", op, data, ids, len(lengths))
+
+
 @pytest.mark.parametrize("width", [1, 4, 40])
 def test_ids_are_not_narrowed_at_any_place_in_a_vector(fs, width):
     data = np.ones((300, width), np.float32)

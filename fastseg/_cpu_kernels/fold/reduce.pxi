@@ -232,6 +232,8 @@ cdef WriteShort choose_write_short(
             return loops.write_short_even_columns
         if is_packed(job) and width <= loops.neighbours and loops.neighbours % width == 0:
             return loops.write_short_neighbours
+        if is_packed(job) and loops.neighbours and width <= loops.lanes:
+            return loops.write_short_narrow_rows
     if width == 1:
         return loops.write_short_columns if is_packed(job) else loops.write_short_members
     return loops.write_short_rows if width > loops.most_lanes else NULL

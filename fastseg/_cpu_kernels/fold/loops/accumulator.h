@@ -105,6 +105,31 @@ struct Accumulator<Kind<T>> {
         }
     }
 
+    // For plain folds of rows that fit in a vector: each of four vectors steps with one row. Lanes
+    // past a row's end take the values that follow it, and are never used.
+    WORD void step_four_rows(const char* first, int64_t stride) {
+        if constexpr (has_quick_shuffles) {
+            each_of_strip([&](int k) {
+                step_unweighted(strip[k], load<V>(first + k * stride), V{});
+            });
+        }
+    }
+
+    // The same with the first `count` of the four. It then merges the strip into its first vector.
+    WORD void end_four_rows(const char* first, int64_t stride, int64_t count) {
+        if constexpr (has_quick_shuffles) {
+            V nothing;
+            Op::start(&nothing);
+            const int8_t* masks = first_lanes_mask<V>(count * N);
+            each_of_strip([&](int k) {
+                V alone = Op::plain(load<V>(first + k * stride), dials);
+                alone = blend(load<Bits<V>>(masks + k * sizeof(V)), alone, nothing);
+                Op::merge(strip[k], &alone);
+            });
+            merge_strip(vectors);
+        }
+    }
+
     // The first vector alone, from values `stride` bytes apart.
     WORD void step_strided(const char* first, int64_t stride) {
         if constexpr (Op::has_plain_result) {

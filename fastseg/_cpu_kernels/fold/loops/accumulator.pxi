@@ -79,6 +79,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void set_along(int vectors, const char* first, int64_t count)
         void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
         void collapse_vector(bint fresh)
+        void step_four_rows(const char* first, int64_t stride)
+        void end_four_rows(const char* first, int64_t stride, int64_t count)
         void write_even_neighbours(const char* first, int64_t length, char* out)
         void write_equal_neighbours(
             const char* first, int64_t length, int64_t width, const char* empty, char* out

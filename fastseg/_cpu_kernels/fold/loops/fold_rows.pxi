@@ -147,3 +147,55 @@ cdef int64_t write_short_rows(
         slot += count
         segment += 1
     return segment
+
+
+cdef inline void fold_narrow_rows(
+    Lanes* lanes, const char* row, int64_t stride, int64_t count
+) noexcept nogil:
+    while count > 4:
+        prefetch_stream(row, 4 * VECTOR_BYTES)
+        lanes.step_four_rows(row, stride)
+        row += 4 * stride
+        count -= 4
+    prefetch_stream(row, 4 * VECTOR_BYTES)
+    lanes.end_four_rows(row, stride, count)
+
+
+cdef int64_t write_short_narrow_rows(
+    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    """For packed rows that fit in a vector, and a contiguous output. It needs no row addresses."""
+    if not lanes.neighbours():
+        return segment
+    cdef Runs runs = window.job.runs
+    cdef const char* data = window.data
+    cdef int64_t width = window.width
+    cdef int64_t stride = width * lanes.item_size()
+    # The last step reads four rows, as whole vectors.
+    cdef int64_t last_readable = (window.job.data_end - data - VECTOR_BYTES) // stride - 4
+    # A whole vector may be stored if it only spills into segments that are still to be written.
+    cdef int64_t spilling = stop_segment - lanes.lanes() // width
+    # Each of four vectors takes a batch, less the two additions that merge them.
+    cdef int64_t most_rows = 4 * (ROWS_PER_BATCH - 2)
+    cdef char* out = window.out + segment * stride
+    cdef int64_t stop = run_start(&runs, segment)
+    cdef int64_t slot, count
+    lanes.tune(&window.job.recipe)
+    lanes.set_empty(window.job.empty)
+    while segment < stop_segment:
+        slot = stop
+        stop = run_start(&runs, segment + 1)
+        count = stop - slot
+        lanes.start_strip()
+        if is_rare(count > most_rows or stop > last_readable):
+            if count:
+                break
+        else:
+            fold_narrow_rows(lanes, data + slot * stride, stride, count)
+        if is_rare(segment >= spilling):
+            lanes.write_vector_or_empty(count, out, width)
+        else:
+            lanes.write_vector_or_empty(count, out, lanes.lanes())
+        out += stride
+        segment += 1
+    return segment

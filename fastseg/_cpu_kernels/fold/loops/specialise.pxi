@@ -38,6 +38,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.accumulate_column = as_accumulate(kind, accumulate_column)
     loops.accumulate_members = as_accumulate(kind, accumulate_members)
     loops.write_short_rows = as_write_plain(kind, write_short_rows)
+    loops.write_short_narrow_rows = as_write_plain(kind, write_short_narrow_rows)
     loops.write_group_by_strips = as_write_group(kind, write_group_by_strips)
     loops.write_group_by_fours = as_write_group(kind, write_group_by_fours)
     loops.write_short_neighbours = as_write_plain(kind, write_short_neighbours)
