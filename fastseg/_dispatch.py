@@ -90,8 +90,11 @@ def traced_segments(constructor: str, vector: Any, num_segments: Any, indices: A
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
     if compiler is None:
         return None
-    tensors = [each for each in (vector, indices) if is_instance(each, "torch", "Tensor")]
-    if compiler.is_dynamo_compiling() or (tensors and _torch_adapter().is_traced(tensors)):
+    is_traced = compiler.is_dynamo_compiling()
+    if not (is_traced or (type(vector) is np.ndarray and indices is None)):
+        tensors = [each for each in (vector, indices) if is_instance(each, "torch", "Tensor")]
+        is_traced = bool(tensors) and _torch_adapter().is_traced(tensors)
+    if is_traced:
         return _torch_adapter().build_segments(constructor, vector, num_segments, indices)
     return None
 

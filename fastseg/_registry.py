@@ -49,6 +49,8 @@ class Traits:
     """
     quick: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Computes the result of clean NumPy or CuPy arguments with no plan, or returns None."""
+    quick_gradient: Callable[[Arguments, Any], Any] | None = None
+    """Likewise the data's gradient, from a cotangent and checked arguments that lack the data."""
 
 
 class Operation:

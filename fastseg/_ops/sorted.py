@@ -23,6 +23,7 @@ from fastseg._inputs.devices import backend_of
 from fastseg._inputs.explain import explain_sorted, segments_for_last_id
 from fastseg._plans import quick
 from fastseg._plans.call import Call, Layout, with_rows
+from fastseg._plans.gradients import quick_sum_gradient
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
@@ -106,6 +107,7 @@ def sorted_traits(reduction: Reduction, gathers: bool = False) -> Traits:
         size="num_segments",
         size_from="segment_ids",
         quick=quick.ByIds(functools.partial(sorted_recipe, reduction), True, gathers).run,
+        quick_gradient=quick_sum_gradient if reduction is SUM and not gathers else None,
         **reduction.traits(),
     )
 

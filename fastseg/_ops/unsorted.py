@@ -14,6 +14,7 @@ from fastseg._inputs.dtypes import FLOAT32, FLOAT64, largest_finite
 from fastseg._inputs.explain import explain_unsorted
 from fastseg._plans import quick
 from fastseg._plans.call import Call, Layout, with_rows
+from fastseg._plans.gradients import quick_sum_gradient
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
@@ -67,6 +68,7 @@ def _unsorted(reduction: Reduction) -> Decorator:
             size="num_segments",
             size_from="segment_ids",
             quick=quick.ByIds(recipe_for, is_sorted=False).run,
+            quick_gradient=quick_sum_gradient if reduction is SUM else None,
             **reduction.traits(),
         )
     )

@@ -6,11 +6,12 @@ kernel then sends them to the members.
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 from fastseg._backend.primitives import Array, Finish, Fold, Rule, Terms
-from fastseg._inputs.arrays import cast
+from fastseg._inputs.arrays import as_ids, cast, kernel_ids
+from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import FLOAT64, nearest_value, working_dtype
 
 from .grouping import Grouping, total_recipe
@@ -23,6 +24,22 @@ def sum_gradient(call: Reduce, cotangent: Array) -> Array:
     """For sum, mean and sqrt_n: the cotangent times the member's weight, over the divisor."""
     inverse = None if call.recipe.finish is Finish.TOTAL else _inverse_divisor(call, cotangent)
     return _scaled_gradient(call, cotangent, inverse)
+
+
+def quick_sum_gradient(arguments: Mapping[str, Any], cotangent: Array) -> Array | None:
+    """What `sum_gradient` gives for a function's plain sum by `segment_ids`."""
+    ids = as_ids(arguments["segment_ids"], "segment_ids")
+    return rows_of(cotangent, kernel_ids(ids, backend_of(cotangent)), ids.shape)
+
+
+def rows_of(table: Array, ids: Array, shape: tuple[int, ...]) -> Array | None:
+    """The rows that some ids of this shape name, or None if the table is empty."""
+    if not table.size:
+        return None
+    backend, inner = backend_of(table), table.size // len(table)
+    rows = backend.empty(shape + table.shape[1:], table.dtype)
+    backend.take(table.reshape(1, len(table), inner), ids, rows.reshape(1, len(ids), inner))
+    return rows
 
 
 def weighted_gradients(call: Reduce, names: Collection[str], cotangent: Array) -> dict[str, Array]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastseg._backend.primitives import DType, Recipe
+from fastseg._backend.primitives import Array, DType, Recipe
 from fastseg._dispatch import Decorator, operation
 from fastseg._inputs.arrays import as_axis, require_rows
+from fastseg._inputs.devices import backend_of
 from fastseg._plans import quick
 from fastseg._plans.call import Layout, with_rows
+from fastseg._plans.gradients import rows_of
 from fastseg._plans.memberwise import MemberwiseCall
-from fastseg._plans.reductions import Reduction
+from fastseg._plans.reductions import SUM, Reduction
 from fastseg._registry import Arguments, Traits
 
 from .keywords import default_recipe
@@ -36,9 +38,19 @@ def per_segment(reduction: Reduction, **more: Any) -> Decorator:
             kinds=reduction.method_kinds,
             outputs=outputs,
             quick=quick.BySegments(recipe_for).run if len(traits["data"]) == 1 else None,
+            quick_gradient=_quick_sum_gradient if reduction is SUM else None,
             **traits,
         )
     )
+
+
+def _quick_sum_gradient(arguments: Arguments, cotangent: Array) -> Array | None:
+    if arguments.keys() != {"self", "data"}:
+        return None
+    grouping = arguments["self"]._membership.on(backend_of(cotangent))
+    if grouping.indices is not None:
+        return None
+    return rows_of(cotangent, grouping.member_ids(), (grouping.size,))
 
 
 def weighted(reduction: Reduction, linear_in: tuple[str, ...] = ("data",)) -> Decorator:

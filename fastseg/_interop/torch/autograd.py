@@ -14,6 +14,7 @@ from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import Function
 
 from fastseg._inputs.torch_modes import (
+    is_plain_mode,
     is_recorded,
     is_traced,
     is_transforming,
@@ -208,10 +209,19 @@ def _backward(
     ctx: Any, needed: Sequence[bool], cotangents: Sequence[Tensor]
 ) -> list[Tensor | None]:
     tensors = list(ctx.saved_tensors[: len(ctx.request.slots)])
+    if ctx.layouts and type(cotangents[0]) is Tensor and _is_last_derivative():
+        gradient = ctx.request.quick_gradient(tensors, cotangents[0])
+        if gradient is not None:
+            return [gradient if at in ctx.layouts else None for at in range(len(tensors))]
     for at, (shape, dtype, device) in ctx.layouts.items():
         tensors[at] = torch.zeros((), dtype=dtype, device=device).expand(shape)
     inexact = list(itertools.compress(cotangents, ctx.has_cotangent))
     return _pull(ctx.request, tensors, needed, inexact)
+
+
+def _is_last_derivative() -> bool:
+    """Whether nothing differentiates, batches or traces this backward pass."""
+    return not torch.is_grad_enabled() and is_plain_mode()
 
 
 def _pull(

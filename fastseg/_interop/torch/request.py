@@ -83,6 +83,16 @@ class Request:
                 self.keep(call, tensors)
             return [to_tensor(array) for array in self.operation.unpack(result)]
 
+    def quick_gradient(self, tensors: Sequence[Tensor | None], cotangent: Tensor) -> Tensor | None:
+        """The data's gradient with no plan, if the operation has such a way for these arguments."""
+        quick = self.operation.traits.quick_gradient
+        if quick is None:
+            return None
+        with stream_scope([cotangent, *(each for each in tensors if each is not None)]):
+            arguments = self.fill([each if each is None else to_array(each) for each in tensors])
+            gradient = quick(arguments, to_array(cotangent))
+            return None if gradient is None else to_tensor(gradient)
+
     def gradients(
         self, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
     ) -> dict[str, Sequence[Tensor]]:
