@@ -36,6 +36,8 @@ from ._launch import (
 MOST_STRIPS = 4
 # How many packs a thread should load before it uses any. More would take too many registers.
 PACKS_IN_FLIGHT = 16
+# A smaller call needs all the threads that it can get.
+FEWEST_STRIPS_FOR_TWO_BATCHES = 2**21
 
 
 class _Access(IntEnum):
@@ -97,7 +99,8 @@ struct Strip {
             const Index id = ID_SIZE ? load_index(operands.ids, member[k], ID_SIZE) : 0;
             const Index index = load_index(operands.rows, member[k], ROW_SIZE);
             const bool has_segment = has_table ? in_range(id, operands.segments) : id >= 0;
-            const bool has_row = DATA_TYPE ? in_range(index, operands.data_rows) : index >= 0;
+            const bool is_in_data = DATA_TYPE ? in_range(index, operands.data_rows) : index >= 0;
+            const bool has_row = HAS_OWN_ROWS || is_in_data;
             segment[k] = has_segment ? id : 0;
             row[k] = has_row ? index : 0;
             kept[k] = has_segment && has_row;
@@ -157,6 +160,11 @@ struct Arguments {
 DEVICE Work minus(Work a, Work b, bool is_given) { return is_given ? a - b : a; }
 DEVICE Work times(Work a, Work b, bool is_given) { return is_given ? a * b : a; }
 
+// This takes 2 instructions, where `expf` takes 8. Rounding the product costs about as much
+// accuracy as rounding `x - center` did: under 1e-5 in all, for any result that float32 can hold.
+DEVICE float exponential(float x) { return exp2f(x * 1.44269504f); }
+DEVICE double exponential(double x) { return exp(x); }
+
 DEVICE Work apply(const Terms& terms, int k) {
     const Work x = terms.x.at[k];
     const Work center = terms.center.at[k];
@@ -168,24 +176,17 @@ DEVICE Work apply(const Terms& terms, int k) {
     if (RULE == MATCH) return is_nan(center) ? center : x == center ? scale : 0;
     const Work deviation = minus(x, center, CENTER_TYPE);
     if (RULE == DEVIATION) return times(minus(deviation, shift, SHIFT_TYPE), scale, SCALE_TYPE);
-    const Work share = exp(deviation) * scale;
+    const Work share = exponential(deviation) * scale;
     if (RULE == RESIDUAL) return factor - share;
     return times(share, minus(factor, shift, SHIFT_TYPE), FACTOR_TYPE || SHIFT_TYPE);
 }
 
-// A thread takes STRIPS strips of the same columns, which lie WARP strips apart.
-KERNEL spread(Arguments args) {
+// Handles STRIPS strips of the same columns, from member `first` on, which lie WARP strips apart.
+DEVICE void spread_batch(Index outer, Index first, Index column, const Arguments& args) {
     const Operands& operands = args.operands;
-    const auto [rest, low] = (DOWN ? args.down : args.across).divide(thread_index());
-    const auto [outer, high] = (DOWN ? args.across : args.down).divide(rest);
-    if (outer >= Index(operands.outer)) return;
     const Index members = Index(operands.members);
     const Work dropped = Work(args.dropped);
-    const Index column = DOWN ? high : low * PACK;
-    const Index place = DOWN ? low : high;
     const int members_per_strip = DOWN ? PACK : 1;
-    const Index first = ((place & -WARP) * STRIPS + (place & (WARP - 1))) * members_per_strip;
-
     Strip strips[MOST_STRIPS];
     Terms terms[MOST_STRIPS];
     UNROLL for (int i = 0; i < MOST_STRIPS; ++i) {
@@ -209,6 +210,19 @@ KERNEL spread(Arguments args) {
         const Output& out = operands.out;
         store_pack(out.at(outer, strip.member[0], column), DOWN ? out.row_step : out.inner_step,
                    strip.count, OUT_ACCESS == PACKED, pack);
+    }
+}
+
+// A thread takes BATCHES batches, which share the work of finding its columns.
+KERNEL spread(Arguments args) {
+    const auto [rest, low] = (DOWN ? args.down : args.across).divide(thread_index());
+    const auto [outer, high] = (DOWN ? args.across : args.down).divide(rest);
+    if (outer >= Index(args.operands.outer)) return;
+    const Index place = DOWN ? low : high;
+    const Index first = (place & -WARP) * STRIPS * BATCHES + (place & (WARP - 1));
+    UNROLL for (int batch = 0; batch < BATCHES; ++batch) {
+        const Index strip = first + batch * STRIPS * WARP;
+        spread_batch(outer, DOWN ? strip * PACK : strip, DOWN ? high : low * PACK, args);
     }
 }
 """
@@ -271,9 +285,14 @@ class _Operands(NamedTuple):
 
     def switches(self, pack: int, members: int, is_down: bool) -> dict[str, int]:
         """Return the switches of `Operands` and `Strip`."""
-        has_own_rows = not self.row_size and self.limits()[1] >= members
+        *_, data, _ = self.blocks
+        has_own_rows = not self.row_size and (data is None or data.shape[1] >= members)
         in_order = {"FACTOR", "OUT", *(["DATA"] if has_own_rows else [])}
-        switches = {"ID_SIZE": self.id_size, "ROW_SIZE": self.row_size}
+        switches = {
+            "ID_SIZE": self.id_size,
+            "ROW_SIZE": self.row_size,
+            "HAS_OWN_ROWS": has_own_rows,
+        }
         for name, block in zip(_BLOCK_NAMES, self.blocks, strict=True):
             access = _Access.STRIDED
             if block and (name in in_order or not is_down):
@@ -340,11 +359,16 @@ def _plan_spread(rule: Rule, operands: _Operands) -> _Plan:
     across = inner if is_down else ceil_div(inner, pack)
     down = ceil_div(members, pack) if is_down else members
     if down <= WARP:
-        strips = 1
+        strips = batches = 1
     else:
-        down = ceil_div(down, WARP * strips) * WARP
+        batches = (
+            2
+            if outer * across * down >= FEWEST_STRIPS_FOR_TWO_BATCHES and down > WARP * strips
+            else 1
+        )
+        down = ceil_div(down, WARP * strips * batches) * WARP
     threads, divisors = outer * across * down, (across, down)
-    switches = {"RULE": rule, "STRIPS": strips}
+    switches = {"RULE": rule, "STRIPS": strips, "BATCHES": batches}
     return _plan(SPREAD, operands, size, out.shape, threads, divisors, is_down, **switches)
 
 

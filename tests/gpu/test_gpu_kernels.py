@@ -383,6 +383,23 @@ def test_cumsum_carries_between_tiles(gpu, send, rng, shape, reverse):
     np.testing.assert_array_equal(out.get(), expected)
 
 
+@pytest.mark.parametrize("shape", [(1, 2500, 1), (2, 300, 8), (1, 257, 5)])
+def test_a_thread_spreads_two_batches(gpu, send, tune, rng, shape):
+    tune("_spread", FEWEST_STRIPS_FOR_TWO_BATCHES=0)
+    data, table = whole_numbers(rng, shape), whole_numbers(rng, (shape[0], 9, shape[2]))
+    ids, out = rng.integers(-1, 9, shape[1]), gpu.xp.empty(shape, np.float32)
+    gpu.spread(Rule.DEVIATION, Terms(send(table)), send(data), send(ids), None, out, dropped=EMPTY)
+    expected = np.where(ids[:, None] < 0, EMPTY, data - table[:, ids])
+    np.testing.assert_array_equal(out.get(), expected)
+
+
+def test_softmax_is_accurate_down_to_the_least_normal_float(gpu, send):
+    data = np.linspace(-86.9, 0.3, 20_000, dtype=np.float32).reshape(1, -1, 1)
+    out = gpu.xp.empty(data.shape, np.float32)
+    gpu.spread(Rule.SOFTMAX, Terms(send(data[:, -1:])), send(data), None, None, out)
+    np.testing.assert_allclose(out.get(), np.exp(data.astype(float) - data.max()), rtol=1e-5)
+
+
 @pytest.mark.parametrize("units", [[1.0, -1.0], [1, 1j, -1j]])
 def test_other_factors_carry_between_tiles(gpu, send, rng, units):
     data, scale = rng.choice(units, (1, 2500, 2)), 3 * rng.choice(units, (1, 2, 2))
