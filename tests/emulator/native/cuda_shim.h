@@ -133,7 +133,8 @@ inline float widen_half(unsigned short bits) {
     const unsigned exponent = bits >> 10 & 0x1f;
     const unsigned fraction = bits & 0x3ff;
     const unsigned rebiased = exponent == 0x1f ? 0xff : exponent + 127 - 15;
-    const float size = exponent ? __uint_as_float(rebiased << 23 | fraction << 13) : fraction * 0x1p-24f;
+    const float normal = __uint_as_float(rebiased << 23 | fraction << 13);
+    const float size = exponent ? normal : fraction * 0x1p-24f;
     return bits & 0x8000 ? -size : size;
 }
 
