@@ -77,6 +77,8 @@ partition = _move.partition
 stitch = _move.stitch
 take = _move.take
 
+keys = _load("keys")
+
 _loss = _load("loss")
 cross_entropy = _loss.cross_entropy
 sparse_cross_entropy = _loss.sparse_cross_entropy
