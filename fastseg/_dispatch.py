@@ -53,6 +53,8 @@ def operation(traits: Traits) -> Decorator:
         function.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]
         if not record.name.startswith("_"):
             function.__module__ = "fastseg"  # which its pickle names
+        if record.is_method:
+            function.__qualname__ = f"Segments.{name}"  # whichever of its bases defines it
         record.function = function
         return function
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from fastseg._backend.primitives import Array, Backend, DType
+from fastseg._backend.primitives import Array, Backend, DType, Fold
 from fastseg._errors import InvalidArgumentError, warn
 
+from .columns import column_data, column_ids, read_column
 from .devices import CPU, backend_of, is_instance, is_on_gpu
 from .dtypes import BOOL, INT32, INT64, UINT64
 
@@ -41,8 +42,11 @@ def argument_values(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     return values
 
 
-def as_array(value: Any) -> Array:
-    """A CuPy array, or else an aligned NumPy array in native byte order."""
+def as_array(value: Any, fold: Fold | None = None) -> Array:
+    """A CuPy array, or else an aligned NumPy array in native byte order.
+
+    What a column's nulls become depends on the `fold` that it is meant for.
+    """
     if type(value) is not np.ndarray:
         if is_on_gpu(value) or type(value) is Outline:
             return value
@@ -53,7 +57,8 @@ def as_array(value: Any) -> Array:
             return as_array(as_constant(value))
         refuse_lazy(value, "this argument")
         _announce_computing(value)
-        value = np.asarray(value)
+        _refuse_sparse(value)
+        value = column_data(value, fold)
     if not value.itemsize and value.dtype.kind in "SU":
         return np.zeros(value.shape, value.dtype)  # NumPy allocates no strings shorter than 1
     if value.dtype.isnative and value.flags.aligned:
@@ -71,6 +76,14 @@ def _refuse_masked(value: Any) -> None:
     for kind in kinds:
         if issubclass(kind, masked):
             raise TypeError("masked arrays are not supported: use .filled() to choose the values")
+
+
+def _refuse_sparse(value: Any) -> None:
+    if any(is_instance(value, "scipy.sparse", kind) for kind in ("spmatrix", "sparray")):
+        raise TypeError(
+            f"fastseg takes dense arrays, not a sparse {type(value).__name__}: call .toarray(), "
+            'or see "Sparse matrices" in the manual\'s recipes'
+        )
 
 
 def refuse_lazy(value: Any, name: str) -> None:
@@ -120,8 +133,13 @@ def cast(array: Array, dtype: DType) -> Array:
     return converted
 
 
-def as_ids(value: Any, name: str, allow_bool: bool = False) -> Array:
-    """An array of integers with the values as given, for `kernel_ids` and for error messages."""
+def as_ids(value: Any, name: str, allow_bool: bool = False, droppable: Array = False) -> Array:
+    """An array of integers with the values as given, for `kernel_ids` and for error messages.
+
+    A column's null becomes -1 where it is `droppable`, which is a bool or one for each id.
+    """
+    if type(value) is not np.ndarray and (column := read_column(value)):
+        value = column_ids(column, name, droppable.get() if is_on_gpu(droppable) else droppable)
     ids = as_array(value)
     if ids.dtype.kind in "iu" or (allow_bool and ids.dtype == BOOL):
         return ids

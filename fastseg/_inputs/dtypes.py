@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import datetime
 import functools
 import math
 from collections.abc import Iterable
@@ -27,6 +28,10 @@ NAMES = {
     "f": ("float16", "bfloat16", "float32", "float64"),
     "c": ("complex64", "complex128"),
 }
+_TIME_NAMES = {"M": ("datetime64",), "m": ("timedelta64",)}
+
+NAT = -(2**63)
+"""NaT, as the int64 that it is stored as."""
 
 
 def is_bfloat16(dtype: DType) -> bool:
@@ -36,11 +41,13 @@ def is_bfloat16(dtype: DType) -> bool:
 
 class _Kinds(dict[DType, str]):
     def __missing__(self, dtype: DType) -> str:
-        return self.setdefault(dtype, "f") if is_bfloat16(dtype) else "?"
+        if is_bfloat16(dtype):
+            return self.setdefault(dtype, "f")
+        return dtype.kind if dtype.kind in _TIME_NAMES else "?"
 
 
-# "b", "i", "u", "f" or "c" for each dtype that kernels take, and "?" for any other. NumPy's own
-# kinds would let longdouble in and keep bfloat16 out.
+# "b", "i", "u", "f" or "c" for each dtype that kernels take, "M" or "m" for times, and "?" for any
+# other. NumPy's own kinds would let longdouble in and keep bfloat16 out.
 KINDS = _Kinds(
     {np.dtype(name): kind for kind in NAMES for name in NAMES[kind] if name != "bfloat16"}
 )
@@ -50,7 +57,7 @@ def require_kind(dtype: DType, kinds: str, subject: str) -> str:
     """Return the dtype's kind, or refuse it if that is not one of `kinds`."""
     kind = KINDS[dtype]
     if kind not in kinds:
-        accepted = ", ".join(name for each in kinds for name in NAMES[each])
+        accepted = ", ".join(name for each in kinds for name in (NAMES | _TIME_NAMES)[each])
         raise TypeError(f"{subject} does not take dtype {dtype}; it accepts {accepted}")
     return kind
 
@@ -92,14 +99,23 @@ def largest_finite(dtype: DType) -> Any:
 def nearest_value(value: float, dtype: DType) -> np.ndarray[Any, Any]:
     """A one-value vector, shared by all callers, of a constant in the code.
 
-    For integers, infinities become the limits and NaN becomes 0.
+    For integers, infinities become the limits and NaN becomes 0. For times, both become NaT.
     """
     # Aliases such as ulonglong, and dtypes with metadata, share this entry of the cache.
     dtype = np.dtype(dtype.name)
     if KINDS[dtype] in "fc" or math.isfinite(value):
         return np.array([value]).astype(dtype)
+    if dtype.kind in "mM":
+        return np.array([NAT]).astype(dtype)
     low, high = _integer_limits(dtype)
     return np.array([0 if math.isnan(value) else high if value > 0 else low], dtype)
+
+
+def blank(dtype: DType) -> np.ndarray[Any, Any]:
+    """A one-value vector: NaN for floats, NaT for times, None for objects, and otherwise zero."""
+    if dtype.kind in "fcmMO" or is_bfloat16(dtype):
+        return np.array([np.nan if dtype.kind in "fcV" else None], dtype)
+    return np.zeros(1, dtype)
 
 
 def held_value(number: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
@@ -118,6 +134,17 @@ def held_value(number: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
     with np.errstate(all="ignore"):
         held = np.array([wide]).astype(dtype)
     return held if cmath.isfinite(held.item()) == cmath.isfinite(wide) else None
+
+
+def as_time(value: Any, kind: str) -> Any:
+    """A date ("M") in UTC or a duration ("m") as NumPy's scalar. Any other value becomes NaT."""
+    scalar: Any = np.datetime64 if kind == "M" else np.timedelta64
+    python: Any = datetime.date if kind == "M" else datetime.timedelta
+    if not isinstance(value, (scalar, python)):
+        return scalar("NaT", "D")
+    if getattr(value, "tzinfo", None):
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return value.to_numpy() if hasattr(value, "to_numpy") else scalar(value)
 
 
 def _integer_limits(dtype: DType) -> tuple[int, int]:

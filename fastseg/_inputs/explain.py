@@ -24,11 +24,15 @@ def first_true(mask: HostIds) -> int | None:
     return int(mask.argmax()) if mask.any() else None
 
 
+def spell_place(ids: HostIds, flat_position: int, places: Places = None) -> str:
+    """Spell the place of one element as `[1,0]`."""
+    place = places[flat_position] if places else np.unravel_index(flat_position, ids.shape)
+    return f"[{','.join(map(str, place))}]" if place else ""
+
+
 def describe(name: str, ids: HostIds, flat_position: int, places: Places = None) -> str:
     """Spell one element as `name[1,0] = 7`."""
-    place = places[flat_position] if places else np.unravel_index(flat_position, ids.shape)
-    position = ",".join(map(str, place))
-    return f"{name}{f'[{position}]' if position else ''} = {int(ids.item(flat_position))}"
+    return f"{name}{spell_place(ids, flat_position, places)} = {int(ids.item(flat_position))}"
 
 
 def segments_for_last_id(last_id: int, num_segments: int | None) -> int:

@@ -54,7 +54,7 @@ def plan_sorted(
     reduction: Reduction, data: Any, segment_ids: Any, num_segments: Any, *gather: Any
 ) -> Reduce:
     """Plan a sorted reduction: of `data` itself, or of its rows at the one argument in `gather`."""
-    data = as_array(data)
+    data = as_array(data, reduction.fold)
     backend = backend_of(data)
     recipe = sorted_recipe(reduction, data.dtype)
     require_rows(data)

@@ -34,10 +34,10 @@ def unsorted_recipe(reduction: Reduction, dtype: DType) -> Recipe:
 
 
 def plan_unsorted(reduction: Reduction, data: Any, segment_ids: Any, num_segments: Any) -> Reduce:
-    data = as_array(data)
+    data = as_array(data, reduction.fold)
     backend = backend_of(data)
     recipe = unsorted_recipe(reduction, data.dtype)
-    ids = as_ids(segment_ids, "segment_ids")
+    ids = as_ids(segment_ids, "segment_ids", droppable=True)
     if data.shape[: ids.ndim] != ids.shape:
         raise InvalidArgumentError(
             f"data.shape = {data.shape} does not start with segment_ids.shape = {ids.shape}"

@@ -43,10 +43,10 @@ class AxisReduce(Call[Array]):
 
     def __init__(self, reduction: Reduction, data: Any, axis: Any, keepdims: bool) -> None:
         self.reduction = reduction
-        data = as_array(data)
+        data = as_array(data, reduction.fold)
         self.backend = backend_of(data)
         self.recipe = axis_recipe(reduction, data.dtype)
-        if KINDS[data.dtype] == "?" and type(data) is not Outline:
+        if KINDS[data.dtype] not in "biufc" and type(data) is not Outline:
             data = _truth(data)  # only all and any accept such a dtype
         self.data = data
         self.axes = as_axes(axis, data.ndim)

@@ -16,7 +16,8 @@ from fastseg._inputs.arrays import cast
 from fastseg._inputs.dtypes import FLOAT64, KINDS
 
 from .grouping import total_recipe
-from .merging import Fields, MemberChunk, Merger
+from .member_chunk import MemberChunk
+from .merging import Fields, Merger
 from .reduce import Reduce
 from .reductions import CENTER
 

@@ -28,7 +28,7 @@ def sum_gradient(call: Reduce, cotangent: Array) -> Array:
 
 def quick_sum_gradient(arguments: Mapping[str, Any], cotangent: Array) -> Array | None:
     """What `sum_gradient` gives for a function's plain sum by `segment_ids`."""
-    ids = as_ids(arguments["segment_ids"], "segment_ids")
+    ids = as_ids(arguments["segment_ids"], "segment_ids", droppable=True)
     return rows_of(cotangent, kernel_ids(ids, backend_of(cotangent)), ids.shape)
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from fastseg._backend.primitives import Array, Backend, DType, Fault, Finish, Fold, Recipe, Runs
+from fastseg._inputs.devices import CPU
 from fastseg._inputs.dtypes import INT32, INT64, nearest_value
 from fastseg._inputs.explain import ids_changed
 
@@ -100,6 +103,14 @@ class Grouping:
         if self.ids is not None or self.offsets is None:
             return self.ids
         return self._keep("ids", lambda: self.backend.label_slots(self.offsets, self.size))
+
+    def dropped(self) -> Array | None:
+        """The members that are in no segment, as `rows_without` gives them."""
+        return None if self.ordered else self._keep("dropped", lambda: self.rows_without(self.ids))
+
+    def rows_without(self, ids: Array) -> Array:
+        """Where ids are negative. On a GPU this is a mask, as counting them would mean a wait."""
+        return np.flatnonzero(ids < 0) if self.backend is CPU else ids < 0
 
     def counts(self) -> Array:
         """The number of members in each segment."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Finish, Fold, Recipe, Rule, Terms
+from fastseg._inputs.devices import CPU
 from fastseg._inputs.dtypes import nearest_value, require_kind, working_dtype
 
 from .grouped import GroupedCall
@@ -17,20 +18,27 @@ from .reductions import widened_integers
 
 
 class MemberwiseCall(GroupedCall):
-    __slots__ = ("out",)
+    __slots__ = ("fill", "out")
     argument = "data"
     reads_segments = False
     """Whether that argument has one row per segment."""
 
-    def __init__(self, data: Array, grouping: Grouping, axis: int, out: Array | None) -> None:
+    def __init__(
+        self, data: Array, grouping: Grouping, axis: int, out: Array | None, fill: Array
+    ) -> None:
+        """`fill` is a NumPy vector that holds the value of a dropped member."""
         super().__init__(data, grouping, axis, axis + 1, paired=data.dtype.kind == "c")
         self.out = out
+        self.fill = fill
 
     def result(self) -> Array:
         result = self.new_result(self.grouping.size, self.result_dtype(self.data.dtype), self.out)
         if result.size:
+            gaps = self.gaps()  # first, so that `out` is untouched if there is no memory for them
             with np.errstate(all="ignore"):
                 self.write(self.to_block(result, self.grouping.size))
+            if gaps is not None:
+                self._fill_rows(result, gaps)
         return self.deliver(result, self.out)
 
     def inputs(self) -> dict[str, Any]:
@@ -50,8 +58,19 @@ class MemberwiseCall(GroupedCall):
     def write(self, out: Array) -> None:
         raise NotImplementedError
 
+    def gaps(self) -> Array | None:
+        """The members that need `fill` after `write`, as `Grouping.rows_without` gives them."""
+        return None
+
     def pull(self, cotangent: Array) -> Array:
         raise NotImplementedError
+
+    def _fill_rows(self, result: Array, chosen: Array) -> None:
+        if self.grouping.backend is CPU:
+            result[(*(slice(None),) * self.start, chosen)] = self.fill
+        else:
+            mask = chosen.reshape(-1, *(1,) * (result.ndim - self.stop))
+            self.grouping.backend.xp.copyto(result, self.fill[0], where=mask)
 
     def segment_sums(self, members: Array) -> Array:
         sums = self.new_block(members, self.grouping.num_segments, working_dtype(members.dtype))
@@ -143,13 +162,19 @@ class Broadcast(MemberwiseCall):
 
     @staticmethod
     def result_dtype(dtype: DType) -> DType:
-        if dtype.hasobject:
-            raise TypeError(f"broadcast does not take dtype {dtype}; it accepts fixed-size dtypes")
         return dtype
 
     def write(self, out: Array) -> None:
         table = self.to_block(self.data, self.grouping.num_segments)
-        self.grouping.backend.take(table, self.grouping.member_ids(), out)
+        ids = self.grouping.member_ids()
+        if not table.dtype.hasobject:
+            self.grouping.backend.take(table, ids, out)
+        elif table.size:
+            table.take(ids, axis=1, out=out, mode="clip")
+
+    def gaps(self) -> Array | None:
+        has_fill = self.fill.dtype.hasobject or any(self.fill.tobytes())  # `take` writes zeros
+        return self.grouping.dropped() if has_fill else None
 
     def pull(self, cotangent: Array) -> Array:
         gradient, out = self.new_gradient()

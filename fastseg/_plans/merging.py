@@ -35,7 +35,7 @@ from .reductions import (
 )
 
 if TYPE_CHECKING:
-    from .reduce import Reduce
+    from .member_chunk import MemberChunk
 
 Fields: TypeAlias = tuple[Array, ...]
 
@@ -58,20 +58,6 @@ class Chunk(Protocol):
 
     def counts(self) -> Array:
         """How many values each element of a fold has, in a shape that broadcasts to it."""
-
-
-class MemberChunk(Chunk, Protocol):
-    """A chunk of a `Segments` method, which has more folds than the others."""
-
-    @property
-    def call(self) -> Reduce:
-        """A sum of this chunk, which holds its arrays, grouping and axes."""
-
-    def weight_totals(self, finish: Finish) -> Array:
-        """The sum of the weights for MEAN, and of their squares for SQRT_N."""
-
-    def whole_positions(self, positions: Array) -> Array:
-        """Number members as the whole array does; -1 stays."""
 
 
 @dataclass(frozen=True)

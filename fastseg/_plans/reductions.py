@@ -30,11 +30,11 @@ def same_dtype(dtype: DType) -> DType:
 
 
 def widened_integers(dtype: DType) -> DType:
-    return dtype if KINDS[dtype] in "fc" else widest_dtype(dtype)
+    return widest_dtype(dtype) if KINDS[dtype] in "biu" else dtype
 
 
 def float_for_integers(dtype: DType) -> DType:
-    return dtype if KINDS[dtype] in "fc" else FLOAT64
+    return FLOAT64 if KINDS[dtype] in "biu" else dtype
 
 
 def real_float(dtype: DType) -> DType:
@@ -79,12 +79,19 @@ class Reduction:
         return require_kind(dtype, self.kinds, self.name)
 
 
-SUM = Reduction("sum", Fold.SUM, method_dtype=widened_integers, gradient=gradients.sum_gradient)
+SUM = Reduction(
+    "sum",
+    Fold.SUM,
+    method_kinds="biufcm",
+    method_dtype=widened_integers,
+    gradient=gradients.sum_gradient,
+)
 MEAN = Reduction(
     "mean",
     Fold.SUM,
     Finish.MEAN,
     empty=math.nan,
+    method_kinds="biufcMm",
     method_dtype=float_for_integers,
     gradient=gradients.sum_gradient,
 )
@@ -105,7 +112,7 @@ MIN = Reduction(
     Fold.MIN,
     empty=math.inf,
     kinds="iuf",
-    method_kinds="biuf",
+    method_kinds="biufMm",
     gradient=gradients.extreme_gradient,
 )
 MAX = Reduction(
@@ -113,7 +120,7 @@ MAX = Reduction(
     Fold.MAX,
     empty=-math.inf,
     kinds="iuf",
-    method_kinds="biuf",
+    method_kinds="biufMm",
     gradient=gradients.extreme_gradient,
 )
 VAR = Reduction(
@@ -144,14 +151,16 @@ COV = Reduction(
 SQUARES = Reduction("squares", Fold.SQUARES)
 NORM = Reduction("euclidean_norm", Fold.SQUARES, Finish.ROOT, gradient=gradients.norm_gradient)
 ARGMIN = Reduction(
-    "argmin", Fold.ARGMIN, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
+    "argmin", Fold.ARGMIN, empty=-1, method_kinds="biufMm", method_dtype=lambda _: INT64
 )
 ARGMAX = Reduction(
-    "argmax", Fold.ARGMAX, empty=-1, method_kinds="biuf", method_dtype=lambda _: INT64
+    "argmax", Fold.ARGMAX, empty=-1, method_kinds="biufMm", method_dtype=lambda _: INT64
 )
 ANY = Reduction("any", Fold.ANY, kinds="biufc", method_dtype=lambda _: BOOL)
 ALL = Reduction("all", Fold.ALL, empty=1, kinds="biufc", method_dtype=lambda _: BOOL)
-COUNT = Reduction("count", Fold.SUM, Finish.COUNT, method_dtype=lambda _: INT64)
+COUNT = Reduction(
+    "count", Fold.SUM, Finish.COUNT, method_kinds="biufcMm", method_dtype=lambda _: INT64
+)
 LOGSUMEXP = Reduction(
     "logsumexp",
     Fold.LOGSUMEXP,

@@ -14,7 +14,7 @@ from fastseg._backend.primitives import Array, Backend, DType, Recipe
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_real, as_scalar
 from fastseg._inputs.devices import CPU
-from fastseg._inputs.dtypes import common_dtype, held_value, require_kind
+from fastseg._inputs.dtypes import KINDS, as_time, blank, common_dtype, held_value, require_kind
 from fastseg._plans.reductions import COUNT, Reduction, float_for_integers
 
 # Interleaved views, such as two columns of one array, take NumPy a few steps to tell apart.
@@ -35,7 +35,7 @@ def method_recipe(
         raise InvalidArgumentError(f"ddof must be finite, but is {ddof}")
     if fill_value is None and not ddof:
         return recipe
-    empty = recipe.empty if fill_value is None else _as_fill(fill_value, recipe.empty.dtype)
+    empty = recipe.empty if fill_value is None else as_fill(fill_value, recipe.empty.dtype)
     return Recipe(recipe.fold, recipe.finish, empty, recipe.skipna, ddof)
 
 
@@ -45,19 +45,52 @@ def default_recipe(
 ) -> Recipe:
     """The recipe for one dtype per array of data."""
     kinds = {require_kind(dtype, reduction.method_kinds, reduction.name) for dtype in dtypes}
+    if weighted and not kinds.isdisjoint("Mm"):
+        raise TypeError(f"{reduction.name} takes no weights with dtype {dtypes[0]}")
     result_of = float_for_integers if weighted else reduction.method_dtype
-    skips = not kinds.isdisjoint("fc") and (skipna or reduction is COUNT)
+    skips = not kinds.isdisjoint("fcMm") and (skipna or reduction is COUNT)
     return reduction.recipe(common_dtype(map(result_of, dtypes)))._replace(skipna=skips)
 
 
-def _as_fill(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
-    number = as_scalar(value, "fill_value")
-    if not isinstance(number, numbers.Complex):
-        raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
-    held = held_value(number, dtype)
+def as_fill(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    """A `fill_value` as a one-value vector. None is blank, and 0 is any dtype's zero."""
+    if value is None:
+        return blank(dtype)
+    if type(value) is int and not value:
+        return np.zeros(1, dtype)
+    if dtype.kind == "O":
+        return np.fromiter([value], dtype)
+    if KINDS[dtype] in "biufc":
+        value = as_scalar(value, "fill_value")
+        if not isinstance(value, numbers.Complex):
+            raise TypeError(f"fill_value must be a number, not {type(value).__name__}")
+        held = held_value(value, dtype)
+    else:
+        held = _held_time(value, dtype) if dtype.kind in "mM" else _held_item(value, dtype)
     if held is None:
-        raise InvalidArgumentError(f"fill_value {number!r} cannot be held by dtype {dtype}")
+        raise InvalidArgumentError(f"fill_value {value!r} cannot be held by dtype {dtype}")
     return held
+
+
+def _held_time(value: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
+    if np.ndim(value):
+        return None
+    if value != value or (isinstance(value, str) and value == "NaT"):
+        return blank(dtype)
+    value = dtype.type(value) if isinstance(value, str) and dtype.kind == "M" else value
+    exact = np.array([as_time(value[()] if isinstance(value, np.ndarray) else value, dtype.kind)])
+    held = exact.astype(dtype)
+    return held if held.astype(exact.dtype) == exact else None
+
+
+def _held_item(value: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
+    """For strings, records and the like, which NumPy would silently cut short."""
+    try:
+        held = np.array([value], dtype)
+    except (TypeError, ValueError):
+        return None
+    is_whole = dtype.kind not in "SUT" or held[0] == value
+    return held if held.shape == (1,) and is_whole else None
 
 
 def check_weights(weights: Array, members: int, shape: tuple[int, ...], axis: int) -> None:

@@ -31,6 +31,8 @@ from fastseg._inputs.explain import (
 )
 from fastseg._plans.grouping import Grouping
 
+from .keys import factorize
+
 Keys: TypeAlias = tuple[np.ndarray[Any, Any], ...]
 Builder: TypeAlias = Callable[..., "Membership"]
 
@@ -46,7 +48,7 @@ class Membership:
         self.table_rows = table_rows
         """The fewest rows that a gathered table can have."""
         self.keys: Keys | None = None
-        self._counts: np.ndarray[Any, Any] | None = None
+        self._shown: dict[object, np.ndarray[Any, Any]] = {}
         self._on_gpu: dict[object, Callable[[], Grouping]] = {}
         backend = home.backend
         if backend is CPU:
@@ -87,11 +89,11 @@ class Membership:
                 cause = _offsets_end(home.size, rows)
             raise InvalidArgumentError(f"data has {rows} rows along axis {axis}, but {cause}")
 
-    def counts(self) -> np.ndarray[Any, Any]:
+    def show(self, make: Callable[[Grouping], Array]) -> np.ndarray[Any, Any]:
         """Callers share a copy, as kernels trust the grouping's own and torch ignores read-only."""
-        if self._counts is None:
-            self._counts = self.host.counts().copy()
-        return frozen(self._counts)
+        if make not in self._shown:
+            self._shown[make] = make(self.host).astype(INT64)
+        return frozen(self._shown[make])
 
     def describe(self) -> str:
         host = self.host
@@ -121,6 +123,20 @@ class Membership:
         }
 
 
+def shown_ids(grouping: Grouping) -> Array:
+    ids: Any = grouping.member_ids()
+    return np.maximum(ids, -1)
+
+
+def shown_offsets(grouping: Grouping) -> Array:
+    return grouping.runs(gather=False).offsets
+
+
+def shown_order(grouping: Grouping) -> Array:
+    kept, members = shown_offsets(grouping)[-1], grouping.runs(gather=False).members
+    return np.arange(kept) if members is None else members[:kept]
+
+
 def _moved(grouping: Grouping, backend: Backend) -> Grouping:
     ids, indices, offsets = (
         None if array is None else move(array, backend)
@@ -139,13 +155,13 @@ def frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array.view()
 
 
-def _built_where_given(name: str) -> Callable[[Builder], Builder]:
+def _built_where_given(name: str, droppable: bool = False) -> Callable[[Builder], Builder]:
     """Give a constructor its first argument as a vector of ids, with that vector's GPU current."""
 
     def decorate(build: Builder) -> Builder:
         @functools.wraps(build)
         def constructor(value: Any, *rest: Any) -> Membership:
-            vector = _vector(value, name)
+            vector = _vector(value, name, droppable)
             if type(vector) is np.ndarray:
                 return build(vector, *rest)
             with vector.device:
@@ -156,7 +172,7 @@ def _built_where_given(name: str) -> Callable[[Builder], Builder]:
     return decorate
 
 
-@_built_where_given("segment_ids")
+@_built_where_given("segment_ids", droppable=True)
 def from_ids(given: Array, num_segments: Any, indices: Any) -> Membership:
     backend = backend_of(given)
     ids, least, greatest, rising = backend.copy_ids(kernel_ids(given, backend))
@@ -170,14 +186,22 @@ def from_ids(given: Array, num_segments: Any, indices: Any) -> Membership:
     home = Grouping(backend, len(ids), segments, ids, ordered=rising and least >= 0)
     if indices is None:
         return Membership(home)
-    rows = _vector(indices, "indices")
+    dropped = ids < 0 if least < 0 else False
+    rows = _vector(indices, "indices", dropped)
     if len(rows) != len(ids):
         raise InvalidArgumentError(
             "segment_ids and indices should have same size, "
             f"but have {len(ids)} and {len(rows)} values"
         )
-    table_rows = _add_indices(home, rows, ids >= 0 if least < 0 else None)
+    table_rows = _add_indices(home, rows, ~dropped if least < 0 else None)
     return Membership(home, table_rows if greatest >= 0 else 0)
+
+
+def from_keys(keys: tuple[Any, ...]) -> Membership:
+    ids, combinations, is_sorted = factorize(keys)
+    membership = Membership(Grouping(CPU, len(ids), len(combinations[0]), ids, ordered=is_sorted))
+    membership.keys = combinations
+    return membership
 
 
 @_built_where_given("offsets")
@@ -271,8 +295,8 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _vector(value: Any, name: str) -> Array:
-    vector = as_ids(value, name)
+def _vector(value: Any, name: str, droppable: Array = False) -> Array:
+    vector = as_ids(value, name, droppable=droppable)
     require_vector(vector, name)
     return vector
 

@@ -2,40 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastseg._backend.primitives import Array
 from fastseg._dispatch import traced_segments
-from fastseg._errors import InvalidArgumentError
-from fastseg._inputs.arrays import as_array, as_axis, move, require_rows
-from fastseg._inputs.devices import CPU, backend_of
-from fastseg._plans import reductions
-from fastseg._plans.call import Call
-from fastseg._plans.covariance import Covariance
 from fastseg._plans.grouping import Grouping
-from fastseg._plans.memberwise import (
-    Broadcast,
-    Cumsum,
-    LogSoftmax,
-    MemberRows,
-    MemberwiseCall,
-    Softmax,
-)
-from fastseg._plans.reduce import Reduce
 
-from . import backward
 from . import membership as _membership
-from .handles import Handle, new_handle
-from .keys import factorize
-from .keywords import check_out, check_weights, method_recipe
+from .fold_methods import FoldMethods
+from .handles import new_handle
+from .lookup import look_up
+from .member_methods import MemberMethods
 from .membership import Membership
-from .traits import per_member, per_segment, weighted
+from .moment_methods import MomentMethods
 
 
-class Segments:
+class Segments(FoldMethods, MomentMethods, MemberMethods):
     """A grouping of members into segments: checked once, immutable, thread-safe and picklable.
 
     Build one with `from_ids`, `from_offsets`, `from_lengths` or `from_keys`. Member j is row j of
@@ -58,9 +43,7 @@ class Segments:
     """
 
     __module__ = "fastseg"
-    __slots__ = ("__weakref__", "_handle", "_membership")
-    _handle: Handle
-    _membership: Membership
+    __slots__ = ()
 
     def __init__(self) -> None:
         raise TypeError("build Segments with from_ids, from_offsets, from_lengths or from_keys")
@@ -145,8 +128,8 @@ class Segments:
         Parameters
         ----------
         *keys : array_like
-            Vectors of one length: strings, dates, floats, integers of any size, or pandas columns.
-            A member with a missing key (NaN, NaT, None, NA) is dropped.
+            Vectors or columns of one length: strings, dates, floats, or integers of any size.
+            A member with a missing key (a null, NaN, NaT, None or NA) is dropped.
 
         Returns
         -------
@@ -159,10 +142,7 @@ class Segments:
         >>> [key.tolist() for key in groups.keys], groups.counts.tolist()
         ([['a', 'b'], [2, 1]], [1, 2])
         """
-        ids, combinations = factorize(keys)
-        membership = _membership.from_ids(ids, len(combinations[0]), None)
-        membership.keys = combinations
-        return cls._of(membership)
+        return cls._of(_membership.from_keys(keys))
 
     @property
     def num_segments(self) -> int:
@@ -172,13 +152,48 @@ class Segments:
     @property
     def counts(self) -> np.ndarray[Any, Any]:
         """The number of members in each segment, as a read-only int64 NumPy vector."""
-        return self._membership.counts()
+        return self._show(Grouping.counts)
+
+    @property
+    def ids(self) -> np.ndarray[Any, Any]:
+        """Each member's segment, or -1 if it is dropped, as a read-only int64 NumPy vector."""
+        return self._show(_membership.shown_ids)
+
+    @property
+    def order(self) -> np.ndarray[Any, Any]:
+        """The kept members' positions, by segment and rising within each. Read-only int64."""
+        return self._show(_membership.shown_order)
+
+    @property
+    def offsets(self) -> np.ndarray[Any, Any]:
+        """Where each segment starts in `order`, and where the last one ends. Read-only int64."""
+        return self._show(_membership.shown_offsets)
 
     @property
     def keys(self) -> tuple[np.ndarray[Any, Any], ...] | None:
         """For `from_keys`, each segment's values: one read-only NumPy vector per key. Else None."""
         keys = self._membership.keys
         return None if keys is None else tuple(map(_membership.frozen, keys))
+
+    def lookup(self, *keys: Array) -> np.ndarray[Any, Any]:
+        """Find the segment that has the keys of each of some other rows.
+
+        Parameters
+        ----------
+        *keys : array_like
+            As for `from_keys`, which must have built this: as many, and in the same order.
+
+        Returns
+        -------
+        numpy.ndarray
+            int64, and -1 for a row whose keys are missing or in no segment.
+
+        Examples
+        --------
+        >>> fastseg.Segments.from_keys(["b", "a", "b"]).lookup(["b", "c", None, "a"])
+        array([ 1, -1, -1,  0])
+        """
+        return look_up(self._membership.keys, keys)
 
     def __repr__(self) -> str:
         return f"<Segments: {self._membership.describe()}>"
@@ -190,559 +205,6 @@ class Segments:
         self._membership = _membership.from_state(state)
         self._handle = new_handle(self._membership)
 
-    @weighted(reductions.SUM, linear_in=("data", "weights"))
-    def sum(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        weights: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Sum each segment.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out, weights, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            0 where empty. Integers and bools widen to 64 bits, or give float64 if weighted.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).sum([1.0, 2.0, 4.0], weights=[10, 1, 1])
-        array([12.,  0.,  4.])
-        """
-        return self._reduce(reductions.SUM, data, axis, out, fill_value, skipna, weights=weights)
-
-    @per_segment(reductions.PROD)
-    def prod(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Multiply the members of each segment.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            1 where empty. Integers and bools widen to 64 bits.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).prod([1, 2, 4])
-        array([2, 1, 4])
-        """
-        return self._reduce(reductions.PROD, data, axis, out, fill_value, skipna)
-
-    @weighted(reductions.MEAN)
-    def mean(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        weights: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Average each segment; with weights, divide by their sum.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out, weights, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            NaN where empty, or where the divisor is zero. Integers and bools give float64.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).mean([1, 2, 4])
-        array([1.5, nan, 4. ])
-        """
-        return self._reduce(reductions.MEAN, data, axis, out, fill_value, skipna, weights=weights)
-
-    @weighted(reductions.SQRT_N)
-    def sqrt_n(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        weights: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Divide each segment's sum by sqrt(count), or by sqrt(sum(weights**2)).
-
-        Parameters
-        ----------
-        data : array_like
-            Bools, integers or floats.
-        axis, out, weights, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            0 where empty, or where the divisor is zero. Integers and bools give float64.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).sqrt_n([1.0, 2.0, 4.0], weights=[3, 4, 1])
-        array([2.2, 0. , 4. ])
-        """
-        return self._reduce(reductions.SQRT_N, data, axis, out, fill_value, skipna, weights=weights)
-
-    @per_segment(reductions.MIN)
-    def min(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Find each segment's minimum.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools, integers or floats.
-        axis, out, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            +inf, or an integer dtype's largest value, where empty.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).min([1.0, 2.0, 4.0])
-        array([ 1., inf,  4.])
-        """
-        return self._reduce(reductions.MIN, data, axis, out, fill_value, skipna)
-
-    @per_segment(reductions.MAX)
-    def max(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Find each segment's maximum.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools, integers or floats.
-        axis, out, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            -inf, or an integer dtype's lowest value, where empty.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).max([1, 2, 4], fill_value=0)
-        array([2, 0, 4])
-        """
-        return self._reduce(reductions.MAX, data, axis, out, fill_value, skipna)
-
-    @per_segment(reductions.VAR)
-    def var(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        ddof: float = 0,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Compute each segment's variance, stably.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out, ddof, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            NaN where empty. Integers and bools give float64, and complex data gives reals.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).var([1, 2, 4])
-        array([0.25,  nan, 0.  ])
-        """
-        return self._reduce(reductions.VAR, data, axis, out, fill_value, skipna, ddof=ddof)
-
-    @per_segment(reductions.STD)
-    def std(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        ddof: float = 0,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Compute each segment's standard deviation, stably.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out, ddof, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            NaN where empty. Integers and bools give float64, and complex data gives reals.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).std([1, 2, 4])
-        array([0.5, nan, 0. ])
-        """
-        return self._reduce(reductions.STD, data, axis, out, fill_value, skipna, ddof=ddof)
-
-    @per_segment(
-        reductions.COV,
-        data=("x", "y"),
-        differentiable=("x", "y"),
-        linear_in=("x", "y"),
-        backward=backward.covariance,
-    )
-    def cov(
-        self,
-        x: Array,
-        y: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        ddof: float = 0,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Compute each segment's covariance of two arrays, element by element and stably.
-
-        Parameters
-        ----------
-        x, y : array_like
-            Bools, integers or floats, of one shape.
-        axis, out, ddof, fill_value, skipna
-            See `Segments`. ``skipna`` leaves out a pair if either value is NaN.
-
-        Returns
-        -------
-        array
-            NaN where empty. It has the wider of the two dtypes; integers and bools give float64.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).cov([1, 2, 4], [8, 2, 5])
-        array([-1.5,  nan,  0. ])
-        """
-        return self._reduce(
-            reductions.COV, x, axis, out, fill_value, skipna, ddof=ddof, others=[y], plan=Covariance
-        )
-
-    @per_segment(reductions.ARGMIN)
-    def argmin(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Find the position of each segment's least member.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools, integers or floats.
-        axis, out, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            int64, and -1 where empty. The first tie, or the first NaN, wins.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).argmin([1, 2, 4])
-        array([ 0, -1,  2])
-        """
-        return self._reduce(reductions.ARGMIN, data, axis, out, fill_value, skipna)
-
-    @per_segment(reductions.ARGMAX)
-    def argmax(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Find the position of each segment's greatest member.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools, integers or floats.
-        axis, out, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            int64, and -1 where empty. The first tie, or the first NaN, wins.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).argmax([1, 2, 4])
-        array([ 1, -1,  2])
-        """
-        return self._reduce(reductions.ARGMAX, data, axis, out, fill_value, skipna)
-
-    @per_segment(reductions.ANY)
-    def any(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Test whether any member of each segment is true.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            Bools, and False where empty.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).any([0, 1, 0])
-        array([ True, False, False])
-        """
-        return self._reduce(reductions.ANY, data, axis, out)
-
-    @per_segment(reductions.ALL)
-    def all(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Test whether all members of each segment are true.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            Bools, and True where empty.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).all([0, 1, 1])
-        array([False,  True,  True])
-        """
-        return self._reduce(reductions.ALL, data, axis, out)
-
-    @per_segment(reductions.COUNT)
-    def count(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Count each segment's values that are not NaN.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            int64, in the shape of `sum`'s result.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).count([1.0, np.nan, 4.0])
-        array([1, 0, 1])
-        """
-        return self._reduce(reductions.COUNT, data, axis, out)
-
-    @per_segment(reductions.LOGSUMEXP)
-    def logsumexp(
-        self,
-        data: Array,
-        *,
-        axis: int = 0,
-        out: Array | None = None,
-        fill_value: complex | None = None,
-        skipna: bool = False,
-    ) -> Call[Array]:
-        """Compute log(sum(exp(x))) of each segment, without overflow.
-
-        Parameters
-        ----------
-        data : array_like
-            Floats.
-        axis, out, fill_value, skipna
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            -inf where empty, or where all members are -inf.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).logsumexp([0.0, 0.0, 4.0])
-        array([0.69314718,       -inf, 4.        ])
-        """
-        return self._reduce(reductions.LOGSUMEXP, data, axis, out, fill_value, skipna)
-
-    @per_member(Softmax, "f")
-    def softmax(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Normalise exp(x) to sum to 1 within each segment.
-
-        Parameters
-        ----------
-        data : array_like
-            Floats.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            One row per member; 0 for a dropped one.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).softmax([3.0, 3.0, 9.0])
-        array([0.5, 0.5, 1. ])
-        """
-        return self._per_member(Softmax, data, axis, out)
-
-    @per_member(LogSoftmax, "f")
-    def log_softmax(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Compute the logarithm of `softmax`, without underflow.
-
-        Parameters
-        ----------
-        data : array_like
-            Floats.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            One row per member; -inf for a dropped one.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).log_softmax([3.0, 3.0, 9.0])
-        array([-0.69314718, -0.69314718,  0.        ])
-        """
-        return self._per_member(LogSoftmax, data, axis, out)
-
-    @per_member(Cumsum, "biufc", is_linear=True)
-    def cumsum(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Compute running sums within each segment, in the members' order.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            One row per member; 0 for a dropped one. Integers and bools widen to 64 bits.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).cumsum([1, 2, 4])
-        array([1, 3, 4])
-        """
-        return self._per_member(Cumsum, data, axis, out)
-
-    @per_member(Broadcast, "biufc", is_linear=True)
-    def broadcast(self, values: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Give each member its segment's row.
-
-        Parameters
-        ----------
-        values : array_like
-            One row per segment, of any fixed-size dtype.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            One row per member; 0 for a dropped one.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).broadcast([5, 6, 7])
-        array([5, 5, 7])
-        """
-        return self._per_member(Broadcast, values, axis, out)
-
-    @per_member(MemberRows, "f", is_linear=True)
-    def _member_rows(self, data: Array, *, axis: int = 0) -> Call[Array]:
-        """Give each member its row of the data, and a dropped one 0. Backward rules use this."""
-        return self._per_member(MemberRows, data, axis, None)
-
     @classmethod
     def _of(cls, membership: Membership) -> Segments:
         segments = object.__new__(cls)
@@ -750,56 +212,5 @@ class Segments:
         segments._handle = new_handle(membership)
         return segments
 
-    @property
-    def _sizes(self) -> Sequence[Any]:
-        """The numbers of segments and members, for `Traits.outputs`."""
-        return self._membership.home.num_segments, self._membership.home.size
-
-    def _prepare(
-        self, given: Sequence[Any], axis: Any, out: Any, by_segment: bool = False
-    ) -> tuple[list[Array], Grouping, int]:
-        """Check the arrays of data, which have one shape, and bring them to one backend."""
-        arrays = [as_array(each) for each in given]
-        shape = arrays[0].shape
-        require_rows(arrays[0], "values" if by_segment else "data")
-        axis = as_axis(axis, len(shape))
-        self._membership.check_rows(shape[axis], axis, by_segment)
-        backend = backend_of(arrays[0])
-        for other in arrays[1:]:
-            if other.shape != shape:
-                raise InvalidArgumentError(
-                    f"the arrays must have one shape, but have shapes {shape} and {other.shape}"
-                )
-            backend = backend_of(other) if backend is CPU else backend
-        if backend is not CPU:
-            arrays = [move(each, backend) for each in arrays]
-        check_out(out, backend, *given, *arrays)
-        return arrays, self._membership.on(backend), axis
-
-    def _per_member(
-        self, plan: type[MemberwiseCall], data: Any, axis: Any, out: Any
-    ) -> MemberwiseCall:
-        (data,), grouping, axis = self._prepare([data], axis, out, plan.reads_segments)
-        return plan(data, grouping, axis, out)
-
-    def _reduce(
-        self,
-        reduction: reductions.Reduction,
-        data: Any,
-        axis: Any,
-        out: Any,
-        fill_value: Any = None,
-        skipna: bool = False,
-        weights: Any = None,
-        ddof: float = 0,
-        others: Sequence[Any] = (),
-        plan: type[Reduce] = Reduce,
-    ) -> Reduce:
-        arrays, grouping, axis = self._prepare([data, *others], axis, out)
-        data, dtypes = arrays[0], tuple([each.dtype for each in arrays])
-        recipe = method_recipe(reduction, dtypes, fill_value, skipna, weights is not None, ddof)
-        if weights is not None:
-            given, weights = weights, move(as_array(weights), grouping.backend)
-            check_weights(weights, grouping.size, data.shape, axis)
-            check_out(out, grouping.backend, given, weights)
-        return plan(reduction, recipe, data, grouping, axis, axis + 1, weights, out, arrays[1:])
+    def _show(self, make: Callable[[Grouping], Array]) -> np.ndarray[Any, Any]:
+        return self._membership.show(make)

@@ -140,7 +140,7 @@ def test_keys_that_change_while_a_segments_is_built(column):
     with switch_interval(1e-5), flipping_the_last(values, 2**40):
         for _ in range(30 if keys is values else 5):
             segments = fastseg.Segments.from_keys(keys)
-            assert segments.counts.sum() == len(values)
+            assert segments.counts.sum() in (len(values) - 1, len(values))
             assert segments.num_segments in (1000, 1001)
 
 

@@ -28,7 +28,8 @@ def test_the_modules_names():
 
 
 def test_the_names_of_segments():
-    names = {*METHODS, *CONSTRUCTORS, "num_segments", "counts", "keys"}
+    names = {*METHODS, *CONSTRUCTORS, "lookup"}
+    names |= {"num_segments", "counts", "keys", "ids", "order", "offsets"}
     assert public_names(fastseg.Segments.from_ids([0])) == names
 
 

@@ -54,7 +54,7 @@ def assert_like_pandas(*columns):
     frame = pd.DataFrame({number: pd.Series(each) for number, each in enumerate(columns)})
     grouped = frame.groupby(list(frame.columns), observed=True)
     index = grouped.size().index
-    ids, keys = factorize(columns)
+    ids, keys, _ = factorize(columns)
     assert ids.dtype in (np.int32, np.int64)
     np.testing.assert_array_equal(ids, grouped.ngroup().fillna(-1))
     for level, key in enumerate(keys):
@@ -90,7 +90,7 @@ class TestOnTheHost:
     @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f8", "g", "c8", ml_dtypes.bfloat16])
     @pytest.mark.parametrize("repeats", [1, 100])
     def test_floats_merge_zeros_and_drop_nan(self, dtype, repeats):
-        ids, (values,) = factorize((np.array(FLOATS * repeats).astype(dtype),))
+        ids, (values,), _ = factorize((np.array(FLOATS * repeats).astype(dtype),))
         assert ids.tolist() == [2, -1, 2, 4, 1, 0, 3, 1] * repeats
         assert values.dtype == np.dtype(dtype).newbyteorder("=")
         assert values.tolist() == [-np.inf, -1.5, 0.0, 1.5, np.inf]
@@ -116,7 +116,7 @@ class TestOnTheHost:
         ids=lambda array: str(array.dtype),
     )
     def test_numpy_vector_keeps_its_dtype(self, array):
-        ids, (values,) = factorize((array,))
+        ids, (values,), _ = factorize((array,))
         expected, inverse = np.unique(array, return_inverse=True)
         np.testing.assert_array_equal(ids, inverse)
         np.testing.assert_array_equal(values, expected)
@@ -126,13 +126,13 @@ class TestOnTheHost:
     def test_strings_with_one_hash_stay_apart(self):
         # A Thue-Morse string and its complement agree in every polynomial hash modulo 2**64.
         pair = ["".join(ab[n.bit_count() % 2] for n in range(2048)) for ab in ("ba", "ab")]
-        ids, (values,) = factorize((np.array(pair),))
+        ids, (values,), _ = factorize((np.array(pair),))
         assert (ids.tolist(), values.tolist()) == ([1, 0], pair[::-1])
 
     @pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
     def test_string_dtype_with_a_missing_value(self, missing):
         array = np.array(["b", missing, "a"], np.dtypes.StringDType(na_object=missing))
-        ids, (values,) = factorize((array,))
+        ids, (values,), _ = factorize((array,))
         assert (ids.tolist(), values.tolist()) == ([1, -1, 0], ["a", "b"])
 
     @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ class TestOnTheHost:
         ],
     )
     def test_values_pass_through_no_lossy_cast(self, key, ids, values, kind):
-        found, (distinct,) = factorize((key,))
+        found, (distinct,), _ = factorize((key,))
         assert (found.tolist(), distinct.tolist(), distinct.dtype.kind) == (ids, values, kind)
 
     def test_many_keys_of_many_values_do_not_overflow(self, rng):
@@ -173,7 +173,7 @@ class TestOnTheHost:
         import torch
 
         tensor = torch.tensor([3.0, -1.0, 3.0], requires_grad=True).to(getattr(torch, dtype))
-        ids, (values,) = factorize((tensor,))
+        ids, (values,), _ = factorize((tensor,))
         assert (ids.tolist(), values.tolist(), values.dtype.name) == ([1, 0, 1], [-1, 3], dtype)
 
     @pytest.mark.parametrize(

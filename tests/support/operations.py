@@ -30,7 +30,7 @@ AXIS_REDUCTIONS = [name.removeprefix("reduce_") for name in of_family("axis")]
 METHODS = [name for name, each in PUBLIC.items() if each.is_method]
 REDUCTIONS = of_family("per segment")
 PER_MEMBER = of_family("per member")
-FILLABLE = [op for op in METHODS if takes(op, "fill_value")]
+FILLABLE = [op for op in REDUCTIONS if takes(op, "fill_value")]
 WEIGHTED = [op for op in METHODS if takes(op, "weights")]
 DIFFERENTIABLE = [op for op in METHODS if op not in WITHOUT_GRADIENT]
 

@@ -89,7 +89,7 @@ def as_declared(chunk: Array, declared: DType, recipe: Recipe) -> Array:
     """A chunk in the dtype that the recipe is for. Dask takes an array's `dtype` on trust."""
     if chunk.dtype == declared or recipe.fold in (Fold.ANY, Fold.ALL):
         return chunk
-    if KINDS[chunk.dtype] not in _HELD_KINDS[KINDS[declared]]:
+    if KINDS[chunk.dtype] not in _HELD_KINDS.get(KINDS[declared], KINDS[declared]):
         raise TypeError(
             f"a chunk has dtype {chunk.dtype}, but its Dask array declares {declared}: "
             "pass the true dtype= to the map_blocks or from_delayed that made it"

@@ -10,15 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastseg._backend.primitives import Array, DType, Finish
+from fastseg._backend.primitives import Array
 from fastseg._inputs.arrays import kernel_ids
 from fastseg._inputs.devices import CPU
-from fastseg._inputs.dtypes import FLOAT64, INT64
+from fastseg._inputs.dtypes import INT64
 from fastseg._inputs.explain import HostIds
-from fastseg._plans.call import with_rows
 from fastseg._plans.grouping import Grouping
-from fastseg._plans.reduce import Reduce
-from fastseg._plans.reductions import COUNT, Reduction
 
 from ._checks import IdRule, Witness
 from ._chunks import Window, fitting
@@ -110,44 +107,6 @@ class Numbering:
 def pick_route(routed: dict[int | None, Members], window: Window) -> Members:
     (rows,) = window
     return routed.get(rows.start if rows.stop > rows.start else None, routed[None])
-
-
-class SegmentChunk(NamedTuple):
-    """A `MemberChunk` of these members."""
-
-    call: Reduce
-    members: Members
-
-    def fold(self, reduction: Reduction, dtype: DType, empty: float | None = None) -> Array:
-        return self._plan(reduction, dtype, empty, self.call.weights).result()
-
-    def counts(self) -> Array:
-        call = self.call
-        if call.recipe.skipna:
-            return self._plan(COUNT, INT64, None, None).result()
-        ones = (1,) * call.data.ndim
-        return call.grouping.counts().reshape(with_rows(ones, call.start, call.stop, -1))
-
-    def weight_totals(self, finish: Finish) -> Array:
-        call = self.call
-        segments = call.grouping.num_segments
-        totals = np.empty(call.shape_with(segments), FLOAT64)
-        if totals.size:
-            divisors = call.statistics(call.data_block(), finish, FLOAT64)[1]
-            call.to_block(totals, segments)[...] = divisors[..., :: 2 if call.paired else 1]
-        return totals**2 if finish is Finish.SQRT_N else totals
-
-    def whole_positions(self, positions: Array) -> Array:
-        picked = self.members.picked
-        in_chunk = positions if picked is None else picked[positions].astype(INT64)
-        return np.where(positions < 0, -1, in_chunk + self.members.first)
-
-    def _plan(
-        self, reduction: Reduction, dtype: DType, empty: float | None, weights: Array | None
-    ) -> Reduce:
-        call = self.call
-        recipe = reduction.recipe(dtype, empty)._replace(skipna=call.recipe.skipna)
-        return Reduce(reduction, recipe, call.data, call.grouping, call.start, call.stop, weights)
 
 
 def grouping_of(members: Members, rows: Sequence[int], ordered: bool) -> Grouping:

@@ -14,13 +14,14 @@ from fastseg._backend.primitives import Array, DType
 from fastseg._inputs.arrays import as_array
 from fastseg._inputs.dtypes import FLOAT64
 from fastseg._inputs.explain import HostIds
+from fastseg._plans.member_chunk import MemberChunk
 from fastseg._plans.merging import Fields, Merger
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import SUM
 
 from ._checks import IdRule, Witness
 from ._chunks import Window, as_declared, fitting
-from ._members import NO_SEGMENTS, Members, SegmentChunk, grouping_of
+from ._members import NO_SEGMENTS, Members, grouping_of
 
 
 class Table(NamedTuple):
@@ -62,7 +63,7 @@ class TableTasks:
             grouping = grouping_of(members, data.shape[start:stop], self.ordered)
             summing = SUM.recipe(FLOAT64)._replace(skipna=recipe.skipna)
             call = Reduce(SUM, summing, data, grouping, start, stop, weights, None, others)
-            fields = self.merger.start(SegmentChunk(call, members))
+            fields = self.merger.start(MemberChunk(call, members.first, members.picked))
         row_shape = data.shape[:start] + data.shape[stop:]
         return Table(members.segments, fields, members.witnesses, row_shape)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fastseg._inputs.tensors import stream_scope, to_array
 from fastseg._inputs.torch_modes import has_saved_tensor_hooks, is_jit_tracing, is_recorded
+from fastseg._plans.grouping import Grouping
 from fastseg._segments import Segments
 from fastseg._segments.handles import HEADER_LENGTH, full_handle, membership_of, new_handle
 from fastseg._segments.membership import Membership
@@ -40,11 +41,13 @@ class TracedSegments(Segments):
         known: int | None = self.sizes[0]
         return self._membership.home.num_segments if known is None else known
 
-    @property
-    def counts(self) -> np.ndarray[Any, Any]:
+    def _show(self, make: Callable[[Grouping], Any]) -> np.ndarray[Any, Any]:
         if is_jit_tracing():
-            raise RuntimeError("a trace would freeze `counts`: use the `count` method instead")
-        return super().counts
+            raise RuntimeError(
+                "a trace would freeze `counts`, `ids`, `order` and `offsets`: use a method "
+                "such as `count` instead"
+            )
+        return super()._show(make)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (Segments,), self.__getstate__()

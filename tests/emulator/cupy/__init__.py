@@ -111,11 +111,12 @@ def asnumpy(a):
     return a.get() if isinstance(a, ndarray) else _np.asarray(a)
 
 
-def copyto(dst, src, casting="same_kind"):
+def copyto(dst, src, casting="same_kind", where=None):
     if isinstance(src, _np.ndarray) and src.size == 1:
         src = src.reshape(())[()]
     with _np.errstate(all="ignore"):
-        _np.copyto(dst._host, *_run([src], dst), casting=casting)
+        src, where = _run([src, True if where is None else where], dst)
+        _np.copyto(dst._host, src, casting=casting, where=where)
 
 
 def ndim(a):
