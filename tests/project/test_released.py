@@ -60,8 +60,8 @@ def test_signatures_only_gain_optional_keywords(release):
 def test_columns_give_the_released_dtypes(release):
     columns = samples.example_columns()
     for name, released in record(release, "dtypes").items():
-        if re.fullmatch(r"polars \w+ U?Int\d+, with a null", name):
-            # A correction: small integers beside a null gave float32.
+        if re.fullmatch(r"(polars .*Int(8|16)|chunked .*<values=int.*), with a null", name):
+            # Corrections: integers beside a null gave float32 here, or lost the null.
             released |= dict.fromkeys(["max", "segment_sum", "sum", "mean", "partition"], "float64")
         assert released.items() <= samples.dtypes_from(columns[name]).items(), name
 
