@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -76,9 +77,9 @@ def read_arrow(value: Any) -> Column | None:
     if hasattr(value, "__array__") and _converts_itself(schema, chunks):
         return None
     column = _read(schema, chunks)
-    if column is None and schema.format != "+s" and (nulls := _nulls(chunks)) is not None:
-        values = np.asarray(value)
-        return Column(values, nulls) if values.ndim == 1 else None
+    if column is None and schema.format != "+s" and any(map(_Rows.may_have_nulls, chunks)):
+        values = np.asarray(value)  # first, since its library explains a type that NumPy lacks
+        return Column(values, _nulls(chunks)) if values.ndim == 1 else None
     return column
 
 
@@ -119,18 +120,10 @@ def _read(schema: Any, chunks: list[_Rows]) -> Column | None:
 
 def _read_dictionary(schema: Any, chunks: list[_Rows]) -> Column:
     """Each chunk may have a dictionary of its own. Those that differ are put end to end."""
-    if schema.dictionary.n_children:
-        raise TypeError("a dictionary's values cannot be lists or records: decode it first")
     own = [chunk.array.dictionary for chunk in chunks]
     names = [(each.buffers[:3], each.offset, len(each)) for each in own]
     distinct = dict(zip(names, own, strict=True))
-    dictionary = _read(
-        schema.dictionary, [_Rows.of(each) for each in distinct.values() if len(each)]
-    )
-    if dictionary is None:
-        entries = [item for each in distinct.values() for item in nanoarrow.Array(each).iter_py()]
-        nulls = np.array([item is None for item in entries], BOOL)
-        dictionary = Column(np.fromiter(entries, object, len(entries)), nulls)
+    dictionary = _read_entries(schema.dictionary, [each for each in distinct.values() if len(each)])
     dtype = _NUMBERS[schema.format]
     codes = [chunk.vector(dtype) for chunk in chunks]
     if len(distinct) > 1:
@@ -140,6 +133,18 @@ def _read_dictionary(schema: Any, chunks: list[_Rows]) -> Column:
         codes = [each.astype(dtype) + starts[name] for each, name in zip(codes, names, strict=True)]
     is_ordered = bool(schema.flags & _IS_ORDERED)
     return Column(_joined(codes, dtype), _nulls(chunks), dictionary, is_ordered)
+
+
+def _read_entries(schema: Any, arrays: list[Any]) -> Column:
+    """pyarrow converts the rarer types, since nanoarrow 0.9 misreads a negative decimal."""
+    if not schema.n_children:
+        chunks = list(map(_Rows.of, arrays))
+        if entries := _read(schema, chunks):
+            return entries
+        if pyarrow := sys.modules.get("pyarrow"):
+            objects = [np.asarray(pyarrow.array(each)) for each in arrays]
+            return Column(_joined(objects, np.dtype(object)), _nulls(chunks))
+    raise TypeError(f"a dictionary of Arrow's type {schema.format!r} must be decoded first")
 
 
 def _string_chunk(chunk: _Rows, index: DType) -> tuple[Vector, list[Vector]]:

@@ -30,6 +30,8 @@ class Column(NamedTuple):
     """If there is one, the values are positions in it. It may have nulls and repeats."""
     is_ordered: bool = False
     """Whether the dictionary declares an order."""
+    fields: Sequence[Column] = ()
+    """The columns that a frame was made from."""
 
     @property
     def ndim(self) -> int:
@@ -68,9 +70,9 @@ def as_frame(fields: Sequence[Column | None], null_rows: Vector | None = None) -
         dtypes += [FLOAT64 for dtype, mask in pairs if mask is not None and dtype.kind in "biu"]
     matrix = np.array(columns, common_dtype(dtypes)).T
     if not has_nulls:
-        return Column(matrix)
+        return Column(matrix, fields=known)
     nulls = np.zeros_like(matrix, BOOL)
     for number, mask in enumerate(masks):
         if mask is not None:
             nulls[:, number] = mask
-    return Column(matrix, nulls if null_rows is None else nulls | null_rows[:, None])
+    return Column(matrix, nulls if null_rows is None else nulls | null_rows[:, None], fields=known)

@@ -34,6 +34,10 @@ def read_column(value: Any) -> Column | None:
         return _read_pandas(pandas, value)
     if is_instance(value, "xarray", "DataArray"):
         return None  # to Arrow, it is a table that has its coordinates too
+    if is_instance(value, "polars", "Series") and (column := _read_polars_categories(value)):
+        return column
+    if isinstance(value, list | tuple):
+        return _read_rows(value)
     kind = type(value)
     is_arrow = hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__")
     # A stream with no length could be read only once.
@@ -50,12 +54,45 @@ def _read_or_convert(value: Any) -> Column:
     return read_column(value) or Column(np.asarray(value))
 
 
+def _read_rows(rows: list[Any] | tuple[Any, ...]) -> Column | None:
+    """A list of columns is a matrix, in which `numpy.asarray` would misread the nulls."""
+    if not (rows and hasattr(rows[0], "__array__") and hasattr(rows[0], "__len__")):
+        return None
+    if all(type(row) is np.ndarray or read_column(row) is None for row in rows):
+        return None
+    frame = as_frame(list(map(_read_or_convert, rows)))
+    if frame is None:
+        return None
+    matrix, nulls = frame.decoded()
+    return frame._replace(values=matrix.T, nulls=None if nulls is None else nulls.T)
+
+
+def _read_polars_categories(series: Any) -> Column | None:
+    """For Arrow, polars hashes a Categorical's rows, and copies an Enum's names for each chunk."""
+    polars, dtype = sys.modules["polars"], series.dtype
+    is_enum = isinstance(dtype, polars.Enum)
+    if not (is_enum or (isinstance(dtype, polars.Categorical) and hasattr(series.cat, "to"))):
+        return None
+    codes = series.to_physical()
+    if is_enum:
+        names = dtype.categories
+    elif (span := (codes.max() or 0) + 1) <= len(codes):
+        every_code = polars.Series(np.arange(span)).cast(codes.dtype)
+        names = every_code.cat.to(dtype, strict=False).cast(polars.String)
+    else:
+        return None  # columns share their categories, and most of these belong to others
+    column = _read_arrow(codes)
+    return column and column._replace(dictionary=_read_arrow(names), is_ordered=is_enum)
+
+
 def _read_pandas(pandas: Any, array: Any) -> Column | None:
     """pandas has the Arrow interface only beside pyarrow, and would copy its own arrays."""
     if isinstance(array, pandas.arrays.ArrowExtensionArray):
         return _read_arrow(array.__arrow_array__())
     if isinstance(array, pandas.arrays.SparseArray):
         return None
+    if type(array) is pandas.arrays.NumpyExtensionArray or isinstance(array.dtype, np.dtype):
+        return Column(np.asarray(array))  # its NaN is no null
     nulls = np.asarray(array.isna())
     found = nulls if nulls.any() else None
     if isinstance(array, pandas.Categorical):
@@ -72,8 +109,11 @@ def column_data(value: Any, fold: Fold | None) -> Vector:
     column = read_column(value)
     if column is None or (isinstance(column.values, Strings) and column.nulls is None):
         return np.asarray(value)
-    if fold in _COMPARING and column.is_ordered:
-        _warn_of_declared_order(column)
+    if fold in _COMPARING and any(map(_declares_another_order, (column, *column.fields))):
+        warn(
+            "this column declares an order of its categories, but they are compared by value: "
+            "pass its codes to use the declared order"
+        )
     values, nulls = column.decoded()
     if nulls is None:
         return values
@@ -89,16 +129,14 @@ def column_data(value: Any, fold: Fold | None) -> Vector:
     return filled
 
 
-def _warn_of_declared_order(column: Column) -> None:
-    assert column.dictionary is not None
+def _declares_another_order(column: Column) -> bool:
+    if not (column.is_ordered and column.dictionary):
+        return False
     entries, nulls = column.dictionary.decoded()
-    if entries.dtype.kind in "biufmM":
-        firsts = np.unique(entries if nulls is None else entries[~nulls], return_index=True)[1]
-        if (firsts[1:] < firsts[:-1]).any():
-            warn(
-                "this column declares an order of its categories, but they are compared by "
-                "value: pass its codes to use the declared order"
-            )
+    if entries.dtype.kind not in "biufmM":
+        return False
+    firsts = np.unique(entries if nulls is None else entries[~nulls], return_index=True)[1]
+    return bool((firsts[1:] < firsts[:-1]).any())
 
 
 def _warn_of_rounding(values: Vector, nulls: Vector) -> None:
