@@ -84,6 +84,8 @@ def _of_pandas(array: Any, name: str) -> Key:
 
 def _of_arrow(given: Any, column: Column, name: str) -> Key:
     """The keys have the dtype that the library gives in NumPy, or else that of a list."""
+    if str(getattr(given, "type", None)) == "null":
+        return _of_array(np.asarray(given), None, name)
     key = _of_column(column, name)
     values = (column.dictionary or column).values
     has_nulls = any(each and each.nulls is not None for each in (column, column.dictionary))

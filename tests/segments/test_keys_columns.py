@@ -71,6 +71,7 @@ def test_arrow_within_pandas(dtype, holder):
         (pl.Series([2, None], dtype=pl.Int8), "int64"),
         (pa.array([2, None], pa.float32()), "float64"),
         (pa.array([True, None]), "object"),
+        (pa.nulls(2), "object"),
         (pl.Series(["bc", "a"]), "U2"),
         (pl.Series(["a\0", "a"]), "object"),
         (pl.Series(["b", None]), "object"),
