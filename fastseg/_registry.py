@@ -45,7 +45,7 @@ class Traits:
     """The gradients again, in calls that a framework can differentiate further.
 
     It takes the framework's array module, the names wanted, the cotangent and then the call's
-    arguments by name. The data, weights and cotangent are float64.
+    arguments by name. The data, weights and cotangent are float64, or complex128.
     """
     quick: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Computes the result of clean NumPy or CuPy arguments with no plan, or returns None."""

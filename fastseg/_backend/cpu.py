@@ -78,6 +78,7 @@ stitch = _move.stitch
 take = _move.take
 
 keys = _load("keys")
+moments = _load("moments")
 
 _loss = _load("loss")
 cross_entropy = _loss.cross_entropy

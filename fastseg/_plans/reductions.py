@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from fastseg._backend.primitives import Array, DType, Finish, Fold, Recipe
@@ -148,6 +148,7 @@ COV = Reduction(
     "cov", Fold.VARIANCE, empty=math.nan, method_kinds="biuf", method_dtype=float_for_integers
 )
 """`Covariance` computes it, and uses this record only for dtypes and the empty value."""
+CORR = replace(COV, name="corr", finish=Finish.ROOT)
 SQUARES = Reduction("squares", Fold.SQUARES)
 NORM = Reduction("euclidean_norm", Fold.SQUARES, Finish.ROOT, gradient=gradients.norm_gradient)
 ARGMIN = Reduction(

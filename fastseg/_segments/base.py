@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastseg._backend.primitives import Array, Fold
-from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_array, as_axis, move, require_rows
 from fastseg._inputs.devices import CPU, backend_of
 from fastseg._plans import reductions
@@ -18,7 +17,7 @@ from fastseg._plans.reduce import Reduce
 from fastseg._plans.times import TimeReduce
 
 from .handles import Handle
-from .keywords import as_fill, check_out, check_weights, method_recipe
+from .keywords import as_fill, check_one_shape, check_out, check_weights, method_recipe
 from .membership import Membership
 
 
@@ -42,11 +41,8 @@ class Base:
         axis = as_axis(axis, len(shape))
         self._membership.check_rows(shape[axis], axis, by_segment)
         backend = backend_of(arrays[0])
+        check_one_shape(arrays)
         for other in arrays[1:]:
-            if other.shape != shape:
-                raise InvalidArgumentError(
-                    f"the arrays must have one shape, but have shapes {shape} and {other.shape}"
-                )
             backend = backend_of(other) if backend is CPU else backend
         if backend is not CPU:
             arrays = [move(each, backend) for each in arrays]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -47,9 +48,9 @@ def default_recipe(
     kinds = {require_kind(dtype, reduction.method_kinds, reduction.name) for dtype in dtypes}
     if weighted and not kinds.isdisjoint("Mm"):
         raise TypeError(f"{reduction.name} takes no weights with dtype {dtypes[0]}")
-    result_of = float_for_integers if weighted else reduction.method_dtype
+    results = map(reduction.method_dtype, map(float_for_integers, dtypes) if weighted else dtypes)
     skips = not kinds.isdisjoint("fcMm") and (skipna or reduction is COUNT)
-    return reduction.recipe(common_dtype(map(result_of, dtypes)))._replace(skipna=skips)
+    return reduction.recipe(common_dtype(results))._replace(skipna=skips)
 
 
 def as_fill(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
@@ -91,6 +92,18 @@ def _held_item(value: Any, dtype: DType) -> np.ndarray[Any, Any] | None:
         return None
     is_whole = dtype.kind not in "SUT" or held[0] == value
     return held if held.shape == (1,) and is_whole else None
+
+
+def check_one_shape(arrays: Sequence[Any]) -> None:
+    """A traced extent is passed over: it is checked when the graph runs."""
+    shape = arrays[0].shape
+    for other in arrays[1:]:
+        extents = zip(shape, other.shape, strict=False)
+        differs = any(type(a) is type(b) is int and a != b for a, b in extents)
+        if differs or len(other.shape) != len(shape):
+            raise InvalidArgumentError(
+                f"the arrays must have one shape, but have shapes {shape} and {other.shape}"
+            )
 
 
 def check_weights(weights: Array, members: int, shape: tuple[int, ...], axis: int) -> None:

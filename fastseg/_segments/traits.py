@@ -15,7 +15,7 @@ from fastseg._plans.memberwise import MemberwiseCall
 from fastseg._plans.reductions import SUM, Reduction
 from fastseg._registry import Arguments, Traits
 
-from .keywords import default_recipe
+from .keywords import check_one_shape, default_recipe
 
 
 def per_segment(reduction: Reduction, **more: Any) -> Decorator:
@@ -24,6 +24,7 @@ def per_segment(reduction: Reduction, **more: Any) -> Decorator:
 
     def outputs(arguments: Arguments) -> list[Layout]:
         data = [arguments[name] for name in traits["data"]]
+        check_one_shape(data)
         dtypes = tuple(each.dtype for each in data)
         recipe = default_recipe(reduction, dtypes, False, arguments.get("weights") is not None)
         shape = _shape(data[0], arguments["axis"], arguments["self"]._sizes[0])

@@ -7,6 +7,7 @@ allowed.
 import numpy as np
 
 from tests import reference
+from tests.reference import moments
 from tests.reference.accuracy import Expected, is_narrow, native, sum_error, widen
 from tests.reference.segments import Segments, quietly, trailing
 
@@ -79,6 +80,9 @@ def _members(op, groups, rows, cotangent, wrt, skipna=False, weights=None, ddof=
     size = None
     if op in LINEAR:
         return _linear(op, groups, rows, cotangent, mask, weights, wrt)
+    if weights is not None:
+        options = weights, skipna, ddof
+        return moments.weighted_variance_gradient(op, groups, rows, cotangent, wrt, *options)
     if op in ("min", "max"):
         extreme = groups.spread(groups.extreme(op, rows, mask)[0])
         tied = mask & (widen(rows) == extreme)
@@ -120,7 +124,7 @@ def method_gradient(groups, op, cotangent, *data, wrt=None, axis=0, **options):
         gradient, size = groups.total(cotangent), groups.total(np.abs(cotangent))
     else:
         rows = [groups.members(each) for each in (table, *others)]
-        rule = _covariance if op == "cov" else _members
+        rule = {"cov": _covariance, "corr": moments.correlation_gradient}.get(op, _members)
         gradient, size = rule(op, groups, *rows, cotangent, wrt, **options)
         if wrt == "weights":
             dtype = native(options["weights"]).dtype

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from tests.reference import moments
 from tests.reference.accuracy import (
     DOUBLE_EPSILON,
     Expected,
@@ -227,8 +228,11 @@ class Segments:
         values = np.where(mask, widen(rows), 0)
         return np.where(mask, values - self.spread(self.total(values) / count), 0)
 
-    def _variance(self, rows, root, fill_value=None, skipna=False, ddof=0):
+    def _variance(self, rows, root, fill_value=None, skipna=False, ddof=0, weights=None):
         dtype = real_dtype(float_dtype(rows.dtype))
+        if weights is not None:
+            found = moments.weighted_variance(self, rows, weights, dtype, root, skipna, ddof)
+            return filled(*found, fill_value, np.nan)
         mask, count = self.present(rows, skipna)
         value = self.total(np.abs(self.deviations(rows, mask, count)) ** 2) / (count - ddof)
         value = np.where(self.total(mask * ~np.isfinite(widen(rows))), np.nan, value)
@@ -277,6 +281,13 @@ class Segments:
         slack -= (1 - function_error(dtype, count)) * spreads[0] * spreads[1]
         expected = Expected(value, dtype, np.nan_to_num(slack) + floor_error(dtype))
         expected = filled(expected, (count == 0) | (count <= ddof), fill_value, np.nan)
+        return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
+
+    @quietly
+    def corr(self, x, y, *, axis=0, fill_value=None, skipna=False):
+        dtype = self.cov(x, y, axis=axis).dtype
+        x, y = (self.members(np.moveaxis(native(each), axis, 0)) for each in (x, y))
+        expected = filled(*moments.correlation(self, x, y, dtype, skipna), fill_value, np.nan)
         return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
 
     @along_axis

@@ -82,7 +82,8 @@ def _by_backward_rule(
     }
     operation.differentiated(names, {name: layout_of(each) for name, each in given.items()})
     device = cotangents[0].device
-    arguments |= {name: each.to(device, torch.float64) for name, each in given.items()}
+    for name, each in given.items():
+        arguments[name] = each.to(device, torch.complex128 if each.is_complex() else torch.float64)
     wide = [each.double() for each in cotangents]
     cotangent = wide[0] if operation.has_one_cotangent(len(wide)) else wide
     found = traits.backward(torch, names, cotangent, **arguments)
