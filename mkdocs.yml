@@ -44,9 +44,11 @@ nav:
   - Start:
       - Guide: index.md
       - Install: install.md
+      - Recipes: recipes.md
   - Reference:
       - Operations: operations.md
       - Segments: segments.md
+      - Keys: keys.md
       - Gradients: gradients.md
       - API: api.md
       - Guarantees: guarantees.md
