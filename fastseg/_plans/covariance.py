@@ -5,6 +5,7 @@ On the CPU one kernel gives a real result. All else works from `Sums`, a few col
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -133,7 +134,8 @@ class WeightedVariance(_MomentPlan):
     def whole(self) -> MomentTile:
         assert self.weights is not None
         block = self.data_block() if self.paired else self.to_block(self.data, self.data_rows())
-        weights = self.weights.reshape(self.grouping.size, self.heads, 1).transpose(1, 0, 2)
+        heads = math.prod(self.weights.shape[1:])  # which, unlike `self.heads`, may be 0
+        weights = self.weights.reshape(self.grouping.size, heads, 1).transpose(1, 0, 2)
         return MomentTile(self.grouping, self.recipe, self._parts(block), weights)
 
     @np.errstate(all="ignore")

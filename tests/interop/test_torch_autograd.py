@@ -46,8 +46,8 @@ def differentiable_call(name, rng, dtype="float64"):
     function, arguments = call(name, rng, dtype)
     arguments = tensors(arguments, requires_grad=True)
     of_leaves = over_leaves(function, arguments)
-    # Differences of a dropped member's log_softmax, which is -inf, would be NaN.
-    return lambda *x: tuple(y.masked_fill(y.isinf(), 0) for y in of_leaves(*x)), leaves(arguments)
+    # Differences of a dropped member's log_softmax, or of one member's corr, would be NaN.
+    return lambda *x: tuple(y.where(y.isfinite(), 0) for y in of_leaves(*x)), leaves(arguments)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)

@@ -59,7 +59,8 @@ def assert_jacobian(checker, name, point, build, wrt=None, **options):
             for move in moves.reshape(-1, *point.shape)
         ]
     # Outputs that stay NaN or infinite, such as those of empty segments, depend on nothing.
-    slopes = np.nan_to_num(slopes) / (2 * STEP)
+    # Nor does the corr of equal members, which jumps from NaN to 1 or -1.
+    slopes = np.where(np.isnan(flat(result)), 0, np.nan_to_num(slopes)) / (2 * STEP)
     outputs = leaves(result)
     ends = np.cumsum([each.size for each in outputs])
     units, gradients = directions(ends[-1], outputs[0].dtype), []

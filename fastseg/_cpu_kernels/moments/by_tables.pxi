@@ -7,11 +7,12 @@
 cdef enum:
     CELL_BYTES = 64
     MOST_TABLES = 64
-    MOST_TABLE_BYTES = 16 * 1024 * 1024  # of one table; all together may take four times that
+    # The tables may take this much in all, or as much per member as sorting would.
+    SMALL_TABLE_BYTES = 32 * 1024 * 1024
+    SORTING_BYTES = 16
     MOST_SCATTERED_COLUMNS = 2
     LEAST_MEMBERS_PER_TABLE = 16384
     SEGMENTS_PER_MERGE = 2048
-    CELLS_AHEAD = 16
     BYTES_PER_MEMBER = 32  # its cost, as that of moving memory
 
 
@@ -29,27 +30,8 @@ cdef inline double* table_at(const TablesJob* job, int64_t index) noexcept nogil
     return job.cells + index * (job.segments + 1) * FIELDS
 
 
-cdef inline void add_to_cells(
-    double* table, const int32_t* segments, Members members, bint is_weighted, bint skipna
-) noexcept nogil:
-    cdef double* cells[BATCH]
-    cdef int64_t done = 0
-    cdef int k
-    while done + BATCH <= members.count:
-        for k in range(BATCH):
-            prefetch(table + FIELDS * <int64_t>segments[done + k + CELLS_AHEAD])
-            cells[k] = table + FIELDS * <int64_t>read_once(segments + done + k)
-        for k in range(BATCH):
-            add_member(cells[k], members.x[done + k], members.second[done + k], is_weighted, skipna)
-        done += BATCH
-    for k in range(done, members.count):
-        cells[0] = table + FIELDS * <int64_t>segments[k]
-        add_member(cells[0], members.x[k], members.second[k], is_weighted, skipna)
-
-
 cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
     cdef const TablesJob* job = <const TablesJob*>shared
-    cdef const Statistic* statistic = &job.base.statistic
     cdef int64_t first = split_at(job.ids.size, job.tables, index)
     cdef int64_t stop = split_at(job.ids.size, job.tables, index + 1)
     cdef double* table = table_at(job, index)
@@ -69,10 +51,7 @@ cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
         )
         rows = checked_rows(&job.rows, first, tile.count, job.base.x.block.rows, listed)
         read_members(&job.base, &tile, rows, TileRows(first, NULL), x, second)
-        if statistic.is_weighted:
-            add_to_cells(table, segments, members, True, statistic.skipna)
-        else:
-            add_to_cells(table, segments, members, False, statistic.skipna)
+        add_to_table(job.base.statistic, table, segments, members)
         first += tile.count
 
 
@@ -92,6 +71,10 @@ cdef void merge_task(void* shared, int64_t task, int _thread) noexcept nogil:
         write_totals(&job.base, job.column, segment, job.cells + segment * FIELDS, 1)
 
 
+cdef inline double most_table_bytes(double members) noexcept nogil:
+    return max(<double>SMALL_TABLE_BYTES, SORTING_BYTES * members)
+
+
 cdef int64_t tables_for(int64_t members, int64_t segments) noexcept nogil:
     """The number of tables: a power of two, small enough that filling them dominates the cost."""
     cdef int64_t tables = 1
@@ -100,18 +83,19 @@ cdef int64_t tables_for(int64_t members, int64_t segments) noexcept nogil:
     while (
         tables < MOST_TABLES
         and members >= 2 * tables * max(members_per_cell * segments, LEAST_MEMBERS_PER_TABLE)
-        and 2 * tables * segments * CELL_BYTES <= 4 * MOST_TABLE_BYTES
+        and 2 * tables * segments * CELL_BYTES <= most_table_bytes(members)
     ):
         tables *= 2
         members_per_cell = 64
     return tables
 
 
-def prefers_scatter(cnp.ndarray x, int64_t segments):
+def prefers_scatter(cnp.ndarray x, int64_t members, int64_t segments):
     """Say, from shapes alone, whether `scatter` beats sorting and `reduce`."""
     cdef Block block = block_of(x)
     cdef bint is_narrow = block.outer * block.width <= MOST_SCATTERED_COLUMNS
-    return is_narrow and segments <= MOST_TABLE_BYTES // CELL_BYTES
+    cdef bint fit_two = 2.0 * segments * CELL_BYTES <= most_table_bytes(members)
+    return is_narrow and fit_two and segments < INT32_MAX
 
 
 def scatter(

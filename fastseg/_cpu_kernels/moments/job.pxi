@@ -3,6 +3,7 @@
 cdef extern from "moments/moments.h" namespace "fastseg" nogil:
     enum:
         FIELDS
+        CELLS_AHEAD
 
     cdef struct Statistic:
         bint is_weighted
@@ -17,7 +18,9 @@ cdef extern from "moments/moments.h" namespace "fastseg" nogil:
         int64_t count
         int64_t width
 
-    void add_member(double* cell, double x, double second, bint is_weighted, bint skipna)
+    void add_to_table(
+        const Statistic& statistic, double* table, const int32_t* segments, Members members
+    )
     void add_members(
         const Statistic& statistic, Members members, double* totals, int64_t stride, bint fresh
     )
@@ -94,6 +97,8 @@ cdef void read_numbers(
     cdef int64_t items = tile.count * tile.width
     cdef uint64_t stored[TILE_ITEMS]
     cdef int64_t k
+    if packed:
+        prefetch_span(beyond(packed, items * block.item_size), items * block.item_size)
     if is_integer(block.type):
         if not packed:
             exchange(block, tile, rows, <char*>stored, True)

@@ -9,6 +9,9 @@
 
 #include "simd/lanes.h"
 
+// Inlines a function's lambdas.
+#define FLAT inline __attribute__((flatten))
+
 namespace fastseg {
 
 constexpr int FIELDS = 8;
@@ -170,7 +173,16 @@ struct Moments {
     }
 };
 
+struct Members {
+    const double* x;
+    const double* second;  // like x, but weights have one column
+    int64_t count;
+    int64_t width;
+};
+
 // Members one at a time, into a table.
+
+constexpr int CELLS_AHEAD = 32;
 
 // This changes whenever a mass reaches a power of 16, and when it leaves 0.
 WORD uint64_t order_of(double mass) {
@@ -190,35 +202,67 @@ __attribute__((noinline)) void add_and_anchor(Moments<double, Weighted>* cell, d
     }
 }
 
-// An anchor is kept while the members that placed it are a sixteenth of the mass, or more.
+// What `add` does, two fields at a time.
 template <bool Weighted>
-WORD void add_to_cell(double* memory, double x, double second, bool skipna) {
-    auto cell = reinterpret_cast<Moments<double, Weighted>*>(memory);
-    if (skipna && !is_kept<Weighted, true>(x, second)) {
+WORD void add_to_fields(Moments<double, Weighted>* cell, double x, double second) {
+    using Two = Vector<double, 2>;
+    if constexpr (Weighted) {
+        cell->add(x, second, true);
+    } else {
+        Two distances = Two{x, second} - load<Two>(cell->anchor);
+        Two counted = {1, distances[0] * distances[1]};
+        store(&cell->weight, load<Two>(&cell->weight) + counted);
+        store(cell->sum, load<Two>(cell->sum) + distances);
+        store(cell->square, load<Two>(cell->square) + distances * distances);
+    }
+}
+
+// An anchor is kept while the members that placed it are a sixteenth of the mass, or more.
+template <bool Weighted, bool Skips>
+WORD void add_to_cell(Moments<double, Weighted>* cell, double x, double second) {
+    if (!is_kept<Weighted, Skips>(x, second)) {
         return;
     }
     double mass = cell->mass() + (Weighted ? __builtin_fabs(second) : 1);
     if (__builtin_expect(order_of(mass) != order_of(cell->mass()), 0)) {
         add_and_anchor(cell, x, second);
     } else {
-        cell->add(x, second, true);
+        add_to_fields(cell, x, second);
     }
 }
 
-WORD void add_member(double* cell, double x, double second, bool is_weighted, bool skipna) {
-    is_weighted ? add_to_cell<true>(cell, x, second, skipna)
-                : add_to_cell<false>(cell, x, second, skipna);
+template <bool Weighted, bool Skips>
+__attribute__((noinline)) void add_to_cells(double* table, const int32_t* segments,
+                                            Members members) {
+    constexpr int BATCH = 8;  // addresses that are found first: see runtime/arrays.pxi
+    auto cells = reinterpret_cast<Moments<double, Weighted>*>(table);
+    int64_t done = 0;
+    for (; done + BATCH <= members.count; done += BATCH) {
+        Moments<double, Weighted>* batch[BATCH];
+        repeat<BATCH>([&](int k) {
+            prefetch(cells + segments[done + k + CELLS_AHEAD]);
+            batch[k] = cells + __atomic_load_n(segments + done + k, __ATOMIC_RELAXED);
+        });
+#pragma GCC unroll 8
+        for (int k = 0; k < BATCH; k++) {
+            add_to_cell<Weighted, Skips>(batch[k], members.x[done + k], members.second[done + k]);
+        }
+    }
+    for (; done < members.count; done++) {
+        add_to_cell<Weighted, Skips>(cells + segments[done], members.x[done], members.second[done]);
+    }
+}
+
+// There must be CELLS_AHEAD more segments than members.
+inline void add_to_table(const Statistic& statistic, double* table, const int32_t* segments,
+                         Members members) {
+    auto weighted = statistic.skipna ? add_to_cells<true, true> : add_to_cells<true, false>;
+    auto paired = statistic.skipna ? add_to_cells<false, true> : add_to_cells<false, false>;
+    (statistic.is_weighted ? weighted : paired)(table, segments, members);
 }
 
 // Many members of one run, from buffers that may be read a vector past their end. A first pass
 // finds the mean, as a distance from one of the members, and a second takes the sums about it.
-
-struct Members {
-    const double* x;
-    const double* second;  // like x, but weights have one column
-    int64_t count;
-    int64_t width;
-};
 
 // A single column, with a member in each lane.
 template <bool Weighted, bool Skips>
@@ -288,9 +332,12 @@ WORD Moments<V, Weighted> moments_of(const Members& members) {
             }
         }
     }
-    auto rough = sums_about<Weighted, Skips>(members, x, y);
-    x = finite_or(x + rough.sum[0] / rough.mass(), x);
-    y = Weighted ? V{} : finite_or(y + rough.sum[1] / rough.mass(), y);
+    // As in a table, a member that is a sixteenth of the mass will do as the anchor.
+    if (Weighted || members.count > 16) {
+        auto rough = sums_about<Weighted, Skips>(members, x, y);
+        x = finite_or(x + rough.sum[0] / rough.mass(), x);
+        y = Weighted ? V{} : finite_or(y + rough.sum[1] / rough.mass(), y);
+    }
     return sums_about<Weighted, Skips>(members, x, y);
 }
 
@@ -310,8 +357,8 @@ WORD void for_columns(const Statistic& statistic, int64_t width, int64_t stride,
 }
 
 // Merge at least one member into totals, or overwrite those if they are `fresh`.
-inline void add_members(const Statistic& statistic, Members members, double* totals, int64_t stride,
-                        bool fresh) {
+FLAT void add_members(const Statistic& statistic, Members members, double* totals, int64_t stride,
+                      bool fresh) {
     auto add = [&]<class V, bool Weighted>(Moments<V, Weighted> total, int64_t column) {
         Members own = members;
         own.x += column;
@@ -326,8 +373,8 @@ inline void add_members(const Statistic& statistic, Members members, double* tot
     for_columns(statistic, members.width, stride, add);
 }
 
-inline void merge_totals(const Statistic& statistic, double* totals, const double* other,
-                         int64_t width, int64_t stride) {
+FLAT void merge_totals(const Statistic& statistic, double* totals, const double* other,
+                       int64_t width, int64_t stride) {
     for_columns(statistic, width, stride, [&](auto total, int64_t column) {
         total = total.at(totals + column, stride);
         total.merge(total.at(other + column, stride));
@@ -336,8 +383,8 @@ inline void merge_totals(const Statistic& statistic, double* totals, const doubl
 }
 
 // This may write a vector past `width` values.
-inline void finish_totals(const Statistic& statistic, const double* totals, int64_t width,
-                          int64_t stride, double* values) {
+FLAT void finish_totals(const Statistic& statistic, const double* totals, int64_t width,
+                        int64_t stride, double* values) {
     for_columns(statistic, width, stride, [&](auto total, int64_t column) {
         store(values + column, total.at(totals + column, stride).value(statistic));
     });
