@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastseg._backend.primitives import Derivative, Finish, Fold, Rule
+from fastseg._backend.primitives import Derivative, Finish, Fold, Method, Rule, Scan, Statistic
 
 T = TypeVar("T")
 
@@ -28,16 +28,16 @@ def _choose_level() -> str:
     return LEVELS[min(best, LEVELS.index(cap))]
 
 
-def _check_enum(ours: type[IntEnum]) -> None:
+def _check_enum(ours: type[IntEnum], module: Any = kernels) -> None:
     """Make sure that the kernels give each name of an enum the number that Python gives it."""
     expected, compiled = (
         {name: int(value) for name, value in enum.__members__.items()}
-        for enum in (ours, getattr(kernels, ours.__name__))
+        for enum in (ours, getattr(module, ours.__name__))
     )
     if expected != compiled:
         raise ImportError(
             f"{ours.__name__} is {expected} in primitives.py, but {compiled} in the compiled"
-            " kernels: make _cpu.pxd agree, and rebuild"
+            " kernels: make the Cython enum agree, and rebuild"
         )
 
 
@@ -67,10 +67,21 @@ reduce = _fold.reduce
 scatter = _fold.scatter
 
 _members = _load("members")
-cumsum = _members.cumsum
 dot = _members.dot
 other_factors = _members.other_factors
+prefers_scan_by_ids = _members.prefers_scan_by_ids
+scan = _members.scan
+scan_by_ids = _members.scan_by_ids
 spread = _members.spread
+
+_order = _load("order")
+find_ends = _order.find_ends
+order = _order.order
+shift_members = _order.shift_members
+
+_check_enum(Scan, _members)
+_check_enum(Statistic, _order)
+_check_enum(Method, _order)
 
 _move = _load("move")
 partition = _move.partition

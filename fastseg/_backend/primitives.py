@@ -7,6 +7,7 @@ Unless a primitive says otherwise:
   strides, zero and negative ones too; outputs any that do not overlap. Any extent may be 0.
 - *Ids* (segment ids, indices, labels) are contiguous int32 or int64 vectors with any values at
   all. A primitive stays in bounds on them and reports a `Fault`.
+- Only the CPU has times (datetime64 and timedelta64), and only it moves Python objects.
 - The *working* dtype is float64 for float64 data, and float32 for the narrower floats.
 - Every element of an output is written, and its bits depend on the arguments' values, shapes and
   strides alone.
@@ -124,6 +125,66 @@ class Terms(NamedTuple):
     factor: Array | None = None
 
 
+class Scan(IntEnum):
+    """What `scan` keeps of the members so far. NaN, or NaT, is called *missing*."""
+
+    ADD = 0  # integers give the 64 bits of their signedness; complex data arrives as real
+    MULTIPLY = 1  # likewise, but complex data arrives as it is
+    LEAST = 2
+    GREATEST = 3
+    LATEST = 4  # the last value that is not missing, or else a missing one
+
+
+class Statistic(IntEnum):
+    """What `order` finds in each column of each run, and the block that it writes.
+
+    NaN and NaT are *missing*. They equal each other, and -0.0 equals 0.0. Equal values are in the
+    order of their slots. A *position* is a member's, in int64.
+    """
+
+    SORT = 0  # one row per slot in a run: the positions in order, with the missing last
+    TOP = 1  # k rows per segment: the first positions, with the missing first; then -1
+    RANK = 2  # row `members[k]`: float64 from 1, or NaN if missing; other rows are left as they are
+    DISTINCT = 3  # one row per segment: the int64 number of distinct values
+    MODE = 4  # one row per segment: the first position of the least most frequent value, or -1
+    QUANTILE = 5  # one row per segment, in outer slice `i * outer + o` for `q[i]`: see `Question`
+
+
+class Method(IntEnum):
+    """Which value QUANTILE gives between two neighbours, or which rank RANK gives to a tie."""
+
+    LINEAR = 0  # QUANTILE only
+    LOWER = 1
+    HIGHER = 2
+    MIDPOINT = 3
+    NEAREST = 4  # QUANTILE only; halfway goes to the even place
+    DENSE = 5  # RANK only
+    ORDINAL = 6  # RANK only
+
+
+class Question(NamedTuple):
+    """What `order` computes.
+
+    A quantile lies at place `q * (count - 1)` of the sorted values, a share t of the way from a to
+    b. It has the dtype of `empty`, which is the data's, or float64 for LINEAR and MIDPOINT of
+    integers. It is a if t is 0 or a equals b. Otherwise it is worked out in float64:
+
+    - for integers, as `a + (b - a) * t` with an exact difference; times round that step down;
+    - if t is 0.5 or `b - a` is not finite, as `a * (1 - t) + b * t`;
+    - else as `a + (b - a) * t` below 0.5, and `b - (b - a) * (1 - t)` above.
+    """
+
+    statistic: Statistic
+    skipna: bool = False
+    """Leave out the missing; not for SORT and RANK. Without it, one makes a QUANTILE missing."""
+    descending: bool = False
+    """For SORT, TOP and RANK. It moves neither the missing nor equal values."""
+    method: Method = Method.LINEAR
+    q: tuple[float, ...] = ()
+    empty: np.ndarray[Any, Any] | None = None
+    """For QUANTILE, a NumPy vector that holds the result for no values."""
+
+
 class Derivative(IntEnum):
     """What a cross-entropy writes beside the loss, before it is scaled by the cotangent."""
 
@@ -223,10 +284,35 @@ class Backend(Protocol):
         negative id is dropped, whatever its row.
         """
 
-    def take(self, table: Array, ids: Array, out: Array) -> None:
-        """Copy row `ids[j]` of the block `table` to row j of `out`, or zeros if it has none.
+    def take(
+        self, table: Array, ids: Array, out: Array, fill: np.ndarray[Any, Any] | None = None
+    ) -> None:
+        """Copy row `ids[j]` of the block `table` to row j of `out`, or `fill` if it has none.
 
-        Both have the same dtype, which may be any.
+        All have the same dtype, which may be any. `fill` is a NumPy vector of one value, by default
+        of zero bytes. `ids` may also be a C-contiguous int64 block of `out`'s shape, in which each
+        element names its own row.
+        """
+
+    def find_ends(
+        self, data: Array | None, ids: Array, rows: Array | None, out: Array, last: bool
+    ) -> None:
+        """Write the position of each segment's first or last member to a C-contiguous int64 block.
+
+        Members are as in `scatter`, with ids and rows that have been checked. With `data`, of
+        floats or times, each column passes over its NaN and NaT. Where there is none, -1.
+        """
+
+    def shift_members(self, runs: Runs, periods: int, members: int) -> Array:
+        """Return, as ids, the member `periods` slots before each in its run, or -1 if none is.
+
+        The runs have offsets, and `abs(periods)` is at most the number of members.
+        """
+
+    def order(self, question: Question, data: Array, runs: Runs, out: Array) -> None:
+        """Answer a question about the order of integers, floats or times within runs.
+
+        The runs have offsets, their rows have been checked, and `out` is C-contiguous.
         """
 
     def spread(
@@ -262,11 +348,20 @@ class Backend(Protocol):
         Members are as in `spread`; a dropped one gets 0, and `skipna` leaves out NaN x.
         """
 
-    def cumsum(self, data: Array, runs: Runs, out: Array, reverse: bool = False) -> None:
-        """Write each member's running sum within its run to row `members[k]` of `out`.
+    def scan(
+        self,
+        kind: Scan,
+        data: Array,
+        runs: Runs,
+        out: Array,
+        reverse: bool = False,
+        skipna: bool = False,
+    ) -> None:
+        """Write each member's running total within its run to row `members[k]` of `out`.
 
-        Float data keeps its dtype, and integers go to the 64 bits of their signedness. Rows of
-        `out` that are in no run are left as they are.
+        `out` has the data's dtype, unless `Scan` says otherwise, and floats are totalled in
+        float64. A missing value makes its own result missing and, without `skipna`, all later ones.
+        Rows of `out` that are in no run are left as they are.
         """
 
     def other_factors(
@@ -275,7 +370,7 @@ class Backend(Protocol):
         """Give each member `scale[s]` times the conjugate of the product of the rest of its run.
 
         Nothing is divided, and products are kept in float64 or complex128. `data`, `scale` (one row
-        per segment) and `out` (as in `cumsum`) share a float or complex dtype. With `skipna`, a NaN
+        per segment) and `out` (as in `scan`) share a float or complex dtype. With `skipna`, a NaN
         counts as 1 and gets 0.
         """
 

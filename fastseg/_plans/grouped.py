@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Rule, Terms
 from fastseg._errors import InvalidArgumentError, check_size
 from fastseg._inputs.arrays import cast
-from fastseg._inputs.dtypes import real_dtype, working_dtype
+from fastseg._inputs.dtypes import INT64, real_dtype, working_dtype
 
 from .call import Call, with_rows
 from .grouping import Grouping, total_recipe
@@ -26,6 +27,13 @@ def as_reals(block: Array) -> Array:
     return block.view(real_dtype(block.dtype))
 
 
+def with_whole_nans(block: Array, dtype: DType, xp: Any) -> Array:
+    """A paired block of complex `dtype` in which a number's parts are both NaN if either is."""
+    whole = block.view(dtype)
+    nan = dtype.type(complex(math.nan, math.nan))
+    return xp.ascontiguousarray(xp.where(xp.isnan(whole), nan, whole)).view(block.dtype)
+
+
 def _as_zeros_and_ones(bools: Array) -> Array:
     """Bools as uint8. To NumPy any byte but 0 is true, and Pillow's bitmaps use 255."""
     raw = bools.view("uint8")
@@ -33,6 +41,18 @@ def _as_zeros_and_ones(bools: Array) -> Array:
         return raw
     unrepeated = raw[tuple(slice(None if stride else 1) for stride in raw.strides)]
     return np.minimum(raw, 1) if unrepeated.max(initial=0) > 1 else raw
+
+
+def check_result(shape: tuple[int, ...], dtype: DType, out: Array | None) -> None:
+    """Check that such a result can exist, and that `out` fits it."""
+    check_size(shape, dtype.itemsize)
+    if out is not None:
+        given = out.dtype if out.dtype.isnative else out.dtype.newbyteorder("=")
+        if out.shape != shape or given != dtype:
+            raise InvalidArgumentError(
+                f"out must have shape {shape} and dtype {dtype}, "
+                f"but has shape {out.shape} and dtype {out.dtype}"
+            )
 
 
 class GroupedCall(Call[Array]):
@@ -95,21 +115,11 @@ class GroupedCall(Call[Array]):
     def new_result(self, rows: int, dtype: DType, out: Array | None) -> Array:
         """Where to write a result of `rows` rows: a new array, or `out` if kernels can write it."""
         shape = self.shape_with(rows)
-        check_size(shape, dtype.itemsize)
-        if out is not None:
-            given = out.dtype if out.dtype.isnative else out.dtype.newbyteorder("=")
-            if out.shape != shape or given != dtype:
-                raise InvalidArgumentError(
-                    f"out must have shape {shape} and dtype {dtype}, "
-                    f"but has shape {out.shape} and dtype {out.dtype}"
-                )
-            if (
-                out.flags.c_contiguous
-                and out.dtype.isnative
-                and getattr(out.flags, "aligned", True)
-            ):
-                # A subclass may reshape in its own way, as numpy.matrix does.
-                return np.asarray(out) if isinstance(out, np.ndarray) else out
+        check_result(shape, dtype, out)
+        is_plain = out is not None and out.flags.c_contiguous and out.dtype.isnative
+        if out is not None and is_plain and getattr(out.flags, "aligned", True):
+            # A subclass may reshape in its own way, as numpy.matrix does.
+            return np.asarray(out) if isinstance(out, np.ndarray) else out
         return self.grouping.backend.empty(shape, dtype)
 
     @staticmethod
@@ -118,6 +128,28 @@ class GroupedCall(Call[Array]):
             return result
         out[...] = result  # NumPy copies nothing from a plain view of `out` itself
         return out
+
+    def select(self, positions: Array, out: Array, fill: Array) -> None:
+        """Copy members' data to an unpaired block, by a vector or a block of their positions."""
+        rows = self.grouping.rows_of(positions)
+        table = self.data.reshape(self.outer, self.data_rows(), self.inner)
+        self.grouping.backend.take(table, cast(rows, INT64) if rows.ndim > 1 else rows, out, fill)
+
+    def gradient_of_selection(self, positions: Array, cotangent: Array) -> Array:
+        """The data's gradient, if `select` gave the result. `cotangent` may be of a wider dtype."""
+        backend, rows = self.grouping.backend, self.grouping.rows_of(positions)
+        gradient = backend.empty(self.data.shape, self.data.dtype)
+        out = gradient.reshape(self.outer, self.data_rows(), self.inner)
+        if rows.ndim > 1:
+            # Each element goes its own way, so both arrays are seen as one column.
+            firsts = backend.xp.arange(self.outer).reshape(-1, 1, 1) * out.shape[1]
+            places = (firsts + rows) * self.inner + backend.xp.arange(self.inner)
+            rows, out = backend.xp.where(rows < 0, -1, places).reshape(-1), out.reshape(1, -1, 1)
+        shares = cotangent.reshape(out.shape[0], len(rows), out.shape[2])
+        if out.dtype.kind == "c":
+            shares, out = as_reals(shares), as_reals(out)
+        Grouping(backend, len(rows), out.shape[1], rows).fold(total_recipe(out.dtype), shares, out)
+        return gradient
 
     def zero_gradients(self, names: Collection[str]) -> dict[str, Array]:
         zeros, inputs = self.grouping.backend.xp.zeros, self.inputs()

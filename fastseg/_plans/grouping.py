@@ -7,7 +7,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastseg._backend.primitives import Array, Backend, DType, Fault, Finish, Fold, Recipe, Runs
+from fastseg._backend import cpu
+from fastseg._backend.primitives import (
+    Array,
+    Backend,
+    DType,
+    Fault,
+    Finish,
+    Fold,
+    Recipe,
+    Runs,
+    Scan,
+)
 from fastseg._inputs.devices import CPU
 from fastseg._inputs.dtypes import INT32, INT64, nearest_value
 from fastseg._inputs.explain import ids_changed
@@ -88,6 +99,23 @@ class Grouping:
             runs = self._gathering(runs)
         return fault | backend.reduce(recipe, data, runs, out, weights, side)
 
+    def scan(
+        self,
+        kind: Scan,
+        data: Array,
+        out: Array,
+        reverse: bool = False,
+        skipna: bool = False,
+        gather: bool = True,
+    ) -> None:
+        """Write each member's running total. A dropped member's row gets anything."""
+        streams = self.backend is CPU and not self.ordered
+        if streams and cpu.prefers_scan_by_ids(data, self.size, self.num_segments):
+            rows = self.indices if gather else None
+            cpu.scan_by_ids(kind, data, self.ids, rows, self.num_segments, out, reverse, skipna)
+        else:
+            self.backend.scan(kind, data, self.runs(gather), out, reverse, skipna)
+
     def check(self, fault: Fault) -> None:
         """Raise the error behind a fault, if there was one."""
         if self.explain is not None and fault:
@@ -105,12 +133,28 @@ class Grouping:
         return self._keep("ids", lambda: self.backend.label_slots(self.offsets, self.size))
 
     def dropped(self) -> Array | None:
-        """The members that are in no segment, as `rows_without` gives them."""
-        return None if self.ordered else self._keep("dropped", lambda: self.rows_without(self.ids))
+        """The members in no segment. On a GPU they are a mask, as counting them means a wait."""
+        ids: Any = self.ids
+        if self.ordered:
+            return None
+        return self._keep(
+            "dropped", lambda: np.flatnonzero(ids < 0) if self.backend is CPU else ids < 0
+        )
 
-    def rows_without(self, ids: Array) -> Array:
-        """Where ids are negative. On a GPU this is a mask, as counting them would mean a wait."""
-        return np.flatnonzero(ids < 0) if self.backend is CPU else ids < 0
+    def kept(self) -> int:
+        """The number of members that are in a segment."""
+        if self.ordered:
+            return self.size
+        offsets: Any = self.runs(gather=False).offsets
+        return self._keep("kept", lambda: int(offsets[-1]))
+
+    def shifted(self, periods: int) -> Array:
+        """For each member, the one that is `periods` before it in its segment, or -1."""
+        return self.backend.shift_members(self.runs(gather=False), periods, self.size)
+
+    def rows_of(self, members: Array) -> Array:
+        """The rows of the data for a contiguous array of members' positions. -1 stays."""
+        return members if self.indices is None else self._pick(self.indices, members)
 
     def counts(self) -> Array:
         """The number of members in each segment."""
@@ -150,9 +194,10 @@ class Grouping:
         return Runs(offsets, members, self._keep("rows", lambda: self._pick(self.indices, members)))
 
     def _pick(self, vector: Array, positions: Array) -> Array:
-        picked = self.backend.empty((1, len(positions), 1), vector.dtype)
-        self.backend.take(vector.reshape(1, -1, 1), positions, picked)
-        return picked.reshape(-1)
+        picked = self.backend.empty((1, positions.size, 1), vector.dtype)
+        none = nearest_value(-1, vector.dtype)
+        self.backend.take(vector.reshape(1, -1, 1), positions.reshape(-1), picked, none)
+        return picked.reshape(positions.shape)
 
     def _count(self) -> Array:
         xp = self.backend.xp

@@ -14,7 +14,6 @@ from fastseg._inputs.dtypes import nearest_value, require_kind, working_dtype
 
 from .grouped import GroupedCall
 from .grouping import Grouping, total_recipe
-from .reductions import widened_integers
 
 
 class MemberwiseCall(GroupedCall):
@@ -22,6 +21,10 @@ class MemberwiseCall(GroupedCall):
     argument = "data"
     reads_segments = False
     """Whether that argument has one row per segment."""
+    skips_dropped = False
+    """Whether `write` leaves the dropped members to be filled."""
+    compares = False
+    """Whether the result depends on the order of the values."""
 
     def __init__(
         self, data: Array, grouping: Grouping, axis: int, out: Array | None, fill: Array
@@ -34,11 +37,11 @@ class MemberwiseCall(GroupedCall):
     def result(self) -> Array:
         result = self.new_result(self.grouping.size, self.result_dtype(self.data.dtype), self.out)
         if result.size:
-            gaps = self.gaps()  # first, so that `out` is untouched if there is no memory for them
+            # These come first, so that `out` is untouched if there is no memory for them.
+            dropped = self.grouping.dropped() if self.skips_dropped else None
             with np.errstate(all="ignore"):
                 self.write(self.to_block(result, self.grouping.size))
-            if gaps is not None:
-                self._fill_rows(result, gaps)
+            self.fill_rows(result, self.start, dropped, self.fill)
         return self.deliver(result, self.out)
 
     def inputs(self) -> dict[str, Any]:
@@ -50,27 +53,26 @@ class MemberwiseCall(GroupedCall):
         with np.errstate(all="ignore"):
             return dict.fromkeys(names, self.pull(self.to_block(cotangent, self.grouping.size)))
 
-    @staticmethod
-    def result_dtype(dtype: DType) -> DType:
+    @classmethod
+    def result_dtype(cls, dtype: DType) -> DType:
         """Check the data's dtype, and return the result's."""
         raise NotImplementedError
 
     def write(self, out: Array) -> None:
         raise NotImplementedError
 
-    def gaps(self) -> Array | None:
-        """The members that need `fill` after `write`, as `Grouping.rows_without` gives them."""
-        return None
-
     def pull(self, cotangent: Array) -> Array:
         raise NotImplementedError
 
-    def _fill_rows(self, result: Array, chosen: Array) -> None:
+    def fill_rows(self, array: Array, axis: int, dropped: Array | None, fill: Array) -> None:
+        """Write a NumPy vector's one value to the rows that `Grouping.dropped` gave."""
+        if dropped is None:
+            return
         if self.grouping.backend is CPU:
-            result[(*(slice(None),) * self.start, chosen)] = self.fill
+            array[(*(slice(None),) * axis, dropped)] = fill
         else:
-            mask = chosen.reshape(-1, *(1,) * (result.ndim - self.stop))
-            self.grouping.backend.xp.copyto(result, self.fill[0], where=mask)
+            mask = dropped.reshape(-1, *(1,) * (array.ndim - axis - 1))
+            self.grouping.backend.xp.copyto(array, fill[0], where=mask)
 
     def segment_sums(self, members: Array) -> Array:
         sums = self.new_block(members, self.grouping.num_segments, working_dtype(members.dtype))
@@ -81,8 +83,8 @@ class MemberwiseCall(GroupedCall):
 class Softmax(MemberwiseCall):
     _statistics: tuple[Array, Array] | None = None
 
-    @staticmethod
-    def result_dtype(dtype: DType) -> DType:
+    @classmethod
+    def result_dtype(cls, dtype: DType) -> DType:
         require_kind(dtype, "f", "softmax")
         return dtype
 
@@ -131,50 +133,19 @@ class LogSoftmax(Softmax):
         return self.spread_gradient(Rule.RESIDUAL, terms, self.data_block())
 
 
-class Cumsum(MemberwiseCall):
-    @staticmethod
-    def result_dtype(dtype: DType) -> DType:
-        require_kind(dtype, "biufc", "cumsum")
-        return widened_integers(dtype)
-
-    def write(self, out: Array) -> None:
-        block = self.data_block()
-        # Bools are read as uint8 and summed as such; the bits of the sum are the same in int64.
-        out = out.view("uint64") if block.dtype.kind == "u" else out
-        self._scan(block, out, gather=True, reverse=False)
-
-    def pull(self, cotangent: Array) -> Array:
-        cotangent = self.for_shares(cotangent)
-        shares = self.new_block(cotangent, self.grouping.size, cotangent.dtype)
-        self._scan(cotangent, shares, gather=False, reverse=True)
-        return self.gradient_from_members(shares)
-
-    def _scan(self, block: Array, out: Array, gather: bool, reverse: bool) -> None:
-        runs = self.grouping.runs(gather)
-        if not self.grouping.ordered:
-            out[...] = 0  # dropped members are in no run
-        self.grouping.backend.cumsum(block, runs, out, reverse)
-
-
 class Broadcast(MemberwiseCall):
     argument = "values"
     reads_segments = True
 
-    @staticmethod
-    def result_dtype(dtype: DType) -> DType:
+    @classmethod
+    def result_dtype(cls, dtype: DType) -> DType:
         return dtype
 
     def write(self, out: Array) -> None:
-        table = self.to_block(self.data, self.grouping.num_segments)
-        ids = self.grouping.member_ids()
-        if not table.dtype.hasobject:
-            self.grouping.backend.take(table, ids, out)
-        elif table.size:
-            table.take(ids, axis=1, out=out, mode="clip")
-
-    def gaps(self) -> Array | None:
-        has_fill = self.fill.dtype.hasobject or any(self.fill.tobytes())  # `take` writes zeros
-        return self.grouping.dropped() if has_fill else None
+        table = self.data.reshape(self.outer, self.grouping.num_segments, self.inner)
+        self.grouping.backend.take(
+            table, self.grouping.member_ids(), out.view(table.dtype), self.fill
+        )
 
     def pull(self, cotangent: Array) -> Array:
         gradient, out = self.new_gradient()
@@ -182,9 +153,26 @@ class Broadcast(MemberwiseCall):
         return gradient
 
 
+class Shift(MemberwiseCall):
+    def __init__(self, *arguments: Any, periods: int) -> None:
+        super().__init__(*arguments)
+        self.periods = max(-self.grouping.size, min(periods, self.grouping.size))
+
+    @classmethod
+    def result_dtype(cls, dtype: DType) -> DType:
+        return dtype
+
+    def write(self, out: Array) -> None:
+        self.select(self.grouping.shifted(self.periods), out.view(self.data.dtype), self.fill)
+
+    def pull(self, cotangent: Array) -> Array:
+        sources = self.grouping.shifted(self.periods)
+        return self.gradient_of_selection(sources, cotangent.view(self.data.dtype))
+
+
 class MemberRows(MemberwiseCall):
-    @staticmethod
-    def result_dtype(dtype: DType) -> DType:
+    @classmethod
+    def result_dtype(cls, dtype: DType) -> DType:
         require_kind(dtype, "f", "a backward rule")
         return dtype
 

@@ -14,7 +14,7 @@ from fastseg._inputs.dtypes import FLOAT64, KINDS, nearest_value, working_dtype
 
 from .call import with_rows
 from .gradients import weighted_gradients
-from .grouped import GroupedCall
+from .grouped import GroupedCall, with_whole_nans
 from .grouping import Grouping
 from .merging import Merger, merger_for
 from .reductions import Reduction
@@ -89,11 +89,7 @@ class Reduce(GroupedCall):
         block = GroupedCall.data_block(self)
         recipe = self.recipe
         if self.paired and recipe.skipna:
-            # A complex number is NaN if either part is, and then both parts must be left out.
-            xp = self.grouping.backend.xp
-            whole = block.view(self.data.dtype)
-            nan = self.data.dtype.type(complex(math.nan, math.nan))
-            return xp.ascontiguousarray(xp.where(xp.isnan(whole), nan, whole)).view(block.dtype)
+            return with_whole_nans(block, self.data.dtype, self.grouping.backend.xp)
         if (self.weights is not None or recipe.fold in FLOAT_FOLDS) and block.dtype.kind in "iu":
             return block.astype(FLOAT64)
         return block

@@ -31,6 +31,10 @@ class Base:
         """The numbers of segments and members, for `Traits.outputs`."""
         return self._membership.home.num_segments, self._membership.home.size
 
+    def _kept(self) -> int | None:
+        """The number of members that are in a segment, if that is known."""
+        return self._membership.host.kept()
+
     def _prepare(
         self, given: Sequence[Any], axis: Any, out: Any, fold: Fold | None, by_segment: bool = False
     ) -> tuple[list[Array], Grouping, int]:
@@ -50,10 +54,18 @@ class Base:
         return arrays, self._membership.on(backend), axis
 
     def _per_member(
-        self, plan: type[MemberwiseCall], data: Any, axis: Any, out: Any, fill_value: Any = 0
+        self,
+        plan: type[MemberwiseCall],
+        data: Any,
+        axis: Any,
+        out: Any,
+        fill_value: Any = 0,
+        **options: Any,
     ) -> MemberwiseCall:
-        (data,), grouping, axis = self._prepare([data], axis, out, None, plan.reads_segments)
-        return plan(data, grouping, axis, out, as_fill(fill_value, plan.result_dtype(data.dtype)))
+        fold = Fold.MIN if plan.compares else None
+        (data,), grouping, axis = self._prepare([data], axis, out, fold, plan.reads_segments)
+        fill = as_fill(fill_value, plan.result_dtype(data.dtype))
+        return plan(data, grouping, axis, out, fill, **options)
 
     def _reduce(
         self,

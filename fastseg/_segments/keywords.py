@@ -131,6 +131,13 @@ def check_out(out: Any, backend: Backend, *inputs: Any) -> None:
             raise InvalidArgumentError("out may not overlap an input")
 
 
+def check_pair(out: Any, backend: Backend, *inputs: Any) -> None:
+    if not isinstance(out, tuple | list) or len(out) != 2 or any(each is None for each in out):
+        raise TypeError("out must be a pair of arrays, for the values and their positions")
+    check_out(out[0], backend, *inputs)
+    check_out(out[1], backend, out[0], *inputs)
+
+
 def _overlap(first: Array, second: Array) -> bool:
     """CuPy's own test would miss two tensors that view one storage, so NumPy's serves for both."""
     return bool(np.may_share_memory(_addresses(first), _addresses(second), _OVERLAP_WORK))

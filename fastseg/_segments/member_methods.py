@@ -8,7 +8,6 @@ from fastseg._backend.primitives import Array
 from fastseg._plans.call import Call
 from fastseg._plans.memberwise import (
     Broadcast,
-    Cumsum,
     LogSoftmax,
     MemberRows,
     Softmax,
@@ -66,29 +65,6 @@ class MemberMethods(Base):
         array([-0.69314718, -0.69314718,  0.        ])
         """
         return self._per_member(LogSoftmax, data, axis, out)
-
-    @per_member(Cumsum, "biufc", is_linear=True)
-    def cumsum(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
-        """Compute running sums within each segment, in the members' order.
-
-        Parameters
-        ----------
-        data : array_like
-            Bools or numbers.
-        axis, out
-            See `Segments`.
-
-        Returns
-        -------
-        array
-            One row per member; 0 for a dropped one. Integers and bools widen to 64 bits.
-
-        Examples
-        --------
-        >>> fastseg.Segments.from_ids([0, 0, 2]).cumsum([1, 2, 4])
-        array([1, 3, 4])
-        """
-        return self._per_member(Cumsum, data, axis, out)
 
     @per_member(Broadcast, "biufcMm", is_linear=True)
     def broadcast(

@@ -18,9 +18,11 @@ from .lookup import look_up
 from .member_methods import MemberMethods
 from .membership import Membership
 from .moment_methods import MomentMethods
+from .order_methods import OrderMethods
+from .scan_methods import ScanMethods
 
 
-class Segments(FoldMethods, MomentMethods, MemberMethods):
+class Segments(FoldMethods, MomentMethods, OrderMethods, MemberMethods, ScanMethods):
     """A grouping of members into segments: checked once, immutable, thread-safe and picklable.
 
     Build one with `from_ids`, `from_offsets`, `from_lengths` or `from_keys`. Member j is row j of
@@ -29,7 +31,8 @@ class Segments(FoldMethods, MomentMethods, MemberMethods):
     - ``axis``: the axis that holds the rows. No transposed copy is made.
     - ``out``: an array of the result's shape and dtype, to overwrite and return. It may not overlap
       an input, and is untouched after an error.
-    - ``fill_value``: the value of an empty element, in place of the method's own.
+    - ``fill_value``: the value of an empty element or a dropped member, in place of the method's
+      own. That is often *blank*: NaN for floats, NaT for times, and otherwise zero.
     - ``skipna``: leave out NaN element by element, with its weight.
     - ``weights``: real numbers, one per member or, at axis 0, any prefix of the members' shape,
       such as ``(edges, heads)`` for rows of ``(heads, width)``.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from fastseg._backend.primitives import Array, DType, Recipe
@@ -60,7 +61,23 @@ def weighted(reduction: Reduction, linear_in: tuple[str, ...] = ("data",)) -> De
     )
 
 
-def per_member(plan: type[MemberwiseCall], kinds: str, is_linear: bool = False) -> Decorator:
+def selection(
+    layouts: Callable[[Layout, Arguments], list[Layout]], kinds: str, **more: Any
+) -> Decorator:
+    """For a method that is no fold. `layouts` gets the data's, with one row per segment."""
+
+    def outputs(arguments: Arguments) -> list[Layout]:
+        data = arguments["data"]
+        shape = _shape(data, arguments["axis"], arguments["self"]._sizes[0])
+        return layouts(Layout(shape, data.dtype), arguments)
+
+    traits: dict[str, Any] = {"family": "per segment", "differentiable": ("data",)} | more
+    return operation(Traits(kinds=kinds, outputs=outputs, **traits))
+
+
+def per_member(
+    plan: type[MemberwiseCall], kinds: str, is_linear: bool = False, has_gradient: bool = True
+) -> Decorator:
     """For a method that gives one row per member."""
     name = plan.argument
 
@@ -77,7 +94,7 @@ def per_member(plan: type[MemberwiseCall], kinds: str, is_linear: bool = False) 
             kinds=kinds,
             outputs=outputs,
             data=(name,),
-            differentiable=(name,),
+            differentiable=(name,) if has_gradient else (),
             linear_in=(name,) if is_linear else (),
         )
     )

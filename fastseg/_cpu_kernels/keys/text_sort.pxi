@@ -65,13 +65,6 @@ cdef int64_t common_prefix(const TextSort* job) noexcept nogil:
     return max(first.length, 0) & ~job.texts.swap
 
 
-cdef inline int64_t end_of_tie(const Record* records, int64_t first, int64_t stop) noexcept nogil:
-    cdef int64_t end = first + 1
-    while end < stop and records[end].word == records[first].word:
-        end += 1
-    return end
-
-
 cdef void sort_at(const TextSort* job, int64_t first, int64_t stop, int64_t depth) noexcept nogil:
     cdef int64_t k
     for k in range(first, stop):

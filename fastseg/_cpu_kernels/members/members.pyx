@@ -1,8 +1,11 @@
-"""The primitives with one result per member: `spread`, `dot`, `cumsum` and `other_factors`."""
+"""The primitives with one result per member: `spread`, `dot`, `scan` and `other_factors`."""
 
 include "runtime/prelude.pxi"
 include "simd/floats.pxi"
+include "runtime/ids.pxi"
 include "runtime/cuts.pxi"
 include "runtime/staging.pxi"
 include "members/spread.pxi"
+include "members/scan_steps.pxi"
 include "members/scan.pxi"
+include "members/scan_by_ids.pxi"

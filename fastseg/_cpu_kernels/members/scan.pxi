@@ -1,4 +1,4 @@
-# The `cumsum` and `other_factors` primitives: running sums and products within runs.
+# The `scan` and `other_factors` primitives: running totals within runs.
 #
 # A long run is scanned in pieces (runtime/cuts.pxi), in three steps:
 #
@@ -28,27 +28,23 @@ cdef struct ScanJob:
     Runs runs
     Cuts plan
     int64_t members
-    bint multiplies  # products, unlike sums, leave a member's own value out of its result
-    bint is_complex
+    Stepping how
+    bint is_exclusive  # whether a product leaves a member's own value out of its result
+    bint is_complex  # for products only
     bint reverse
-    bint skipna
     bint is_writing
     char* carries
 
 
-ctypedef fused total_t:
-    double
-    int64_t
-
-
 cdef inline void start_scan(const ScanJob* job, total_t* totals, int64_t width) noexcept nogil:
     cdef int64_t column
-    for column in range(width):
-        totals[column] = job.multiplies and not (job.is_complex and column & 1)
+    start_totals(job.how, totals, width)
+    for column in range(width // 2 if job.is_complex else 0):
+        totals[2 * column + 1] = 0
 
 
 cdef inline bint is_skipped(const ScanJob* job, const total_t* value) noexcept nogil:
-    return job.skipna and (value[0] != value[0] or (job.is_complex and value[1] != value[1]))
+    return job.how.skipna and (value[0] != value[0] or (job.is_complex and value[1] != value[1]))
 
 
 cdef inline void multiply_into(
@@ -63,25 +59,58 @@ cdef inline void multiply_into(
         product[0] *= factor[0]
 
 
-cdef inline void scan_row(
+cdef void multiply_row(
     const ScanJob* job, total_t* totals, total_t* row, int64_t width
 ) noexcept nogil:
-    """Add or multiply a row into the totals, and overwrite the row with its result."""
+    """As `step_row`, for the products that are complex or exclusive."""
+    cdef int64_t size = (1 + job.is_complex) * sizeof(total_t)
     cdef total_t factor[2]
     cdef int64_t column = 0
-    cdef int part
-    if not job.multiplies:
-        for column in range(width):
-            totals[column] += row[column]
-            row[column] = totals[column]
-        return
     while column < width:
-        for part in range(1 + job.is_complex):
-            factor[part] = row[column + part]
-            row[column + part] = totals[column + part]
+        memcpy(factor, row + column, size)
+        if job.is_exclusive:
+            memcpy(row + column, totals + column, size)
         if not is_skipped(job, factor):
             multiply_into(job, totals + column, factor)
+            if not job.is_exclusive:
+                memcpy(row + column, totals + column, size)
         column += 1 + job.is_complex
+
+
+cdef inline void step_rows(
+    Scan kind, Stepping how, total_t* totals, total_t* row, int64_t count, int64_t width,
+    int64_t direction,
+) noexcept nogil:
+    cdef total_t total = totals[0]
+    cdef int64_t k
+    if width > 1:
+        for k in range(count):
+            step_row(kind, how, totals, row + k * direction * width, width)
+        return
+    for k in range(count):
+        total = step(kind, how, total, row + k * direction)
+    totals[0] = total
+
+
+cdef inline void scan_rows(
+    const ScanJob* job, total_t* totals, total_t* row, int64_t count, int64_t width
+) noexcept nogil:
+    """Take some rows of one run into the totals, from `row` on, and replace each by its result."""
+    cdef int64_t direction = -1 if job.reverse else 1
+    cdef int64_t k
+    if job.how.kind == ADD:
+        step_rows(ADD, job.how, totals, row, count, width, direction)
+    elif job.how.kind == LEAST:
+        step_rows(LEAST, job.how, totals, row, count, width, direction)
+    elif job.how.kind == GREATEST:
+        step_rows(GREATEST, job.how, totals, row, count, width, direction)
+    elif job.how.kind == LATEST:
+        step_rows(LATEST, job.how, totals, row, count, width, direction)
+    elif not (job.is_complex or job.is_exclusive):
+        step_rows(MULTIPLY, job.how, totals, row, count, width, direction)
+    else:
+        for k in range(count):
+            multiply_row(job, totals, row + k * direction * width, width)
 
 
 cdef void finish_factors(
@@ -95,7 +124,7 @@ cdef void finish_factors(
     cdef int64_t k = 0
     read_tile(&job.earlier, tile, members, earlier)
     read_tile(&job.scale, tile, segments, scale)
-    if job.skipna:
+    if job.how.skipna:
         read_tile(&job.data, tile, rows, values)
     while k < tile.count * tile.width:
         multiply_into(job, products + k, earlier + k)
@@ -105,18 +134,6 @@ cdef void finish_factors(
         if is_skipped(job, values + k):
             fill(products + k, 1 + job.is_complex, 0)
         k += 1 + job.is_complex
-
-
-cdef TileRows list_rows(
-    const Ids* ids, int64_t first, int64_t count, int64_t limit, int64_t* listed
-) noexcept nogil:
-    cdef int64_t k, row
-    if not ids.data:
-        return TileRows(first, NULL)
-    for k in range(count):
-        row = id_at(ids, first + k)
-        listed[k] = row if is_within(row, limit) else 0
-    return TileRows(0, listed)
 
 
 cdef void scan_slots(
@@ -131,7 +148,7 @@ cdef void scan_slots(
     cdef int64_t most_members = min(TILE_ITEMS // tile.width, MOST_TILE_MEMBERS)
     cdef int64_t direction = -1 if job.reverse else 1
     cdef int64_t done = 0
-    cdef int64_t slot, step, k
+    cdef int64_t slot, left, count, index, k
     cdef TileRows rows, members
     while done < stop - first:
         tile.count = min(most_members, stop - first - done)
@@ -139,15 +156,26 @@ cdef void scan_slots(
         rows = list_rows(&runs.rows, slot, tile.count, job.data.rows, listed_rows)
         members = list_rows(&runs.members, slot, tile.count, job.members, listed_members)
         prefetch_tile(&job.data, &tile, rows)
+        if job.is_writing:
+            prefetch_tile(&job.out, &tile, members)
         read_tile(&job.data, &tile, rows, values)
-        for step in range(tile.count):
-            k = tile.count - 1 - step if job.reverse else step
+        flip_signs(job.how, values, tile.count * tile.width)
+        left = tile.count
+        while left:
+            k = left - 1 if job.reverse else tile.count - left
             while not run_start(runs, segment) <= slot + k < run_start(runs, segment + 1):
                 segment += direction
                 start_scan(job, totals, tile.width)
-            segments[k] = segment
-            scan_row(job, totals, values + k * tile.width, tile.width)
+            if job.reverse:
+                count = min(left, slot + k + 1 - run_start(runs, segment))
+            else:
+                count = min(left, run_start(runs, segment + 1) - slot - k)
+            scan_rows(job, totals, values + k * tile.width, count, tile.width)
+            for index in range(count if job.earlier.data else 0):
+                segments[k + index * direction] = segment
+            left -= count
         if job.is_writing:
+            flip_signs(job.how, values, tile.count * tile.width)
             if total_t is double:
                 if job.earlier.data:
                     finish_factors(job, &tile, members, rows, TileRows(0, &segments[0]), values)
@@ -191,22 +219,22 @@ cdef void scan_carries(const ScanJob* job, int64_t task, total_t* totals) noexce
     """Replace each piece's total by that of the pieces before it."""
     cdef Assignment own = assignment_of(&job.plan, &job.data, task)
     cdef int64_t pieces = pieces_from(&job.plan, own.index)
-    cdef total_t before[MOST_SCAN_COLUMNS]
-    cdef ScanJob unskipping = job[0]
+    cdef ScanJob exclusive = job[0]
     cdef total_t* carry
     cdef Tile tile
-    cdef int64_t outer, step
-    unskipping.skipna = False
+    cdef int64_t outer, piece, k
+    exclusive.is_exclusive = True
+    exclusive.how.skipna = False
     for outer in range(own.first_outer, own.stop_outer):
         tile = Tile(outer, own.first_column, own.width, 0)
         start_scan(job, totals, tile.width)
-        for step in range(pieces):
-            carry = <total_t*>scan_carry(
-                job, own.index + (pieces - 1 - step if job.reverse else step), &tile
-            )
-            memcpy(before, totals, tile.width * sizeof(total_t))
-            scan_row(&unskipping, totals, carry, tile.width)
-            memcpy(carry, before, tile.width * sizeof(total_t))
+        for k in range(pieces):
+            piece = pieces - 1 - k if job.reverse else k
+            carry = <total_t*>scan_carry(job, own.index + piece, &tile)
+            if job.is_complex:
+                multiply_row(&exclusive, totals, carry, tile.width)
+            else:
+                pass_carry(job.how, totals, carry, tile.width)
 
 
 cdef void scan_task(void* shared, int64_t task, int _thread) noexcept nogil:
@@ -248,24 +276,29 @@ cdef run_scan(ScanJob* job, cnp.ndarray data, runs, cnp.ndarray out):
     run_tasks(scan_task, job, tasks, work)
 
 
-def cumsum(cnp.ndarray data, runs, cnp.ndarray out, bint reverse=False):
+cdef cnp.ndarray as_pairs(cnp.ndarray block):
+    return np.ascontiguousarray(block).view(block.real.dtype)
+
+
+def scan(Scan kind, cnp.ndarray data, runs, cnp.ndarray out, bint reverse=False, bint skipna=False):
     cdef ScanJob job
     memset(&job, 0, sizeof(job))
+    job.how = stepping_for(kind, data, skipna)
     job.reverse = reverse
+    job.is_complex = data.dtype.kind == "c"
+    if job.is_complex:
+        data, out = as_pairs(data), out.view(out.real.dtype)
     run_scan(&job, data, runs, out)
 
 
 def other_factors(data, runs, scale, out, bint skipna=False):
     cdef ScanJob job
     memset(&job, 0, sizeof(job))
-    job.multiplies = True
-    job.skipna = skipna
+    job.how = stepping_for(MULTIPLY, data, skipna)
+    job.is_exclusive = True
     job.is_complex = data.dtype.kind == "c"
     if job.is_complex:
-        real = data.real.dtype
-        data = np.ascontiguousarray(data).view(real)
-        scale = np.ascontiguousarray(scale).view(real)
-        out = out.view(real)
+        data, scale, out = as_pairs(data), as_pairs(scale), out.view(out.real.dtype)
     earlier = out if out.dtype == np.float64 else np.empty(out.shape, np.float64)
     run_scan(&job, data, runs, earlier)
     job.earlier = block_of(earlier)

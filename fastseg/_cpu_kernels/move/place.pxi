@@ -10,6 +10,8 @@ cdef struct TakeJob:
     Block table
     Block out
     Ids ids
+    bint has_id_per_element
+    const char* fill  # one item, or null for zeros
     int64_t task_rows
     int64_t task_outers
     bint streams
@@ -21,10 +23,42 @@ cdef void take_items(
     cdef Ids ids = job.ids
     cdef int64_t rows = job.table.rows
     cdef int64_t stride = job.table.row_stride
+    cdef item_t fill
+    cdef const char* source
     cdef int64_t member, row
+    fill_items(job, <char*>&fill, job.out.width)
     for member in range(first, stop):
         row = id_at(&ids, member)
-        out[member] = (<const item_t*>(table + row * stride))[0] if is_within(row, rows) else 0
+        source = table + row * stride if is_within(row, rows) else <const char*>&fill
+        out[member] = (<const item_t*>source)[0]
+
+
+cdef void fill_items(const TakeJob* job, char* out, int64_t count) noexcept nogil:
+    cdef int64_t size = job.out.item_size
+    cdef int64_t k
+    if not job.fill:
+        memset(out, 0, count * size)
+        return
+    for k in range(count):
+        copy_bytes(out + k * size, job.fill, size)
+
+
+cdef void take_elements(
+    const TakeJob* job, int64_t outer, int64_t first, int64_t stop
+) noexcept nogil:
+    cdef Block table = job.table
+    cdef Block out = job.out
+    cdef const int64_t* ids = <const int64_t*>job.ids.data + outer * out.rows * out.width
+    cdef int64_t member, column, row
+    cdef char* to
+    for member in range(first, stop):
+        for column in range(out.width):
+            row = read_once(ids + member * out.width + column)
+            to = element(&out, outer, member, column)
+            if is_within(row, table.rows):
+                copy_bytes(to, element(&table, outer, row, column), out.item_size)
+            else:
+                fill_items(job, to, 1)
 
 
 cdef void take_rows(
@@ -45,7 +79,7 @@ cdef void take_rows(
         if is_within(row, rows):
             move_bytes(out + member * out_stride, table + row * stride, row_bytes, streams)
         else:
-            memset(out + member * out_stride, 0, row_bytes)
+            fill_items(job, out + member * out_stride, job.out.width)
 
 
 cdef void take_task(void* shared, int64_t task, int _thread) noexcept nogil:
@@ -62,7 +96,9 @@ cdef void take_task(void* shared, int64_t task, int _thread) noexcept nogil:
     for outer in range(first_outer, min(first_outer + job.task_outers, job.out.outer)):
         table = element(&job.table, outer, 0, 0)
         out = element(&job.out, outer, 0, 0)
-        if is_packed and row_bytes == 4 and are_aligned(table, out, job.table.row_stride, 4):
+        if job.has_id_per_element:
+            take_elements(job, outer, first, stop)
+        elif is_packed and row_bytes == 4 and are_aligned(table, out, job.table.row_stride, 4):
             take_items(job, table, <uint32_t*>out, first, stop)
         elif is_packed and row_bytes == 8 and are_aligned(table, out, job.table.row_stride, 8):
             take_items(job, table, <uint64_t*>out, first, stop)
@@ -76,20 +112,33 @@ cdef inline bint are_aligned(
     return (<uintptr_t>source | <uintptr_t>to | <uintptr_t>stride) % size == 0
 
 
-def take(cnp.ndarray table, cnp.ndarray ids, cnp.ndarray out):
+cdef take_objects(table, ids, out, fill):
+    by_element = ids if ids.ndim == 3 else ids[None, :, None]
+    if table.shape[1] and ids.ndim == 1:
+        table.take(ids, 1, out, "clip")
+    elif table.shape[1]:
+        out[...] = np.take_along_axis(table, ids, 1)
+    np.copyto(out, fill, where=by_element < 0)
+
+
+def take(cnp.ndarray table, cnp.ndarray ids, cnp.ndarray out, cnp.ndarray fill=None):
     cdef TakeJob job
     job.table = block_of(table)
     job.out = block_of(out)
     if not out.nbytes:
         return
+    if table.dtype.hasobject:
+        return take_objects(table, ids, out, fill)
     if not has_contiguous_rows(&job.out):
         packed = np.empty_like(out, order="C")
-        take(table, ids, packed)
+        take(table, ids, packed, fill)
         out[...] = packed
         return
-    if not has_contiguous_rows(&job.table):
+    job.has_id_per_element = ids.ndim == 3 and ids.size > job.out.rows
+    if not (job.has_id_per_element or has_contiguous_rows(&job.table)):
         table = np.ascontiguousarray(table)
         job.table = block_of(table)
+    job.fill = cnp.PyArray_BYTES(fill) if fill is not None and any(fill.tobytes()) else NULL
     job.ids = ids_of(ids)
     job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
     note_path("streamed", job.streams)

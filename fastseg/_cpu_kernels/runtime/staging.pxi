@@ -78,6 +78,12 @@ cdef inline void narrow_to(const real_t* source, stored_float_t* to, int64_t cou
         k += 1
 
 
+cdef inline void cut_to(const int64_t* source, item_t* to, int64_t count) noexcept nogil:
+    cdef int64_t k
+    for k in range(count):
+        to[k] = <item_t>source[k]
+
+
 cdef void widen(const char* source, Type stored, work_t* to, int64_t count) noexcept nogil:
     if is_type_of(stored, to):
         memcpy(to, source, count * sizeof(work_t))
@@ -106,7 +112,14 @@ cdef void widen(const char* source, Type stored, work_t* to, int64_t count) noex
 
 cdef void narrow(const work_t* source, char* to, Type stored, int64_t count) noexcept nogil:
     if work_t is int64_t:
-        memcpy(to, source, count * sizeof(work_t))
+        if stored == INT8 or stored == UINT8:
+            cut_to(source, <uint8_t*>to, count)
+        elif stored == INT16 or stored == UINT16:
+            cut_to(source, <uint16_t*>to, count)
+        elif stored == INT32 or stored == UINT32:
+            cut_to(source, <uint32_t*>to, count)
+        else:
+            cut_to(source, <uint64_t*>to, count)
     elif stored == FLOAT16:
         narrow_to(source, <float16*>to, count)
     elif stored == BFLOAT16:
@@ -119,6 +132,18 @@ cdef void narrow(const work_t* source, char* to, Type stored, int64_t count) noe
 
 cdef inline int64_t row_at(TileRows rows, int64_t k) noexcept nogil:
     return rows.listed[k] if rows.listed else rows.first + k
+
+
+cdef TileRows list_rows(
+    const Ids* ids, int64_t first, int64_t count, int64_t limit, int64_t* listed
+) noexcept nogil:
+    cdef int64_t k, row
+    if not ids.data:
+        return TileRows(first, NULL)
+    for k in range(count):
+        row = id_at(ids, first + k)
+        listed[k] = row if is_within(row, limit) else 0
+    return TileRows(0, listed)
 
 
 cdef inline char* packed_tile(const Block* block, const Tile* tile, TileRows rows) noexcept nogil:

@@ -92,3 +92,10 @@ cdef void sort_large_cells(
             stop += 1
         sort_records(records + first, spare + first, stop - first)
         first = stop
+
+
+cdef inline int64_t end_of_tie(const Record* records, int64_t first, int64_t stop) noexcept nogil:
+    cdef int64_t end = first + 1
+    while end < stop and records[end].word == records[first].word:
+        end += 1
+    return end

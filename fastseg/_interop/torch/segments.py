@@ -41,6 +41,9 @@ class TracedSegments(Segments):
         known: int | None = self.sizes[0]
         return self._membership.home.num_segments if known is None else known
 
+    def _kept(self) -> None:
+        return None
+
     def _show(self, make: Callable[[Grouping], Any]) -> np.ndarray[Any, Any]:
         if is_jit_tracing():
             raise RuntimeError(
