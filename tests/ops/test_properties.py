@@ -12,8 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests import reference
+from tests.reference.gradients import SELECTIONS
 from tests.support import arrays, operations
-from tests.support.checks import invalid
+from tests.support.checks import garbage_like, invalid
 from tests.support.operations import FUNCTIONS, TRAITS
 from tests.support.random_calls import RandomCall, Traits
 
@@ -127,8 +128,7 @@ def test_methods(check, backend, op):
     def run(call):
         groups, args, options = method_call(check, call, op)
         result = groups(op, *args, **options)
-        out = arrays.garbage(result.shape, result.dtype)
-        groups(op, *args, out=arrays.LAYOUTS[call.pick(*arrays.WRITABLE_LAYOUTS)](out), **options)
+        groups(op, *args, out=garbage_like(result, call.pick(*arrays.WRITABLE_LAYOUTS)), **options)
 
     for_all(backend, run, operations.dtypes_of(op), spoiled=[False])
 
@@ -137,10 +137,11 @@ def test_methods(check, backend, op):
 def test_gradients_of_methods(check, backend, op):
     def run(call):
         groups, args, options = method_call(check, call, op)
-        if call.traits.flavor == "holes":
+        if call.traits.flavor == "holes" and op not in SELECTIONS:
             options["skipna"] = True
         wrt = call.pick(None, "weights") if "weights" in options else None
         groups.gradient(op, *args, wrt=wrt, **options)
 
-    flavors = ["plain", "ties", "holes"] if op in operations.FILLABLE else ["plain", "ties"]
+    flavors = ["plain", "ties", "holes"] if operations.takes(op, "skipna") else ["plain", "ties"]
+    flavors = arrays.FLAVORS if op in SELECTIONS else flavors
     for_all(backend, run, inexact(operations.dtypes_of(op)), flavors, spoiled=[False])

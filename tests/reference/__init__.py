@@ -24,7 +24,8 @@ from tests.reference.accuracy import (
     sum_error,
     widen,
 )
-from tests.reference.segments import Segments, quietly, trailing
+from tests.reference.rows import quietly, trailing
+from tests.reference.segments import Segments
 
 
 def require(condition, phrase):

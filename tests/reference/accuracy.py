@@ -79,8 +79,12 @@ def last_place(value, dtype):
 
 def _within_bounds(result, expected):
     value = expected.value
+    if kind(expected.dtype) in "mM":
+        ticks = np.abs((result - value).astype(np.int64))
+        near = (ticks <= (0 if expected.slack is None else expected.slack)) & ~np.isnat(result)
+        return np.where(np.isnat(value), np.isnat(result), near)
     if expected.slack is None and kind(expected.dtype) not in "fc":
-        return result == value
+        return (result == value) | ((result != result) & (value != value))
     result = widen(result)
     if kind(expected.dtype) in "iu":
         return np.abs(result - value) <= expected.slack

@@ -7,22 +7,26 @@ allowed.
 import numpy as np
 
 from tests import reference
-from tests.reference import moments
+from tests.reference import moments, order, scans
 from tests.reference.accuracy import Expected, is_narrow, native, sum_error, widen
-from tests.reference.segments import Segments, quietly, trailing
+from tests.reference.rows import quietly, trailing
+from tests.reference.segments import Segments
 
 LINEAR = ("sum", "mean", "sqrt_n")
+SELECTIONS = order.SELECTIONS | scans.SELECTIONS
 
 
 def _error(op, dtype, count):
-    if op in (*LINEAR, "cumsum", "broadcast"):
+    if op in (*LINEAR, *SELECTIONS, "cumsum", "broadcast"):
         return 2 * sum_error(dtype, count)
     error = 4e-5 if is_narrow(dtype) else 1e-12
-    return error + count * (2.0**-23 if op == "prod" and is_narrow(dtype) else 2.0**-50)
+    return error + count * (2.0**-23 if op.endswith("prod") and is_narrow(dtype) else 2.0**-50)
 
 
 def _expected(op, gradient, size, dtype, count):
     slack = np.nan_to_num(_error(op, dtype, count) * size, posinf=0)
+    if op == "std":
+        slack = np.where(np.isposinf(size), np.inf, slack)  # see `is_open` in moments.py
     return Expected(gradient, dtype, slack + (1e-30 if is_narrow(dtype) else 1e-300))
 
 
@@ -97,7 +101,12 @@ def _members(op, groups, rows, cotangent, wrt, skipna=False, weights=None, ddof=
         norm = np.sqrt(groups.total(np.abs(widen(rows)) ** 2))
         gradient = widen(rows) * groups.spread(np.where(norm == 0, 0, cotangent.real / norm))
     elif op == "cumsum":
+        cotangent = np.where(mask, cotangent, 0)
         gradient, size = (groups.scan(np.add, c, True) for c in (cotangent, np.abs(cotangent)))
+    elif op == "cumprod":
+        factors, cotangent = np.where(mask, widen(rows), 1), np.where(mask, cotangent, 0)
+        gradient = scans.cumprod_gradient(groups, factors.conj(), cotangent)
+        size = scans.cumprod_gradient(groups, np.abs(factors), np.abs(cotangent))
     else:
         peak, log_total = (groups.spread(part) for part in groups.exponentials(rows, mask))
         share = np.exp(widen(rows) - peak - log_total)
@@ -112,19 +121,37 @@ def _members(op, groups, rows, cotangent, wrt, skipna=False, weights=None, ddof=
     )
 
 
+def _selected(op, groups, rows, cotangent, wrt, fill_value=None, **options):
+    """Each element of the result passes shares of its cotangent to the members it came from."""
+    gradient = np.zeros((len(rows) + 1, *rows.shape[1:]), cotangent.dtype)
+    size = np.zeros_like(gradient.real)
+    for positions, share in SELECTIONS[op](groups, rows, **options):
+        terms = np.where(share == 0, 0, share * cotangent.reshape(positions.shape))
+        at = (positions, *np.indices(positions.shape, sparse=True)[1:])
+        np.add.at(gradient, at, terms)
+        np.add.at(size, at, np.abs(terms))
+    return gradient[:-1], size[:-1]
+
+
 @quietly
 def method_gradient(groups, op, cotangent, *data, wrt=None, axis=0, **options):
     """The gradient of `groups.<op>(*data, axis=axis, **options)`."""
+    if op in SELECTIONS and len(data) == 2:
+        data, options[{"quantile": "q", "topk": "k", "shift": "periods"}[op]] = data[:1], data[1]
     table, *others = (
         np.moveaxis(native(each), axis, 0) for each in data[:: -1 if wrt == "y" else 1]
     )
-    cotangent = np.moveaxis(widen(native(cotangent)), axis, 0)
+    # A vector of quantiles puts an axis before the rows, and topk one after them.
+    row_axes = [axis % table.ndim + np.ndim(options.get("q", 0))]
+    row_axes = [0] * np.ndim(options.get("q", 0)) + row_axes + [row_axes[0] + 1] * (op == "topk")
+    cotangent = np.moveaxis(widen(native(cotangent)), row_axes, range(len(row_axes)))
     count = len(groups.ids)
     if op == "broadcast":
         gradient, size = groups.total(cotangent), groups.total(np.abs(cotangent))
     else:
         rows = [groups.members(each) for each in (table, *others)]
         rule = {"cov": _covariance, "corr": moments.correlation_gradient}.get(op, _members)
+        rule = _selected if op in SELECTIONS else rule
         gradient, size = rule(op, groups, *rows, cotangent, wrt, **options)
         if wrt == "weights":
             dtype = native(options["weights"]).dtype

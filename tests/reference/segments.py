@@ -1,7 +1,5 @@
 """The reference for `Segments`, on which the other reference functions are built."""
 
-import functools
-
 import numpy as np
 
 from tests.reference import moments
@@ -17,51 +15,22 @@ from tests.reference.accuracy import (
     sum_error,
     widen,
 )
-
-quietly = np.errstate(all="ignore")
-
-
-def trailing(array, ndim):
-    """Add axes at the end, so that `array` lines up with the leading axes of another."""
-    return array.reshape(array.shape + (1,) * (ndim - array.ndim))
-
-
-def integer_total_dtype(dtype):
-    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
-
-
-def float_dtype(dtype):
-    return dtype if kind(dtype) in "fc" else np.dtype(np.float64)
+from tests.reference.order import Order
+from tests.reference.rows import (
+    along_axis,
+    filled,
+    float_dtype,
+    integer_total_dtype,
+    is_missing,
+    limits,
+    product_error,
+    quietly,
+    trailing,
+)
+from tests.reference.scans import Scans
 
 
-def limits(dtype):
-    if dtype.kind == "b":
-        return False, True
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return -np.inf, np.inf
-
-
-def filled(expected, empty, fill_value, default):
-    fill = np.array(default if fill_value is None else fill_value).astype(expected.dtype)
-    value = np.where(empty, fill.astype(expected.value.dtype), expected.value)
-    slack = None if expected.slack is None else np.where(empty, 0, expected.slack)
-    return Expected(value, expected.dtype, slack)
-
-
-def along_axis(method):
-    """Give `method` the members' rows on axis 0, and move its result's rows back to `axis`."""
-
-    @functools.wraps(method)
-    @quietly
-    def call(self, data, *, axis=0, **options):
-        rows = self.members(np.moveaxis(native(data), axis, 0))
-        return method(self, rows, **options).rearranged(lambda a: np.moveaxis(a, 0, axis))
-
-    return call
-
-
-class Segments:
+class Segments(Order, Scans):
     """Each method returns an `Expected`. Arguments are taken to be valid."""
 
     def __init__(self, ids, num_segments, indices=None):
@@ -116,8 +85,8 @@ class Segments:
 
     def present(self, rows, skipna):
         """Say which elements take part, and how many do in each segment."""
-        if skipna and kind(rows.dtype) in "fc":
-            mask = ~np.isnan(rows)
+        if skipna and kind(rows.dtype) in "fcmMO":
+            mask = ~is_missing(rows)
             return mask, self.total(mask.astype(np.int64))
         shape = (self.num_segments, *rows.shape[1:])
         return np.ones(rows.shape, bool), np.broadcast_to(trailing(self.counts, rows.ndim), shape)
@@ -353,29 +322,11 @@ class Segments:
         slack = np.nan_to_num(error * np.maximum(np.abs(value), 1), posinf=0) + open_slack
         return Expected(value, rows.dtype, slack)
 
-    def scan(self, ufunc, rows, reverse=False):
-        """Accumulate within each segment; a dropped member gets 0."""
-        result = np.zeros_like(rows)
-        for length in np.unique(self.counts[self.counts > 0]):
-            slots = self.starts[self.counts == length, None] + np.arange(length)
-            members = self.order[slots[:, ::-1] if reverse else slots]
-            result[members] = ufunc.accumulate(rows[members], axis=1)
-        return result
-
-    @along_axis
-    def cumsum(self, rows):
-        if kind(rows.dtype) in "biu":
-            dtype = integer_total_dtype(rows.dtype)
-            return Expected(self.scan(np.add, rows.astype(dtype)), dtype)
-        error = sum_error(rows.dtype, self.spread(trailing(self.counts, rows.ndim)))
-        slack = np.nan_to_num(error * self.scan(np.add, np.abs(widen(rows))), posinf=0)
-        return Expected(self.scan(np.add, widen(rows)), rows.dtype, slack)
-
-    def broadcast(self, values, *, axis=0):
+    def broadcast(self, values, *, axis=0, fill_value=0):
         rows = self.spread(np.moveaxis(native(values), axis, 0))
-        return Expected(np.moveaxis(rows, 0, axis), rows.dtype)
+        expected = self.undropped(Expected(rows, rows.dtype), fill_value)
+        return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
 
-
-def product_error(dtype, count):
-    """The relative error of `count` multiplications in at least float32."""
-    return count * (2.0**-23 if is_narrow(dtype) else DOUBLE_EPSILON) * (1 + (dtype.kind == "c"))
+    def undropped(self, expected, fill_value):
+        """Fill the dropped members of a result that has one row per member."""
+        return filled(expected, trailing(~self.kept, expected.value.ndim), fill_value)

@@ -21,7 +21,7 @@ def values(rng, shape, dtype="float32", flavor="plain", op=None):
     Integers span their whole range. For the op "prod" floats are near 1 in magnitude and integers
     are odd, so that long products neither overflow nor collapse to 0.
     """
-    dtype = np.dtype(dtype)
+    dtype, op = np.dtype(dtype), "prod" if op == "cumprod" else op
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     if flavor == "ties":

@@ -76,14 +76,18 @@ class DeviceApi:
             device_args = [self._send(value, moved) for value in args]
             device_kwargs = {key: self._send(value, moved) for key, value in kwargs.items()}
             out = kwargs.get("out")
+            outs = list(out) if isinstance(out, tuple | list) else [out]
             try:
                 result = function(*device_args, **device_kwargs)
             finally:
                 for host, copy, before in moved:
-                    if host is out:
-                        out[...] = copy.get()
+                    if any(host is each for each in outs):
+                        host[...] = copy.get()
                     else:
                         assert copy.get().tobytes() == before, "an input was changed"
+            if isinstance(out, tuple | list):
+                assert all(a is b for a, b in zip(result, device_kwargs["out"], strict=True))
+                return tuple(out)
             if out is not None:
                 assert result is device_kwargs["out"]
                 return out

@@ -1,5 +1,6 @@
 """Run a call on fastseg and on the reference, and hold the one to the other."""
 
+import operator
 import re
 
 import numpy as np
@@ -32,6 +33,10 @@ def invalid(phrase=None):
 
 
 def assert_same_bits(result, other):
+    if type(result) is type(other) is tuple:
+        for pair in zip(result, other, strict=True):
+            assert_same_bits(*pair)
+        return
     result, other = np.asarray(result), np.asarray(other)
     assert (result.dtype, result.shape) == (other.dtype, other.shape)
     assert result.tobytes() == other.tobytes()
@@ -47,6 +52,13 @@ def leaves(value):
     if isinstance(value, list | tuple) and not isinstance(value, Expected):
         return [leaf for item in value for leaf in leaves(item)]
     return [value] if isinstance(value, np.ndarray | np.generic | Expected) else []
+
+
+def garbage_like(result, layout="contiguous"):
+    """An `out` for a result, which may be a pair."""
+    if isinstance(result, tuple):
+        return tuple(garbage_like(each, layout) for each in result)
+    return arrays.LAYOUTS[layout](arrays.garbage(result.shape, result.dtype))
 
 
 def litter(expected):
@@ -74,13 +86,14 @@ class Checker:
         assert target.num_segments == oracle.num_segments
         return Checker(self.fs, target, oracle)
 
-    def completed(self, name, args):
-        """A method that takes several arrays of data may be given only the first."""
-        is_short = self.oracle is not reference and len(args) == 1
-        return operations.operands(name, args[0]) if is_short else args
+    def completed(self, name, args, options):
+        """A method that needs more arguments than one array of data may be given only that."""
+        if self.oracle is reference or len(args) > 1:
+            return args, options
+        return operations.operands(name, args[0]), operations.required(name) | options
 
     def __call__(self, name, *args, out=None, **options):
-        function, args = getattr(self.target, name), self.completed(name, args)
+        function, (args, options) = getattr(self.target, name), self.completed(name, args, options)
         inputs = leaves([*args, *options.values()])
         before = [array.tobytes() for array in inputs]
         try:
@@ -92,7 +105,7 @@ class Checker:
         else:
             litter(expected)
             result = function(*args, **options, **({} if out is None else {"out": out}))
-            assert out is None or result is out
+            assert out is None or all(map(operator.is_, leaves(result), leaves(out)))
             assert_close(result, expected)
         assert [array.tobytes() for array in inputs] == before, "an input was changed"
         assert not any(np.may_share_memory(a, b) for a in leaves(result) for b in inputs)
@@ -103,7 +116,7 @@ class Checker:
 
         Without `wrt`, it checks the gradient of each array of data, and returns the first.
         """
-        args = self.completed(name, args)
+        args, options = self.completed(name, args, options)
         for other in operations.TRAITS[name].data[1:] if wrt is None else ():
             self.gradient(name, *args, cotangent=cotangent, wrt=other, **options)
         try:

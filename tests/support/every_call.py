@@ -53,7 +53,7 @@ class Call(NamedTuple):
         if not wrt:
             return [self.result()]
         result, pullback = fastseg.vjp(self.function, **self.arguments, wrt=wrt)
-        return [result, pullback(result)]
+        return [result, pullback(result[0] if self.traits().family == "top" else result)]
 
     def bits(self):
         return digest(self.with_gradients())
@@ -104,6 +104,8 @@ class Inputs:
             "num_partitions": int(self.parts.max()) + 1,
             "output_dim0": len(self.data),
             "fill_value": 1,
+            "q": (0.5, 0.1),
+            "k": 3,
         }
         if traits.family == "axis":
             offered["axis"] = 0

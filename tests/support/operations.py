@@ -30,6 +30,8 @@ AXIS_REDUCTIONS = [name.removeprefix("reduce_") for name in of_family("axis")]
 METHODS = [name for name, each in PUBLIC.items() if each.is_method]
 REDUCTIONS = of_family("per segment")
 PER_MEMBER = of_family("per member")
+OF_MEMBERS = of_family("per segment", "per member", "top", "per slot")
+"""The methods whose data has one row per member."""
 FILLABLE = [op for op in REDUCTIONS if takes(op, "fill_value")]
 WEIGHTED = [op for op in METHODS if takes(op, "weights")]
 DIFFERENTIABLE = [op for op in METHODS if op not in WITHOUT_GRADIENT]
@@ -49,3 +51,13 @@ def operands(name, data):
     """`data`, and then the same values in another order for each further array of data."""
     further = len(TRAITS[name].data) - 1
     return (data, *(np.roll(data, 1 + n) for n in range(further)))
+
+
+def required(name):
+    """Usual values for the arguments that are not arrays and have no default."""
+    return {key: value for key, value in {"q": 0.3, "k": 3}.items() if takes(name, key)}
+
+
+def arguments(name, data):
+    """All the positional arguments that a method needs."""
+    return (*operands(name, data), *required(name).values())

@@ -8,6 +8,20 @@ import numpy as np
 from tests.support import arrays, operations
 
 WIDTHS = [1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 33, 65]
+KEYWORDS = {
+    "skipna": (False, True),
+    "fill_value": (None, 0, 1),
+    "ddof": (0, 0, 1, 2),
+    "q": (0, 1, 0.5, 0.25, 0.9, 1 / 3, (0.5,), (0.75, 0.1, 1, 0.1), ()),
+    "k": (0, 1, 1, 2, 3, 5, 17, 70),
+    "periods": (0, 1, 1, -1, 2, -3, 40),
+    "descending": (False, True),
+    "largest": (False, True),
+}
+METHODS_OF = {
+    "quantile": ("linear", "linear", "lower", "higher", "midpoint", "nearest"),
+    "rank": ("average", "min", "max", "dense", "first"),
+}
 
 
 class Traits(NamedTuple):
@@ -54,7 +68,7 @@ class RandomCall:
         if traits.layout != "broadcast":
             return arrays.LAYOUTS[traits.layout](data)
         # Repeating one factor would make a product overflow.
-        keep = data.ndim == 0 or op == "prod"
+        keep = data.ndim == 0 or op.endswith("prod")
         return data if keep else arrays.repeated(data, self.rng.integers(data.ndim))
 
     def segment_count(self):
@@ -167,10 +181,8 @@ class RandomCall:
         axis = self.pick(0, int(self.rng.integers(len(row_shape) + 1)))
         data = self.data((*row_shape[:axis], rows, *row_shape[axis:]), op)
         options = {"axis": self.pick(axis, axis - data.ndim)}
-        if op in operations.FILLABLE:
-            options |= {"skipna": self.pick(False, True), "fill_value": self.pick(None, 0, 1)}
-        if operations.takes(op, "ddof"):
-            options["ddof"] = self.pick(0, 0, 1, 2)
+        choices = KEYWORDS | {"method": METHODS_OF.get(op)}
+        options |= {key: self.pick(*choices[key]) for key in choices if operations.takes(op, key)}
         if op in operations.WEIGHTED and self.pick(False, True):
             heads = row_shape[: self.rng.integers(len(row_shape) + 1)] if axis == 0 else ()
             weights = arrays.weights(self.rng, (members, *heads), self.pick(*arrays.FLOATS))

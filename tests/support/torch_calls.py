@@ -30,7 +30,7 @@ def call(name, rng, dtype="float64"):
             shuffled, 5, indices=None if way == "plain" else indices
         )
         rows = 5 if traits.family == "from segments" else 6
-        arguments = {key: draw(rows, 2, 2) for key in traits.data}
+        arguments = {key: draw(rows, 2, 2) for key in traits.data} | operations.required(op)
         if way in ("weighted", "heads"):
             arguments["weights"] = 1 + rng.random((6, 2) if way == "heads" else 6)
         if operations.takes(op, "fill_value"):
