@@ -12,7 +12,7 @@ from ._ids import check_range, copy_ids, find_runs, id_range
 from ._place import partition, stitch, take
 from ._reduce import reduce
 from ._runs import label_slots
-from ._scan import cumsum, other_factors
+from ._scan import other_factors, scan
 from ._scatter import prefers_scatter, scatter
 from ._sort import sort_members
 from ._spread import dot, spread
@@ -22,7 +22,6 @@ __all__ = [
     "contiguous",
     "copy_ids",
     "cross_entropy",
-    "cumsum",
     "describe",
     "dot",
     "empty",
@@ -35,6 +34,7 @@ __all__ = [
     "partition",
     "prefers_scatter",
     "reduce",
+    "scan",
     "scatter",
     "share",
     "sort_members",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,8 +32,9 @@ WORDS_PER_THREAD = 4
 
 _COPY = r"""
 struct Copy {
-    const char* from;  // if null, zeros are written
+    const char* from;  // if null, `fill` is written
     char* to;
+    Raw fill;
 };
 
 // A thread finds all of its words, loads them all and stores them all, so that its loads overlap.
@@ -45,7 +47,7 @@ DEVICE void copy_words(Index count, Locate locate) {
         copies[k] = locate(lesser(first + k * THREADS, count - 1));
     }
     UNROLL for (int k = 0; k < WORDS_PER_THREAD; ++k) {
-        words[k] = copies[k].from ? load_raw(copies[k].from) : Raw{};
+        words[k] = copies[k].from ? load_raw(copies[k].from) : copies[k].fill;
     }
     UNROLL for (int k = 0; k < WORDS_PER_THREAD; ++k) {
         if (first + k * THREADS < count) store_raw(copies[k].to, words[k]);
@@ -64,18 +66,29 @@ struct Arguments {
     Divisor inner;
     Divisor rows;
     i64 count;
+    u64 fill_low;  // 16 bytes, which repeat along an element
+    u64 fill_high;
 };
+
+DEVICE Raw fill_at(i64 byte, const Arguments& args) {
+    const u64 half = byte & 8 ? args.fill_high : args.fill_low;
+    const u128 bytes = {half >> 8 * (byte & 7), args.fill_high};
+    Raw word;
+    memcpy(&word, &bytes, SIZE);
+    return word;
+}
 
 KERNEL take_rows(Arguments args) {
     copy_words(Index(args.count), [&](Index index) {
         const auto [element, word] = args.words.divide(index);
         const auto [line, column] = IS_MATRIX ? Division{element} : args.inner.divide(element);
         const auto [outer, row] = IS_MATRIX ? Division{0, line} : args.rows.divide(line);
-        const Index id = load_index(args.ids, row, ID_SIZE);
+        const Index id = load_index(args.ids, HAS_ID_PER_ELEMENT ? element : row, ID_SIZE);
         const i64 byte = i64(word) * SIZE;
         const char* from = args.table.at(outer, id, column) + byte;
         char* to = args.out.at(outer, row, column) + byte;
-        return Copy{in_range(id, args.table_rows) ? from : nullptr, to};
+        const Raw fill = HAS_FILL ? fill_at(byte, args) : Raw{};
+        return Copy{in_range(id, args.table_rows) ? from : nullptr, to, fill};
     });
 }
 """
@@ -138,26 +151,47 @@ def _threads_for(words: int) -> int:
 
 
 @functools.lru_cache(PLANS_KEPT)
-def _plan_take(table: Layout, out: Layout, id_size: int) -> tuple[Launcher, int, Fields]:
+def _plan_take(
+    table: Layout, out: Layout, size: int, id_size: int, has_id_per_element: bool, has_fill: bool
+) -> tuple[Launcher, int, Fields]:
+    """Plan to copy `size` bytes of each element."""
     outer, rows, inner = out.shape
-    size = out.dtype.itemsize
     table_steps, out_steps = list(table.steps()), list(out.steps())
-    if table_steps[2] == out_steps[2] == size:  # a whole row can be one element
+    is_alike_along_row = not has_id_per_element and not (has_fill and WIDEST_WORD % size)
+    if is_alike_along_row and table_steps[2] == out_steps[2] == size:  # a row can be one element
         size, inner, table_steps[2], out_steps[2] = size * inner, 1, 0, 0
     word = _widest_word(size, table.misalignment, out.misalignment, *table_steps, *out_steps)
     count = outer * rows * inner * size // word
-    index = index_size(count, table.shape[1], longest_step(table, out))
-    launch = TAKE_ROWS.specialise(index, word, ID_SIZE=id_size, IS_MATRIX=outer == inner == 1)
+    launch = TAKE_ROWS.specialise(
+        index_size(count, table.shape[1], longest_step(table, out)),
+        word,
+        ID_SIZE=id_size,
+        IS_MATRIX=outer == inner == 1,
+        HAS_ID_PER_ELEMENT=has_id_per_element,
+        HAS_FILL=has_fill,
+    )
     divisors = (*as_divisor(size // word), *as_divisor(inner), *as_divisor(rows))
     return launch, _threads_for(count), (table.shape[1], *divisors, count)
 
 
-def take(table: Array, ids: Array, out: Array) -> None:
-    """Copy row `ids[j]` of the block `table` to row j of `out`, or zeros for a bad id."""
-    if out.nbytes:
-        launch, threads, fields = _plan_take(layout_of(table), layout_of(out), ids.itemsize)
-        blocks = (table.data.ptr, *table.strides, out.data.ptr, *out.strides)
-        launch(threads, ids.data.ptr, *blocks, *fields)
+def take(table: Array, ids: Array, out: Array, fill: np.ndarray[Any, Any] | None = None) -> None:
+    """Copy row `ids[j]` of the block `table` to row j of `out`, or `fill` for a bad id."""
+    if not out.nbytes:
+        return
+    stored = b"" if fill is None else fill.tobytes()
+    has_fill = any(stored)
+    # The fill is an argument, since an upload can't be captured in a graph. So a longer record than
+    # that argument holds is copied in slices.
+    step = WIDEST_WORD if has_fill else out.itemsize
+    for start in range(0, out.itemsize, step):
+        size = min(step, out.itemsize - start)
+        launch, threads, fields = _plan_take(
+            layout_of(table), layout_of(out), size, ids.itemsize, ids.ndim > 1, has_fill
+        )
+        pattern = stored[start : start + size] * WIDEST_WORD
+        fills = struct.unpack_from("2q", pattern) if has_fill else (0, 0)
+        blocks = (table.data.ptr + start, *table.strides, out.data.ptr + start, *out.strides)
+        launch(threads, ids.data.ptr, *blocks, *fields, *fills)
 
 
 def partition(data: Array, ids: Array, parts: int) -> tuple[Array, np.ndarray[Any, Any], bool]:

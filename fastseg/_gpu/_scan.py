@@ -1,4 +1,4 @@
-"""Running sums and products within runs: `cumsum` and `other_factors`.
+"""Running totals within runs: `scan` and `other_factors`.
 
 A scan of more than one tile has three steps, so that even one long run is spread over the GPU:
 
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import cupy
 
-from fastseg._backend.primitives import Array, DType, Runs
+from fastseg._backend.primitives import Array, DType, Runs, Scan
 
 from ._common import (
     COMMON,
@@ -51,6 +51,20 @@ using Value = double;
 DEVICE Value load(const char* address, int type) { return load_float<double>(address, type); }
 DEVICE void store(char* address, int type, Value value) { store_float(address, type, value); }
 DEVICE Value conjugate(Value value) { return value; }
+
+DEVICE Value identity() {
+    if (STEP == ADD || STEP == MULTIPLY) return STEP == MULTIPLY;
+    if (STEP == LATEST) return not_a_number();
+    return STEP == LEAST ? infinity() : -infinity();
+}
+
+DEVICE Value join(Value a, Value b) {
+    if (STEP == ADD) return a + b;
+    if (STEP == MULTIPLY) return a * b;
+    if (is_nan(b)) return STEP == LATEST ? a : b;
+    if (STEP == LATEST) return b;
+    return STEP == LEAST ? lesser(a, b) : greater(a, b);
+}
 """
 
 _INTEGER = r"""
@@ -62,6 +76,22 @@ DEVICE void store(char* address, int type, Value value) {
     store_bits(address, size_of(type), value);
 }
 DEVICE Value conjugate(Value value) { return value; }
+
+// With this bit flipped, values compare as unsigned numbers.
+DEVICE Value sign_bit() { return kind_of(DATA_TYPE) == SIGNED ? TOP_BIT : 0; }
+
+DEVICE Value identity() {
+    if (STEP == LEAST) return ~sign_bit();
+    return STEP == GREATEST ? sign_bit() : STEP == MULTIPLY;
+}
+
+DEVICE Value join(Value a, Value b) {
+    if (STEP == ADD) return a + b;
+    if (STEP == MULTIPLY) return a * b;
+    if (STEP == LATEST) return b;
+    const bool is_less = (b ^ sign_bit()) < (a ^ sign_bit());
+    return is_less == (STEP == LEAST) ? b : a;
+}
 """
 
 _COMPLEX = r"""
@@ -76,14 +106,8 @@ DEVICE void store(char* address, int type, Value value) {
     store_float(address + size_of(part), part, value.imaginary);
 }
 DEVICE Value conjugate(Value value) { return {value.real, -value.imaginary}; }
-"""
 
-_SUM = r"""
-DEVICE Value identity() { return Value{0}; }
-DEVICE Value join(Value a, Value b) { return a + b; }
-"""
-
-_PRODUCT = r"""
+// The only step is MULTIPLY.
 DEVICE Value identity() { return Value{1}; }
 DEVICE Value join(Value a, Value b) { return a * b; }
 """
@@ -247,6 +271,9 @@ KERNEL scan_tiles(Arguments args) {
             const Index position = first + k * down + row;
             const Index slot = source.slot(position);
             if (!is_used || position >= stop || slot >= end) continue;
+            if (YIELD == RUNNING && is_skipped[k]) {
+                values[k] = load(data.at(load_index(source.rows, slot, ROW_SIZE)), DATA_TYPE);
+            }
             write(args.target, outer, slot, column, values[k], is_skipped[k]);
         }
     }
@@ -270,14 +297,9 @@ KERNEL mark_offsets(Arguments args) {
 }
 """
 
-_OPERATIONS = {
-    "real sum": _REAL + _SUM,
-    "integer sum": _INTEGER + _SUM,
-    "real product": _REAL + _PRODUCT,
-    "complex product": _COMPLEX + _PRODUCT,
-}
-_PRELUDE = COMMON + declare(_Yield, STRIP=STRIP, ROUNDS_PER_TILE=ROUNDS_PER_TILE)
-SCAN_TILES = Kernel("scan_tiles", lambda name: _PRELUDE + _OPERATIONS[name] + _SOURCE, 128, 3)
+_FAMILIES = {"real": _REAL, "integer": _INTEGER, "complex": _COMPLEX}
+_PRELUDE = COMMON + declare(Scan, _Yield, STRIP=STRIP, ROUNDS_PER_TILE=ROUNDS_PER_TILE)
+SCAN_TILES = Kernel("scan_tiles", lambda name: _PRELUDE + _FAMILIES[name] + _SOURCE, 128, 3)
 MARK_OFFSETS = Kernel("mark_offsets", COMMON + _MARK)
 
 
@@ -304,11 +326,11 @@ class _Target(NamedTuple):
 def _widest(dtype: DType) -> tuple[str, type]:
     kind = kind_of(dtype)
     if kind in (Kind.SIGNED, Kind.UNSIGNED):
-        return "integer", cupy.uint64
+        return "integer", cupy.int64 if kind is Kind.SIGNED else cupy.uint64
     return ("complex", cupy.complex128) if kind is Kind.COMPLEX else ("real", cupy.float64)
 
 
-def _scan(operation: str, source: _Source, target: _Target) -> None:
+def _scan(kind: Scan, source: _Source, target: _Target) -> None:
     data, slots, marks, (offsets, _, rows), reverse, skipna = source
     outer, data_rows, inner = data.shape
     family, carry_dtype = _widest(data.dtype)
@@ -327,7 +349,8 @@ def _scan(operation: str, source: _Source, target: _Target) -> None:
         what, out, members, later, scale, owners = target
         SCAN_TILES.specialise(
             size,
-            f"{family} {operation}",
+            family,
+            STEP=kind,
             ACROSS=across,
             REVERSE=reverse,
             SKIPNA=bool(skipna),
@@ -350,7 +373,7 @@ def _scan(operation: str, source: _Source, target: _Target) -> None:
         carries, prefixes = (cupy.empty((outer, tiles, inner), carry_dtype) for _ in range(2))
         carries_begin = cupy.empty(tiles, cupy.uint8)
         launch(_Target(_Yield.NOTHING), None, carries, carries_begin)
-        _scan(operation, _Source(carries, tiles, carries_begin), _Target(_Yield.RUNNING, prefixes))
+        _scan(kind, _Source(carries, tiles, carries_begin), _Target(_Yield.RUNNING, prefixes))
     launch(target, prefixes, None, None)
 
 
@@ -367,10 +390,13 @@ def _source(data: Array, runs: Runs, out: Array) -> _Source | None:
     return _Source(data, slots, marks, runs)
 
 
-def cumsum(data: Array, runs: Runs, out: Array, reverse: bool = False) -> None:
-    """Write each member's running sum within its run to row `members[k]` of `out`."""
+def scan(
+    kind: Scan, data: Array, runs: Runs, out: Array, reverse: bool = False, skipna: bool = False
+) -> None:
+    """Write each member's running total within its run to row `members[k]` of `out`."""
     if (source := _source(data, runs, out)) is not None:
-        _scan("sum", source._replace(reverse=reverse), _Target(_Yield.RUNNING, out, runs.members))
+        source = source._replace(reverse=reverse, skipna=skipna and kind is not Scan.LATEST)
+        _scan(kind, source, _Target(_Yield.RUNNING, out, runs.members))
 
 
 def other_factors(data: Array, runs: Runs, scale: Array, out: Array, skipna: bool = False) -> None:
@@ -379,5 +405,6 @@ def other_factors(data: Array, runs: Runs, scale: Array, out: Array, skipna: boo
         source = source._replace(skipna=skipna)
         later = cupy.empty((data.shape[0], source.slots, data.shape[2]), _widest(data.dtype)[1])
         owners = label_slots(runs.offsets, source.slots)
-        _scan("product", source._replace(reverse=True), _Target(_Yield.EARLIER, later))
-        _scan("product", source, _Target(_Yield.OTHERS, out, runs.members, later, scale, owners))
+        _scan(Scan.MULTIPLY, source._replace(reverse=True), _Target(_Yield.EARLIER, later))
+        target = _Target(_Yield.OTHERS, out, runs.members, later, scale, owners)
+        _scan(Scan.MULTIPLY, source, target)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fastseg
-from fastseg._backend.primitives import Derivative, Finish, Fold, Recipe, Rule, Runs, Terms
+from fastseg._backend.primitives import Derivative, Finish, Fold, Recipe, Rule, Runs, Scan, Terms
 from tests.reference.accuracy import BFLOAT16
 from tests.support import arrays, every_call
 from tests.support.checks import assert_same_bits, invalid
@@ -376,7 +376,8 @@ def test_cumsum_carries_between_tiles(gpu, send, rng, shape, reverse):
     members = rng.permutation(shape[1])
     expected = np.full(shape, EMPTY, np.float32)
     out = send(expected)
-    gpu.cumsum(send(data), Runs(send(offsets), send(members), send(members)), out, reverse)
+    runs = Runs(send(offsets), send(members), send(members))
+    gpu.scan(Scan.ADD, send(data), runs, out, reverse)
     for start, stop in itertools.pairwise(offsets):
         run = members[start:stop][:: -1 if reverse else 1]
         expected[:, run] = data[:, run].cumsum(axis=1)
@@ -447,7 +448,7 @@ def test_garbage_ids_are_reported_and_stay_in_bounds(gpu, send, rng, dtype, widt
     offsets, order, fault = gpu.sort_members(ids, limit)
     assert fault
     assert gpu.reduce(recipe, send(table), Runs(offsets, order, ids), segments)
-    gpu.cumsum(send(table), Runs(offsets, order, ids), members)
+    gpu.scan(Scan.ADD, send(table), Runs(offsets, order, ids), members)
     if gpu.prefers_scatter(recipe, members, count, limit):
         assert gpu.scatter(recipe, members, ids, None, segments)
         assert gpu.scatter(recipe, send(table), send(np.zeros(count, dtype)), ids, segments)
