@@ -9,7 +9,9 @@ import cupy as xp
 from ._cross_entropy import cross_entropy, sparse_cross_entropy
 from ._device import contiguous, describe, empty, is_capturing, location, share, to_host
 from ._ids import check_range, copy_ids, find_runs, id_range
+from ._order import order
 from ._place import partition, stitch, take
+from ._positions import find_ends, shift_members
 from ._reduce import reduce
 from ._runs import label_slots
 from ._scan import other_factors, scan
@@ -25,11 +27,13 @@ __all__ = [
     "describe",
     "dot",
     "empty",
+    "find_ends",
     "find_runs",
     "id_range",
     "is_capturing",
     "label_slots",
     "location",
+    "order",
     "other_factors",
     "partition",
     "prefers_scatter",
@@ -37,6 +41,7 @@ __all__ = [
     "scan",
     "scatter",
     "share",
+    "shift_members",
     "sort_members",
     "sparse_cross_entropy",
     "spread",

@@ -190,7 +190,8 @@ def take(table: Array, ids: Array, out: Array, fill: np.ndarray[Any, Any] | None
         )
         pattern = stored[start : start + size] * WIDEST_WORD
         fills = struct.unpack_from("2q", pattern) if has_fill else (0, 0)
-        blocks = (table.data.ptr + start, *table.strides, out.data.ptr + start, *out.strides)
+        source = table.data.ptr + start if table.size else 0
+        blocks = (source, *table.strides, out.data.ptr + start, *out.strides)
         launch(threads, ids.data.ptr, *blocks, *fields, *fills)
 
 

@@ -1,7 +1,7 @@
 """A stable radix sort by id: for each digit a histogram, a scan and a ranked move.
 
 Unlike `cupy.argsort`, it sorts only as many bits as the number of segments has: up to 1023 segments
-take one pass, and a million take two.
+take one pass, and a million take two. The same kernels sort records of 32-bit words.
 """
 
 from __future__ import annotations
@@ -31,6 +31,8 @@ constexpr int MOST_DIGITS = 1 << MOST_DIGIT_BITS;
 // One pass of the sort, on a digit of BITS bits. A thread block takes one tile of ids. Every id
 // outside [0, limit) gets `dropped_key`, and so sorts last.
 //
+// With SORTS_WORDS, the ids are words of any bits, and a key is only their digit.
+//
 // Example: limit = 3, which takes one pass, with tiles of 4 ids.
 //
 //     ids            2 0 2 1 | 0 -1 2 0
@@ -49,8 +51,13 @@ struct Pass {
     i64 shift;
     i64 digits;
     i64 tiles;
+    const u32* is_needed;  // only with SORTS_WORDS
 
-    DEVICE int digit(Index key) const { return int(key >> int(shift)) & ((1 << BITS) - 1); }
+    DEVICE bool is_skipped() const { return SORTS_WORDS && !*is_needed; }
+
+    DEVICE int digit(Index key) const {
+        return int(SORTS_WORDS ? key : key >> int(shift)) & ((1 << BITS) - 1);
+    }
 
     // One count per tile, and a place for their total.
     DEVICE Index* counts_of(int digit) const { return histogram + digit * (tiles + 1); }
@@ -64,6 +71,7 @@ struct Pass {
         }
         bool has_bad_id = false;
         UNROLL for (int k = 0; k < N; ++k) {
+            if (SORTS_WORDS) keys[k] = digit(u32(keys[k]) >> int(shift));
             has_bad_id |= keys[k] >= Index(limit);
             if (!in_range(keys[k], limit)) keys[k] = Index(dropped_key);
             if (k * stride > last - first) keys[k] = -1;
@@ -97,6 +105,7 @@ DEVICE i64 sum_of_earlier_threads(i64 value, i64& total) {
 _COUNT = r"""
 KERNEL count_digits(Pass pass) {
     __shared__ u32 counts[MOST_DIGITS];
+    if (pass.is_skipped()) return;
     for (int digit = threadIdx.x; digit < pass.digits; digit += THREADS) counts[digit] = 0;
     Index keys[ITEMS];
     pass.load_keys(keys, Index(blockIdx.x) * ITEMS * THREADS + threadIdx.x, THREADS);
@@ -115,11 +124,13 @@ _SCAN = r"""
 struct Arguments {
     Index* histogram;
     i64 tiles;
+    const u32* is_needed;  // or null
 };
 
 // A thread block replaces each of one digit's counts by the sum of the earlier ones.
 KERNEL scan_counts(Arguments args) {
     constexpr int BATCH = 8;
+    if (args.is_needed && !*args.is_needed) return;
     Index* counts = args.histogram + blockIdx.x * (args.tiles + 1);
     const Index tiles = Index(args.tiles);
     i64 done = 0;
@@ -266,6 +277,7 @@ DEVICE void stage(T* staged, const T (&values)[ITEMS], const Places& places) {
 KERNEL move_by_digit(Arguments args) {
     __shared__ Shared shared;
     const Pass& pass = args.pass;
+    if (pass.is_skipped()) return;
     const int warp = threadIdx.x / WARP;
     const Index count = Index(pass.count);
     const Index first = Index(blockIdx.x) * TILE + warp * ITEMS * WARP + lane_index();
@@ -358,6 +370,11 @@ class _Plan(NamedTuple):
     passes: list[_Pass]
 
 
+def _items_per_thread(index_size: int, word: int, columns: int) -> int:
+    # With several words per row, registers hold their addresses too.
+    return STAGE_BYTES // (THREADS * max(index_size, word, 8 if columns > 1 else 0))
+
+
 @functools.lru_cache(PLANS_KEPT)
 def _plan(
     count: int, id_size: int, limit: int, low_bits: int, members: bool, words: Layout | None
@@ -366,8 +383,7 @@ def _plan(
     word, columns = (words.dtype.itemsize, words.shape[2]) if words else (4, 0)
     column_bytes = count * word if columns > 1 else 0
     size = index_size(count, buckets << low_bits, longest_step(words), column_bytes)
-    # With several words per row, registers hold their addresses too.
-    items = STAGE_BYTES // (THREADS * max(size, word, 8 if columns > 1 else 0))
+    items = _items_per_thread(size, word, columns)
     tiles = ceil_div(count, items * THREADS)
     key_bits = max(buckets.bit_length(), 1)
     pass_count = ceil_div(key_bits, MOST_DIGIT_BITS)
@@ -376,11 +392,11 @@ def _plan(
     passes = []
     for shift in range(0, pass_count * bits, bits):
         digits = min((buckets >> shift) + 1, 1 << bits)
-        switches = {"BITS": bits, "ID_SIZE": size if shift else id_size}
+        switches = {"BITS": bits, "ID_SIZE": size if shift else id_size, "SORTS_WORDS": False}
         moves = {"MOVES_KEYS": moves_keys, "MOVES_MEMBERS": members, "WORDS_PER_ROW": columns}
         counter = COUNT_DIGITS.specialise(size, items, **switches)
         mover = MOVE_BY_DIGIT.specialise(size, items, word, **switches, **moves)
-        fields = (count, limit, buckets << low_bits, low_bits + shift, digits, tiles)
+        fields = (count, limit, buckets << low_bits, low_bits + shift, digits, tiles, 0)
         passes.append(_Pass(counter, mover, fields, digits, moves_keys))
     histogram_bytes = passes[0].digits * (tiles + 1) * size
     return _Plan(f"i{size}", tiles, histogram_bytes, SCAN_COUNTS.specialise(size), passes)
@@ -418,7 +434,7 @@ def sort_by_id(
                 fault.record()
             checking = NO_FAULT
         if plan.tiles > FEW_TILES:
-            plan.scan(each.digits * THREADS, histogram.ptr, plan.tiles)
+            plan.scan(each.digits * THREADS, histogram.ptr, plan.tiles, 0)
         keys = cupy.empty(ids.size, plan.index_dtype) if each.moves_keys else None
         moved_members = cupy.empty(ids.size, plan.index_dtype) if wants_members else None
         moved_words = last_words
@@ -442,3 +458,64 @@ def sort_members(ids: Array, num_segments: int) -> tuple[Array, Array, Fault]:
     """Return offsets and the members in stable order of id, one slot per id."""
     offsets, _, members, fault = sort_by_id(ids, num_segments, wants_members=True)
     return offsets, members, fault
+
+
+class Records(NamedTuple):
+    """A uint32 matrix with one column for each record, and perhaps the records' members."""
+
+    words: Array
+    members: Array | None
+
+
+class _WordPass(NamedTuple):
+    counter: Launcher
+    mover: Launcher
+    fields: Fields
+    digits: int
+    word: int
+
+
+class WordSort(NamedTuple):
+    """A plan to sort records stably, from the least significant digit of their first word on."""
+
+    tiles: int
+    histogram_bytes: int
+    scan: Launcher
+    passes: list[_WordPass]
+
+    def run(self, records: Records, spare: Records, is_needed: Array) -> None:
+        """Sort, unless the word `is_needed` is 0. An odd number of passes ends in `spare`."""
+        threads, needed = self.tiles * THREADS, is_needed.data.ptr
+        histogram = cupy.cuda.alloc(self.histogram_bytes)
+        plane, step = records.words.strides
+        for each in self.passes:
+            ids = records.words.data.ptr + each.word * plane
+            fields = (ids, histogram.ptr, *NO_FAULT, *each.fields, needed)
+            if self.tiles > 1:
+                each.counter(threads, *fields)
+            if self.tiles > FEW_TILES:
+                self.scan(each.digits * THREADS, histogram.ptr, self.tiles, needed)
+            each.mover(
+                threads,
+                *(*fields, 0, address_of(records.members), address_of(spare.members)),
+                *(records.words.data.ptr, 0, step, plane, spare.words.data.ptr, 0, step, plane, 0),
+            )
+            records, spare = spare, records
+
+
+def plan_word_sort(count: int, word_bits: list[int], size: int, has_members: bool) -> WordSort:
+    """Plan for words that use so many of their low bits, and an `Index` of `size` bytes."""
+    items = _items_per_thread(size, 4, len(word_bits))
+    tiles = ceil_div(count, items * THREADS)
+    moves = {"MOVES_KEYS": False, "MOVES_MEMBERS": has_members, "WORDS_PER_ROW": len(word_bits)}
+    passes = []
+    for word, used in enumerate(word_bits):
+        bits = ceil_div(used, ceil_div(used, MOST_DIGIT_BITS))
+        digits, switches = 1 << bits, {"BITS": bits, "ID_SIZE": 4, "SORTS_WORDS": True}
+        counter = COUNT_DIGITS.specialise(size, items, **switches)
+        mover = MOVE_BY_DIGIT.specialise(size, items, 4, **switches, **moves)
+        for shift in range(0, used, bits):
+            fields = (count, digits, 0, shift, digits, tiles)
+            passes.append(_WordPass(counter, mover, fields, digits, word))
+    histogram_bytes = max(each.digits for each in passes) * (tiles + 1) * size
+    return WordSort(tiles, histogram_bytes, SCAN_COUNTS.specialise(size), passes)

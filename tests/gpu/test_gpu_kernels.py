@@ -3,8 +3,6 @@
 Data is mostly small whole numbers, whose sums are exact in any order.
 """
 
-import importlib
-import inspect
 import itertools
 
 import numpy as np
@@ -21,35 +19,6 @@ pytestmark = pytest.mark.device_only
 EMPTY = -77
 UFUNCS = {Fold.SUM: np.add, Fold.MIN: np.minimum, Fold.MAX: np.maximum}
 AXIS_ORDERS = list(itertools.permutations(range(3)))
-
-
-@pytest.fixture
-def gpu():
-    return importlib.import_module("fastseg._gpu")
-
-
-@pytest.fixture
-def send(backend):
-    return lambda array: None if array is None else backend.array(array)
-
-
-@pytest.fixture
-def tune(gpu, monkeypatch):
-    """Set a module's constants for one test, so that small inputs take the paths of large ones."""
-
-    def forget_plans():
-        for module in filter(inspect.ismodule, vars(gpu).values()):
-            for name, value in vars(module).items():
-                if name.startswith("_plan") and hasattr(value, "cache_clear"):
-                    value.cache_clear()
-
-    def set_constants(module, **constants):
-        for name, value in constants.items():
-            monkeypatch.setattr(getattr(gpu, module), name, value)
-        forget_plans()
-
-    yield set_constants
-    forget_plans()
 
 
 @pytest.fixture
@@ -274,7 +243,7 @@ def test_sort_scans_the_counts_of_many_tiles(gpu, send, rng):
 def test_a_scan_of_counts_carries_between_its_batches(gpu, send, rng):
     counts = rng.integers(0, 8192, (2, 9000 + 1), np.int32)
     histogram = send(counts)
-    gpu._sort.SCAN_COUNTS.specialise(4)(2 * gpu._sort.THREADS, histogram.data.ptr, 9000)
+    gpu._sort.SCAN_COUNTS.specialise(4)(2 * gpu._sort.THREADS, histogram.data.ptr, 9000, 0)
     np.testing.assert_array_equal(histogram.get(), counts.cumsum(axis=1) - counts)
 
 

@@ -86,6 +86,8 @@ EMULATOR_ATOMIC(atomicAdd, int, old + value)
 EMULATOR_ATOMIC(atomicAdd, unsigned, old + value)
 EMULATOR_ATOMIC(atomicOr, unsigned, old | value)
 EMULATOR_ATOMIC(atomicMax, unsigned long long, value > old ? value : old)
+EMULATOR_ATOMIC(atomicMax, long long, value > old ? value : old)
+EMULATOR_ATOMIC(atomicMin, unsigned long long, value < old ? value : old)
 
 // Integer intrinsics.
 
@@ -117,6 +119,8 @@ EMULATOR_UNARY(log1p)
 EMULATOR_UNARY(log)
 EMULATOR_UNARY(sqrt)
 EMULATOR_UNARY(fabs)
+EMULATOR_UNARY(ceil)
+EMULATOR_UNARY(rint)
 EMULATOR_MATH(fmax, EMULATOR_TWO, (x, y))
 EMULATOR_MATH(fma, EMULATOR_THREE, (x, y, z))
 
