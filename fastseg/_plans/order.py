@@ -130,7 +130,7 @@ class Quantile(OrderCall):
     def pull(self, cotangent: Array) -> Array:
         """A quantile's two neighbours share its cotangent. If it is NaN, the first NaN gets it."""
         grouping, xp, question = self.grouping, self.grouping.backend.xp, self.question
-        in_order = self.ask(Question(Statistic.SORT), grouping.kept())
+        in_order = self.ask(Question(Statistic.SORT), grouping.size)  # `kept` would wait for a GPU
         offsets: Array = grouping.runs().offsets
         starts, stops = offsets[:-1].reshape(-1, 1), offsets[1:].reshape(-1, 1)
         counts = self.new_block(in_order, grouping.num_segments, INT64)
