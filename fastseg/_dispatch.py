@@ -38,10 +38,13 @@ def operation(traits: Traits) -> Decorator:
         if OPERATIONS.setdefault(record.name, record) is not record:
             raise ValueError(f"an operation named {record.name} is already registered")
         name, first = record.name, int(record.is_method)
+        takes_chunks = "chunks" in record.parameters
 
         @functools.wraps(plan)
         def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
             found = OPERATIONS[name]  # torch.compile cannot take an object from a method's closure
+            if takes_chunks and kwargs.get("chunks") is not None:
+                return _dask_adapter().run(found, args, kwargs)
             for value in (*args[first:], *kwargs.values()) if kwargs else args[first:]:
                 if type(value) not in _PLAIN_TYPES:
                     return route(found, args, kwargs)
@@ -79,9 +82,7 @@ def route(record: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 def adapter_for(values: list[Any]) -> ModuleType | None:
     if "dask.array" in sys.modules and _holds(values, "dask.array", "Array"):
-        import fastseg._interop.dask as adapter
-
-        return adapter
+        return _dask_adapter()
     if "torch" in sys.modules and _holds(values, "torch", "Tensor"):
         return _torch_adapter()
     return None
@@ -107,6 +108,12 @@ def _holds(values: Sequence[Any], module: str, class_name: str) -> bool:
         if isinstance(value, kind):
             return True
     return False
+
+
+def _dask_adapter() -> ModuleType:
+    import fastseg._interop.dask as adapter
+
+    return adapter
 
 
 def _torch_adapter() -> ModuleType:

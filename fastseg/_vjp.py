@@ -55,6 +55,8 @@ def vjp(
         raise TypeError(f"vjp takes a fastseg function or a bound Segments method, not {op!r}")
     if kwargs.get("out") is not None:
         raise TypeError("vjp does not take out=: the result must be a new array")
+    if kwargs.get("chunks") is not None:
+        raise TypeError("vjp does not take chunks=: a Dask array has no gradient")
 
     values = argument_values(args, kwargs)
     adapter = adapter_for(values)

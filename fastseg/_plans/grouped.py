@@ -64,6 +64,8 @@ class GroupedCall(Call[Array]):
     """
 
     __slots__ = ("data", "grouping", "heads", "inner", "others", "outer", "paired", "start", "stop")
+    leading: tuple[int, ...] = ()
+    """The extents of any axes that the result has before the data's."""
 
     def __init__(
         self, data: Array, grouping: Grouping, start: int, stop: int, paired: bool, heads: int = 1

@@ -3,9 +3,12 @@
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 import fastseg
+from fastseg._plans.reduce import Reduce
 from tests import reference
 from tests.support import arrays, operations
 from tests.support.checks import (
@@ -13,9 +16,11 @@ from tests.support.checks import (
     METHOD_ROUTES,
     Checker,
     assert_same_bits,
+    invalid,
     with_routes,
 )
 from tests.support.dask_api import DaskApi, computed, nothing_is_computed
+from tests.support.operations import TRAITS
 
 pytestmark = pytest.mark.cpu_only
 
@@ -51,16 +56,95 @@ def test_segment_functions(check, rng, route, op):
         check.random(rng, route, op, draw_ids(rng, route, 30, 9), 9, (3,), dtype, flavor)
 
 
-@pytest.mark.parametrize("op", operations.REDUCTIONS)
+@pytest.mark.parametrize("op", operations.METHODS)
 @pytest.mark.parametrize("route", METHOD_ROUTES)
 def test_segments_methods_along_any_axis(lazy_check, rng, route, op):
     for axis, dtype in enumerate(some_of(rng, operations.dtypes_of(op))):
         ids, flavor = draw_ids(rng, route, 30, 9), rng.choice(arrays.FLAVORS)
         segments, _, (data,) = lazy_check.scrambled(rng, route, op, ids, 9, (2, 3), dtype, flavor)
         options = {"ddof": rng.choice([0, 1, 2.5])} if operations.takes(op, "ddof") else {}
-        if op in operations.FILLABLE:
-            options |= {"skipna": rng.random() < 0.5, "fill_value": rng.choice([None, 0, 1])}
+        drawn = {"skipna": rng.random() < 0.5, "fill_value": rng.choice([None, 0, 1])}
+        options |= {key: value for key, value in drawn.items() if operations.takes(op, key)}
         segments(op, np.moveaxis(data, 0, axis), axis=axis, **options)
+
+
+@pytest.mark.parametrize("op", [op for op in operations.METHODS if "m" in TRAITS[op].kinds])
+def test_times(rng, op):
+    lazy_segments = DaskApi(rng).Segments.from_ids(ids := arrays.ids(rng, 30, 9, dropped=0.2), 9)
+    for kind in {"m", "M"} & set(TRAITS[op].kinds):
+        times = rng.integers(-(2**58), 2**58, (9 if op == "broadcast" else 30, 2)).view(
+            f"{kind}8[ns]"
+        )
+        times[rng.random(times.shape) < 0.2] = "NaT"
+        for options in [{}, {"skipna": True}] if operations.takes(op, "skipna") else [{}]:
+            args = operations.arguments(op, times)
+            expected = getattr(fastseg.Segments.from_ids(ids, 9), op)(*args, **options)
+            assert_same_bits(getattr(lazy_segments, op)(*args, **options), expected)
+
+
+@pytest.mark.parametrize("op", operations.METHODS)
+def test_a_split_axis_works_unless_the_method_has_no_partial_results(op):
+    segments, args = fastseg.Segments.from_ids([0, 1, 2, 3]), operations.arguments(op, np.ones(4))
+    is_fold = isinstance(operations.PUBLIC[op].plan(segments, *args), Reduce)
+    args = [da.from_array(each, 2) if isinstance(each, np.ndarray) else each for each in args]
+    if is_fold or op in ("first", "last", "cov", "corr", "cumsum", "broadcast"):
+        assert computed(getattr(segments, op)(*args)).shape == (4,)
+    else:
+        with invalid(f"{op} needs all of axis 0 in one chunk: pass data.rechunk({{0: -1}})"):
+            getattr(segments, op)(*args)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_results_with_a_further_axis(lazy_check, rng, axis):
+    segments = lazy_check.segments("from_ids", arrays.ids(rng, 12, 5, dropped=0.2), 5)
+    data = np.moveaxis(arrays.values(rng, (12, 3, 4), flavor="holes"), 0, axis)
+    for q in ([], [0.5], np.array([0.9, 0.1])):
+        segments("quantile", data, q, axis=axis, skipna=True)
+    for k in (0, 1, 7):
+        segments("topk", data, k, axis=axis, largest=False)
+
+
+@pytest.mark.parametrize("op", ["first", "last"])
+@pytest.mark.parametrize("dtype", ["U3", "i4,f4", "object"])
+def test_the_ends_of_any_dtype(rng, op, dtype):
+    data = rng.integers(0, 999, (30, 2)).astype(dtype)
+    method = getattr(fastseg.Segments.from_ids(arrays.ids(rng, 30, 20, dropped=0.2), 20), op)
+    result = computed(method(da.from_array(data, (7, 1))))
+    np.testing.assert_array_equal(result, method(data), strict=True)
+
+
+@pytest.mark.parametrize(
+    "null_id", [pd.array([1, None, 0, 1], "Int32"), pl.Series([1, None, 0, 1])]
+)
+def test_a_null_id_is_what_it_is_in_memory(null_id):
+    data = da.from_array(np.array([1.0, 2.0, 4.0, 8.0]), 3)
+    assert computed(fastseg.unsorted_segment_sum(data, null_id, 2)).tolist() == [4, 9]
+    for function in (fastseg.segment_sum, fastseg.dynamic_partition):
+        with invalid("[1] is null"):
+            function(data, null_id, 2)
+
+
+def test_arrays_that_went_through_one_filter(rng):
+    data, ids = arrays.values(rng, (40, 3, 4)), arrays.sorted_ids(rng, 40, 3)
+    grid, is_kept = arrays.ids(rng, (40, 3), 3), (rng.random(40) < 0.6) & (np.arange(40) // 7 != 2)
+
+    def calls(api, data, ids, grid):
+        return [
+            api.segment_mean(data, ids, 3),
+            api.unsorted_segment_max(data, grid, 3),
+            api.unsorted_segment_sum(data.transpose(1, 0, 2), grid.T, 3),
+            api.sparse_segment_sum(np.eye(3), grid[:, 0], ids, 3),
+            *api.dynamic_partition(data, grid, 3),
+            api.sparse_softmax_cross_entropy_with_logits(grid, data),
+            api.softmax_cross_entropy_with_logits(abs(data), data),
+        ]
+
+    mask = da.from_array(is_kept, 7)
+    lazy = da.from_array(data, (7, 2, 3)), da.from_array(ids, 7), da.from_array(grid, (7, 1))
+    with nothing_is_computed():
+        results = calls(fastseg, *(each[mask] for each in lazy))
+    expected = calls(reference, *(each[is_kept] for each in (data, ids, grid)))
+    reference.assert_close(computed(results), expected)
 
 
 @pytest.mark.parametrize("op", operations.WEIGHTED)
@@ -218,18 +302,6 @@ def test_sparse_cross_entropy(check, rng, shape):
     options = {"labels": labels, "logits": logits, "ignore_index": -1, "label_smoothing": 0.1}
     check("sparse_softmax_cross_entropy_with_logits", **options)
     check("sparse_softmax_cross_entropy_with_backprop", **options)
-
-
-@pytest.mark.parametrize("op", operations.of_family("per member", "from segments"))
-def test_methods_that_need_the_whole_axis_are_lazy_along_the_others(rng, op):
-    ids = arrays.ids(rng, 8, 3, dropped=0.2)
-    data = arrays.values(rng, (5, 3 if op == "broadcast" else 8))
-    with nothing_is_computed():
-        result = getattr(fastseg.Segments.from_ids(ids, 3), op)(
-            da.from_array(data, (2, -1)), axis=1
-        )
-    expected = getattr(reference.Segments.from_ids(ids, 3), op)(data, axis=1)
-    reference.assert_close(computed(result), expected)
 
 
 def test_sparse_gradient_is_lazy_along_the_columns(rng):

@@ -8,7 +8,7 @@ import xarray
 
 import fastseg
 from tests.support import arrays
-from tests.support.checks import invalid
+from tests.support.checks import assert_same_bits, invalid
 from tests.support.dask_api import DaskApi, nothing_is_computed
 
 pytestmark = pytest.mark.cpu_only
@@ -103,7 +103,9 @@ def test_bad_shapes_and_dtypes(lazy, name, args):
 
 DATA = da.ones(4, chunks=2)
 IDS = da.zeros(4, dtype=int, chunks=2)
+WHOLE = IDS.rechunk(-1)
 SEGMENTS = fastseg.Segments.from_lengths([4])
+dense_loss = fastseg.softmax_cross_entropy_with_logits
 
 
 @pytest.mark.parametrize("rows", [1, 3])
@@ -114,6 +116,7 @@ SEGMENTS = fastseg.Segments.from_lengths([4])
         ("data", lambda resized: fastseg.unsorted_segment_sum(resized(DATA), IDS, 1)),
         ("data", lambda resized: fastseg.sparse_segment_sum(resized(DATA), [1, 3], [0, 0])),
         ("data", lambda resized: SEGMENTS.sum(resized(DATA)[None], axis=1)),
+        ("data", lambda resized: SEGMENTS.cumsum(resized(DATA))),
         ("segment_ids", lambda resized: fastseg.segment_sum(DATA, resized(IDS), 1)),
         ("indices", lambda resized: fastseg.sparse_segment_sum(DATA, resized(IDS), IDS, 1)),
     ],
@@ -124,12 +127,12 @@ def test_a_chunk_of_another_length_than_declared_is_refused(name, call, rows):
         result.compute()
 
 
-@pytest.mark.parametrize("call", [fastseg.reduce_sum, SEGMENTS.sum, SEGMENTS.max])
+@pytest.mark.parametrize("call", [fastseg.reduce_sum, SEGMENTS.sum, SEGMENTS.max, SEGMENTS.cumsum])
 def test_a_chunk_of_another_dtype_than_declared_is_cast_or_refused(call):
     def declared(dtype, true_dtype):
         return DATA.map_blocks(lambda block: block.astype(true_dtype), meta=np.empty(0, dtype))
 
-    assert call(declared("float64", "int64")).compute() == call(np.ones(4))
+    assert_same_bits(call(declared("float64", "int64")).compute(), call(np.ones(4)))
     with pytest.raises(TypeError, match="dtype float64, but its Dask array declares int64"):
         call(declared("int64", "float64")).compute()
 
@@ -141,6 +144,14 @@ def test_a_chunk_of_another_dtype_than_declared_is_cast_or_refused(call):
         (lambda: fastseg.sparse_segment_mean(DATA, IDS, IDS), "needs num_segments"),
         (lambda: fastseg.segment_sum(DATA, IDS, IDS.max() + 1), r"num_segments .* \.compute"),
         (lambda: fastseg.segment_sum(DATA[DATA > 0], [0]), r"data .* \.compute_chunk_sizes"),
+        (lambda: fastseg.segment_sum(DATA, IDS[IDS > 0], 1), r"segment_ids .* \.compute_chunk_s"),
+        (lambda: fastseg.segment_sum(DATA[DATA > 0], WHOLE[WHOLE > 0], 1), r"\.compute_chunk_s"),
+        (lambda: fastseg.sparse_segment_sum(DATA[DATA > 0], [0], [0]), r"\.compute_chunk_sizes"),
+        (lambda: fastseg.Segments.from_ids([0]).sum(DATA[DATA > 0]), r"\.compute_chunk_sizes"),
+        (lambda: dense_loss(DATA[DATA > 0], DATA[DATA > 0]), r"logits .* \.compute_chunk_sizes"),
+        (lambda: dense_loss(DATA[DATA > 0], da.ones((4, 3), chunks=2)[DATA > 0]), "unknown size"),
+        (lambda: fastseg.vjp(SEGMENTS.broadcast, [1.0], chunks=2), "does not take chunks"),
+        (lambda: SEGMENTS.broadcast([1.0], chunks=2, out=np.zeros(4)), r"da\.store"),
         (lambda: fastseg.segment_sum(DATA, IDS.astype(object), 1), "must be integers"),
         (lambda: fastseg.reduce_sum([DATA, DATA]), r"da\.stack"),
         (lambda: fastseg.reduce_sum([np.ones(4), DATA]), r"da\.stack"),
@@ -159,6 +170,34 @@ def test_a_chunk_of_another_dtype_than_declared_is_cast_or_refused(call):
 def test_what_cannot_be_lazy_says_what_to_pass(call, advice):
     with nothing_is_computed(), pytest.raises((TypeError, ValueError), match=advice):
         call()
+
+
+@pytest.mark.parametrize(
+    "chunks", [0, -2, 1.5, "many", (), (3, 2), (5, -1), (np.nan,), ((2, 2), (1,)), {0: 2}]
+)
+def test_bad_chunks_are_named(chunks):
+    with invalid("chunks must be a positive length, -1, lengths that add up to the 4 members"):
+        SEGMENTS.broadcast([1.0], chunks=chunks)
+
+
+def test_filtered_ids_are_checked_at_their_place_after_the_filter(rng):
+    for _ in range(10):
+        is_kept = rng.random(16) < 0.7
+        data, ids = np.ones((16, 3)), spoiled(rng, arrays.sorted_ids(rng, 16, 3), 3)
+        mask = da.from_array(is_kept, 3)
+        lazy_data, lazy_ids = da.from_array(data, (3, 2))[mask], da.from_array(ids, 3)[mask]
+        for name in ("segment_sum", "unsorted_segment_sum", "dynamic_partition"):
+            lazy = getattr(fastseg, name)(lazy_data, lazy_ids, 3)
+            expected = outcome(fastseg, name, data[is_kept], ids[is_kept], 3)
+            with dask.config.set(scheduler="sync"):
+                assert outcome(dask, "compute", lazy) == expected
+
+
+def test_different_filters_are_refused():
+    rows = da.arange(4, chunks=2)
+    result = fastseg.segment_sum(DATA[rows != 0], IDS[rows != 3], 1)
+    with pytest.raises(ValueError, match=r"data has \(.,\) rows, but that of its ids has \(.,\)"):
+        result.compute()
 
 
 @pytest.mark.parametrize(

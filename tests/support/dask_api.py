@@ -3,13 +3,14 @@
 import functools
 import inspect
 import math
+import re
 
 import dask
 import dask.array as da
 import numpy as np
 
 import fastseg
-from tests.support.operations import TRAITS
+from tests.support.operations import PUBLIC, TRAITS
 
 
 def nothing_is_computed():
@@ -46,7 +47,7 @@ def computed(result):
 
 
 class DaskApi:
-    """Makes the data lazy, and the other arrays too if `lazy_ids`."""
+    """Makes the data lazy, and the other arrays too if `lazy_ids`. It rechunks if it is told to."""
 
     def __init__(self, rng, lazy_ids=True, target=fastseg):
         self.rng = rng
@@ -64,10 +65,20 @@ class DaskApi:
     def _call(self, function, *args, **kwargs):
         arguments = inspect.signature(function).bind(*args, **kwargs).arguments
         for name, value in arguments.items():
-            if name in TRAITS[function.__name__].data or (
-                self.lazy_ids and isinstance(value, np.ndarray)
-            ):
+            is_array = name in PUBLIC[function.__name__].arrays and isinstance(value, np.ndarray)
+            if name in TRAITS[function.__name__].data or (self.lazy_ids and is_array):
                 arguments[name] = random_chunks(self.rng, np.asarray(value), most=6)
         with nothing_is_computed():
-            result = function(**arguments)
+            result = following_advice(function, arguments)
         return computed(result)
+
+
+def following_advice(function, arguments):
+    try:
+        return function(**arguments)
+    except fastseg.InvalidArgumentError as error:
+        advice = re.search(r"pass (\w+)\.rechunk\(\{(\d+): -1\}\)", str(error))
+        if advice is None:
+            raise
+    name, axis = advice[1], int(advice[2])
+    return function(**arguments | {name: arguments[name].rechunk({axis: -1})})

@@ -13,16 +13,19 @@ import dask.array as da
 
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, argument_values, as_array, refuse_lazy
+from fastseg._inputs.columns import read_column
 from fastseg._inputs.devices import is_on_gpu
 from fastseg._plans.axis import AxisReduce
 from fastseg._plans.cross_entropy import Dense, Sparse
 from fastseg._plans.grouped import GroupedCall
+from fastseg._plans.memberwise import Broadcast
 from fastseg._plans.partition import Partition
 from fastseg._plans.reduce import Reduce
+from fastseg._plans.scans import Cumsum
 from fastseg._registry import Operation
 
-from . import _blockwise, _by_axis, _by_segment
-from ._chunks import outline
+from . import _blockwise, _by_axis, _by_member, _by_segment
+from ._chunks import is_unknown, outline, unknown_sizes
 
 
 def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -44,6 +47,7 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             f"{name} needs {traits.size} when {traits.size_from} is a Dask array, "
             "since the size of its result is not known without computing them"
         )
+    _check_unknown_sizes(operation, planned)
 
     call = operation.plan(**planned)
     if isinstance(call, Reduce):
@@ -57,6 +61,12 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if isinstance(call, Sparse):
         return _blockwise.sparse_cross_entropy(call, function)
     assert isinstance(call, GroupedCall)
+    chunks = given.get("chunks")
+    is_split = isinstance(call.data, Outline) and call.data.source.numblocks[call.start] > 1
+    if isinstance(call, Broadcast) and (is_split or chunks is not None):
+        return _by_member.broadcast(call, name, chunks)
+    if isinstance(call, Cumsum) and is_split:
+        return _by_member.cumsum(call, name)
     return _blockwise.on_whole_axis(call, operation, given)
 
 
@@ -70,14 +80,31 @@ def vjp(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any], wrt
 def _stand_in(operation: Operation, name: str, value: Any) -> Any:
     """What the plan sees of an argument."""
     if name in operation.arrays and isinstance(value, da.Array):
-        # An array that need not line up with another may have chunks of unknown size.
-        return outline(value, name, needs_shape=operation.is_method or len(operation.arrays) > 1)
+        return outline(value, name)
     if is_on_gpu(value):
         raise TypeError(f"{name} is on a GPU, and Dask calls run on the CPU: call .get() on it")
     refuse_lazy(value, name)
     for each in argument_values((value,), {}):
         refuse_lazy([each], name)
     if name in operation.traits.ids and hasattr(value, "__array__"):
+        column = read_column(value)
+        if column is not None and column.decoded()[1] is not None:
+            return value  # the plan knows what a null means, and makes new ids for it
         # Ids are checked now and then used to lay out the graph, so they must not change between.
         return as_array(value).copy()
     return value
+
+
+def _check_unknown_sizes(operation: Operation, planned: dict[str, Any]) -> None:
+    """Sizes may be unknown along the members, if every array of members has as many such chunks."""
+    unknown = {
+        name: {at: len(each) for at, each in enumerate(value.source.chunks) if is_unknown(each)}
+        for name, value in planned.items()
+        if isinstance(value, Outline) and is_unknown(value.source.shape)
+    }
+    gathers = len(operation.traits.ids) > 1
+    of_members = operation.traits.ids if gathers else operation.arrays
+    for name, counts in unknown.items():
+        lines_up = name in of_members and all(unknown.get(key) == counts for key in of_members)
+        if operation.is_method or not lines_up:
+            raise unknown_sizes(name)

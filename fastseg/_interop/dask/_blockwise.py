@@ -24,14 +24,14 @@ from fastseg._plans.partition import Partition
 from fastseg._registry import Operation
 
 from ._checks import verdicts
-from ._chunks import Lazy, blockwise, chunked, chunks_of, outline
+from ._chunks import Lazy, blockwise, chunked, chunks_of, is_unknown, outline, unknown_sizes
 
 
 def partition(call: Partition, function: Any) -> list[Lazy]:
     given, rank = call.given, call.given.ndim
     chunks = chunks_of(call.data, given, shape=call.data.shape)
     # Rows keep their order only if a chunk has consecutive ones.
-    chunks = _unsplit(chunks, range(1, rank), call.data)
+    chunks = _unsplit(chunks, range(1, rank), call.data, "data")
     axes = list(range(call.data.ndim))
     explain = functools.partial(explain_partitions, parts=call.parts)
     ids, *verdict = _checked(given, call.ids, chunks, call.parts, None, explain)
@@ -67,8 +67,10 @@ def partition(call: Partition, function: Any) -> list[Lazy]:
 
 def dense_cross_entropy(call: Dense, function: Any) -> Any:
     rank = len(call.shape)
+    if call.logits.shape != call.labels.shape and is_unknown(_whole_shape(call.logits)):
+        raise unknown_sizes("logits")
     arrays = [_with_rank(array, rank) for array in (call.logits, call.labels)]
-    chunks = _unsplit(chunks_of(*arrays, shape=call.shape), [call.axis], call.logits)
+    chunks = _unsplit(chunks_of(*arrays, shape=call.shape), [call.axis], call.logits, "logits")
     axes = range(rank)
     logits, labels = (_broadcast(array, call.shape, chunks) for array in arrays)
     options = {} if call.fused else {"axis": call.axis}
@@ -80,7 +82,9 @@ def dense_cross_entropy(call: Dense, function: Any) -> Any:
 def sparse_cross_entropy(call: Sparse, function: Any) -> Any:
     shape = call.logits.shape
     axes = range(len(shape))
-    chunks = _unsplit(chunks_of(call.logits, call.labels, shape=shape), axes[-1:], call.logits)
+    chunks = _unsplit(
+        chunks_of(call.logits, call.labels, shape=shape), axes[-1:], call.logits, "logits"
+    )
     explain = functools.partial(explain_labels, classes=shape[-1], ignore_index=call.ignore_index)
     labels = _checked(call.labels, call.ids, chunks, shape[-1], call.ignore_index, explain)
     options = {"ignore_index": call.ignore_index, "label_smoothing": call.smoothing}
@@ -92,7 +96,7 @@ def sparse_cross_entropy(call: Sparse, function: Any) -> Any:
 def on_whole_axis(call: GroupedCall, operation: Operation, arguments: dict[str, Any]) -> Any:
     """An operation that has no partial results: lazy over chunks of the other axes only.
 
-    An output may have further axes just after the grouped one.
+    An output may have further axes: the plan's `leading` ones, and others just after the grouped.
     """
     name, keys, axis = operation.name, operation.traits.data, call.start
     data = dict(zip(keys, call.operands(), strict=True))
@@ -103,6 +107,11 @@ def on_whole_axis(call: GroupedCall, operation: Operation, arguments: dict[str, 
         if isinstance(array, Outline) and array.source.numblocks[axis] > 1:
             raise InvalidArgumentError(
                 f"{name} needs all of axis {axis} in one chunk: pass {key}.rechunk({{{axis}: -1}})"
+                + (
+                    ', with "auto" for other axes to keep the chunks small'
+                    if array.ndim > 1
+                    else ""
+                )
             )
     rank = call.data.ndim
     axes = range(rank)
@@ -113,16 +122,17 @@ def on_whole_axis(call: GroupedCall, operation: Operation, arguments: dict[str, 
     operands = [(bound, None), *[(chunked(array, chunks), axes) for array in data.values()]]
 
     def output(layout: Layout, task: Callable[..., Any], *operands: Any) -> Lazy:
-        further = layout.shape[axis + 1 : axis + 1 + len(layout.shape) - rank]
-        new_axes = dict(enumerate(further, rank))
+        shape = layout.shape[len(call.leading) :]
+        leading = dict(enumerate(call.leading, -len(call.leading)))
+        further = dict(enumerate(shape[axis + 1 : axis + 1 + len(shape) - rank], rank))
         return blockwise(
             name,
             task,
-            [*axes[: axis + 1], *new_axes, *axes[axis + 1 :]],
+            [*leading, *axes[: axis + 1], *further, *axes[axis + 1 :]],
             *operands,
             dtype=layout.dtype,
-            adjust_chunks={axis: int(layout.shape[axis])},
-            new_axes=new_axes,
+            adjust_chunks={axis: int(shape[axis])},
+            new_axes=leading | further,
         )
 
     layouts = operation.layouts(arguments | data)
@@ -134,11 +144,15 @@ def on_whole_axis(call: GroupedCall, operation: Operation, arguments: dict[str, 
     )
 
 
-def _unsplit(chunks: list[Any], axes: Sequence[int], like: Array) -> list[Any]:
+def _unsplit(chunks: list[Any], axes: Sequence[int], like: Array, name: str) -> list[Any]:
     """Join the chunks along `axes`, and cut the other axes if that makes them too large."""
     if all(len(chunks[axis]) == 1 for axis in axes):
         return chunks
     shape = tuple(map(sum, chunks))
+    if is_unknown([shape[axis] for axis in axes]):
+        raise unknown_sizes(name)
+    if is_unknown(shape):
+        return [(shape[axis],) if axis in axes else old for axis, old in enumerate(chunks)]
     wanted = [-1 if axis in axes or not all(shape) else "auto" for axis in range(len(chunks))]
     joined = da.core.normalize_chunks(wanted, shape, dtype=like.dtype, previous_chunks=chunks)
     return [
@@ -164,6 +178,10 @@ def _checked(
     return [(lazy, axes), (verdicts(lazy, limit, ignored, explain), axes[:1])]
 
 
+def _whole_shape(array: Array) -> tuple[float, ...]:
+    return tuple(array.source.shape if isinstance(array, Outline) else array.shape)
+
+
 def _with_rank(array: Array, rank: int) -> Array:
     leading = (None,) * (rank - array.ndim)
     if isinstance(array, Outline):
@@ -172,6 +190,8 @@ def _with_rank(array: Array, rank: int) -> Array:
 
 
 def _broadcast(array: Array, shape: tuple[int, ...], chunks: list[Any]) -> Lazy:
+    if array.shape == shape:
+        return chunked(array, chunks)
     own = [
         lengths if extent == whole else (1,)
         for extent, whole, lengths in zip(array.shape, shape, chunks, strict=True)

@@ -59,7 +59,7 @@ def reduce(call: AxisReduce, function: Any) -> Lazy:
 
 def _start(merger: Merger, data: Array, axis: tuple[int, ...], keepdims: bool) -> Fields:
     return merger.start(
-        AxisChunk(as_declared(as_array(data), merger.data_dtype, merger.recipe), axis)
+        AxisChunk(as_declared(as_array(data), merger.data_dtype, merger.recipe.fold), axis)
     )
 
 

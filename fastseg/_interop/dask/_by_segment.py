@@ -10,14 +10,9 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from typing import Any
 
 import dask.array as da
-import dask.config
 import numpy as np
-from dask.base import tokenize
-from dask.core import literal
-from dask.utils import parse_bytes
 
 from fastseg._backend.primitives import Array
 from fastseg._errors import check_size
@@ -26,8 +21,19 @@ from fastseg._inputs.devices import CPU
 from fastseg._plans.reduce import Reduce
 
 from ._checks import IdRule
-from ._chunks import Lazy, blockwise, chunked, chunks_of, outline, single_threaded, windows
-from ._members import Numbering, from_offsets, pick_route
+from ._chunks import (
+    Lazy,
+    blockwise,
+    chunked,
+    chunks_of,
+    outline,
+    single_threaded,
+    spans,
+    usual_chunk_bytes,
+    windows,
+    windows_of,
+)
+from ._members import Numbering, pick_route
 from ._tables import TableTasks
 
 # A typical partial result: a float64 total and an int64 count.
@@ -80,8 +86,7 @@ class _Graph:
         self.chunks = chunks_of(self.data, *call.others, *guides, shape=self.data.shape)
         columns = self.chunks[: call.start] + self.chunks[self.stop :]
         width = max(math.prod(map(max, columns)), 1)
-        chunk_bytes = parse_bytes(dask.config.get("array.chunk-size"))
-        self.rows_per_chunk = max(chunk_bytes // (width * _BYTES_PER_PARTIAL_ELEMENT), 1)
+        self.rows_per_chunk = max(usual_chunk_bytes() // (width * _BYTES_PER_PARTIAL_ELEMENT), 1)
         self.numbering = Numbering(self.rule, grouping.ordered, width)
         dtypes = tuple(each.dtype for each in call.operands())
         self.tasks = TableTasks(
@@ -95,13 +100,17 @@ class _Graph:
         """The tables, and if it is known, the range of ids in each chunk along `member_axis`."""
         call = self.call
         data_axes = range(self.data.ndim)
+        row_chunks = self.chunks[call.start : self.stop]
         if self.gathered:
-            members, member_chunks, reaches = self._gathered_members()
+            members, member_chunks = self._gathered_members()
         else:
-            member_chunks = self.chunks[call.start]
-            members, reaches = self._members()
+            member_chunks = row_chunks[0]
+            members = self.numbering.lazy_members(call.grouping.offsets, self.ids, row_chunks)
+        reaches = self._reaches(member_chunks)
+        has_lazy_ids = isinstance(self.ids, Outline) and not self.gathered
+        rows = windows_of(chunked(self.ids, row_chunks)) if has_lazy_ids else windows(row_chunks)
         operands = [
-            (windows(self.chunks[call.start : self.stop]), range(call.start, self.stop)),
+            (rows, range(call.start, self.stop)),
             (members, self.row_axes),
             *[(chunked(each, self.chunks), data_axes) for each in (self.data, *call.others)],
         ]
@@ -133,21 +142,7 @@ class _Graph:
             new_axes={merged.ndim: high - low},
         )
 
-    def _members(self) -> tuple[Lazy, list[tuple[int, int]] | None]:
-        chunks = self.chunks[self.call.start : self.stop]
-        offsets = self.call.grouping.offsets
-        if offsets is not None:
-            pieces = [from_offsets(offsets, *span) for span in _spans(chunks[0])]
-            name = f"members-{tokenize(offsets, chunks)}"
-            blocks = {(name, n): (literal(piece),) for n, piece in enumerate(pieces)}
-            members = da.Array(blocks, name, chunks, object)
-            return members, [CPU.id_range([piece.segments]) for piece in pieces]
-        axes = range(len(chunks))
-        operands = (chunked(self.ids, chunks), axes), (windows(chunks), axes)
-        members = blockwise("members", self.numbering.members, axes, *operands)
-        return members, self._reaches(self.ids, chunks[0])
-
-    def _gathered_members(self) -> tuple[Lazy, tuple[int, ...], list[tuple[int, int]] | None]:
+    def _gathered_members(self) -> tuple[Lazy, tuple[int, ...]]:
         grouping = self.call.grouping
         ids = grouping.member_ids()
         row_chunks = self.chunks[self.call.start]
@@ -159,26 +154,27 @@ class _Graph:
             else da.core.normalize_chunks(self.rows_per_chunk * len(row_chunks), (grouping.size,))
         )
         bounds = np.array([0, *itertools.accumulate(row_chunks)])
+        ids = chunked(ids, [chunks])
         routed = blockwise(
             "route",
             functools.partial(self.numbering.route, bounds),
             "m",
-            (chunked(ids, [chunks]), "m"),
+            (ids, "m"),
             (chunked(grouping.indices, [chunks]), "m"),
-            (windows([chunks]), "m"),
+            (windows_of(ids), "m"),
         )
         # Through `blocks`, routing is not fused into every task that picks from it.
         operands = (routed.blocks[:], "m"), (windows([row_chunks]), "r")
-        return blockwise("members", pick_route, "rm", *operands), chunks, self._reaches(ids, chunks)
+        return blockwise("members", pick_route, "rm", *operands), chunks
 
-    def _reaches(self, ids: Array, chunks: tuple[int, ...]) -> list[tuple[int, int]] | None:
-        if self.rule is not None or self.call.grouping.num_segments <= self.rows_per_chunk:
+    def _reaches(self, chunks: tuple[int, ...]) -> list[tuple[int, int]] | None:
+        grouping = self.call.grouping
+        if self.rule is not None or grouping.num_segments <= self.rows_per_chunk:
             return None
-        return [CPU.id_range([ids[start:stop].reshape(-1)]) for start, stop in _spans(chunks)]
-
-
-def _spans(chunks: tuple[int, ...]) -> Any:
-    return itertools.pairwise([0, *itertools.accumulate(chunks)])
+        ids = self.ids if grouping.offsets is None else None
+        if ids is None:
+            return [CPU.id_range([each]) for each in self.numbering.reached(grouping, chunks)]
+        return [CPU.id_range([ids[start:stop].reshape(-1)]) for start, stop in spans(chunks)]
 
 
 def _with_row_axis(array: Array) -> Array:

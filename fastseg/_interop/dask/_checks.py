@@ -11,15 +11,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.core import flatten
-from dask.highlevelgraph import HighLevelGraph
 
 from fastseg._inputs.explain import HostIds, explain_sorted, explain_unsorted, first_true
 
-from ._chunks import Lazy, Window, blockwise, windows
+from ._chunks import Lazy, Window, blockwise, from_tasks, windows_of
 
 
 class Witness(NamedTuple):
@@ -103,7 +101,7 @@ def verdicts(ids: Lazy, limit: int, ignored: int | None, explain: Callable[..., 
         _examine_range,
         axes,
         (ids, axes),
-        (windows(ids.chunks), axes),
+        (windows_of(ids), axes),
         (limit, None),
         (ignored, None),
     )
@@ -114,8 +112,7 @@ def verdicts(ids: Lazy, limit: int, ignored: int | None, explain: Callable[..., 
         key = (name, number)[: 1 + min(ids.ndim, 1)]
         tasks[key] = (_judge_range, explain, list(flatten([keys])), before)
         before = key
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[found])
-    return da.Array(graph, name, ids.chunks[:1], dtype=object)
+    return from_tasks(name, tasks, ids.chunks[:1], found)
 
 
 def _examine_range(ids: Any, window: Window, limit: int, ignored: int | None) -> list[Witness]:

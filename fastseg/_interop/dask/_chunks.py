@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import dask.array as da
+import dask.config
 import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
+from dask.utils import parse_bytes
 
 from fastseg._backend.cpu import kernels
-from fastseg._backend.primitives import Array, DType, Fold, Recipe
+from fastseg._backend.primitives import Array, DType, Fold
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, as_array
 from fastseg._inputs.dtypes import KINDS
@@ -26,20 +31,41 @@ Window: TypeAlias = tuple[slice, ...]
 _HELD_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
-def outline(array: Lazy, name: str, needs_shape: bool = True) -> Outline:
+class _MeasuredWindow(tuple[slice, ...]):
+    """A `Window` that was found by computing ids, since their chunks' sizes are unknown."""
+
+
+def outline(array: Lazy, name: str) -> Outline:
+    """An unknown extent is shown as 1."""
     if not isinstance(array._meta, np.ndarray | np.generic):
         raise TypeError(
             f"the chunks of {name} must be NumPy arrays, not {type(array._meta).__name__}: "
             "convert them with .map_blocks"
         )
-    if needs_shape and math.isnan(array.size):
-        raise InvalidArgumentError(
-            f"{name} has chunks of unknown size: call .compute_chunk_sizes() on it first"
-        )
     shape = [1 if math.isnan(extent) else extent for extent in array.shape]
     stand_in = np.broadcast_to(np.zeros((), as_array(array._meta).dtype), shape).view(Outline)
     stand_in.source = array
     return stand_in
+
+
+def is_unknown(lengths: Sequence[float]) -> bool:
+    """Whether some of an axis's chunks, or of a shape's extents, have no known size."""
+    return math.isnan(sum(lengths))
+
+
+def unknown_sizes(name: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{name} has chunks of unknown size: call .compute_chunk_sizes() on it first"
+    )
+
+
+def usual_chunk_bytes() -> int:
+    return int(parse_bytes(dask.config.get("array.chunk-size")))
+
+
+def spans(lengths: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Where each of an axis's chunks starts and stops."""
+    return itertools.pairwise([0, *itertools.accumulate(lengths)])
 
 
 def chunks_of(*arrays: Array, shape: Sequence[int]) -> list[Any]:
@@ -51,7 +77,7 @@ def chunks_of(*arrays: Array, shape: Sequence[int]) -> list[Any]:
     for array in reversed(arrays):
         if isinstance(array, Outline):
             for axis, lengths in enumerate(array.source.chunks[: len(shape)]):
-                if sum(lengths) == shape[axis]:
+                if sum(lengths) == shape[axis] or is_unknown(lengths):
                     chunks[axis] = lengths
     return chunks
 
@@ -61,6 +87,9 @@ def chunked(array: Array, chunks: Sequence[Any]) -> Lazy:
     chunks = tuple(chunks[: array.ndim])
     if not isinstance(array, Outline):
         return da.from_array(array, chunks)
+    if is_unknown(array.source.shape):
+        known = {axis: lengths for axis, lengths in enumerate(chunks) if not is_unknown(lengths)}
+        return array.source.rechunk(known)
     if not array.size:
         # Dask leaves the chunks of an empty array as they are.
         return da.from_array(np.empty(array.shape, array.dtype), chunks)
@@ -72,11 +101,39 @@ def windows(chunks: Sequence[Any]) -> Any:
     return ArraySliceDep(tuple(chunks))
 
 
+def windows_of(ids: Lazy) -> Any:
+    """The same for an array's chunks. One of unknown size waits for those before it."""
+    if not is_unknown(ids.shape):
+        return windows(ids.chunks)
+    axes = range(ids.ndim)
+    shapes = blockwise("shapes", np.shape, axes, (ids, axes))
+    name = f"windows-{tokenize(shapes)}"
+    tasks = {}
+    for index in np.ndindex(ids.numblocks):
+        before = [(name, *replaced(index, at, n - 1)) if n else None for at, n in enumerate(index)]
+        tasks[name, *index] = _window_after, before, (shapes.name, *index)
+    return from_tasks(name, tasks, ids.chunks, shapes)
+
+
+def _window_after(before: list[Window | None], shape: tuple[int, ...]) -> Window:
+    starts = [window[axis].stop if window else 0 for axis, window in enumerate(before)]
+    return _MeasuredWindow(slice(at, at + n) for at, n in zip(starts, shape, strict=True))
+
+
+def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
 def fitting(chunk: Array, window: Window, name: str, first_axis: int = 0) -> Array:
     """A chunk that is as long as its window. Dask takes an array's `chunks` on trust."""
     chunk = as_array(chunk)
     declared = tuple(span.stop - span.start for span in window)
     found = chunk.shape[first_axis : first_axis + len(window)]
+    if found != declared and isinstance(window, _MeasuredWindow):
+        raise InvalidArgumentError(
+            f"a chunk of {name} has {found} rows, but that of its ids has {declared}: arrays whose "
+            "chunks differ in size need .compute_chunk_sizes() first"
+        )
     if found != declared:
         raise InvalidArgumentError(
             f"a chunk of {name} has {found} rows, but its Dask array declares {declared}: "
@@ -85,9 +142,9 @@ def fitting(chunk: Array, window: Window, name: str, first_axis: int = 0) -> Arr
     return chunk
 
 
-def as_declared(chunk: Array, declared: DType, recipe: Recipe) -> Array:
-    """A chunk in the dtype that the recipe is for. Dask takes an array's `dtype` on trust."""
-    if chunk.dtype == declared or recipe.fold in (Fold.ANY, Fold.ALL):
+def as_declared(chunk: Array, declared: DType, fold: Fold | None = None) -> Array:
+    """A chunk in the dtype that was planned for. Dask takes an array's `dtype` on trust."""
+    if chunk.dtype == declared or fold in (Fold.ANY, Fold.ALL):
         return chunk
     if KINDS[chunk.dtype] not in _HELD_KINDS.get(KINDS[declared], KINDS[declared]):
         raise TypeError(
@@ -115,6 +172,14 @@ def blockwise(
         align_arrays=False,
         **options,
     )
+
+
+def from_tasks(
+    name: str, tasks: dict[Any, Any], chunks: Any, *sources: Lazy, dtype: DType | type = object
+) -> Lazy:
+    """The array whose blocks are the tasks called `name`, for a graph that is not blockwise."""
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=sources)
+    return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
 
 
 def single_threaded(task: Callable[..., Any]) -> Callable[..., Any]:

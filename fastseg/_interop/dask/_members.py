@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from dask.base import tokenize
+from dask.core import literal
 
 from fastseg._backend.primitives import Array
 from fastseg._inputs.arrays import kernel_ids
@@ -18,7 +20,7 @@ from fastseg._inputs.explain import HostIds
 from fastseg._plans.grouping import Grouping
 
 from ._checks import IdRule, Witness
-from ._chunks import Window, fitting
+from ._chunks import Lazy, Window, blockwise, chunked, fitting, from_tasks, spans, windows_of
 
 # Sorting an id costs about as much as keeping this many more elements in a table.
 _ELEMENTS_PER_SORTED_ID = 16
@@ -58,6 +60,24 @@ class Numbering:
     ordered: bool
     width: int
     """How many elements a row of a chunk of data has."""
+
+    def lazy_members(self, offsets: HostIds | None, ids: Array, chunks: Sequence[Any]) -> Lazy:
+        """The `Members` of each chunk: from offsets if there are any, and else from ids."""
+        if offsets is not None:
+            name = f"members-{tokenize(offsets, chunks)}"
+            pieces = enumerate(from_offsets(offsets, *span) for span in spans(chunks[0]))
+            return from_tasks(name, {(name, n): (literal(piece),) for n, piece in pieces}, chunks)
+        axes, ids = range(len(chunks)), chunked(ids, chunks)
+        return blockwise("members", self.members, axes, (ids, axes), (windows_of(ids), axes))
+
+    def reached(self, grouping: Grouping, lengths: Sequence[int]) -> Iterator[HostIds]:
+        """The `segments` that each chunk's `Members` will have, for a grouping in memory."""
+        ids: Any = grouping.ids
+        for start, stop in spans(lengths):
+            if grouping.offsets is None:
+                yield self._number(ids[start:stop]).segments
+            else:
+                yield from_offsets(grouping.offsets, start, stop).segments
 
     def members(self, ids: Array, window: Window) -> Members:
         ids = fitting(ids, window, "segment_ids")
@@ -113,6 +133,23 @@ def grouping_of(members: Members, rows: Sequence[int], ordered: bool) -> Groupin
     """The grouping of a chunk of data whose row axes have the extents `rows`."""
     size = math.prod(rows) if members.ids is None else len(members.ids)
     segments = len(members.segments)
+    if not segments:
+        return Grouping(CPU, size, 0, np.full(size, -1))
     return Grouping(
         CPU, size, segments, members.ids, None, ordered, members.indices, members.offsets
     )
+
+
+def places_in(segments: HostIds, some: HostIds) -> HostIds:
+    """Where some of the rising `segments` are among them."""
+    return some - segments[0] if _has_no_gap(segments) else np.searchsorted(segments, some)
+
+
+def rows_at(axis: int, rising: HostIds) -> tuple[Any, ...]:
+    """An index of some rows: a slice, which copies nothing, if they are consecutive."""
+    rows = slice(rising[0], rising[-1] + 1) if _has_no_gap(rising) else rising
+    return (*(slice(None),) * axis, rows)
+
+
+def _has_no_gap(rising: HostIds) -> bool:
+    return bool(len(rising) and rising[-1] - rising[0] + 1 == len(rising))

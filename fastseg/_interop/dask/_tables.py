@@ -21,7 +21,7 @@ from fastseg._plans.reductions import SUM
 
 from ._checks import IdRule, Witness
 from ._chunks import Window, as_declared, fitting
-from ._members import NO_SEGMENTS, Members, grouping_of
+from ._members import NO_SEGMENTS, Members, grouping_of, places_in, rows_at
 
 
 class Table(NamedTuple):
@@ -50,7 +50,7 @@ class TableTasks:
         """The table of one chunk of each array of data, which the weights' chunk may follow."""
         start, stop, recipe = self.start, self.stop, self.merger.recipe
         data, *others = (
-            as_declared(fitting(chunk, rows, "data", start), dtype, recipe)
+            as_declared(fitting(chunk, rows, "data", start), dtype, recipe.fold)
             for chunk, dtype in zip(chunks, self.dtypes, strict=False)
         )
         fields: Fields = ()
@@ -72,7 +72,7 @@ class TableTasks:
         first, last = np.searchsorted(table.segments, [low, high])
         if last - first == len(table.segments):
             return table
-        rows = self._along(slice(first, last))
+        rows = (*(slice(None),) * self.start, slice(first, last))
         fields = tuple(field[rows].copy() for field in table.fields) if first < last else ()
         return table._replace(segments=table.segments[first:last].copy(), fields=fields)
 
@@ -113,8 +113,7 @@ class TableTasks:
         )
         written = np.zeros(len(segments), bool)
         for table in tables:
-            own = table.segments
-            places = own - segments[0] if _has_no_gap(segments) else np.searchsorted(segments, own)
+            places = places_in(segments, table.segments)
             is_shared = written[places]
             written[places] = True
             theirs, ours = self._rows(np.flatnonzero(is_shared)), self._rows(places[is_shared])
@@ -128,14 +127,4 @@ class TableTasks:
         return segments, fields
 
     def _rows(self, rising: HostIds) -> tuple[Any, ...]:
-        """An index of some rows: a slice, which copies nothing, if they are consecutive."""
-        if _has_no_gap(rising):
-            return self._along(slice(rising[0], rising[-1] + 1))
-        return self._along(rising)
-
-    def _along(self, rows: Any) -> tuple[Any, ...]:
-        return (*(slice(None),) * self.start, rows)
-
-
-def _has_no_gap(rising: HostIds) -> bool:
-    return bool(len(rising) and rising[-1] - rising[0] + 1 == len(rising))
+        return rows_at(self.start, rising)
