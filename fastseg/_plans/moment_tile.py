@@ -40,7 +40,8 @@ class MomentTile:
     def run_kernel(self, x: Array, out: Array) -> None:
         grouping, is_weighted = self.grouping, self.weights is not None
         operands = self.recipe, x, self.weights if is_weighted else self.variables[1], is_weighted
-        if not grouping.ordered and kernels.prefers_scatter(x, grouping.size, grouping.num_segments):
+        tables_fit = kernels.prefers_scatter(x, grouping.size, grouping.num_segments)
+        if tables_fit and not grouping.ordered:
             kernels.scatter(*operands, grouping.ids, grouping.indices, out)
         else:
             kernels.reduce(*operands, grouping.runs(), out)

@@ -114,16 +114,16 @@ def variance(
         squares = sum(each * each for each in distances)
         value = self.broadcast(total(factors * squares) / (weight - ddof), axis=axis)
         shares = xp.where(takes_part, slopes * (squares - value), 0)
-        gradients["weights"] = shares.sum_to_size(*weights.shape, *[1] * spare_axes).reshape(
-            weights.shape
-        )
+        by_weight = shares.sum_to_size(*weights.shape, *[1] * spare_axes)
+        gradients["weights"] = by_weight.reshape(weights.shape)
     return gradients
 
 
 def standard_deviation(
     xp: Any, names: Collection[str], cotangent: Array, *, self: Segments, **arguments: Any
 ) -> dict[str, Array]:
-    squared = self.var(**arguments | {"fill_value": 0})
+    arguments["fill_value"] = 0
+    squared = self.var(**arguments)
     is_flat = squared == 0
     slope = xp.where(is_flat, 0, cotangent) / (2 * xp.sqrt(xp.where(is_flat, 1, squared)))
     return variance(xp, names, slope, self=self, **arguments)

@@ -10,12 +10,15 @@ from tests.reference.accuracy import Expected, floor_error, function_error, nati
 
 
 def _distances(groups, rows, mask, weights):
-    """From the weighted mean. The second round makes them exactly 0 for equal members."""
-    distances = np.where(mask, widen(rows), 0)
-    for _ in range(2):
-        mean = groups.total(weights * distances) / groups.total(weights)
-        distances = np.where(mask, distances - groups.spread(mean), 0)
-    return distances
+    """From the weighted mean. Its correction makes them exactly 0 for equal members."""
+
+    def mean_of(values):
+        totals = groups.total(np.where(mask, weights * values, 0))
+        return groups.spread(totals / groups.total(weights))
+
+    mean = mean_of(widen(rows))
+    distances = widen(rows) - (mean + mean_of(widen(rows) - mean))
+    return np.where(mask, distances - mean_of(distances), 0)
 
 
 def _unit_distances(groups, x, y, skipna):
@@ -54,18 +57,19 @@ class _Weighted:
         self.squares = np.abs(self.distances) ** 2
         self.variance = groups.total(self.weights * self.squares) / self.divisor
         # Negative weights cancel, in the mean and in the sum of squares.
-        self.has_negative = mass > total
         size = groups.total(np.abs(self.weights) * self.squares) / self.divisor
         self.size = size * (mass / total) * (mass / self.divisor + 1)
+        self.slack = function_error(np.dtype(float), self.count) * self.size
+        # Where they cancel to nothing, rounding decides whether there is a square root.
+        self.is_open = (mass > total) & (np.abs(self.variance) < self.slack) & ~self.is_empty
 
 
 def weighted_variance(groups, rows, weights, dtype, root, skipna, ddof):
     sums = _Weighted(groups, rows, weights, skipna, ddof)
-    value, slack = sums.variance, function_error(np.dtype(float), sums.count) * sums.size
+    value, slack = sums.variance, sums.slack
     if root:
-        may_be_negative = sums.has_negative & (np.abs(value) <= slack)
         value, slack = np.sqrt(value), 2 * (np.sqrt(value + slack) - np.sqrt(value))
-        slack = np.where(may_be_negative, np.inf, slack)
+        slack = np.where(sums.is_open, np.inf, slack)
     return Expected(value, dtype, slack + floor_error(dtype)), sums.is_empty
 
 
@@ -83,5 +87,7 @@ def weighted_variance_gradient(op, groups, rows, cotangent, wrt, weights, skipna
         gradient = 2 * scale * sums.weights * sums.distances
         size = np.abs(sums.weights) * (np.abs(sums.distances) + groups.spread(np.sqrt(sums.size)))
     axes = tuple(range(np.ndim(weights), rows.ndim)) if wrt == "weights" else ()
-    size = 2 * growth * np.abs(scale) * size
-    return np.where(live, gradient, 0).sum(axes), np.where(live, size, 0).sum(axes)
+    size = np.nan_to_num(np.where(live, 2 * growth * np.abs(scale) * size, 0), posinf=0)
+    is_open = groups.spread(sums.is_open) & (op == "std")
+    gradient, size = np.where(live & ~is_open, gradient, 0), np.where(is_open, np.inf, size)
+    return gradient.sum(axes), size.sum(axes)

@@ -10,7 +10,7 @@ import torch
 
 import fastseg
 from tests import reference
-from tests.support import arrays
+from tests.support import arrays, operations
 from tests.support.checks import METHOD_ROUTES, assert_same_bits, assert_values, invalid
 
 NAN = np.nan
@@ -213,7 +213,7 @@ def test_large_calls_have_the_same_bits_on_any_threads(
         set_threads(1)
         alone = groups(op, data, skipna=True, **options)
         set_threads(3)
-        method, args = getattr(groups.target, op), groups.completed(op, (data,))
+        method, args = getattr(groups.target, op), operations.operands(op, data)
         assert_same_bits(method(*args, skipna=True, **options), alone)
         assert {way, "threads"} <= paths
 

@@ -26,12 +26,10 @@ cdef void move_window(const RunsJob* job, Window* window, int64_t slot) noexcept
     window.first_slot = slot
     tile.count = min(TILE_ITEMS // tile.width, MOST_TILE_MEMBERS, window.stop_slot - slot)
     cdef TileRows members = TileRows(slot, NULL)
-    cdef TileRows rows = checked_rows(
-        &job.runs.rows, slot, tile.count, base.x.block.rows, listed_rows
-    )
+    cdef TileRows rows = list_rows(&job.runs.rows, slot, tile.count, base.x.block.rows, listed_rows)
     prefetch_tile(&base.x.block, tile, rows)
     if base.statistic.is_weighted:
-        members = checked_rows(
+        members = list_rows(
             &job.runs.members, slot, tile.count, base.second.block.rows, listed_members
         )
     else:

@@ -49,7 +49,7 @@ cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
         clean_ids(
             &job.ids, first, min(stop - first, IDS_PER_BATCH + CELLS_AHEAD), job.segments, segments
         )
-        rows = checked_rows(&job.rows, first, tile.count, job.base.x.block.rows, listed)
+        rows = list_rows(&job.rows, first, tile.count, job.base.x.block.rows, listed)
         read_members(&job.base, &tile, rows, TileRows(first, NULL), x, second)
         add_to_table(job.base.statistic, table, segments, members)
         first += tile.count

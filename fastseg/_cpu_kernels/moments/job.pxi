@@ -123,19 +123,6 @@ cdef void read_members(
         read_numbers(&job.second, tile, rows, second)
 
 
-cdef TileRows checked_rows(
-    const Ids* ids, int64_t first, int64_t count, int64_t limit, int64_t* listed
-) noexcept nogil:
-    """The rows that some ids name. A dropped member may name none, and then reads the first."""
-    cdef int64_t k, row
-    if not ids.data:
-        return TileRows(first, NULL)
-    for k in range(count):
-        row = id_at(ids, first + k)
-        listed[k] = row if is_within(row, limit) else 0
-    return TileRows(0, listed)
-
-
 cdef void write_totals(
     const Job* job, Tile tile, int64_t segment, const double* totals, int64_t stride
 ) noexcept nogil:
