@@ -39,6 +39,8 @@ class Traits:
     """The ids that decide that number when it is not given."""
     differentiable: tuple[str, ...] = ()
     """The arrays that have gradients, with the default one first."""
+    is_stepwise: bool = False
+    """Whether its floats are constant between jumps, so that autograd treats them as integers."""
     linear_in: tuple[str, ...] = ()
     """The arrays in which, one at a time, the result is linear: see `Operation.linear_part`."""
     backward: Callable[..., dict[str, Any]] | None = None

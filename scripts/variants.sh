@@ -37,9 +37,12 @@ smoke_tests=(
     tests/ops/test_partition.py::test_every_dtype
     tests/ops/test_cross_entropy.py::test_every_dtype_and_class_count
 )
-quick_tests=(-q tests/kernels/test_kernel_shapes.py tests/ops/test_{partition,cross_entropy}.py)
+quick_tests=(
+    -q tests/kernels/test_{kernel_shapes,key_paths,order_paths}.py
+    tests/ops/test_{partition,cross_entropy}.py
+)
 kernel_tests=(
     "${quick_tests[@]}" tests/ops/test_{sorted,unsorted,sparse,axis,accuracy,inputs,gradients}.py
-    tests/ops/test_{properties,range,quick}.py tests/segments/test_segments_methods.py
+    tests/ops/test_{properties,range,quick}.py tests/segments/test_{segments_methods,order,covariance}.py
     tests/kernels/test_{large_results,many_segments,races}.py
 )

@@ -13,7 +13,7 @@ import numpy as np
 from fastseg._backend.primitives import Array, DType, Finish, Fold, Recipe
 from fastseg._inputs.arrays import Outline, as_array, as_axes, cast
 from fastseg._inputs.devices import CPU, backend_of
-from fastseg._inputs.dtypes import BOOL, FLOAT64, KINDS, widest_dtype
+from fastseg._inputs.dtypes import BOOL, FLOAT64, KINDS, require_kind, widest_dtype
 
 from .call import Call
 from .grouping import Grouping
@@ -27,7 +27,8 @@ from .tiles import SMALL_BYTES, can_merge
 def axis_recipe(reduction: Reduction, dtype: DType) -> Recipe:
     if reduction in (ANY, ALL):
         return reduction.recipe(BOOL)
-    reduction.check_dtype(dtype)
+    name = "variance" if reduction is VAR else reduction.name
+    require_kind(dtype, reduction.kinds, f"reduce_{name}")
     return reduction.recipe(reduction.function_dtype(dtype))
 
 

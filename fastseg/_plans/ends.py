@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Fault, Fold
+from fastseg._inputs.devices import is_instance
 from fastseg._inputs.dtypes import FLOAT32, INT64, KINDS
 
 from .member_chunk import MemberChunk
@@ -21,7 +23,15 @@ LAST = Reduction("last", Fold.ARGMAX)
 
 
 def can_be_missing(dtype: DType) -> bool:
-    return KINDS[dtype] in "fcMm" or dtype.kind == "O"
+    return dtype.kind not in "biuSU" and not issubclass(dtype.type, np.void)
+
+
+def _is_missing(value: Any) -> bool:
+    if type(value) is str:
+        return False
+    if value is None or is_instance(value, "pandas.api.typing", "NAType"):
+        return True
+    return not getattr(value, "ndim", 0) and bool(value != value)
 
 
 class Ends(Reduce):
@@ -57,11 +67,12 @@ class Ends(Reduce):
     def _with_nans(self) -> Array:
         """A block of floats or times that is missing where the data is."""
         xp, block = self.grouping.backend.xp, self.to_block(self.data, self.data_rows())
-        if block.dtype.kind not in "cO":
+        if KINDS[block.dtype] in "fMm":
             return block
-        is_missing = block != block
-        if block.dtype.kind == "O":
-            is_missing |= xp.equal(block, None)
+        if block.dtype.kind in "OT":
+            is_missing = np.vectorize(_is_missing, [bool])(block)
+        else:
+            is_missing = block != block
         return xp.where(is_missing, FLOAT32.type("nan"), FLOAT32.type(0))
 
 

@@ -51,7 +51,10 @@ def _method(name: Any, choices: dict[str, Method]) -> Method:
 
 
 def _as_shares(q: Any) -> np.ndarray[Any, Any]:
-    shares = to_host(as_array(q))
+    try:
+        shares = to_host(as_array(q))
+    except ValueError:
+        raise InvalidArgumentError(f"q must be a number or a vector, but is {q!r}") from None
     if KINDS[shares.dtype] not in "iuf":
         raise TypeError(f"q must be a real number or a vector of them, not {q!r}")
     if shares.ndim > 1:
@@ -77,7 +80,9 @@ def _of_median(data: Layout, _: Arguments) -> list[Layout]:
 
 def _of_quantile(data: Layout, arguments: Arguments) -> list[Layout]:
     dtype = quantile_dtype(data.dtype, _method(arguments["method"], _OF_QUANTILE))
-    return [Layout((*_as_shares(arguments["q"]).shape, *data.shape), dtype)]
+    q = arguments["q"]
+    leading = q.shape if isinstance(q, Layout) else _as_shares(q).shape
+    return [Layout((*leading, *data.shape), dtype)]
 
 
 def _of_top(data: Layout, arguments: Arguments) -> list[Layout]:
@@ -340,7 +345,7 @@ class OrderMethods(Base):
         empty = as_fill(fill_value, data.dtype)
         return Mode(Question(Statistic.MODE, bool(skipna), empty=empty), data, grouping, axis, out)
 
-    @per_member(Rank, ORDERED_KINDS, has_gradient=False)
+    @per_member(Rank, ORDERED_KINDS, is_stepwise=True)
     def rank(
         self,
         data: Array,

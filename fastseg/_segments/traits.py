@@ -76,7 +76,7 @@ def selection(
 
 
 def per_member(
-    plan: type[MemberwiseCall], kinds: str, is_linear: bool = False, has_gradient: bool = True
+    plan: type[MemberwiseCall], kinds: str, is_linear: bool = False, is_stepwise: bool = False
 ) -> Decorator:
     """For a method that gives one row per member."""
     name = plan.argument
@@ -94,7 +94,8 @@ def per_member(
             kinds=kinds,
             outputs=outputs,
             data=(name,),
-            differentiable=(name,) if has_gradient else (),
+            differentiable=() if is_stepwise else (name,),
+            is_stepwise=is_stepwise,
             linear_in=(name,) if is_linear else (),
         )
     )

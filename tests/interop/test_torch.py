@@ -1,5 +1,6 @@
 """Tensors in, tensors out: the values of the NumPy path, over the tensors' own memory."""
 
+import contextlib
 import inspect
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import fastseg
 from fastseg import InvalidArgumentError, Segments
@@ -142,6 +144,18 @@ def test_out_is_overwritten_and_returned(view):
     assert segments.sum(data, out=out) is out
     assert_same(out.clone(), segments.sum(data))
     assert out._version > version, "autograd must see the write"
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_the_out_of_topk_is_a_pair_of_tensors(is_recorded):
+    data, segments = torch.tensor([1.0, 2.0, 4.0]), Segments.from_ids(IDS)
+    out = torch.empty(3, 2), torch.empty(3, 2, dtype=torch.int64)
+    with forward_ad.dual_level() if is_recorded else contextlib.nullcontext():
+        assert segments.topk(data, 2, out=out) is out
+        for wrong in (out[0], out[:1], torch.empty(2, 3, 2)):
+            with pytest.raises(TypeError, match="out must be a"):
+                segments.topk(data, 2, out=wrong)
+    assert_same(out, segments.topk(data, 2))
 
 
 @pytest.mark.parametrize(

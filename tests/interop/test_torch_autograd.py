@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import fastseg
 from fastseg import InvalidArgumentError, Segments
+from tests.support.checks import values_of
 from tests.support.torch_calls import (
     DIFFERENTIABLE,
     WEIGHTED,
@@ -67,11 +68,11 @@ def test_autograd_and_vjp_on_tensors_equal_vjp_in_numpy(name, dtype, rng):
     given = tensors(arguments, requires_grad=True)
     wrt = tuple(key for key, value in given.items() if leaves({key: value}))
     result, pullback = fastseg.vjp(function, **arguments, wrt=wrt)
-    cotangents = [rng.normal(size=each.shape).astype(dtype) for each in as_list(result)]
+    cotangents = [rng.normal(size=each.shape).astype(dtype) for each in as_list(values_of(result))]
     cotangent = cotangents if isinstance(result, list) else cotangents[0]
     expected = tensors(pullback(cotangent))
 
-    found = grad(function(**given), leaves(given), tensors(cotangents))
+    found = grad(values_of(function(**given)), leaves(given), tensors(cotangents))
     assert_same(found, [each for gradient in expected for each in as_list(gradient)])
     tensor_result, tensor_pullback = fastseg.vjp(function, **tensors(arguments), wrt=wrt)
     assert_same(tensor_result, tensors(result))
@@ -153,7 +154,19 @@ def test_no_gradient_is_dropped_in_silence():
         Segments.from_ids(IDS).sum(np.ones(3), weights=parameter())
     with pytest.raises(TypeError, match="requires grad"):
         Segments.from_ids(IDS).sum(parameter(), out=torch.empty(3, dtype=torch.float64))
+    with pytest.raises(TypeError, match="mode is not differentiable"):
+        Segments.from_ids(IDS).mode(parameter()).sum().backward()
+    with pytest.raises(InvalidArgumentError, match="wrt='q'"):
+        Segments.from_ids(IDS).quantile(parameter(), parameter(0.5)).sum().backward()
     assert not Segments.from_ids(IDS).argmax(parameter()).requires_grad
+
+
+def test_a_rank_is_a_constant_that_may_weigh_its_own_data():
+    def loss(x):
+        return (Segments.from_ids(IDS).rank(x) * x).sum()
+
+    data = parameter()
+    assert grad(loss(data), data)[0].tolist() == torch.func.grad(loss)(data).tolist() == [1, 2, 1]
 
 
 def test_weights_of_integer_data_and_skipped_values():

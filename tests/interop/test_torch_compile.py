@@ -4,6 +4,7 @@ import gc
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -44,7 +45,8 @@ def compiled(function, backend="aot_eager", **options):
 
 def with_gradients(outputs, inputs):
     outputs = as_list(outputs)
-    return outputs, grad(outputs, inputs, [each.detach().nan_to_num(1, 1, 1) for each in outputs])
+    inexact = [each for each in outputs if each.is_floating_point() or each.is_complex()]
+    return outputs, grad(inexact, inputs, [each.detach().nan_to_num(1, 1, 1) for each in inexact])
 
 
 def assert_same_as_eager(function, traced, data, *args):
@@ -129,6 +131,42 @@ def test_every_family_in_one_graph():
     assert_same_as_eager(model, compiled(model), parameter())
 
 
+def order_statistics(x, segments):
+    return (
+        *segments.topk(x, 2, largest=False, axis=-2),
+        segments.quantile(x, (0.25, 1), method="midpoint", skipna=True),
+        segments.quantile(x, torch.tensor([0.5])),
+        segments.shift(segments.cummax(x, fill_value=float("nan")), -1, fill_value=0.5),
+        segments.rank(x, method="dense", descending=True) * segments.ffill(x),
+        segments.argsort(x),
+        segments.corr(x, x.exp()),
+    )
+
+
+@pytest.mark.parametrize("is_argument", [False, True], ids=["built inside", "an argument"])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=INDUCTOR)])
+def test_order_statistics_and_scans_in_one_graph(is_argument, backend):
+    def model(x, given):
+        return order_statistics(x, given if is_argument else Segments.from_ids(given, 3))
+
+    torch.compiler.reset()
+    traced = compiled(model, backend, dynamic=True)
+    for ids in (torch.tensor([2, 0, -1, 2, 2]), torch.tensor([1, 0, 1, 1, -1, 0, -1])):
+        given = Segments.from_ids(ids, 3) if is_argument else ids
+        assert_same_as_eager(model, traced, parameter(len(ids)), given)
+
+
+class Features(torch.nn.Module):
+    def forward(self, x, ids):
+        return order_statistics(x, Segments.from_ids(ids, 3))
+
+
+def test_exported_order_statistics_take_other_ids(tmp_path):
+    torch.export.save(torch.export.export(Features(), (parameter(), IDS)), tmp_path / "order.pt2")
+    loaded = torch.export.load(tmp_path / "order.pt2").module()
+    assert_same_as_eager(Features(), loaded, parameter(), IDS.flip(0) - 1)
+
+
 def test_sizes_that_depend_on_the_ids():
     def model(x):
         parts = fastseg.dynamic_partition(x, IDS, 3)
@@ -199,6 +237,25 @@ def test_jit_trace_replays_with_other_ids(build):
     assert_same_as_eager(
         model, torch.jit.trace(model, (parameter(), IDS)), parameter(), IDS.flip(0)
     )
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit", "ignore::torch.jit.TracerWarning")
+def test_jit_trace_drops_a_null_id_or_names_it():
+    nulls, data = pd.array([1, None, 0, 1]), torch.tensor([1.0, 2.0, 4.0, 8.0])
+    for model in (
+        lambda x: fastseg.unsorted_segment_sum(x, nulls, 2),
+        lambda x: Segments.from_ids(nulls, indices=torch.arange(4)).sum(x),
+        lambda x: Segments.from_ids(nulls).sum(x),
+    ):
+        assert torch.jit.trace(model, 0 * data)(data).tolist() == [4, 9]
+    for name, model in [
+        ("segment_ids", lambda x: fastseg.segment_sum(x, nulls)),
+        ("indices", lambda x: fastseg.dynamic_stitch([nulls], [x])),
+        ("indices", lambda x: Segments.from_ids(IDS, indices=nulls).sum(x)),
+        ("lengths", lambda x: Segments.from_lengths(nulls, indices=IDS).sum(x)),
+    ]:
+        with pytest.raises(InvalidArgumentError, match=rf"{name}\[1\] is null"):
+            torch.jit.trace(model, data)
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit")

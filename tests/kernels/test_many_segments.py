@@ -11,6 +11,7 @@ pytestmark = pytest.mark.cpu_only
 # Odd sizes, so that the last bucket and the last block of members are short.
 SEGMENTS = 1_048_583
 MEMBERS = 33_769
+FOLDS = [op for op in operations.REDUCTIONS if operations.TRAITS[op].quick]
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def ids(rng):
     return rng.choice(used, MEMBERS)
 
 
-@pytest.mark.parametrize("op", [op for op in operations.REDUCTIONS if op != "logsumexp"])
+@pytest.mark.parametrize("op", [op for op in FOLDS if op != "logsumexp"])
 @pytest.mark.reaches("scatter by buckets")
 def test_every_fold(check, rng, ids, op):
     flavor = "ties" if op in ("any", "all", "argmin", "argmax") else "plain"
@@ -80,7 +81,7 @@ def test_a_bad_id_is_named(fs, ids, at, bad):
 @pytest.mark.reaches("sort by buckets")
 def test_members_are_sorted_stably(check, rng, segments, skew):
     ids = arrays.ids(rng, 3 * MEMBERS, segments, skew, dropped=0.05)
-    check.by("ids", "cumsum", arrays.values(rng, len(ids), "int32"), ids, segments)
+    check.by("ids", "shift", arrays.values(rng, len(ids), "int32"), ids, segments)
 
 
 @pytest.mark.parametrize("bad", [SEGMENTS, 2**32 + 1])

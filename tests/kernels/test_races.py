@@ -154,7 +154,7 @@ def test_partitions_that_change_while_a_dask_graph_is_built():
                 assert sum(map(len, parts)) == len(data)
 
 
-@pytest.mark.parametrize("op", ["sum", "prod", "argmax", "softmax", "cumsum"])
+@pytest.mark.parametrize("op", ["sum", "prod", "argmax", "softmax", "cumsum", "median", "last"])
 def test_ids_that_change_while_a_segments_is_built(rng, op):
     inputs = Inputs(20_000, 3)
     assert_survives_changing_ids(
@@ -190,10 +190,11 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
         name
         for name, value in vars(_cpu_backend).items()
         if callable(value) and value.__module__.startswith("fastseg._cpu")
-    } - {"empty", "prefers_scatter"}
+    } - {"empty", "prefers_scatter", "prefers_scan_by_ids"}
     inputs = Inputs(60_000, 2)
     names = [*LOSSES, "sparse_segment_sum_grad", "dynamic_partition", "dynamic_stitch"]
     names += ["segment_prod", "shuffled.cumsum", "shuffled.max", "weighted.sum"]
+    names += ["weighted.cumsum", "shuffled.first", "shuffled.shift", "shuffled.rank"]
     running, seen = [None], set()
 
     def note(_frame, event, function):

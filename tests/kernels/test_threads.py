@@ -56,7 +56,7 @@ def test_long_rows_of_logits_which_are_split_only_for_many_threads(set_threads, 
     assert_threads_agree(set_threads, Inputs(*shape).call(name).bits)
 
 
-@pytest.mark.parametrize("op", ["sum", "max", "var", "logsumexp", "cumsum"])
+@pytest.mark.parametrize("op", ["sum", "max", "var", "logsumexp", "cumsum", "median", "cummax"])
 @pytest.mark.parametrize("shape", [(70, 5_000), (3, 70_000), (5, 2_000, 20)], ids=str)
 @pytest.mark.reaches("threads")
 def test_along_a_later_axis(set_threads, rng, op, shape):
@@ -130,6 +130,7 @@ def threads_in_use(others, sizes=(4_000_000,)):
 
 def threads_under_rising_limits():
     """Limits only rise, since OpenMP's spare threads take a while to end."""
+    kernels.guard_against_stalls(None)
     others, found = thread_ids(), {}
     with threadpoolctl.threadpool_limits(2, "openmp"):
         found["threadpoolctl"] = threads_in_use(others)

@@ -210,9 +210,7 @@ def test_one_special_value_in_a_giant_segment(check, backend, route, op, value):
         assert_values(unchecked(check, route, op, data), value)
 
 
-@pytest.mark.parametrize(
-    ("route", "op"), with_routes(operations.REDUCTIONS + operations.PER_MEMBER)
-)
+@pytest.mark.parametrize(("route", "op"), with_routes(operations.OF_MEMBERS))
 def test_nan_and_infinities_anywhere(check, rng, route, op):
     ids = arrays.ids(rng, 300, 100, "zipf")
     for row_shape, dtype in [((), "float32"), ((18,), "float32"), ((3,), "float64")]:

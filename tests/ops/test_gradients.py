@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fastseg
+from tests.reference.gradients import SELECTIONS
 from tests.support import arrays, operations
 from tests.support.checks import (
     METHOD_ROUTES,
@@ -11,7 +12,9 @@ from tests.support.checks import (
     assert_same_bits,
     assert_values,
     invalid,
+    leaves,
     routes,
+    values_of,
     with_routes,
 )
 from tests.support.operations import DIFFERENTIABLE, LINEAR
@@ -41,7 +44,8 @@ def test_a_dropped_row_gets_zero(check, route):
 @pytest.mark.parametrize("op", [op for op in DIFFERENTIABLE if op != "broadcast"])
 def test_a_dropped_row_gets_zero_whatever_the_values(check, op):
     groups, data = check.segments("from_ids", [0, -1, 0, -1]), np.float32([1, NAN, 2, INF])
-    cotangent = [1, NAN, 2, INF] if op in operations.PER_MEMBER else [3]
+    shape = values_of(groups(op, data)).shape
+    cotangent = data if op in operations.PER_MEMBER else np.full(shape, 3, np.float32)
     assert not groups.gradient(op, data, cotangent=cotangent)[1::2].any()
 
 
@@ -112,7 +116,7 @@ def test_gradients_far_from_zero(check, rng, op):
     check.gradient_by("ids", op, data, arrays.ids(rng, 40, 4), 4)
 
 
-@pytest.mark.parametrize("op", [op for op in operations.FILLABLE if op in DIFFERENTIABLE])
+@pytest.mark.parametrize("op", operations.SKIPPING_WITH_GRADIENT)
 @pytest.mark.parametrize("route", METHOD_ROUTES)
 def test_skipped_elements_get_zero(check, rng, op, route):
     ids = arrays.ids(rng, 120, 30, "zipf")
@@ -134,7 +138,11 @@ def test_every_dtype(check, rng, op, dtype):
 def test_every_route_and_width(check, rng, route, op):
     ids = arrays.ids_of_lengths([0, 1, 2, 9, 37, 0])
     for width in (0, 1, 2, 3, 7, 8, 9, 17, 32, 65):
-        flavor = "ties" if op in ("min", "max", "prod") and width % 2 else "plain"
+        flavor = (
+            "ties"
+            if op in (*SELECTIONS, "min", "max", "prod", "cumprod") and width % 2
+            else "plain"
+        )
         check.random_gradient(rng, route, op, ids, 6, (width,), "float32", flavor)
     for size in (0, 2):
         check.random_gradient(rng, route, op, ids[:0], size, (3,), "float32")
@@ -235,7 +243,7 @@ def test_a_gradient_has_its_arguments_dtype(fs):
 
 
 @pytest.mark.parametrize("layout", arrays.LAYOUTS)
-@pytest.mark.parametrize("op", ["mean", "max", "prod", "var", "softmax", "cumsum"])
+@pytest.mark.parametrize("op", [op for op in DIFFERENTIABLE if op != "topk"])
 def test_every_layout_of_data_and_cotangent(check, rng, layout, op):
     move, groups = arrays.LAYOUTS[layout], check.segments("from_ids", [3, 0, 3, 1])
     data, cotangent = (move(arrays.values(rng, (4, 4, 9))) for _ in range(2))
@@ -271,13 +279,14 @@ def test_arguments_by_keyword(fs):
 @pytest.mark.parametrize(("route", "op"), with_routes(DIFFERENTIABLE))
 def test_a_pullback_can_be_called_many_times(check, fs, rng, route, op):
     checker, name, args = check.scrambled(rng, route, op, arrays.ids(rng, 20, 4), 4, (3,), "f4")
-    args = checker.completed(name, args)
+    args = args if len(args) > 1 else operations.arguments(name, *args)
     result, pullback = fs.vjp(getattr(checker.target, name), *args)
     assert_same_bits(result, getattr(checker.target, name)(*args))
-    cotangent = arrays.values(rng, result.shape)
+    cotangent = arrays.values(rng, values_of(result).shape)
     first = pullback(cotangent)
     kept = first.copy()
-    first[...] = result[...] = 7
+    for each in leaves([first, result]):
+        each[...] = 1
     pullback(-cotangent)
     assert_same_bits(pullback(cotangent), kept)
 
@@ -346,6 +355,8 @@ def test_what_vjp_refuses(fs):
         ((fs.reduce_any, data), {}, "any"),
         ((groups.argmax, data), {}, "argmax"),
         ((groups.count, data), {}, "count"),
+        ((groups.rank, data), {}, "rank"),
+        ((groups.mode, data), {}, "mode"),
         ((np.sum, data), {}, "sum"),
     ]:
         with pytest.raises((TypeError, fastseg.InvalidArgumentError), match=cause):

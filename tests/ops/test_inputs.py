@@ -100,7 +100,7 @@ def test_every_layout_of_ids_of_rank_2(check, rng, layout):
 def test_an_unpickled_dtype_is_equal_but_not_identical(check, rng, dtype):
     data, ids = pickle.loads(pickle.dumps((arrays.values(rng, (6, 4), dtype), IDS)))
     groups = check.segments("from_ids", ids)
-    for op in operations.REDUCTIONS + operations.PER_MEMBER:
+    for op in operations.OF_MEMBERS:
         if dtype in operations.dtypes_of(op):
             groups(op, data)
     groups("mean", data, weights=arrays.weights(rng, 6))
@@ -271,8 +271,9 @@ def test_a_bool_is_one_whatever_its_byte(fs, op):
     bools = np.uint8([[2, 0], [255, 1], [0, 128], [7, 128], [9, 0], [255, 0]]).view(bool)
     method = getattr(fs.Segments.from_ids(IDS, 6), op)
     for given in (bools, arrays.repeated(bools, 0)):
-        given = operations.operands(op, given)
-        np.testing.assert_array_equal(method(*given), method(*(each.tolist() for each in given)))
+        clean = np.array(given.tolist())
+        found, expected = (method(*operations.arguments(op, each)) for each in (given, clean))
+        np.testing.assert_equal(found, expected)
 
 
 @pytest.mark.cpu_only
@@ -308,13 +309,22 @@ def test_functions_name_a_refused_dtype(fs, name, args, accepted):
             getattr(fs, name)(np.ones((6, 4), dtype), *args)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "op", [op for op in operations.AXIS_REDUCTIONS if op not in ("all", "any")]
+)
+def test_an_axis_reduction_that_refuses_a_dtype_gives_its_own_name(op):
+    with pytest.raises(TypeError, match=f"^reduce_{op} does not take dtype <U1"):
+        getattr(fastseg, f"reduce_{op}")(["a"])
+
+
 @pytest.mark.parametrize(
     "op", [op for op in operations.METHODS if operations.dtypes_of(op) != arrays.DTYPES]
 )
 def test_methods_name_a_refused_dtype(fs, op):
     for dtype in set(arrays.DTYPES) - set(operations.dtypes_of(op)):
         with refused(dtype):
-            getattr(fs.Segments.from_ids(IDS), op)(*operations.operands(op, np.ones(6, dtype)))
+            getattr(fs.Segments.from_ids(IDS), op)(*operations.arguments(op, np.ones(6, dtype)))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int32", "uint8", "complex64"])
@@ -329,7 +339,7 @@ def test_losses_name_a_refused_dtype(fs, dtype, ending):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", ["O", "U2", "datetime64[s]", "timedelta64[s]", "float8_e5m2"])
-@pytest.mark.parametrize("name", ["sorted", "unsorted", "sparse_ids", "axis", "cumsum", "labels"])
+@pytest.mark.parametrize("name", ["sorted", "unsorted", "sparse_ids", "axis", "from_ids", "labels"])
 def test_other_dtypes_are_refused(fs, name, dtype):
     with pytest.raises(TypeError, match="float"):
         DATA_CALLS[name](fs, np.zeros((6, 4), dtype), IDS)

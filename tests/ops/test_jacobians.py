@@ -1,14 +1,16 @@
 """Whole Jacobians from `vjp`, beside central differences of the reference's forward values.
 
 The closed-form gradients of the reference are checked in the same calls. A central difference
-gives each of two tied extremes a half, as `vjp` does; larger ties are in test_gradients.py.
+gives each of two tied extremes a half, as `vjp` does; larger ties are in test_gradients.py. The
+order statistics choose one member of a tie, so they have none here.
 """
 
 import numpy as np
 import pytest
 
+from tests.reference.gradients import SELECTIONS
 from tests.support import arrays, operations
-from tests.support.checks import leaves
+from tests.support.checks import leaves, values_of
 from tests.support.operations import TRAITS
 
 STEP = 2.0**-20
@@ -24,7 +26,8 @@ TIES_AND_ZEROS = np.array([[2.0, 0], [2, 0], [-1, 3], [0, 0], [2, 5], [-1, 1]])
 def samples(rng, op):
     """Data of shape (6, 2): generic, degenerate and, where it is accepted, complex."""
     yield arrays.values(rng, (6, 2), "float64")
-    yield TIES_AND_ZEROS
+    if op not in SELECTIONS:
+        yield TIES_AND_ZEROS
     if "c" in TRAITS[op if op in operations.METHODS else f"reduce_{op}"].kinds:
         yield arrays.values(rng, (6, 2), "complex128")
 
@@ -39,7 +42,8 @@ def directions(size, dtype):
 
 
 def flat(results):
-    return np.concatenate([np.ravel(getattr(each, "value", each)) for each in leaves(results)])
+    parts = leaves(values_of(results))
+    return np.concatenate([np.ravel(getattr(each, "value", each)) for each in parts])
 
 
 def assert_jacobian(checker, name, point, build, wrt=None, **options):
@@ -61,7 +65,7 @@ def assert_jacobian(checker, name, point, build, wrt=None, **options):
     # Outputs that stay NaN or infinite, such as those of empty segments, depend on nothing.
     # Nor does the corr of equal members, which jumps from NaN to 1 or -1.
     slopes = np.where(np.isnan(flat(result)), 0, np.nan_to_num(slopes)) / (2 * STEP)
-    outputs = leaves(result)
+    outputs = leaves(values_of(result))
     ends = np.cumsum([each.size for each in outputs])
     units, gradients = directions(ends[-1], outputs[0].dtype), []
     for unit in units:
@@ -73,7 +77,7 @@ def assert_jacobian(checker, name, point, build, wrt=None, **options):
 
 
 def assert_jacobian_of_each_array(groups, op, data, **options):
-    given = operations.operands(op, data)
+    given = operations.arguments(op, data)
     for at, name in enumerate(TRAITS[op].data):
 
         def build(point, at=at):
@@ -127,9 +131,7 @@ def test_methods(check, rng, op, grouping):
         assert_jacobian_of_each_array(groups, op, data.T if axis else data, axis=axis)
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in operations.FILLABLE if op in operations.DIFFERENTIABLE]
-)
+@pytest.mark.parametrize("op", operations.SKIPPING_WITH_GRADIENT)
 def test_skipna_and_fill_value(check, rng, op):
     groups = check.segments("from_ids", MIXED_IDS, 4)
     data = arrays.values(rng, (6, 2), "float64")
@@ -138,7 +140,7 @@ def test_skipna_and_fill_value(check, rng, op):
     assert_jacobian_of_each_array(groups, op, data, skipna=True, fill_value=2, **options)
 
 
-@pytest.mark.parametrize("op", operations.LINEAR)
+@pytest.mark.parametrize("op", operations.WEIGHTED)
 @pytest.mark.parametrize("indices", [None, INDICES], ids=["rows", "indices"])
 @pytest.mark.parametrize("form", ["members", "heads", "complex", "skipna", "axis"])
 def test_weights(check, rng, op, indices, form):
@@ -147,6 +149,8 @@ def test_weights(check, rng, op, indices, form):
     data = arrays.values(rng, {"heads": (6, 2, 2), "axis": (2, 6, 2)}.get(form, (6, 2)), dtype)
     weights = 0.5 + rng.random((6, 2) if form == "heads" else 6)
     weights[1] = 0
+    if op == "std":
+        weights[1] = 0.25  # a segment with one member of any weight is at a cusp
     if form == "skipna":
         data[[0, 4], 1] = np.nan
     options = {"skipna": form == "skipna", "axis": int(form == "axis")}

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import fastseg
-from tests.support.every_call import METHODS, NAMES, Inputs, digest
+from tests.support.every_call import METHODS, NAMES, Inputs, digest, flatten
 from tests.support.fresh_python import linux_only, run_fresh
 
 pytestmark = pytest.mark.cpu_only
@@ -51,6 +51,10 @@ ABSURD_CALLS = {
     "Segments counts": lambda n: fastseg.Segments.from_ids([0, 1], n).counts,
     "Segments softmax": lambda n: fastseg.Segments.from_ids([1, 0], n).softmax(ROWS),
     "Segments cumsum": lambda n: fastseg.Segments.from_ids([1, 0], n).cumsum(ROWS),
+    "Segments median": lambda n: fastseg.Segments.from_ids([1, 0], n).median(ROWS),
+    "Segments first": lambda n: fastseg.Segments.from_ids([1, 0], n).first(ROWS),
+    "Segments rank": lambda n: fastseg.Segments.from_ids([1, 0], n).rank(ROWS),
+    "k": lambda n: fastseg.Segments.from_ids([1, 0]).topk(ROWS, n),
     "Segments length": lambda n: fastseg.Segments.from_lengths([1, n]).broadcast(ROWS),
 }
 
@@ -100,10 +104,11 @@ def memory_errors():
         errors["wrong results"] += [name] * (digest(found) != expected)
     inputs = Inputs(60_000, 3)
     for name in METHODS:
-        out = np.ones_like(inputs.call(name).result())
+        outs = [np.ones_like(each) for each in flatten(inputs.call(name).result())]
+        out = outs[0] if len(outs) == 1 else outs
         function, arguments = inputs.call(name)
         attempts = attempts_under_a_rising_cap(functools.partial(function, **arguments, out=out))
-        intact = [(out == 1).all() for found in attempts if found is None]
+        intact = [np.equal(outs, 1).all() for found in attempts if found is None]
         errors["counts with out"].append(len(intact))
         errors["changed outs"] += [name] * (not all(intact))
     return errors

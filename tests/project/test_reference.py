@@ -6,6 +6,7 @@ import pytest
 from tests import reference
 from tests.reference import assert_close
 from tests.support import arrays, operations
+from tests.support.checks import values_of
 
 pytestmark = pytest.mark.cpu_only
 
@@ -22,8 +23,9 @@ def test_a_naive_float32_sum_is_rejected():
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("float64", 1e-11)])
 def test_small_errors_and_wrong_kinds_of_result_are_rejected(op, dtype, error):
     expected = getattr(reference.Segments.from_ids([0, 0, 1, 1, 1], 5), op)(
-        *operations.operands(op, np.arange(1, 6, dtype=dtype) ** 1.5)
+        *operations.arguments(op, np.arange(1, 6, dtype=dtype) ** 1.5)
     )
+    expected = values_of(expected)
     right = expected.value.astype(dtype)
     assert_close(right, expected)
     for wrong in [

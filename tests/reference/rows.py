@@ -42,7 +42,9 @@ def blank(dtype):
 def filled(expected, empty, fill_value, default=None):
     """`fill_value` where `empty`; failing that `default`, and failing that a blank."""
     default = blank(expected.dtype) if default is None else default
-    fill = np.array(default if fill_value is None else fill_value).astype(expected.dtype)
+    fill = default if fill_value is None else fill_value
+    is_zero = type(fill) is int and not fill  # which stands for any dtype's zero, such as ""
+    fill = np.zeros((), expected.dtype) if is_zero else np.array(fill).astype(expected.dtype)
     value = np.where(empty, fill.astype(expected.value.dtype), expected.value)
     slack = None if expected.slack is None else np.where(empty, 0, expected.slack)
     return Expected(value, expected.dtype, slack)

@@ -97,16 +97,18 @@ class Scans:
 
 def cumprod_gradient(groups, factors, cotangent):
     """With no division: the product before a member, times a Horner sum of what comes after."""
-    before, after = np.ones_like(factors), cotangent.copy()
-    for step in range(1, groups.counts.max(initial=0)):
-        long = groups.counts > step
-        early = groups.starts[long] + step
-        member, previous = groups.order[early], groups.order[early - 1]
-        before[member] = before[previous] * factors[previous]
-        late = groups.starts[long] + groups.counts[long] - 1 - step
-        member, following = groups.order[late], groups.order[late + 1]
-        after[member] += factors[following] * after[following]
-    return before * after
+    order, ids = groups.order, groups.ids[groups.order]
+    after, reach = cotangent[order], np.roll(factors[order], -1, axis=0)
+    # Each round doubles the members that `after` covers. `reach` is the product that skips them.
+    for step in 2 ** np.arange(int(groups.counts.max(initial=0)).bit_length()):
+        slots = np.flatnonzero(ids[:-step] == ids[step:])
+        after[slots] += reach[slots] * after[slots + step]
+        reach[slots] *= reach[slots + step]
+    slots = np.flatnonzero(ids[:-1] == ids[1:])
+    after[slots + 1] *= groups.scan(np.multiply, factors)[order[slots]]
+    gradient = np.zeros_like(cotangent)
+    gradient[order] = after
+    return gradient
 
 
 def _leaders(greatest):

@@ -28,8 +28,9 @@ def groupings(request, flights):
     return fastseg.Segments.from_keys(*(flights[name] for name in names)), flights.groupby(names)
 
 
-def call(backend, method, data, **options):
-    return backend.numpy(method(backend.array(data.to_numpy()), **options))
+def call(backend, method, data, /, **options):
+    result = method(backend.array(data.to_numpy()), **options)
+    return tuple(map(backend.numpy, result)) if type(result) is tuple else backend.numpy(result)
 
 
 def test_keys_and_counts(groupings):
@@ -65,6 +66,58 @@ def test_running_and_broadcast_distances(backend, flights, groupings):
     np.testing.assert_array_equal(running, groups.distance.cumsum().fillna(0))
     typical = call(backend, segments.broadcast, groups.distance.mean())
     np.testing.assert_allclose(typical, groups.distance.transform("mean").fillna(0), rtol=1e-12)
+
+
+@pytest.fixture(scope="module", params=["carrier", "tailnum"])
+def features(request, backend, flights):
+    """A function that calls a method on the delays, and pandas' grouping of those."""
+    segments = fastseg.Segments.from_keys(flights[request.param])
+
+    def ours(op, data=None, **options):
+        data = flights[DELAYS] if data is None else data
+        return call(backend, getattr(segments, op), data, **options)
+
+    return ours, flights.groupby(request.param)[DELAYS]
+
+
+@pytest.mark.parametrize("op", ["first", "last", "median", "nunique", "cummin", "cummax", "cumsum"])
+def test_selections_and_scans_that_skip_missing_delays(features, op):
+    ours, groups = features
+    np.testing.assert_array_equal(ours(op, skipna=True, fill_value=None), getattr(groups, op)())
+
+
+@pytest.mark.parametrize("op", ["rank", "shift", "ffill", "bfill"])
+def test_methods_that_keep_missing_delays(features, op):
+    ours, groups = features
+    np.testing.assert_array_equal(ours(op), getattr(groups, op)())
+
+
+@pytest.mark.parametrize("method", ["linear", "higher"])
+def test_quantiles_of_delays(features, method):
+    ours, groups = features
+    found = ours("quantile", q=0.9, method=method, skipna=True)
+    np.testing.assert_allclose(found, groups.quantile(0.9, method), rtol=1e-12, atol=1e-12)
+
+
+def test_the_order_of_delays_and_the_most_frequent_one(flights, features):
+    ours, groups = features
+    key, delay = groups.keys, flights.arr_delay
+    table = flights.dropna(subset=key)
+    in_order = table.sort_values([key, "arr_delay"], ascending=[True, False], kind="stable")
+    np.testing.assert_array_equal(ours("argsort", delay, descending=True), in_order.index)
+    worst = ours("topk", delay, k=3, skipna=True)[1]
+    expected = in_order.dropna(subset="arr_delay").groupby(key).head(3)
+    np.testing.assert_array_equal(worst[worst >= 0], expected.index)
+    modes = ours("mode", delay, skipna=True)
+    expected = table.groupby([key, "arr_delay"]).size().groupby(key).idxmax().str[1]
+    np.testing.assert_array_equal(modes[~np.isnan(modes)], expected)
+
+
+def test_how_the_two_delays_go_together(flights, features):
+    ours, groups = features
+    expected = groups.corr().xs("dep_delay", level=1).arr_delay
+    found = ours("corr", flights.dep_delay, y=flights.arr_delay, skipna=True)
+    np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
 
 
 def test_delay_weighted_by_distance(fs, flights):

@@ -50,7 +50,7 @@ def test_attributes(check, rng, constructor, args, counts):
     assert type(segments.counts) is np.ndarray
     assert not segments.counts.flags.writeable
     assert segments.keys is None
-    for op in operations.REDUCTIONS + operations.PER_MEMBER:
+    for op in operations.OF_MEMBERS:
         checker(op, arrays.values(rng, (len(checker.oracle.ids), 2)))
     checker("broadcast", arrays.values(rng, (len(counts), 2)))
 

@@ -5,12 +5,19 @@ import pytest
 
 import fastseg
 from tests.support import arrays, operations
-from tests.support.checks import METHOD_ROUTES, assert_values, invalid
-from tests.support.operations import FILLABLE, LINEAR, METHODS, operands
+from tests.support.checks import (
+    METHOD_ROUTES,
+    assert_same_bits,
+    assert_values,
+    garbage_like,
+    invalid,
+)
+from tests.support.operations import FILLABLE, LINEAR, METHODS, TRAITS, arguments
 
 NAN, INF = np.nan, np.inf
 IDS = [2, 0, -1, 2, 2]
 DATA = np.float32([1, 5, 99, 0, 2])
+WITH_ONE_RESULT = [op for op in METHODS if not TRAITS[op].pack]
 LOG_TOTAL = np.log(1 + np.e + np.e**2)
 
 
@@ -43,6 +50,13 @@ def rows_for(op, checker):
         ("softmax", np.exp([1 - LOG_TOTAL, 0, -INF, -LOG_TOTAL, 2 - LOG_TOTAL])),
         ("log_softmax", [1 - LOG_TOTAL, 0, -INF, -LOG_TOTAL, 2 - LOG_TOTAL]),
         ("cumsum", [1, 5, 0, 1, 3]),
+        ("cummin", [1, 5, NAN, 0, 0]),
+        ("first", [5, NAN, 1]),
+        ("last", [5, NAN, 2]),
+        ("median", [5, NAN, 1]),
+        ("nunique", [1, 0, 3]),
+        ("mode", [5, NAN, 0]),
+        ("rank", [2, 1, NAN, 1, 3]),
     ],
 )
 def test_worked_example(groups, op, expected):
@@ -56,16 +70,17 @@ def test_broadcast(groups):
 @pytest.mark.parametrize(
     ("ops", "dtype", "result_dtype"),
     [
-        ("sum prod cumsum", "bool", "int64"),
-        ("sum prod cumsum", "int8", "int64"),
-        ("sum prod cumsum", "uint16", "uint64"),
-        ("mean sqrt_n var std", "bool", "float64"),
-        ("mean sqrt_n var std", "int8", "float64"),
+        ("sum prod cumsum cumprod", "bool", "int64"),
+        ("sum prod cumsum cumprod", "int8", "int64"),
+        ("sum prod cumsum cumprod", "uint16", "uint64"),
+        ("mean sqrt_n var std median quantile", "bool", "float64"),
+        ("mean sqrt_n var std median quantile", "int8", "float64"),
+        ("rank", "float16", "float64"),
         ("var std", "complex64", "float32"),
         ("var std", "complex128", "float64"),
-        ("min max", "uint8", "uint8"),
+        ("min max first last mode cummin cummax shift ffill bfill", "uint8", "uint8"),
         ("min max any all", "bool", "bool"),
-        ("argmin argmax count", "float16", "int64"),
+        ("argmin argmax count nunique argsort", "float16", "int64"),
         ("sum mean var softmax cumsum logsumexp", "bfloat16", "bfloat16"),
     ],
 )
@@ -104,7 +119,7 @@ def test_every_axis(check, rng, op, route):
     checker(op, data[:, :0].transpose(1, 0, 2), axis=-2)
 
 
-@pytest.mark.parametrize("op", ["sum", "argmax", "var", "softmax", "cumsum"])
+@pytest.mark.parametrize("op", ["sum", "argmax", "var", "softmax", "cumsum", "median", "rank"])
 @pytest.mark.parametrize("shape", [(-1, 12), (3, -1), (40, -1, 5)], ids=str)
 def test_large_along_an_inner_axis(check, backend, rng, op, shape):
     data = arrays.values(rng, backend.size(240_000, 18_000)).reshape(shape)
@@ -116,23 +131,21 @@ def test_large_along_an_inner_axis(check, backend, rng, op, shape):
 def test_out_is_overwritten_and_returned(groups, rng, op, layout):
     for dtype in {"float32", operations.dtypes_of(op)[-1], operations.dtypes_of(op)[0]}:
         data = arrays.values(rng, (2, rows_for(op, groups), 3, 2), dtype)
-        expected = getattr(groups.oracle, op)(*operands(op, data), axis=1)
-        out = arrays.LAYOUTS[layout](arrays.garbage(expected.value.shape, expected.dtype))
-        assert groups(op, data, axis=1, out=out) is out
+        groups(op, data, axis=1, out=garbage_like(groups(op, data, axis=1), layout))
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("op", METHODS)
+@pytest.mark.parametrize("op", WITH_ONE_RESULT)
 @pytest.mark.parametrize("kind", [np.matrix, np.recarray, np.memmap])
 def test_out_may_be_a_subclass_of_ndarray(groups, rng, op, kind):
     data = arrays.values(rng, (rows_for(op, groups), 2))
     expected = groups(op, data)
     out = arrays.garbage(expected.shape, expected.dtype).view(kind)
-    assert getattr(groups.target, op)(*operands(op, data), out=out) is out
+    assert getattr(groups.target, op)(*arguments(op, data), out=out) is out
     assert out.tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("op", METHODS)
+@pytest.mark.parametrize("op", WITH_ONE_RESULT)
 def test_out_must_match(groups, op):
     data = np.ones((rows_for(op, groups), 2), np.float32)
     right = groups(op, data)
@@ -140,11 +153,11 @@ def test_out_must_match(groups, op):
         ((len(right) + 1, 2), right.dtype, "shape"),
         ((len(right), 2, 1), right.dtype, "shape"),
         ((2, len(right)), right.dtype, "shape"),
-        (right.shape, "float64", "float64"),
+        (right.shape, "int16", "int16"),
     ]:
         out = arrays.garbage(shape, dtype)
         with pytest.raises((TypeError, fastseg.InvalidArgumentError), match=cause):
-            getattr(groups.target, op)(*operands(op, data), out=out)
+            getattr(groups.target, op)(*arguments(op, data), out=out)
         assert out.tobytes() == arrays.garbage(shape, dtype).tobytes()
 
 
@@ -161,7 +174,9 @@ def test_out_must_be_a_writable_array(groups, kind):
     assert not np.any(out)
 
 
-@pytest.mark.parametrize("op", ["sum", "max", "softmax", "cumsum", "broadcast"])
+@pytest.mark.parametrize(
+    "op", ["sum", "max", "softmax", "cumsum", "broadcast", "first", "median", "mode", "shift"]
+)
 def test_out_may_not_overlap_an_input(backend, op):
     segments = fastseg.Segments.from_ids([1, 0, 2])
     memory = backend.array(np.arange(6, dtype=np.float32))
@@ -175,10 +190,10 @@ def test_out_may_not_overlap_an_input(backend, op):
     assert getattr(segments, op)(memory[:3], out=out) is out
 
 
-@pytest.mark.parametrize("op", operations.REDUCTIONS + operations.PER_MEMBER)
+@pytest.mark.parametrize("op", operations.OF_MEMBERS)
 def test_bad_input_leaves_out_untouched(check, groups, op):
     right = groups(op, DATA)
-    out = arrays.garbage(right.shape, right.dtype)
+    out = garbage_like(right)
     edges = check.segments("from_ids", IDS, indices=[0, 1, 2, 3, 5])
     bad_calls = [
         (groups, DATA[:4], {}, "4"),
@@ -187,14 +202,14 @@ def test_bad_input_leaves_out_untouched(check, groups, op):
         (groups, DATA, {"axis": -2}, None),
         (edges, DATA, {}, "indices[4] == 5 out of range [0, 5)"),
     ]
-    if op in LINEAR:
+    if op in operations.WEIGHTED:
         bad_calls.append((groups, DATA, {"weights": DATA[:4]}, "weights"))
-    if op in FILLABLE:
-        bad_calls.append((groups, DATA, {"fill_value": 1e300}, "fill_value"))
+    if operations.takes(op, "fill_value"):
+        bad_calls.append((groups, DATA, {"fill_value": 10**400}, "fill_value"))
     for checker, data, options, phrase in bad_calls:
         with invalid(phrase):
-            getattr(checker.target, op)(*operands(op, data), out=out, **options)
-        assert out.tobytes() == arrays.garbage(right.shape, right.dtype).tobytes()
+            getattr(checker.target, op)(*arguments(op, data), out=out, **options)
+        assert_same_bits(out, garbage_like(right))
 
 
 def test_broadcast_needs_one_row_per_segment(groups):
@@ -253,7 +268,7 @@ def test_a_fill_value_that_the_dtype_cannot_hold(groups, op, dtype, fill_value):
         getattr(groups.target, op)(DATA.astype(dtype), fill_value=fill_value)
 
 
-@pytest.mark.parametrize("op", FILLABLE)
+@pytest.mark.parametrize("op", operations.SKIPPING)
 @pytest.mark.parametrize("route", METHOD_ROUTES)
 def test_skipna(check, rng, op, route):
     ids = arrays.ids(rng, 400, 60, "zipf")

@@ -54,6 +54,11 @@ def leaves(value):
     return [value] if isinstance(value, np.ndarray | np.generic | Expected) else []
 
 
+def values_of(result):
+    """A result without the positions that `topk` also gives."""
+    return result[0] if type(result) is tuple else result
+
+
 def garbage_like(result, layout="contiguous"):
     """An `out` for a result, which may be a pair."""
     if isinstance(result, tuple):

@@ -35,6 +35,8 @@ OF_MEMBERS = of_family("per segment", "per member", "top", "per slot")
 FILLABLE = [op for op in REDUCTIONS if takes(op, "fill_value")]
 WEIGHTED = [op for op in METHODS if takes(op, "weights")]
 DIFFERENTIABLE = [op for op in METHODS if op not in WITHOUT_GRADIENT]
+SKIPPING = [op for op in METHODS if takes(op, "skipna")]
+SKIPPING_WITH_GRADIENT = [op for op in SKIPPING if op in DIFFERENTIABLE]
 
 
 def dtypes_of(name):

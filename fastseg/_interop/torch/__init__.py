@@ -75,7 +75,7 @@ def run_if_plain(
         values.append(value)
     named = dict(zip(kwargs, values[len(args) :], strict=True)) if kwargs else kwargs
     positional = tuple(values[: len(args)])
-    is_recording = requires_grad and torch.is_grad_enabled()
+    is_recording = requires_grad and torch.is_grad_enabled() and not traits.is_stepwise
     if not on_gpu:
         return _run_plain(operation, (args, kwargs), positional, named, is_recording)
     with stream_scope(on_gpu):
@@ -160,8 +160,10 @@ def _without_tensors(
 
 
 def _run_into(out: Any, request: Request, tensors: list[Tensor]) -> Any:
-    """`out` is a tensor or, for several outputs, a sequence of them."""
+    """`out` is a tensor or, for two outputs, a pair of them."""
     operation = request.operation
+    if operation.traits.pack and not (isinstance(out, tuple | list) and len(out) == 2):
+        raise TypeError("out must be a pair of tensors, one for each output")
     targets = operation.unpack(out)
     for target in targets:
         if not isinstance(target, Tensor):

@@ -30,6 +30,8 @@ from .tensors import as_tensor, is_inexact, layout_of
 def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The outputs of a request, which autograd and tracers follow."""
     outputs: Sequence[Tensor]
+    if request.operation.traits.is_stepwise:
+        tensors = [each.detach() for each in tensors]
     if is_traced(tensors):
         if torch.compiler.is_dynamo_compiling() and is_transforming():
             torch._dynamo.graph_break("torch.func transforms of fastseg calls run eagerly")

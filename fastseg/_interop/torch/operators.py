@@ -45,8 +45,11 @@ def _fake_result(
     # torch comes here if any tensor is on the meta device, and would return the unwritten memory.
     if any(each.is_meta for each in tensors) and not data.is_meta:
         raise TypeError("an argument is on the meta device, but the data is not")
-    # A size that is a tensor is as unknown as one that was not given.
-    known = [layout_of(tensor) if name in operation.arrays else None for name, tensor in pairs]
+    # A size that is a tensor is as unknown as one that was not given. Floats are never sizes.
+    known = [
+        layout_of(tensor) if name in operation.arrays or tensor.is_floating_point() else None
+        for name, tensor in pairs
+    ]
     return [
         data.new_empty([_extent(each) for each in shape], dtype=TORCH_DTYPES[dtype])
         for shape, dtype in operation.layouts(decoded.fill(known))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from fastseg._segments import Segments
 from fastseg._segments.handles import HEADER_LENGTH, full_handle, membership_of, new_handle
 from fastseg._segments.membership import Membership
 
-from .tensors import as_tensor
+from .tensors import ids_as_tensor
 
 
 class TracedSegments(Segments):
@@ -41,8 +42,9 @@ class TracedSegments(Segments):
         known: int | None = self.sizes[0]
         return self._membership.home.num_segments if known is None else known
 
-    def _kept(self) -> None:
-        return None
+    def _kept(self) -> int | None:
+        """Beside meta tensors the handle is real. In a graph it is fake, and has no values."""
+        return super()._kept() if type(self.handle) is Tensor else None
 
     def _show(self, make: Callable[[Grouping], Any]) -> np.ndarray[Any, Any]:
         if is_jit_tracing():
@@ -58,13 +60,15 @@ class TracedSegments(Segments):
 
 def build_segments(constructor: str, vector: Any, num_segments: Any, indices: Any) -> Segments:
     """Record one of the constructors that take ids, offsets or lengths."""
-    vector = as_tensor(vector)
-    indices = None if indices is None else as_tensor(indices)
+    has_ids = constructor == "from_ids"
+    name = "segment_ids" if has_ids else constructor.removeprefix("from_")
+    vector = ids_as_tensor(vector, name, droppable=has_ids)
+    indices = None if indices is None else ids_as_tensor(indices, "indices")
     if isinstance(num_segments, (Tensor, np.ndarray, np.generic)):
         num_segments = num_segments.item()
     handle = segments_operator(constructor, vector, num_segments, indices)
     values = vector.numel() + 1 + (0 if indices is None else indices.numel())
-    if constructor == "from_ids":
+    if has_ids:
         return TracedSegments(handle, num_segments, vector.numel(), values)
     count = vector.numel() - 1 if constructor == "from_offsets" else vector.numel()
     return TracedSegments(handle, count, None if indices is None else indices.numel(), values)
@@ -88,7 +92,9 @@ def _as_traced(segments: Segments) -> TracedSegments:
     if not torch.compiler.is_dynamo_compiling() and (
         torch.compiler.is_exporting() or is_jit_tracing()
     ):
-        handle = full_handle(segments._membership)
+        # `jit.trace` traces twice and compares the constants, so the grouping decides the key.
+        handle = full_handle(segments._membership).copy()
+        handle[:1] = np.frombuffer(hashlib.blake2b(handle[1:].data, digest_size=8).digest(), "i8")
     else:
         handle = segments._handle
     values = 2 * home.size + home.num_segments + 1

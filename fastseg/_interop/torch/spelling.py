@@ -23,11 +23,11 @@ from torch import Tensor
 
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.tensors import require_dense
-from fastseg._registry import OPERATIONS
+from fastseg._registry import OPERATIONS, Traits
 
 from .request import Request, Slot
 from .segments import TracedSegments, handle_and_sizes
-from .tensors import as_tensor, is_bare
+from .tensors import as_tensor, ids_as_tensor, is_bare
 
 VERSION = 2
 
@@ -51,17 +51,23 @@ def encode(
                 # A bare [] among the data has no dtype to give a tensor.
                 if piece is not None and not (name in traits.data and is_bare(piece)):
                     slots.append((name, position))
-                    tensors.append(as_tensor(piece))
+                    tensors.append(_operand(traits, name, piece))
             value = [[] if is_bare(piece) else None for piece in value]
         elif name in operation.arrays and value is not None:
             slots.append((name, None))
-            tensors.append(as_tensor(value))
+            tensors.append(_operand(traits, name, value))
             value = None
         is_size = name in ("self", traits.size)
         spelled.append(f"{name!r}: {_spell(value, sizes if is_size else None)}")
     places = ", ".join([f"({name!r}, {position})" for name, position in slots])
     text = f"{VERSION}, {operation.name!r}, [{places}], {{{', '.join(spelled)}}}"
     return text, tensors, sizes, handle
+
+
+def _operand(traits: Traits, name: str, value: Any) -> Tensor:
+    if name in traits.ids:
+        return ids_as_tensor(value, name, droppable=traits.family == "unsorted")
+    return as_tensor(value)
 
 
 def decode(text: str, sizes: Sequence[Any], handle: Tensor | None) -> Request:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastseg._inputs.arrays import as_array
+from fastseg._inputs.columns import column_ids, read_column
 from fastseg._inputs.tensors import numpy_dtype, to_tensor
 from fastseg._plans.call import Layout
 
@@ -39,3 +40,11 @@ def as_tensor(value: Any) -> Tensor:
     # A copy, since torch has no read-only or reversed tensors, and knows one name for each dtype.
     array = as_array(value)
     return to_tensor(array.astype(array.dtype.name))
+
+
+def ids_as_tensor(value: Any, name: str, droppable: bool = False) -> Tensor:
+    """A column's null becomes -1 if it is `droppable`, and is otherwise refused."""
+    may_be_column = not (isinstance(value, Tensor) or torch.compiler.is_dynamo_compiling())
+    if may_be_column and (column := read_column(value)):
+        value = column_ids(column, name, droppable)
+    return as_tensor(value)
