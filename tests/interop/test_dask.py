@@ -167,6 +167,20 @@ def test_a_result_in_many_chunks(check, rng, route, op):
             check.random(rng, route, op, ids, segments, (2,), "float32", "ties")
 
 
+@pytest.mark.parametrize(("route", "op"), with_routes(["mean", "var", "argmax", "last"]))
+@pytest.mark.parametrize("chunk_size", ["1kiB", "1MiB"])
+def test_a_result_made_in_bands(monkeypatch, rng, route, op, chunk_size):
+    monkeypatch.setattr("fastseg._interop.dask._trees._SMALL_BYTES", 64)
+    ids = np.where(rng.random(200) < 0.1, -1, np.arange(200) % 67 + 8)
+    ids = ids if route in ("unsorted", "ids", "gathered") else np.sort(ids.clip(0))
+    data = arrays.values(rng, (200, 3), flavor="ties")
+    chunks = (67 if route in ("sparse", "gathered") else 9, 2)
+    lazy, name, args = Checker(fastseg).route(route, op, da.from_array(data, chunks), ids, 90)
+    with dask.config.set({"array.chunk-size": chunk_size}):
+        result = computed(getattr(lazy.target, name)(*args))
+    reference.assert_close(result, getattr(lazy.oracle, name)(data, *args[1:]))
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (4, 3), (2, 0), (4, 3, 2)])
 def test_unsorted_ids_of_any_rank(check, rng, shape):
     for row_shape in [(), (3,), (0,)]:

@@ -31,6 +31,14 @@ def test_sorted_ids_cost_no_full_size_table_a_chunk():
     assert peak_bytes(result.map_blocks(lambda block: block[:1].copy())) < 1.3 * result.nbytes
 
 
+@pytest.mark.parametrize("days", [10, 30, 365])
+def test_a_day_of_year_mean_holds_few_tables(days):
+    cube = da.ones((16 * 365, 3000), dtype="float32", chunks=(days, -1))
+    result = fastseg.Segments.from_ids(np.arange(len(cube)) % 365).mean(cube)
+    # A table is twice the size of the result. Chunks of a year make one for each level of a tree.
+    assert peak_bytes(result) < (16 if days == 365 else 8) * result.nbytes
+
+
 def test_partitions_that_come_from_the_data_do_not_hold_it_all():
     data = da.random.default_rng(0).random(4_000_000, chunks=100_000)
     sums = [fastseg.reduce_sum(part) for part in fastseg.dynamic_partition(data, data > 0.5, 2)]

@@ -1,8 +1,7 @@
 """The graph of a sorted, unsorted, sparse or `Segments` reduction.
 
-Each chunk of data folds into a table of the segments that it touches. Each chunk of the result is
-then a tree reduction of its rows of those tables: of all of them for lazy ids, and otherwise of
-just those that reach it.
+Each chunk of data folds into a table of the segments that it touches. Each chunk of the result then
+merges its rows of those tables: of all of them for lazy ids, and else of just those that reach it.
 """
 
 from __future__ import annotations
@@ -10,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Iterable, Sequence
 
 import dask.array as da
 import numpy as np
@@ -17,7 +17,6 @@ import numpy as np
 from fastseg._backend.primitives import Array
 from fastseg._errors import check_size
 from fastseg._inputs.arrays import Outline
-from fastseg._inputs.devices import CPU
 from fastseg._plans.reduce import Reduce
 
 from ._checks import IdRule
@@ -27,39 +26,23 @@ from ._chunks import (
     chunked,
     chunks_of,
     outline,
-    single_threaded,
-    spans,
-    usual_chunk_bytes,
     windows,
     windows_of,
 )
 from ._members import Numbering, pick_route
 from ._tables import TableTasks
-
-# A typical partial result: a float64 total and an int64 count.
-_BYTES_PER_PARTIAL_ELEMENT = 16
-
-# With lazy ids each chunk of the result costs a task for each chunk of data, so there are few.
-_MOST_RESULT_CHUNKS = 128
+from ._trees import Cells, Trees, rows_per_chunk
 
 
 def reduce(call: Reduce, name: str) -> Lazy:
     graph = _Graph(call, name)
-    tables, reaches = graph.tables()
-    segments = call.grouping.num_segments
-    most = max(_MOST_RESULT_CHUNKS, len(reaches or ()))
-    step = max(graph.rows_per_chunk, -(-segments // most))
-    pieces = []
-    for low in range(0, segments or 1, step):
-        high = min(low + step, segments)
-        some = tables
-        if reaches is not None and step < segments:
-            reaching = [
-                n for n, (least, last) in enumerate(reaches) if least < high and last >= low
-            ]
-            some = tables.blocks[(*(slice(None),) * graph.member_axis, reaching or [0])]
-        pieces.append(graph.result_chunk(some, low, high))
-    return da.concatenate(pieces, axis=call.start)
+    tables = graph.tables()
+    known_chunks = 0 if graph.rule else tables.numblocks[graph.member_axis]
+    cells = Cells(call.grouping.num_segments, graph.width, known_chunks)
+    reached = None if graph.rule or cells.are_one() else graph.reached(tables, cells)
+    chunk_bytes = math.prod(map(max, graph.chunks)) * call.data.itemsize
+    trees = Trees(name, graph.tasks, tables, graph.row_axes, cells)
+    return trees.result(reached, 0 if math.isnan(chunk_bytes) else chunk_bytes)
 
 
 class _Graph:
@@ -85,9 +68,8 @@ class _Graph:
         guides = () if self.gathered or call.start else (self.ids, call.weights)
         self.chunks = chunks_of(self.data, *call.others, *guides, shape=self.data.shape)
         columns = self.chunks[: call.start] + self.chunks[self.stop :]
-        width = max(math.prod(map(max, columns)), 1)
-        self.rows_per_chunk = max(usual_chunk_bytes() // (width * _BYTES_PER_PARTIAL_ELEMENT), 1)
-        self.numbering = Numbering(self.rule, grouping.ordered, width)
+        self.width = max(math.prod(map(max, columns)), 1)
+        self.numbering = Numbering(self.rule, grouping.ordered, self.width)
         dtypes = tuple(each.dtype for each in call.operands())
         self.tasks = TableTasks(
             call.merger(), dtypes, call.start, self.stop, grouping.ordered, self.gathered, self.rule
@@ -96,8 +78,7 @@ class _Graph:
         self.member_axis = self.data.ndim if self.gathered else call.start
         self.row_axes = sorted({*range(call.start, self.stop), self.member_axis})
 
-    def tables(self) -> tuple[Lazy, list[tuple[int, int]] | None]:
-        """The tables, and if it is known, the range of ids in each chunk along `member_axis`."""
+    def tables(self) -> Lazy:
         call = self.call
         data_axes = range(self.data.ndim)
         row_chunks = self.chunks[call.start : self.stop]
@@ -106,7 +87,6 @@ class _Graph:
         else:
             member_chunks = row_chunks[0]
             members = self.numbering.lazy_members(call.grouping.offsets, self.ids, row_chunks)
-        reaches = self._reaches(member_chunks)
         has_lazy_ids = isinstance(self.ids, Outline) and not self.gathered
         rows = windows_of(chunked(self.ids, row_chunks)) if has_lazy_ids else windows(row_chunks)
         operands = [
@@ -118,29 +98,19 @@ class _Graph:
             weights = chunked(call.weights, [member_chunks, *self.chunks[1:]])
             operands.append((weights, [self.member_axis, *range(1, weights.ndim)]))
         axes = range(self.data.ndim + self.gathered)
-        return blockwise(f"{self.name}-fold", self.tasks.fold, axes, *operands), reaches
+        return blockwise(f"{self.name}-fold", self.tasks.fold, axes, *operands)
 
-    def result_chunk(self, tables: Lazy, low: int, high: int) -> Lazy:
-        merged = da.reduction(
-            tables,
-            functools.partial(self.tasks.select, low, high),
-            single_threaded(self.tasks.merge),
-            axis=tuple(self.row_axes),
-            dtype=object,
-            name=f"{self.name}-merge",
-            concatenate=False,
-            meta=np.empty((0,) * (tables.ndim - len(self.row_axes)), object),
-        )
-        axes = list(range(merged.ndim))
-        start = self.call.start
-        return blockwise(
-            self.name,
-            functools.partial(self.tasks.finish, low, high),
-            [*axes[:start], merged.ndim, *axes[start:]],
-            (merged, axes),
-            dtype=self.call.recipe.empty.dtype,
-            new_axes={merged.ndim: high - low},
-        )
+    def reached(self, tables: Lazy, cells: Cells) -> Iterable[Sequence[int]]:
+        """The cells that each table reaches, in the order of the blocks, for ids in memory."""
+        grouping, lengths = self.call.grouping, tables.chunks[self.member_axis]
+        if grouping.offsets is not None:
+            each_ids: Iterable[Array] = self.numbering.reached(grouping, lengths)
+        else:
+            chunks = [lengths] if self.gathered else self.chunks[self.call.start : self.stop]
+            ids: Array = self.ids
+            each_ids = (ids[window] for window in da.core.slices_from_chunks(chunks))
+        reached = [cells.reached_by(ids, grouping.ordered) for ids in each_ids]
+        return reached * tables.numblocks[self.call.start] if self.gathered else reached
 
     def _gathered_members(self) -> tuple[Lazy, tuple[int, ...]]:
         grouping = self.call.grouping
@@ -151,7 +121,9 @@ class _Graph:
         (chunks,) = (
             lazy[0].source.chunks
             if lazy
-            else da.core.normalize_chunks(self.rows_per_chunk * len(row_chunks), (grouping.size,))
+            else da.core.normalize_chunks(
+                rows_per_chunk(self.width) * len(row_chunks), (grouping.size,)
+            )
         )
         bounds = np.array([0, *itertools.accumulate(row_chunks)])
         ids = chunked(ids, [chunks])
@@ -166,15 +138,6 @@ class _Graph:
         # Through `blocks`, routing is not fused into every task that picks from it.
         operands = (routed.blocks[:], "m"), (windows([row_chunks]), "r")
         return blockwise("members", pick_route, "rm", *operands), chunks
-
-    def _reaches(self, chunks: tuple[int, ...]) -> list[tuple[int, int]] | None:
-        grouping = self.call.grouping
-        if self.rule is not None or grouping.num_segments <= self.rows_per_chunk:
-            return None
-        ids = self.ids if grouping.offsets is None else None
-        if ids is None:
-            return [CPU.id_range([each]) for each in self.numbering.reached(grouping, chunks)]
-        return [CPU.id_range([ids[start:stop].reshape(-1)]) for start, stop in spans(chunks)]
 
 
 def _with_row_axis(array: Array) -> Array:

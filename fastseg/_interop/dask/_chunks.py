@@ -96,6 +96,16 @@ def chunked(array: Array, chunks: Sequence[Any]) -> Lazy:
     return array.source.rechunk(chunks)
 
 
+def chunked_ids(ids: Array, chunks: Sequence[Any]) -> Lazy:
+    """The same for ids. Those in memory are a private copy already, so they need no other."""
+    if isinstance(ids, Outline):
+        return chunked(ids, chunks)
+    name = f"ids-{tokenize(ids, chunks)}"
+    blocks = zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks), strict=True)
+    views = {(name, *index): ids[window] for index, window in blocks}
+    return from_tasks(name, views, chunks, dtype=ids.dtype)
+
+
 def windows(chunks: Sequence[Any]) -> Any:
     """An operand that gives each task its `Window`, with no task of its own."""
     return ArraySliceDep(tuple(chunks))

@@ -20,7 +20,7 @@ from fastseg._inputs.explain import HostIds
 from fastseg._plans.grouping import Grouping
 
 from ._checks import IdRule, Witness
-from ._chunks import Lazy, Window, blockwise, chunked, fitting, from_tasks, spans, windows_of
+from ._chunks import Lazy, Window, blockwise, chunked_ids, fitting, from_tasks, spans, windows_of
 
 # Sorting an id costs about as much as keeping this many more elements in a table.
 _ELEMENTS_PER_SORTED_ID = 16
@@ -67,7 +67,7 @@ class Numbering:
             name = f"members-{tokenize(offsets, chunks)}"
             pieces = enumerate(from_offsets(offsets, *span) for span in spans(chunks[0]))
             return from_tasks(name, {(name, n): (literal(piece),) for n, piece in pieces}, chunks)
-        axes, ids = range(len(chunks)), chunked(ids, chunks)
+        axes, ids = range(len(chunks)), chunked_ids(ids, chunks)
         return blockwise("members", self.members, axes, (ids, axes), (windows_of(ids), axes))
 
     def reached(self, grouping: Grouping, lengths: Sequence[int]) -> Iterator[HostIds]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.core import flatten
 
 from fastseg._backend.primitives import Array, DType
 from fastseg._inputs.arrays import as_array
@@ -30,7 +29,6 @@ class Table(NamedTuple):
     segments: HostIds
     fields: Fields
     witnesses: Sequence[Witness]
-    row_shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,10 @@ class TableTasks:
             summing = SUM.recipe(FLOAT64)._replace(skipna=recipe.skipna)
             call = Reduce(SUM, summing, data, grouping, start, stop, weights, None, others)
             fields = self.merger.start(MemberChunk(call, members.first, members.picked))
-        row_shape = data.shape[:start] + data.shape[stop:]
-        return Table(members.segments, fields, members.witnesses, row_shape)
+        return Table(members.segments, fields, members.witnesses)
 
-    def select(self, low: int, high: int, table: Table, **_: Any) -> Table:
-        """The rows for one chunk of the result, as copies, so that the rest can be freed."""
+    def select(self, low: int, high: int, table: Table) -> Table:
+        """The rows of the segments `low:high`, as copies, so that the rest can be freed."""
         first, last = np.searchsorted(table.segments, [low, high])
         if last - first == len(table.segments):
             return table
@@ -76,8 +73,7 @@ class TableTasks:
         fields = tuple(field[rows].copy() for field in table.fields) if first < last else ()
         return table._replace(segments=table.segments[first:last].copy(), fields=fields)
 
-    def merge(self, blocks: Any, **_: Any) -> Table:
-        tables: list[Table] = list(flatten([blocks]))
+    def merge(self, tables: list[Table]) -> Table:
         witnesses = [each for table in tables for each in table.witnesses]
         filled = [table for table in tables if table.fields]
         if not filled:
@@ -87,16 +83,17 @@ class TableTasks:
             fields = functools.reduce(self.merger.combine, (table.fields for table in filled))
         else:
             segments, fields = self._join(filled)
-        return Table(segments, fields, witnesses, tables[0].row_shape)
+        return Table(segments, fields, witnesses)
 
-    def finish(self, low: int, high: int, table: Table) -> Array:
-        """The chunk of the result that has the segments `low:high`."""
+    def finish(self, low: int, high: int, row_shape: tuple[int, ...], tables: list[Table]) -> Array:
+        """The result for the segments `low:high`, from the tables that reach them."""
+        table = self.merge([self.select(low, high, each) for each in tables])
         if self.rule is not None:
             self.rule.judge(table.witnesses, self.gathered)
         if table.fields and len(table.segments) == high - low:
             return self.merger.finish(table.fields)
         empty = self.merger.recipe.empty
-        shape = (*table.row_shape[: self.start], high - low, *table.row_shape[self.start :])
+        shape = (*row_shape[: self.start], high - low, *row_shape[self.start :])
         result = np.full(shape, empty[0], empty.dtype)
         if table.fields:
             result[self._rows(table.segments - low)] = self.merger.finish(table.fields)
