@@ -5,6 +5,7 @@ Each column becomes a `Key`: integers in the order of its values, and a way back
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from fastseg._inputs.columns import read_column
 from fastseg._inputs.devices import is_instance
 from fastseg._inputs.dtypes import BOOL, FLOAT64, INT32, INT64, KINDS, UINT64
 
-from .numbering import Digit, Key, Numbered, dense, measured, number_combinations, unsigned
+from .numbering import Digit, Key, Numbered, dense, measured, number_combinations, undo_base
 from .object_keys import number_list, number_objects
 
 # To NumPy any byte but 0 is true.
@@ -159,15 +160,19 @@ def _of_table(
     """A key whose values are costly to make, so that none should be made many times."""
 
     def decode_once(digits: Vector) -> Vector:
-        return (
-            decode(digits) if len(digits) <= span or not span else decode(np.arange(span))[digits]
-        )
+        if len(digits) <= span or not span:
+            return decode(digits)
+        return _take(decode(np.arange(span)), digits)
 
     return Key(Digit(codes, 0, span or 1, nulls, table), decode_once)
 
 
 def _of_codes(ids: Vector, values: Vector) -> Key:
-    return Key(Digit(ids, 0, len(values) or 1), values.take)
+    return Key(Digit(ids, 0, len(values) or 1), functools.partial(_take, values))
+
+
+def _take(values: Vector, digits: Vector) -> Any:
+    return kernels.take_objects(values, digits) if values.dtype == object else values.take(digits)
 
 
 def _of_texts(
@@ -178,25 +183,24 @@ def _of_texts(
     """`convert` is given all of the distinct strings at once."""
     chunks = strings.chunks if isinstance(strings, Strings) else [(strings, [])]
     texts = kernels.TextColumn(chunks, nulls)
-    table = None
     if encoded := kernels.encode(texts):
-        codes, used, rows = encoded
+        ids, codes, rows = encoded
         ranks, firsts = kernels.number_texts(texts, rows)
         rows = rows.view(INT64)[firsts]
-        table = np.full(used.max(initial=0) + 1, -1, ranks.dtype)
-        table[used] = ranks
+        kernels.renumber(ids, codes, ranks, codes.max(initial=0) + 1)
     else:
-        codes, rows = kernels.number_texts(texts, None)
+        ids, rows = kernels.number_texts(texts, None)
 
     def decode(digits: Vector) -> Any:
         if isinstance(strings, Strings):
             return texts.decode(rows[digits], strings.is_binary)
         return strings[rows[digits]]
 
-    if convert is not None:
-        values = convert(decode(np.arange(len(rows))))
-        return Key(Digit(codes, 0, len(rows) or 1, None, table), values.take)
-    return _of_table(codes, len(rows), decode, None, table)
+    if convert is None:
+        key = _of_table(ids, len(rows), decode)
+    else:
+        key = _of_codes(ids, convert(decode(np.arange(len(rows)))))
+    return Key(key.digit._replace(is_numbered=len(rows) > 0), key.decode)
 
 
 def _of_array(array: Vector, nulls: Vector | None, name: str) -> Key:
@@ -230,7 +234,7 @@ def _of_integers(array: Vector, nulls: Vector | None) -> Key:
     least = limits.min + is_time  # which leaves out NaT
     digit = measured(Digit(integers, least, limits.max - least + 1, nulls))
     base, stored = digit.base, integers.dtype
-    return Key(digit, lambda digits: unsigned(digits, base).astype(stored).view(dtype))
+    return Key(digit, lambda digits: undo_base(digits, base, stored).view(dtype))
 
 
 def _of_floats(array: Vector, nulls: Vector | None) -> Key:
@@ -238,7 +242,7 @@ def _of_floats(array: Vector, nulls: Vector | None) -> Key:
     infinity = np.array(np.inf, dtype).view(bits).item()
 
     def decode(digits: Vector) -> Vector:
-        signed = unsigned(digits, -infinity).view(INT64)
+        signed = undo_base(digits, -infinity, INT64)
         signs = (signed < 0).astype(bits) << (8 * bits.itemsize - 1)
         values: Vector = (abs(signed).astype(bits) | signs).view(dtype)
         return values

@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastseg._backend import cpu
 from fastseg._backend.cpu import keys as kernels
+from fastseg._backend.primitives import DType
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.column import Vector
 from fastseg._inputs.dtypes import INT64, UINT64
@@ -37,6 +39,8 @@ class Digit(NamedTuple):
     span: int
     nulls: Vector | None = None
     table: Vector | None = None
+    is_numbered: bool = False
+    """Whether the values are already ids: a new vector, in which each of [0, span) occurs."""
 
 
 class Key(NamedTuple):
@@ -66,7 +70,9 @@ def number_words(digits: list[Digit]) -> tuple[Vector, Vector, bool]:
     if found := kernels.number_sorted(columns):
         return found[0], found[1], True
     span = math.prod(digit.span for digit in digits)
-    if span <= min(_MOST_PLACES_PER_ROW * len(digits[0].values), 2**31 - 1):
+    if len(digits) == 1 and digits[0].is_numbered:
+        ids, words = digits[0].values, np.arange(span, dtype=UINT64)
+    elif span <= min(_MOST_PLACES_PER_ROW * len(digits[0].values), 2**31 - 1):
         ids, words = kernels.number_directly(columns, span)
     elif encoded := kernels.encode(columns):
         ids, codes, entries = encoded
@@ -145,7 +151,8 @@ def _decode(stages: list[_Stage]) -> tuple[Vector, ...]:
     return tuple(reversed(keys))
 
 
-def unsigned(digits: Vector, base: int) -> Vector:
-    """The values that digits stand for, wrapped to uint64."""
-    values: Vector = digits.view(UINT64) + np.uint64(base % _WORD_SPAN)
+def undo_base(digits: Vector, base: int, dtype: DType) -> Vector:
+    """The integers that digits stand for."""
+    values: Vector = cpu.empty(digits.shape, dtype)
+    np.add(digits.view(UINT64), np.uint64(base % _WORD_SPAN), values, casting="unsafe")
     return values

@@ -149,6 +149,37 @@ def test_arrow_strings(assert_numbered, rng, kind, count):
     assert_numbered(vector, ids=plain_ids(vector), columns=[column])
 
 
+@pytest.mark.reaches("hashed keys")
+@pytest.mark.parametrize("longest", [7, 8, 12, 13])
+@pytest.mark.parametrize("kind", ["binary", "binary_view"])
+def test_strings_that_differ_in_one_byte_or_in_length(assert_numbered, rng, kind, longest):
+    words = [
+        b"\0" * place + last * (place < length) + b"\0" * (length - place - 1)
+        for length in range(longest + 1)
+        for place in range(length + 1)
+        for last in (b"\1", b"\xff")
+    ]
+    vector = rng.choice(np.array(words, object), ROWS)
+    column = pa.array(vector, getattr(pa, kind)())
+    assert_numbered(vector, ids=plain_ids(vector), columns=[column])
+
+
+@pytest.mark.reaches("keys not worth hashing")
+def test_strings_that_have_one_hash(assert_numbered, rng):
+    """Their first eight bytes make a factor of the hash zero."""
+    start = (0x9E3779B97F4A7C15 ^ (16 << 8 | 0xFF)).to_bytes(8, "little")
+    assert_numbered(rng.choice(np.array([start + b"%8d" % n for n in range(9)], "S16"), ROWS))
+
+
+@pytest.mark.reaches("keys not worth hashing")
+def test_integers_that_want_one_slot(assert_numbered, rng):
+    """These undo the hash's steps, so their hashes are 0, 1, 2 and so on."""
+    words = np.arange(1000, dtype=np.uint64) * np.uint64(pow(0xC2B2AE3D27D4EB4F, -1, 2**64))
+    words ^= words >> 29 ^ words >> 58
+    words *= np.uint64(pow(0x9E3779B97F4A7C15, -1, 2**64))
+    assert_numbered(rng.choice(words ^ words >> 32, ROWS))
+
+
 @pytest.mark.parametrize("count", COUNTS)
 @pytest.mark.parametrize("dtype", ["U3", "U4", "U23", "S7", "S16", "S33"])
 def test_numpy_strings(assert_numbered, rng, dtype, count):

@@ -8,6 +8,8 @@
 # A value outside its span is missing. That covers NaN, NaT, a code of -1, and a value that another
 # thread has changed since the span was measured.
 
+from cpython.ref cimport Py_XINCREF, PyObject
+
 cdef enum:
     MOST_KEY_TASKS = 256
     LEAST_ROWS_PER_TASK = 16384
@@ -247,3 +249,18 @@ def pop_digit(cnp.ndarray words, uint64_t span):
     job.span = span
     run_tasks(pop_task, &job, job.tasks, 24.0 * job.size)
     return digits
+
+
+def take_objects(cnp.ndarray table, const int64_t[::1] digits):
+    """`table[digits]` for a vector of objects. NumPy's own takes several times as long."""
+    cdef cnp.npy_intp count = len(digits)
+    cdef cnp.ndarray taken = cnp.PyArray_SimpleNew(1, &count, cnp.NPY_OBJECT)  # of null pointers
+    cdef cnp.ndarray packed = np.ascontiguousarray(table)
+    cdef PyObject** entries = <PyObject**>cnp.PyArray_DATA(packed)
+    cdef PyObject** to = <PyObject**>cnp.PyArray_DATA(taken)
+    cdef int64_t k
+    for k in range(count):
+        prefetch(entries[digits[min(k + 16, count - 1)]])
+        to[k] = entries[digits[k]]
+        Py_XINCREF(to[k])
+    return taken

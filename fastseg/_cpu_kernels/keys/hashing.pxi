@@ -1,36 +1,29 @@
-# Dictionary codes. Each thread numbers the keys of its own rows as it first sees them:
+# Dictionary codes. Each thread numbers the words of its own rows as it first sees them:
 #
-#     keys       b a b | c b c      two tasks, each with room for four entries
+#     words      b a b | c b c      two tasks, each with room for four entries
 #     codes      0 1 0 | 4 5 4
 #     entries    b a . . c b . .    only these need sorting
 #
-# It gives up if the keys are mostly distinct, or collide too often. They are then all sorted, so
-# no choice of keys makes the time grow faster than the rows.
-
-cdef extern from "Python.h" nogil:
-    void* PyMem_RawCalloc(size_t count, size_t size)
-    void PyMem_RawFree(void* memory)
+# A long string's word is a hash. It gives up if the keys are mostly distinct, if they collide too
+# often, or if two strings have one hash. They are then all sorted, so no choice of keys makes the
+# time grow faster than the rows.
 
 cdef enum:
     FIRST_TABLE_BITS = 12
     LEAST_ROWS_PER_ENTRY = 12
     MOST_ENTRIES_PER_TASK = 1 << 20
     MOST_PROBES_PER_ROW = 8
-    MOST_SHORT_BYTES = 16
-    KEYS_AHEAD = 16
+    WORDS_AHEAD = 32
 
 
-cdef struct Key:
-    # A word, or a short string padded with zeros, or the hash and the address of a long string.
-    uint64_t low
-    uint64_t high
-    int32_t length
-    int32_t code  # in a table, this counts from 1, and 0 marks a free slot
+cdef struct Slot:
+    uint64_t word
+    int64_t code  # this counts from 1, and 0 marks a free slot
 
 
-cdef struct KeyTable:
-    Key* slots
-    int bits
+cdef struct WordTable:
+    Slot* slots
+    int bits  # there are `2**bits` slots, or none yet
     int64_t size
     int64_t probes_left
 
@@ -40,159 +33,139 @@ cdef struct EncodeJob:
     const Texts* texts  # if there are no words
     int64_t tasks
     int64_t most_entries  # per task
+    int most_bits
+    Slot* slots  # per task, room for the largest table and for one of half its size
     Ids codes
     uint64_t* entries  # the word of each code, or the first row that has its string
+    TextKey* known  # per task, a spare key and then the string of each code
     int64_t* sizes  # of each task's table
     int has_failed
 
 
-cdef inline uint64_t load_word(const char* address) noexcept nogil:
-    cdef uint64_t word
-    memcpy(&word, address, 8)
-    return word
+cdef struct KeyBatch:
+    int64_t first
+    int64_t count
+    uint64_t words[WORDS_PER_BATCH]
+    uint8_t missing[WORDS_PER_BATCH]
+    TextKey texts[WORDS_PER_BATCH]
+    bint are_exact  # whether equal words mean equal keys
+    uint64_t codes[WORDS_PER_BATCH]
 
 
-cdef uint64_t hash_of_long(Text text) noexcept nogil:
-    cdef const char* last = text.start + text.length - 16
-    cdef const char* block = text.start
-    cdef uint64_t state = text.length
-    while block < last:
-        state += mix(load_word(block) ^ state, load_word(block + 8))
-        block += 16
-    return state + mix(load_word(last) ^ state, load_word(last + 8))
+cdef inline uint64_t home_of(uint64_t word, int bits) noexcept nogil:
+    """The first of a pair of slots, which share a cache line."""
+    return scramble(word) >> (64 - bits) & ~<uint64_t>1
 
 
-# Sixteen bytes of ones, and then zeros: a mask for any length starts somewhere in it.
-cdef const char* MASKS = (
-    b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"
-    b"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
-)
-
-
-cdef inline void make_key(Text text, Key* key) noexcept nogil:
-    key.length = min(text.length, INT32_MAX)
-    if text.length > MOST_SHORT_BYTES:
-        key.low = hash_of_long(text)
-        key.high = <uintptr_t>text.start
-    elif is_rare(text.readable < MOST_SHORT_BYTES):
-        key.low = key.high = 0
-        memcpy(key, text.start, text.length)
-    else:
-        key.low = load_word(text.start) & load_word(MASKS + 16 - text.length)
-        key.high = load_word(text.start + 8) & load_word(MASKS + 24 - text.length)
-
-
-cdef inline uint64_t hash_of(const Key* key) noexcept nogil:
-    cdef uint64_t high = key.high if key.length <= MOST_SHORT_BYTES else 0
-    return mix(key.low, high + key.length) * <uint64_t>0x9e3779b97f4a7c15ULL
-
-
-cdef inline bint is_same_key(const Key* known, const Key* key) noexcept nogil:
-    if (known.low ^ key.low) | <uint32_t>(known.length ^ key.length):
-        return False
-    if key.length <= MOST_SHORT_BYTES:
-        return known.high == key.high
-    # A string too long for `length` equals no other. The sort will join it to its twins.
-    return key.length < INT32_MAX and not memcmp(<char*>known.high, <char*>key.high, key.length)
-
-
-cdef int64_t read_keys(
-    const EncodeJob* job, int64_t first, int64_t count, Key* keys, uint8_t* missing
-) noexcept nogil:
-    """Return how many were read, since a batch stops at the end of a chunk."""
-    cdef uint64_t words[WORDS_PER_BATCH]
-    cdef TextChunk chunk
-    cdef int64_t k
-    if not job.texts:
-        job.words.read(job.words.source, first, count, words, missing)
-        for k in range(count):
-            keys[k] = Key(words[k], 0, 0, 0)
-        return count
-    chunk = chunk_with(job.texts, first)[0]
-    count = min(count, chunk.first_row + chunk.rows - first)
-    for k in range(count):
-        make_key(text_in(&chunk, first - chunk.first_row + k), keys + k)
-    if job.texts.nulls:
-        memcpy(missing, job.texts.nulls + first, count)
-    else:
-        memset(missing, 0, count)
-    return count
-
-
-cdef inline Key* slot_for(KeyTable* table, const Key* key, uint64_t hash) noexcept nogil:
-    """The slot that has the key, or else the free one where it belongs."""
-    cdef uint64_t place = hash >> (64 - table.bits)
-    while table.slots[place].code and not is_same_key(table.slots + place, key):
+cdef inline Slot* slot_for(WordTable* table, uint64_t word, uint64_t place) noexcept nogil:
+    """From `place` on, the slot that has the word, or else the free one where it belongs."""
+    while table.slots[place].word != word and table.slots[place].code:
         place = (place + 1) & ((<uint64_t>1 << table.bits) - 1)
         table.probes_left -= 1
     return table.slots + place
 
 
-cdef bint grow_table(KeyTable* table) noexcept nogil:
-    """Double a table, or start one. Return whether that worked."""
-    cdef KeyTable old = table[0]
-    cdef const Key* key
+cdef void grow_table(const EncodeJob* job, int64_t task, WordTable* table) noexcept nogil:
+    """Double a table, or start one. It goes back and forth between the task's two places."""
+    cdef WordTable old = table[0]
+    cdef Slot slot
     cdef int64_t place
-    table.bits = old.bits + 1 if old.slots else FIRST_TABLE_BITS
-    table.slots = <Key*>PyMem_RawCalloc(<size_t>1 << table.bits, sizeof(Key))
-    if old.slots != NULL and table.slots != NULL:
-        for place in range(1 << old.bits):
-            key = old.slots + place
-            if key.code and table.probes_left >= 0:
-                slot_for(table, key, hash_of(key))[0] = key[0]
-    PyMem_RawFree(old.slots)
-    return table.slots != NULL
+    table.bits = old.bits + 1 if old.slots else min(FIRST_TABLE_BITS, job.most_bits)
+    place = 3 * task + 2 * ((job.most_bits - table.bits) % 2)
+    table.slots = job.slots + (place << (job.most_bits - 1))
+    memset(table.slots, 0, sizeof(Slot) << table.bits)
+    for place in range(1 << old.bits if old.slots else 0):
+        slot = old.slots[place]
+        if slot.code and table.probes_left >= 0:
+            slot_for(table, slot.word, home_of(slot.word, table.bits))[0] = slot
 
 
-cdef void encode_batch(
-    const EncodeJob* job, KeyTable* shared_table, int64_t first_code, int64_t first, int64_t count,
-    const Key* keys, const uint8_t* missing,
+cdef int find_at_home(
+    const WordTable* table, KeyBatch* batch, uint64_t* homes, int32_t* others
 ) noexcept nogil:
-    cdef KeyTable table = shared_table[0]
-    cdef uint64_t hashes[WORDS_PER_BATCH + KEYS_AHEAD]
-    cdef uint64_t codes[WORDS_PER_BATCH]
-    cdef Key* slot
+    """Find, with no branch, the words that are in their home pair. List and count the others."""
+    cdef const Slot* slots = table.slots
+    cdef int bits = table.bits
+    cdef int64_t count = batch.count
+    cdef int listed = 0
+    cdef const Slot* pair
     cdef int64_t k
     for k in range(count):
-        hashes[k] = hash_of(keys + k)
-    memset(hashes + count, 0, KEYS_AHEAD * sizeof(uint64_t))
+        homes[k] = home_of(batch.words[k], bits)
+    memset(homes + count, 0, WORDS_AHEAD * sizeof(uint64_t))
     for k in range(count):
-        slot = table.slots + (hashes[k + KEYS_AHEAD] >> (64 - table.bits))
-        prefetch(slot)
-        prefetch(beyond(slot, 2 * sizeof(Key) - 1))
-        if missing[k]:
-            codes[k] = -1
+        prefetch(slots + homes[k + WORDS_AHEAD])
+        pair = slots + homes[k]
+        pair += pair.word != batch.words[k]
+        batch.codes[k] = pair.code & -<int64_t>(pair.word == batch.words[k])
+    for k in range(count, divide_up(count, 64) * 64):
+        batch.codes[k] = 1
+    for k in range(divide_up(count, 64)):
+        listed += list_bits(zero_bits(batch.codes + 64 * k), 64 * k, others + listed)
+    for k in range(listed):
+        prefetch(slots + homes[others[k]] + 2)
+    return listed
+
+
+cdef bint encode_batch(
+    const EncodeJob* job, int64_t task, WordTable* table, KeyBatch* batch
+) noexcept nogil:
+    """Return False if two strings have one word."""
+    cdef int64_t first_code = task * job.most_entries
+    cdef TextKey* known = job.known + first_code + task if job.texts else NULL
+    cdef uint64_t homes[WORDS_PER_BATCH + WORDS_AHEAD]
+    cdef int32_t others[WORDS_PER_BATCH + 8]
+    cdef Slot* slot
+    cdef int64_t other, k
+    for other in range(find_at_home(table, batch, homes, others)):
+        k = others[other]
+        if batch.missing[k]:
             continue
-        slot = slot_for(&table, keys + k, hashes[k])
+        slot = slot_for(table, batch.words[k], homes[k])
         if is_rare(not slot.code):
-            job.entries[first_code + table.size] = first + k if job.texts else keys[k].low
+            job.entries[first_code + table.size] = batch.first + k if known else batch.words[k]
             table.size += 1
-            slot[0] = keys[k]
-            slot.code = table.size
-        codes[k] = first_code + slot.code - 1
-    write_ids(&job.codes, first, count, codes)
-    shared_table[0] = table
+            slot[0] = Slot(batch.words[k], table.size)
+            if known:
+                known[table.size] = batch.texts[k]
+        batch.codes[k] = slot.code
+    if not batch.are_exact:
+        if not are_known_texts(known, batch.codes, batch.texts, batch.missing, batch.count):
+            return False
+    for k in range(batch.count):
+        batch.codes[k] = (first_code + batch.codes[k] - 1) | -<uint64_t>(batch.missing[k] != 0)
+    write_ids(&job.codes, batch.first, batch.count, batch.codes)
+    return True
+
+
+cdef void read_batch(const EncodeJob* job, KeyBatch* batch, int64_t stop) noexcept nogil:
+    batch.count = min(stop - batch.first, WORDS_PER_BATCH)
+    batch.are_exact = True
+    if job.texts:
+        batch.count = read_keys(job.texts, batch.first, batch.count, batch.texts, batch.missing)
+        batch.are_exact = words_of_keys(batch.texts, batch.count, batch.words)
+    else:
+        job.words.read(job.words.source, batch.first, batch.count, batch.words, batch.missing)
 
 
 cdef void encode_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef EncodeJob* job = <EncodeJob*>shared
-    cdef int64_t first = split_at(job.codes.size, job.tasks, task)
     cdef int64_t stop = split_at(job.codes.size, job.tasks, task + 1)
-    cdef KeyTable table = KeyTable(NULL, 0, 0, MOST_PROBES_PER_ROW * (stop - first))
-    cdef Key keys[WORDS_PER_BATCH]
-    cdef uint8_t missing[WORDS_PER_BATCH]
-    cdef int64_t count
-    while first < stop and not read_once(&job.has_failed):
-        count = read_keys(job, first, min(stop - first, WORDS_PER_BATCH), keys, missing)
-        if table.size + count > job.most_entries or table.probes_left < 0:
-            raise_flag(&job.has_failed)
-        elif 2 * (table.size + count) > 1 << table.bits and not grow_table(&table):
-            raise_flag(&job.has_failed)
-        else:
-            encode_batch(job, &table, task * job.most_entries, first, count, keys, missing)
-        first += count
+    cdef KeyBatch batch
+    batch.first = split_at(job.codes.size, job.tasks, task)
+    cdef WordTable table = WordTable(NULL, 0, 0, MOST_PROBES_PER_ROW * (stop - batch.first))
+    while batch.first < stop and not read_once(&job.has_failed):
+        read_batch(job, &batch, stop)
+        if table.size + batch.count > job.most_entries or table.probes_left < 0:
+            break
+        if 2 * (table.size + batch.count) >= 1 << table.bits:
+            grow_table(job, task, &table)
+        if not encode_batch(job, task, &table, &batch):
+            break
+        batch.first += batch.count
+    if batch.first < stop:
+        raise_flag(&job.has_failed)
     job.sizes[task] = table.size
-    PyMem_RawFree(table.slots)
 
 
 def encode(column):
@@ -213,10 +186,16 @@ def encode(column):
     job.tasks = min(threads_for(work), tasks_for_rows(rows))
     job.most_entries = min(rows // job.tasks // LEAST_ROWS_PER_ENTRY, MOST_ENTRIES_PER_TASK)
     job.most_entries += WORDS_PER_BATCH
+    job.most_bits = bit_length(2 * job.most_entries)
     job.has_failed = False
+    cdef cnp.ndarray slots = new_scratch(1.5 * job.tasks * (sizeof(Slot) << job.most_bits))
+    job.slots = <Slot*>aligned(slots)
     cdef cnp.ndarray codes = new_ids(rows)
     cdef cnp.ndarray entries = new_vector(job.tasks * job.most_entries, cnp.NPY_UINT64)
     cdef cnp.ndarray sizes = new_vector(job.tasks, cnp.NPY_INT64)
+    cdef int64_t known_count = job.tasks * (job.most_entries + 1) if job.texts else 0
+    cdef cnp.ndarray known = new_scratch(known_count * sizeof(TextKey))
+    job.known = <TextKey*>aligned(known)
     job.codes = ids_of(codes)
     job.entries = <uint64_t*>cnp.PyArray_DATA(entries)
     job.sizes = <int64_t*>cnp.PyArray_DATA(sizes)
