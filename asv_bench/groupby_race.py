@@ -45,6 +45,19 @@ RANGE = Answer(
     lambda pl: pl.max("v1") - pl.min("v2"),
     "max(v1) - min(v2)",
 )
+STD = Answer(
+    lambda groups, frame: groups.std(frame["v3"], ddof=1), lambda pl: pl.std("v3"), "stddev(v3)"
+)
+LARGEST_TWO = Answer(
+    lambda groups, frame: groups.topk(frame["v3"], 2)[0],
+    lambda pl: pl.col("v3").top_k(2),
+    "max(v3, 2)",
+)
+CORRELATION = Answer(
+    lambda groups, frame: groups.corr(frame["v1"], frame["v2"]) ** 2,
+    lambda pl: pl.corr("v1", "v2") ** 2,
+    "pow(corr(v1, v2), 2)",
+)
 COUNT = Answer(lambda groups, frame: groups.counts, lambda pl: pl.len(), "count(*)")
 
 # A question's name ends in the columns of its keys.
@@ -54,7 +67,10 @@ QUESTIONS: dict[str, list[Answer]] = {
     "sum v1, mean v3 by id3": each("sum", "v1") + each("mean", "v3"),
     "mean v1, v2, v3 by id4": each("mean", "v1", "v2", "v3"),
     "sum v1, v2, v3 by id6": each("sum", "v1", "v2", "v3"),
+    "median, std v3 by id4, id5": [*each("median", "v3"), STD],
     "max v1 - min v2 by id3": [RANGE],
+    "largest two v3 by id6": [LARGEST_TWO],
+    "corr(v1, v2) squared by id2, id4": [CORRELATION],
     "sum v3, count by id1, id2, id3, id4, id5, id6": [*each("sum", "v3"), COUNT],
     "sum v1 by string1": each("sum", "v1"),
     "sum v1, mean v3 by string3": each("sum", "v1") + each("mean", "v3"),

@@ -205,6 +205,26 @@ def _group_once(reduction: str, groups: int) -> Workload:
     return Workload("group once", name, "group_once", inputs, {"reduction": reduction})
 
 
+def _in_groups(family: str, method: str, rows: int, width: int, groups: int) -> Workload:
+    """An order statistic or a scan, from shuffled ids. Those that skip NaN are given some."""
+    inputs = {
+        "data": _rows(rows, width, "float64", nan_share=0.05 * (method in ("first", "ffill"))),
+        "ids": Ids(rows, groups, fixed_limit=groups <= 100),
+    }
+    name = f"{method}, {_count(rows)} x {width} into {_count(groups)}"
+    return Workload(family, name, "in_groups", inputs, {"method": method})
+
+
+_IN_GROUPS = [
+    _in_groups(family, method, rows, width, groups)
+    for family, methods in (
+        ("order", ("median", "topk", "nunique", "rank", "first")),
+        ("scan", ("cumsum", "cummax", "ffill", "shift")),
+    )
+    for method in methods
+    for rows, width, groups in ((10 * M, 1, 10), (10 * M, 1, M), (M, 16, 10), (2 * M, 16, M))
+]
+
 TABLE = [
     segment("sorted", 512, 512, 256),
     segment("sorted", 2048, 1215, 256),
@@ -240,6 +260,7 @@ TABLE = [
     _gradient("max", 64),
     _gradient("softmax", 8),
     *(_group_once(each, groups) for each in ("mean", "var", "argmax") for groups in (100, M)),
+    *_IN_GROUPS,
 ]
 
 # These two set the memory limit. Their input is far larger than any cache.

@@ -80,6 +80,16 @@ def group_once(data: Array, ids: Array, segments: int, reduction: str) -> Idioms
     yield f"Segments.{reduction}", call
 
 
+def in_groups(data: Array, ids: Array, segments: int, method: str) -> Idioms:
+    options = {"first": {"skipna": True}, "topk": {"k": 2}}.get(method, {})
+
+    def call() -> Array:
+        result = getattr(fastseg.Segments.from_ids(ids, segments), method)(data, **options)
+        return result[0] if method == "topk" else result
+
+    yield f"Segments.{method}", call
+
+
 def read_all(data: Array) -> Idioms:
     # fastseg competes too: if it reads fastest, its rate is the memory limit.
     yield from _public("reduce_max", data)

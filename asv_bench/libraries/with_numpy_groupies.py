@@ -23,3 +23,10 @@ sorted_segments = unsorted_segments
 
 def group_once(data: Array, ids: Array, segments: int, reduction: str) -> Idioms:
     return unsorted_segments(data, ids, segments, f"nan{reduction}")
+
+
+def in_groups(data: Array, ids: Array, segments: int, method: str) -> Idioms:
+    if method == "first":
+        yield from unsorted_segments(data, ids, segments, "nanfirst")
+    elif method in ("cumsum", "cummax"):
+        yield from unsorted_segments(data, ids, segments, method)

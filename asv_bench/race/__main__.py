@@ -18,7 +18,18 @@ from ..workloads import COPY, READ, TABLE, Workload
 from .results import Results
 from .tables import duration, family_table, markdown, progress_line
 
-CPU_PEERS = ["tensorflow", "torch", "jax", "numpy", "scipy", "numbagg", "numpy_groupies", "pandas"]
+CPU_PEERS = [
+    "tensorflow",
+    "torch",
+    "jax",
+    "numpy",
+    "scipy",
+    "numbagg",
+    "numpy_groupies",
+    "pandas",
+    "polars",
+    "flox",
+]
 GPU_PEERS = ["torch", DETERMINISTIC_PEER, "jax", "cupy"]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastseg
-from asv_bench import suite, workloads
+from asv_bench import groupby_race, suite, workloads
 from asv_bench.agreement import find_difference, take_sample
 from asv_bench.contest import Contest
 from asv_bench.devices import Cpu
@@ -97,6 +97,20 @@ def test_the_sweep_runs_a_series_and_every_scaling_check(capsys, monkeypatch):
     assert "width/sorted (GB/s): 1=" in printed
     assert all(name in printed for name in scaling.CHECKS)
     assert "disagrees" not in printed
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return groupby_race.make_frame(20_000, seed=0)
+
+
+@pytest.mark.parametrize("question", groupby_race.QUESTIONS)
+def test_a_group_by_question_has_the_answer_of_polars_and_no_other(frame, question):
+    calls = groupby_race.runners(question, frame, database=None)
+    ours, theirs = calls["fastseg"](), calls["polars"]()
+    groupby_race.check(question, ours, theirs)
+    with pytest.raises(AssertionError):
+        groupby_race.check(question, [*ours[:-1], ours[-1] + 1], theirs)
 
 
 class ScriptedWorker:
