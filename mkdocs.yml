@@ -49,6 +49,7 @@ nav:
       - Operations: operations.md
       - Segments: segments.md
       - Keys: keys.md
+      - Order statistics and scans: order.md
       - Gradients: gradients.md
       - API: api.md
       - Guarantees: guarantees.md
