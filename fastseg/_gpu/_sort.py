@@ -312,7 +312,7 @@ KERNEL move_by_digit(Arguments args) {
             if (destinations[k] >= 0) args.moved_members[destinations[k]] = member;
         }
     }
-    UNROLL for (int column = 0; column < WORDS_PER_ROW; ++column) {
+    NO_UNROLL for (int column = 0; column < WORDS_PER_ROW; ++column) {
         Raw words[ITEMS];
         const auto source = args.words.column(0, column);
         UNROLL for (int k = 0; k < ITEMS; ++k) {
@@ -370,9 +370,9 @@ class _Plan(NamedTuple):
     passes: list[_Pass]
 
 
-def _items_per_thread(index_size: int, word: int, columns: int) -> int:
-    # With several words per row, registers hold their addresses too.
-    return STAGE_BYTES // (THREADS * max(index_size, word, 8 if columns > 1 else 0))
+def _items_per_thread(size: int, word: int, is_crowded: bool) -> int:
+    """Several words per row, or a digit that is matched by ballots alone, crowd the registers."""
+    return STAGE_BYTES // (THREADS * max(2 * size if is_crowded else size, word))
 
 
 @functools.lru_cache(PLANS_KEPT)
@@ -383,11 +383,11 @@ def _plan(
     word, columns = (words.dtype.itemsize, words.shape[2]) if words else (4, 0)
     column_bytes = count * word if columns > 1 else 0
     size = index_size(count, buckets << low_bits, longest_step(words), column_bytes)
-    items = _items_per_thread(size, word, columns)
-    tiles = ceil_div(count, items * THREADS)
     key_bits = max(buckets.bit_length(), 1)
     pass_count = ceil_div(key_bits, MOST_DIGIT_BITS)
     bits = ceil_div(key_bits, pass_count)
+    items = _items_per_thread(size, word, is_crowded=columns > 1 or bits <= 3)
+    tiles = ceil_div(count, items * THREADS)
     moves_keys = pass_count > 1 or low_bits > 0
     passes = []
     for shift in range(0, pass_count * bits, bits):
@@ -505,7 +505,7 @@ class WordSort(NamedTuple):
 
 def plan_word_sort(count: int, word_bits: list[int], size: int, has_members: bool) -> WordSort:
     """Plan for words that use so many of their low bits, and an `Index` of `size` bytes."""
-    items = _items_per_thread(size, 4, len(word_bits))
+    items = _items_per_thread(size, 4, is_crowded=True)
     tiles = ceil_div(count, items * THREADS)
     moves = {"MOVES_KEYS": False, "MOVES_MEMBERS": has_members, "WORDS_PER_ROW": len(word_bits)}
     passes = []
