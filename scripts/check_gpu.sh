@@ -34,17 +34,20 @@ run() {
 }
 
 pytest=("$python" -m pytest --backend=gpu -q --tb=short -p no:cacheprovider)
-every_operation=tests/gpu/test_every_operation.py
+every_operation=(tests/gpu/test_{every_operation,gpu_order}.py)
 
 build() { run build 80 "$python" setup.py build_ext --inplace || exit; }
 
-operations() { run operations 50 "${pytest[@]}" -n 15 $every_operation; }
+operations() { run operations 50 "${pytest[@]}" -n 15 "${every_operation[@]}"; }
 
+# Order statistics and scans have no GPU peers. They are timed alone, at one size, into the log.
 race() {
-    local output
+    local output command
     output=$(mktemp --directory)
-    run race 170 "$python" -m asv_bench.race --gpu --rounds 3 --minutes 2.6 --output "$output"
+    command=("$python" -m asv_bench.race --gpu --rounds 3 --output "$output")
+    run race 150 "${command[@]}" '^(?!order:|scan:)' --minutes 2.25
     cp "$output"/race.{json,md} "$logs"
+    run orders 45 "${command[@]}" '^(order|scan):.*(?<!\(x10\))$' --minutes 0.6 --peers
 }
 
 # The files left out need packages beyond those above, and test nothing of the GPU.
@@ -59,7 +62,7 @@ sanitize() {
     for tool in memcheck racecheck synccheck; do
         run $tool 100 compute-sanitizer --tool $tool --error-exitcode 1 --report-api-errors no \
             --target-processes all "${pytest[@]}" -n 5 --unpooled -m "not slow and not gpu_only" \
-            $every_operation tests/gpu/test_gpu_kernels.py &
+            "${every_operation[@]}" tests/gpu/test_gpu_kernels.py &
     done
     wait
 }

@@ -72,6 +72,15 @@ class Counter:
                 case = f"{function.__name__}, {rows} x {width} into {segments}"
                 yield Count("launches", case, self.driver.launches - before, budget)
 
+    def launches_of_methods(self) -> Iterator[Count]:
+        groups = fastseg.Segments.from_ids(np.arange(10 * M) // 10)
+        for method, budget in ((groups.median, 21), (groups.cummax, 7)):
+            method(self._floats(10 * M))  # which uploads the ids
+            before = self.driver.launches
+            method(self._floats(10 * M))
+            case = f"Segments.{method.__name__}, {10 * M} x 1 into {M}"
+            yield Count("launches", case, self.driver.launches - before, budget)
+
     def downloads(self) -> Iterator[Count]:
         """The range of the ids is downloaded, which is a few words however many they are."""
         before = self.driver.downloaded_bytes
@@ -116,7 +125,14 @@ class Counter:
 def main() -> int:
     """Return 1 if any count is over its budget."""
     counter = Counter()
-    kinds = (counter.sums, counter.spreads, counter.launches, counter.downloads, counter.host_times)
+    kinds = (
+        counter.sums,
+        counter.spreads,
+        counter.launches,
+        counter.launches_of_methods,
+        counter.downloads,
+        counter.host_times,
+    )
     counts = [count for kind in kinds for count in kind()]
     print(f"{'Counted, for sm_90':<40}{'':<52}{'Count':>6}{'Budget':>8}")
     for what, case, value, budget in counts:

@@ -6,9 +6,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { DEVICE_TO_HOST = 2 };
+enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2 };
 
 long launches;
+long uploaded_bytes;
 long downloaded_bytes;
 
 PyObject* do_nothing(void) { Py_RETURN_NONE; }
@@ -28,6 +29,7 @@ intptr_t allocate(size_t size) {
 }
 
 PyObject* copy(void* target, const void* source, size_t size, int kind) {
+    if (kind == HOST_TO_DEVICE) uploaded_bytes += size;
     if (kind == DEVICE_TO_HOST) downloaded_bytes += size;
     memmove(target, source, size);
     Py_RETURN_NONE;

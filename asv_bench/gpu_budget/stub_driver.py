@@ -67,6 +67,10 @@ class StubDriver:
         return ctypes.c_long.in_dll(self._library, "launches").value
 
     @property
+    def uploaded_bytes(self) -> int:
+        return ctypes.c_long.in_dll(self._library, "uploaded_bytes").value
+
+    @property
     def downloaded_bytes(self) -> int:
         return ctypes.c_long.in_dll(self._library, "downloaded_bytes").value
 

@@ -33,13 +33,19 @@ DTYPES = [
     "complex128",
 ]
 ONE_PER_FOLD = ["mean", "prod", "argmax", "var", "logsumexp", "any", "cumsum"]
+ORDERS_AND_SCANS = ["median", "topk", "nunique", "rank", "cummax", "cumprod"]
 
 
 @pytest.fixture(scope="module")
-def cupy():
+def driver():
     driver = StubDriver(int(os.environ.get("FASTSEG_ARCHITECTURE", "80")))
-    yield importlib.import_module("cupy")
+    yield driver
     assert driver.launches
+
+
+@pytest.fixture(scope="module")
+def cupy(driver):
+    return importlib.import_module("cupy")
 
 
 @pytest.fixture
@@ -81,18 +87,46 @@ def no_kernel_cache(monkeypatch):
     monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
 
 
+def assert_is_like(cupy, result, expected, name):
+    on_device, on_host = every_call.flatten(result, lambda a: a), every_call.flatten(expected)
+    assert all(isinstance(each, cupy.ndarray) for each in on_device), name
+    assert [(a.shape, a.dtype) for a in on_device] == [(a.shape, a.dtype) for a in on_host], name
+
+
+def is_sized_by_kernels(traits):
+    return traits.pack is list or traits.takes_lists or traits.family == "per slot"
+
+
 def test_every_operation_runs_on_real_cupy(cupy, launched):
     inputs = every_call.Inputs(3000, 12)
     for name in every_call.NAMES:
         call = inputs.call(name)
-        if call.traits().pack is list or call.traits().takes_lists:
-            continue  # the shapes of their results depend on what the kernels write
-        on_host = every_call.flatten(call.with_gradients())
-        on_device = every_call.flatten(call.converted(cupy.asarray).with_gradients(), lambda a: a)
-        assert all(isinstance(each, cupy.ndarray) for each in on_device), name
-        assert [(a.shape, a.dtype) for a in on_device] == [(a.shape, a.dtype) for a in on_host], (
-            name
+        if not is_sized_by_kernels(call.traits()):
+            result = call.converted(cupy.asarray).with_gradients()
+            assert_is_like(cupy, result, call.with_gradients(), name)
+
+
+@pytest.mark.parametrize("dtype", ["uint64", "float16", BFLOAT16, "complex64"])
+def test_methods_copy_nothing_between_host_and_device(cupy, driver, monkeypatch, dtype):
+    """A graph can't capture such a copy. Only CuPy's own kernels are compiled here."""
+    monkeypatch.setattr("fastseg._gpu._launch.Launcher.__call__", lambda *args: None)
+    inputs = every_call.Inputs(300, 3)
+    for name in every_call.METHODS:
+        call = inputs.call(name)
+        traits = call.traits()
+        if is_sized_by_kernels(traits) or kind(dtype) not in traits.kinds:
+            continue
+        call.arguments.update(
+            {key: np.ones_like(call.arguments[key], dtype) for key in traits.data}
         )
+        if operations.takes(call.function.__name__, "skipna"):
+            call.arguments["skipna"] = True
+        run = every_call.Call.with_gradients if kind(dtype) in "fc" else every_call.Call.result
+        on_device = call.converted(cupy.asarray)
+        on_device.result()  # which uploads the ids
+        before = driver.uploaded_bytes, driver.downloaded_bytes
+        assert_is_like(cupy, run(on_device), run(call), name)
+        assert (driver.uploaded_bytes, driver.downloaded_bytes) == before, name
 
 
 @pytest.mark.parametrize("turn", range(len(DTYPES)))
@@ -109,6 +143,15 @@ def test_every_fold_of_every_size(cupy, launched, turn):
         groups, width = layouts[place % len(layouts)]
         if kind(DTYPES[turn]) in operations.TRAITS[name].kinds:
             getattr(groups, name)(cupy.empty((30_000, width), DTYPES[turn]))
+
+
+@pytest.mark.parametrize("turn", range(len(DTYPES) - 1))
+def test_orders_and_scans_of_every_real_dtype(cupy, launched, turn):
+    """The methods take turns. The number of lists sets the width of the sort's last digit."""
+    groups = fastseg.Segments.from_ids(np.arange(30_000) % 3**turn)
+    data = cupy.empty((30_000, 1 + turn % 2), DTYPES[turn])
+    for name in ORDERS_AND_SCANS[turn % 3 :: 3]:
+        getattr(groups, name)(data, **operations.required(name))
 
 
 @pytest.mark.parametrize("row_bytes", [1, 2, 4, 8, 16, 48])
@@ -133,6 +176,7 @@ def test_indices_of_64_bits(cupy, launched):
     data, ids = cupy.empty(2**31, np.float32), cupy.empty(2**31, np.int64)
     fastseg.segment_sum(data, ids, 2**20)
     fastseg.unsorted_segment_sum(data, ids, 2**21)
+    fastseg.Segments.from_lengths([2, 1022]).rank(data.reshape(1024, -1))
 
 
 def test_a_planted_spill_is_noticed(cupy):

@@ -47,6 +47,8 @@ CALLS = {
     "fs.vjp(fs.sparse_softmax_cross_entropy_with_logits, labels, data)[1](weights)": 2,
 }
 REDUCTIONS = "sum prod mean sqrt_n min max var std argmin argmax any all count logsumexp"
+SELECTIONS = "first last median nunique mode"
+PER_MEMBER = "cumprod cummin cummax rank shift ffill bfill"
 METHOD_CALLS = [
     *(f"groups.{name}(data)" for name in REDUCTIONS.split()),
     *(f"groups.{name}(data)" for name in ("softmax", "log_softmax", "cumsum")),
@@ -56,6 +58,22 @@ METHOD_CALLS = [
     *(f"fs.vjp(groups.{name}, data)[1](table)" for name in ("mean", "max", "std", "prod")),
     "fs.vjp(groups.softmax, data)[1](data)",
     "fs.vjp(groups.sum, data, weights=weights, wrt=('data', 'weights'))[1](table)",
+    *(f"groups.{name}(gappy)" for name in f"{SELECTIONS} {PER_MEMBER}".split()),
+    *(f"groups.{name}(gappy, skipna=True, fill_value=2)" for name in SELECTIONS.split()),
+    "groups.quantile(data, (0.1, 0.5), method='nearest')",
+    "groups.topk(data, 3)",
+    "groups.rank(data, method='dense', fill_value=0)",
+    "groups.cumsum(gappy, skipna=True, fill_value=2)",
+    "groups.ffill(gappy, fill_value=2)",
+    "groups.cov(data, gappy, skipna=True)",
+    "groups.corr(data, data[::-1])",
+    "groups.std(data, weights=weights)",
+    *(f"fs.vjp(groups.{name}, gappy, skipna=True)[1](table)" for name in ("last", "median")),
+    *(f"fs.vjp(groups.{name}, gappy)[1](data)" for name in ("shift", "bfill")),
+    *(f"fs.vjp(groups.cum{name}, gappy, skipna=True)[1](data)" for name in ("sum", "prod", "max")),
+    "fs.vjp(groups.topk, data, 1)[1](table[:, None])",
+    "fs.vjp(groups.corr, data, data[::-1], wrt=('x', 'y'))[1](table)",
+    "fs.vjp(groups.var, data, weights=weights, wrt=('data', 'weights'))[1](table)",
 ]
 GROUPINGS = [
     "fs.Segments.from_ids(ids, SEGMENTS)",
@@ -107,6 +125,7 @@ def host_arrays():
         "indices": rng.integers(ROWS, size=ROWS),
         "labels": rng.integers(WIDTH, size=ROWS),
         "lengths": np.bincount(ids),
+        "gappy": rng.choice(np.float32([np.nan, 0.75, 1, 1.25]), (ROWS, WIDTH)),
     }
 
 
@@ -158,6 +177,17 @@ def test_segments_never_wait_after_their_first_use(cupy, grouping, built_from):
         with count_waits(cupy) as waits:
             result = evaluate(code, arrays, groups=groups)
         assert not waits, code
+        assert_matches_cpu(result, code, grouping)
+
+
+@pytest.mark.parametrize("grouping", GROUPINGS)
+def test_argsort_waits_at_most_once_for_its_length(cupy, grouping):
+    arrays, code = upload(cupy), "groups.argsort(gappy)"
+    groups = evaluate(grouping, arrays)
+    for allowed in (1, 0):
+        with count_waits(cupy) as waits:
+            result = evaluate(code, arrays, groups=groups)
+        assert len(waits) <= allowed
         assert_matches_cpu(result, code, grouping)
 
 
