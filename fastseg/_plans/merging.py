@@ -118,8 +118,11 @@ class Quotient(Additive):
     """A mean or sqrt_n of floats: the sum, and the count or what the weights add up to."""
 
     def start(self, chunk: MemberChunk) -> Fields:
-        total = chunk.fold(SUM, widest_dtype(self.recipe.empty.dtype))
-        return total, chunk.weight_totals(self.recipe.finish) if self.weighted else chunk.counts()
+        if self.weighted:
+            return chunk.tally(self.recipe.finish)
+        if self.recipe.skipna:
+            return chunk.tally(Finish.MEAN)
+        return chunk.fold(SUM, widest_dtype(self.recipe.empty.dtype)), chunk.counts()
 
     def value(self, fields: Fields) -> tuple[Array, Array]:
         total, divisor = fields

@@ -159,6 +159,30 @@ def test_weights(check, rng, route, op):
         segments(op, np.moveaxis(data, 0, axis), axis=axis, weights=weights, **options)
 
 
+@pytest.mark.parametrize("op", ["sum", "mean", "sqrt_n", "min", "max", "count", "var", "argmin"])
+@pytest.mark.parametrize("flavor", ["ties", "special"])
+def test_long_stretches_of_one_id_along_the_last_axis(rng, op, flavor):
+    ids = np.repeat(arrays.ids(rng, 12, 6, dropped=0.2), rng.integers(10, 30, 12))
+    segments, oracle = (api.Segments.from_ids(ids, 7) for api in (fastseg, reference))
+    for dtype in some_of(rng, operations.dtypes_of(op), 8):
+        data = arrays.values(rng, (3, len(ids)), dtype, flavor)
+        drawn = {"skipna": rng.random() < 0.5, "fill_value": rng.choice([None, 1])}
+        drawn |= {"weights": arrays.weights(rng, len(ids))} if rng.random() < 0.5 else {}
+        options = {key: value for key, value in drawn.items() if operations.takes(op, key)}
+        result = getattr(segments, op)(da.from_array(data, (2, 100)), axis=1, **options)
+        reference.assert_close(computed(result), getattr(oracle, op)(data, axis=1, **options))
+
+
+@pytest.mark.parametrize("op", operations.ARITHMETIC)
+def test_a_map_of_regions(rng, op):
+    regions = np.kron(arrays.ids(rng, (3, 4), 5, dropped=0.2), np.ones((4, 15), int))
+    maps, name = arrays.values(rng, (3, 12, 60), op=op), f"unsorted_segment_{op}"
+    lazy = da.from_array(maps, (2, 5, 40)).transpose(1, 2, 0)
+    result = getattr(fastseg, name)(lazy, da.from_array(regions, (5, 40)), 5)
+    expected = getattr(reference, name)(maps.transpose(1, 2, 0), regions, 5)
+    reference.assert_close(computed(result), expected)
+
+
 @pytest.mark.parametrize(("route", "op"), with_routes(["mean", "argmax"]))
 def test_a_result_in_many_chunks(check, rng, route, op):
     with dask.config.set({"array.chunk-size": "1kiB"}):

@@ -13,7 +13,7 @@ from fastseg._backend.primitives import Array, DType
 from fastseg._inputs.arrays import as_array
 from fastseg._inputs.dtypes import FLOAT64
 from fastseg._inputs.explain import HostIds
-from fastseg._plans.member_chunk import MemberChunk
+from fastseg._plans.member_chunk import MemberChunk, find_stretches
 from fastseg._plans.merging import Fields, Merger
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import SUM
@@ -61,7 +61,8 @@ class TableTasks:
             grouping = grouping_of(members, data.shape[start:stop], self.ordered)
             summing = SUM.recipe(FLOAT64)._replace(skipna=recipe.skipna)
             call = Reduce(SUM, summing, data, grouping, start, stop, weights, None, others)
-            fields = self.merger.start(MemberChunk(call, members.first, members.picked))
+            chunk = MemberChunk(call, members.first, members.picked, find_stretches(call))
+            fields = self.merger.start(chunk)
         return Table(members.segments, fields, members.witnesses)
 
     def select(self, low: int, high: int, table: Table) -> Table:
