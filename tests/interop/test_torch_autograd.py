@@ -14,6 +14,7 @@ from fastseg import InvalidArgumentError, Segments
 from tests.support.checks import values_of
 from tests.support.torch_calls import (
     DIFFERENTIABLE,
+    SKIPPING,
     WEIGHTED,
     as_list,
     assert_same,
@@ -32,7 +33,8 @@ IDS = torch.tensor([0, 0, 2])
 def has_second_derivatives(name):
     traits = traits_of(name)
     given = traits.differentiable if name in WEIGHTED else traits.data
-    return traits.backward is not None or set(given) <= set(traits.linear_in)
+    is_linear = set(given) <= set(traits.linear_in) and name not in SKIPPING
+    return traits.backward is not None or is_linear
 
 
 TWICE_DIFFERENTIABLE = [name for name in DIFFERENTIABLE if has_second_derivatives(name)]

@@ -136,6 +136,7 @@ def order_statistics(x, segments):
         *segments.topk(x, 2, largest=False, axis=-2),
         segments.quantile(x, (0.25, 1), method="midpoint", skipna=True),
         segments.quantile(x, torch.tensor([0.5])),
+        segments.quantile(x, np.linspace(0, 1, 3), fill_value=np.float32(2)),
         segments.shift(segments.cummax(x, fill_value=float("nan")), -1, fill_value=0.5),
         segments.rank(x, method="dense", descending=True) * segments.ffill(x),
         segments.argsort(x),

@@ -38,9 +38,10 @@ def inputs(request):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.reaches("threads")
-def test_every_operation_and_gradient(set_threads, inputs, name):
+def test_every_operation_and_gradient(set_threads, paths, inputs, name):
     assert_threads_agree(set_threads, lambda: inputs.call(name).bits())
+    # These two read too few rows to need threads here. test_order_paths.py gives them more.
+    assert "threads" in paths or name in ("skipping.first", "skipping.last")
 
 
 @pytest.mark.slow

@@ -66,6 +66,22 @@ def test_an_axis_makes_no_transposed_copy(rng, op, layout, axis):
     assert peak_bytes(getattr(segments, op), data, axis=axis) < data.nbytes / 2
 
 
+@pytest.mark.parametrize("op", operations.OF_MEMBERS)
+@pytest.mark.parametrize("case", ["one run", "gathered", "inner axis"])
+def test_a_methods_scratch_is_in_proportion_to_one_column(set_threads, rng, op, case):
+    set_threads(2)
+    shape, axis, members, segments = {
+        "one run": ((300_000,), 0, 300_000, 1),
+        "gathered": ((50, 128), 0, 10_000, 100),
+        "inner axis": ((60, 200, 70), 1, 200, 4),
+    }[case]
+    indices = arrays.ids(rng, members, 50) if case == "gathered" else None
+    groups = fastseg.Segments.from_ids(arrays.ids(rng, members, segments), indices=indices)
+    method, args = getattr(groups, op), operations.arguments(op, arrays.values(rng, shape))
+    result_bytes = sum(each.nbytes for each in leaves(method(*args, axis=axis)))
+    assert peak_bytes(method, *args, axis=axis) - result_bytes < 32 * members + 2**20
+
+
 def views_of(shape, dtype="float32"):
     """Arrays of one shape that are sliced, transposed or broadcast."""
     whole = arrays.values(np.random.default_rng(0), shape, dtype)

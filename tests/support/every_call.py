@@ -12,6 +12,7 @@ from tests.support import arrays, operations
 METHODS = [
     *[f"{way}.{name}" for way in ("shuffled", "gathered") for name in operations.METHODS],
     *[f"weighted.{name}" for name in operations.WEIGHTED],
+    *[f"skipping.{name}" for name in operations.SKIPPING_BY_PLAN],
 ]
 NAMES = operations.FUNCTIONS + METHODS
 
@@ -94,6 +95,9 @@ class Inputs:
             data = data[: self.segments]
         elif op in operations.LOSSES:
             data = self.logits
+        elif way == "skipping":
+            data = data.copy()
+            data.flat[::7] = np.nan
         offered = {
             **dict(zip(traits.data, operations.operands(op, data), strict=True)),
             "labels": self.classes if "labels" in traits.ids else self.soft_labels,
@@ -111,11 +115,13 @@ class Inputs:
             offered["axis"] = 0
         if way == "weighted":
             offered["weights"] = self.weights
+        if way == "skipping":
+            offered["skipna"] = True
         wanted = {key: value for key, value in offered.items() if operations.takes(op, key)}
         return Call(function, wanted)
 
     def grouping(self, way):
-        if way == "shuffled":
+        if way in ("shuffled", "skipping"):
             return fastseg.Segments.from_ids(self.shuffled, self.segments)
         ids = self.sorted if way == "weighted" else self.shuffled
         return fastseg.Segments.from_ids(ids, self.segments, indices=self.indices)

@@ -36,6 +36,8 @@ FILLABLE = [op for op in REDUCTIONS if takes(op, "fill_value")]
 WEIGHTED = [op for op in METHODS if takes(op, "weights")]
 DIFFERENTIABLE = [op for op in METHODS if op not in WITHOUT_GRADIENT]
 SKIPPING = [op for op in METHODS if takes(op, "skipna")]
+SKIPPING_BY_PLAN = [op for op in SKIPPING if not TRAITS[op].quick]
+"""Those in which `skipna` is more than a switch of the folds' kernels."""
 SKIPPING_WITH_GRADIENT = [op for op in SKIPPING if op in DIFFERENTIABLE]
 
 

@@ -6,10 +6,13 @@ import torch
 import fastseg
 from tests.support import arrays, operations
 from tests.support.operations import FUNCTIONS, TRAITS, WITHOUT_GRADIENT
+from tests.support.random_calls import METHODS_OF
 
 METHODS = [f"{way}.{name}" for way in ("plain", "gathered") for name in operations.METHODS]
 WEIGHTED = [f"{way}.{name}" for way in ("weighted", "heads") for name in operations.WEIGHTED]
-CALLS = [*FUNCTIONS, *METHODS, *WEIGHTED]
+SKIPPING = [f"skipping.{name}" for name in operations.SKIPPING_BY_PLAN]
+CALLS = [*FUNCTIONS, *METHODS, *WEIGHTED, *SKIPPING]
+UNUSUAL_KEYWORDS = {"q": [0.75, 0.1], "periods": -1, "descending": True, "largest": False}
 
 DIFFERENTIABLE = [name for name in CALLS if name.rpartition(".")[2] not in WITHOUT_GRADIENT]
 
@@ -33,6 +36,12 @@ def call(name, rng, dtype="float64"):
         arguments = {key: draw(rows, 2, 2) for key in traits.data} | operations.required(op)
         if way in ("weighted", "heads"):
             arguments["weights"] = 1 + rng.random((6, 2) if way == "heads" else 6)
+        if way == "gathered":
+            keywords = UNUSUAL_KEYWORDS | {"method": METHODS_OF.get(op, [None])[-1]}
+            arguments |= {key: keywords[key] for key in keywords if operations.takes(op, key)}
+        if way == "skipping":
+            arguments["skipna"], data = True, arguments[traits.data[0]]
+            data.flat[::7] = np.nan if dtype in arrays.FLOATS + arrays.COMPLEX else 0
         if operations.takes(op, "fill_value"):
             arguments["fill_value"] = 1
         return getattr(segments, op), arguments

@@ -53,7 +53,7 @@ def encode(
                     slots.append((name, position))
                     tensors.append(_operand(traits, name, piece))
             value = [[] if is_bare(piece) else None for piece in value]
-        elif name in operation.arrays and value is not None:
+        elif value is not None and (name in operation.arrays or _has_hidden_floats(value)):
             slots.append((name, None))
             tensors.append(_operand(traits, name, value))
             value = None
@@ -62,6 +62,12 @@ def encode(
     places = ", ".join([f"({name!r}, {position})" for name, position in slots])
     text = f"{VERSION}, {operation.name!r}, [{places}], {{{', '.join(spelled)}}}"
     return text, tensors, sizes, handle
+
+
+def _has_hidden_floats(value: Any) -> bool:
+    """Dynamo traces a NumPy option such as `q` as a tensor, and so cannot spell its values."""
+    is_hidden = torch.compiler.is_dynamo_compiling() and isinstance(value, (np.ndarray, np.generic))
+    return is_hidden and as_tensor(value).is_floating_point()
 
 
 def _operand(traits: Traits, name: str, value: Any) -> Tensor:
