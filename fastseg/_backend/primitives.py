@@ -139,12 +139,13 @@ class Statistic(IntEnum):
     """What `order` finds in each column of each run, and the block that it writes.
 
     NaN and NaT are *missing*. They equal each other, and -0.0 equals 0.0. Equal values are in the
-    order of their slots. A *position* is a member's, in int64.
+    order of their slots. A *position* is a member's, in int64. Rows of the block that are not
+    named here are left as they are.
     """
 
-    SORT = 0  # one row per slot in a run: the positions in order, with the missing last
+    SORT = 0  # row `k`, for each slot in a run: the positions in order, with the missing last
     TOP = 1  # k rows per segment: the first positions, with the missing first; then -1
-    RANK = 2  # row `members[k]`: float64 from 1, or NaN if missing; other rows are left as they are
+    RANK = 2  # row `members[k]`: float64 from 1, or NaN if missing
     DISTINCT = 3  # one row per segment: the int64 number of distinct values
     MODE = 4  # one row per segment: the first position of the least most frequent value, or -1
     QUANTILE = 5  # one row per segment, in outer slice `i * outer + o` for `q[i]`: see `Question`

@@ -159,7 +159,7 @@ def _of_table(
 ) -> Key:
     """A key whose values are costly to make, so that none should be made many times."""
 
-    def decode_once(digits: Vector) -> Vector:
+    def decode_once(digits: Vector) -> Any:
         if len(digits) <= span or not span:
             return decode(digits)
         return _take(decode(np.arange(span)), digits)

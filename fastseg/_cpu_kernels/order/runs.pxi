@@ -26,6 +26,7 @@ cdef void answer(
     """Write a column's answer or, if it has one per member, replace the words by those."""
     cdef const OrderJob* job = column.job
     cdef Best best
+    cdef int64_t distinct
     if job.statistic == QUANTILE:
         select_quantiles(column, words, <int64_t*>records)
         return
@@ -34,6 +35,10 @@ cdef void answer(
         offer_words(&best, spare, words, column.size, 0)
         settle_best(&best, spare)
         write_top(column, records, best.count)
+        return
+    if job.statistic == DISTINCT and column.size > MOST_RANKED:
+        distinct = count_distinct(job, words, column.size, records, spare)
+        write_answer(column, column.segment, distinct)
         return
     sort_column(words, column.size, records, spare)
     if job.statistic == TOP:
@@ -123,7 +128,8 @@ cdef void plan_order(RunsJob* job, int64_t longest, int threads) noexcept nogil:
     job.tile_width = min(data.width, MOST_ORDER_COLUMNS)
     while job.tile_width > 1 and longest > LEAST_BUFFER_SLOTS and longest * job.tile_width > share:
         job.tile_width //= 2
-    job.least_long_run = max(LEAST_LONG_RUN, <int64_t>share if data.width > 1 else 0)
+    cdef bint prefers_whole_runs = data.width > 1 or job.order.statistic == DISTINCT
+    job.least_long_run = max(LEAST_LONG_RUN, <int64_t>share if prefers_whole_runs else 0)
     if longest >= job.least_long_run:
         longest = longest_run(runs, job.least_long_run)
     # The columns' buffers start on different lines of the cache.

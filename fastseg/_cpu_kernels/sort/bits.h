@@ -18,7 +18,8 @@ inline uint64_t mix(uint64_t a, uint64_t b) {
     return uint64_t(product) ^ uint64_t(product >> 64);
 }
 
-// A quicker mix of one word, which vectorises. Its top bits depend on all of the word.
+// A quicker mix of one word, which vectorises. No two words give one result, and its top bits
+// depend on all of the word.
 inline uint64_t scramble(uint64_t word) {
     word = (word ^ word >> 32) * 0x9e3779b97f4a7c15;
     return (word ^ word >> 29) * 0xc2b2ae3d27d4eb4f;
