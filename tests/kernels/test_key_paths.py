@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import fastseg
+from tests.support import arrays
 
 pytestmark = pytest.mark.cpu_only
 
@@ -173,11 +174,7 @@ def test_strings_that_have_one_hash(assert_numbered, rng):
 
 @pytest.mark.reaches("keys not worth hashing")
 def test_integers_that_want_one_slot(assert_numbered, rng):
-    """These undo the hash's steps, so their hashes are 0, 1, 2 and so on."""
-    words = np.arange(1000, dtype=np.uint64) * np.uint64(pow(0xC2B2AE3D27D4EB4F, -1, 2**64))
-    words ^= words >> 29 ^ words >> 58
-    words *= np.uint64(pow(0x9E3779B97F4A7C15, -1, 2**64))
-    assert_numbered(rng.choice(words ^ words >> 32, ROWS))
+    assert_numbered(rng.choice(arrays.colliding_words(1000), ROWS))
 
 
 @pytest.mark.parametrize("count", COUNTS)

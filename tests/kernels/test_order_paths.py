@@ -65,6 +65,15 @@ def test_any_arrangement_of_a_short_run(check, rng, arrange):
     groups("quantile", data, np.linspace(0, 1, 23))
 
 
+@pytest.mark.parametrize("values", ["few", "many", "colliding"])
+def test_distinct_values_in_one_set_in_parts_or_by_a_sort(check, assert_right, rng, values):
+    lengths = [17, 31, 32, 33, 2_047, 2_048, 8_191, 40_000]
+    floats = column(rng, "float64", "special", rows=sum(lengths))
+    choices = {"few": floats[:50], "many": floats, "colliding": arrays.colliding_words(30_000)}
+    groups, data = check.segments("from_lengths", lengths), rng.choice(choices[values], len(floats))
+    assert_right(groups, "nunique", data, skipna=values == "many")
+
+
 @pytest.mark.reaches("brackets")
 @pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
 def test_the_median_of_any_arrangement_needs_no_sort(assert_right, long_run, paths, rng, arrange):

@@ -145,3 +145,11 @@ WRITABLE_LAYOUTS = ["contiguous", "fortran", "rotated", "strided", "padded", "re
 def repeated(array, axis):
     """The first slice along `axis`, repeated with a stride of zero."""
     return np.broadcast_to(array[(slice(None),) * axis + (slice(1),)], array.shape)
+
+
+def colliding_words(count):
+    """These undo the steps of the kernels' `scramble`, so their hashes are 0, 1, 2 and so on."""
+    words = np.arange(count, dtype=np.uint64) * np.uint64(pow(0xC2B2AE3D27D4EB4F, -1, 2**64))
+    words ^= words >> 29 ^ words >> 58
+    words *= np.uint64(pow(0x9E3779B97F4A7C15, -1, 2**64))
+    return words ^ words >> 32
