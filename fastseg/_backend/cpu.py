@@ -76,6 +76,7 @@ spread = _members.spread
 
 _order = _load("order")
 find_ends = _order.find_ends
+neighbours_by_ids = _order.neighbours_by_ids
 order = _order.order
 shift_members = _order.shift_members
 

@@ -31,6 +31,10 @@ def total_recipe(dtype: DType, finish: Finish = Finish.TOTAL, skipna: bool = Fal
     return Recipe(Fold.SUM, finish, nearest_value(0, dtype), skipna)
 
 
+def _negatives(ids: Array) -> Array | None:
+    return np.flatnonzero(ids < 0) if CPU.id_range([ids])[0] < 0 else None
+
+
 class Grouping:
     """The segments of `size` members, on one backend. It orders them only when a fold needs that.
 
@@ -137,9 +141,7 @@ class Grouping:
         ids: Any = self.ids
         if self.ordered:
             return None
-        return self._keep(
-            "dropped", lambda: np.flatnonzero(ids < 0) if self.backend is CPU else ids < 0
-        )
+        return self._keep("dropped", lambda: _negatives(ids) if self.backend is CPU else ids < 0)
 
     def kept(self) -> int:
         """The number of members that are in a segment."""
@@ -150,6 +152,8 @@ class Grouping:
 
     def shifted(self, periods: int) -> Array:
         """For each member, the one that is `periods` before it in its segment, or -1."""
+        if self.backend is CPU and not self.ordered and abs(periods) == 1:
+            return cpu.neighbours_by_ids(self.ids, self.num_segments, periods < 0)
         return self.backend.shift_members(self.runs(gather=False), periods, self.size)
 
     def rows_of(self, members: Array) -> Array:

@@ -87,7 +87,8 @@ cdef void scan_range(const IdScanJob* job, int64_t task, total_t* table) noexcep
     cdef int64_t ids[MOST_TILE_MEMBERS]
     cdef int64_t listed[MOST_TILE_MEMBERS]
     cdef int64_t done = 0
-    cdef int64_t member, k
+    cdef const char* start
+    cdef int64_t member, tile_bytes, k
     cdef TileRows rows
     if job.ranges == 1 or not job.is_writing:
         start_totals(job.how, table, job.table_items)
@@ -100,6 +101,10 @@ cdef void scan_range(const IdScanJob* job, int64_t task, total_t* table) noexcep
         rows = list_rows(&job.rows, member, tile.count, job.data.rows, listed)
         prefetch_tile(&job.data, &tile, rows)
         read_tile(&job.data, &tile, rows, values)
+        if not rows.listed and 0 < job.data.row_stride <= 64:
+            tile_bytes = tile.count * job.data.row_stride
+            start = element(&job.data, tile.outer, member, 0)
+            prefetch_stream(start, tile_bytes, -tile_bytes if job.reverse else tile_bytes)
         flip_signs(job.how, values, tile.count * tile.width)
         step_tile(job, table, ids, values, tile.count)
         if job.is_writing:
@@ -164,7 +169,7 @@ def scan_by_ids(
     cdef int64_t least_rows = max(ROWS_PER_TABLE_ITEM * segments, LEAST_ROWS_PER_RANGE)
     job.ranges = min(job.ids.size // least_rows, WANTED_TASKS // job.data.outer)
     cdef bint rounds = not is_integer(job.data.type) and (kind == ADD or kind == MULTIPLY)
-    if job.ranges < LEAST_RANGES or (threads == 1 and not rounds):
+    if job.ranges < LEAST_RANGES or (threads <= 2 and not rounds):
         job.ranges = 1
     cdef int64_t tasks = job.ranges * job.data.outer
     threads = min(threads, tasks)

@@ -39,6 +39,7 @@ cdef inline total_t step(Scan kind, Stepping how, total_t total, total_t* value)
     cdef bint is_absent = is_missing(how, given)
     cdef total_t term = choose(is_absent & how.skipna, start_of(kind, how, value), given)
     cdef total_t after
+    cdef bint is_better
     if kind == LATEST:
         value[0] = after = choose(is_absent, total, given)
         return after
@@ -46,14 +47,11 @@ cdef inline total_t step(Scan kind, Stepping how, total_t total, total_t* value)
         after = total + term
     elif kind == MULTIPLY:
         after = total * term
-    elif kind == LEAST:
-        after = term if term < total else total
     else:
-        after = term if term > total else total
+        is_better = term < total if kind == LEAST else term > total
+        after = choose(is_better | is_missing(how, term), term, total)
     if total_t is int64_t:
         after = choose(is_missing(how, total) | is_missing(how, term), <int64_t>INT64_MIN, after)
-    elif kind != ADD and kind != MULTIPLY:
-        after = choose(is_missing(how, term), term, after)
     value[0] = choose(is_absent, given, after)
     return after
 

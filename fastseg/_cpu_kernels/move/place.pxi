@@ -4,6 +4,7 @@ cdef enum:
     BYTES_PER_MOVE_TASK = 128 * 1024
     IDS_PER_STITCH_BATCH = 512
     ROWS_AHEAD = 16  # how far ahead rows are prefetched
+    ITEMS_AHEAD = 64
 
 
 cdef struct TakeJob:
@@ -17,20 +18,29 @@ cdef struct TakeJob:
     bint streams
 
 
+cdef inline item_t item_or_fill(
+    const char* column, int64_t row, int64_t rows, int64_t stride, const item_t* fill
+) noexcept nogil:
+    """With no branch, since rows to fill may come at random."""
+    cdef uintptr_t mask = -<uintptr_t>is_within(row, rows)
+    cdef uintptr_t address = (<uintptr_t>column + row * stride) & mask | <uintptr_t>fill & ~mask
+    return (<const item_t*>address)[0]
+
+
 cdef void take_items(
     const TakeJob* job, const char* table, item_t* out, int64_t first, int64_t stop
 ) noexcept nogil:
     cdef Ids ids = job.ids
     cdef int64_t rows = job.table.rows
     cdef int64_t stride = job.table.row_stride
+    cdef bint is_far = rows * llabs(stride) > NEAR_TABLE_BYTES
     cdef item_t fill
-    cdef const char* source
-    cdef int64_t member, row
+    cdef int64_t member
     fill_items(job, <char*>&fill, job.out.width)
     for member in range(first, stop):
-        row = id_at(&ids, member)
-        source = table + row * stride if is_within(row, rows) else <const char*>&fill
-        out[member] = (<const item_t*>source)[0]
+        if is_far:
+            prefetch(beyond(table, id_at(&ids, min(member + ITEMS_AHEAD, stop - 1)) * stride))
+        out[member] = item_or_fill(table, id_at(&ids, member), rows, stride, &fill)
 
 
 cdef void fill_items(const TakeJob* job, char* out, int64_t count) noexcept nogil:
@@ -41,6 +51,29 @@ cdef void fill_items(const TakeJob* job, char* out, int64_t count) noexcept nogi
         return
     for k in range(count):
         copy_bytes(out + k * size, job.fill, size)
+
+
+cdef void take_aligned_elements(
+    const TakeJob* job, int64_t outer, int64_t first, int64_t stop, item_t* out
+) noexcept nogil:
+    cdef Block table = job.table
+    cdef int64_t width = job.out.width
+    cdef const int64_t* ids = <const int64_t*>job.ids.data + outer * job.out.rows * width
+    cdef int64_t rows_ahead = divide_up(2 * ITEMS_AHEAD, width)
+    cdef const int64_t* later
+    cdef const char* source
+    cdef item_t fill
+    cdef int64_t member, column, row
+    fill_items(job, <char*>&fill, 1)
+    for member in range(first, stop):
+        later = ids + min(member + rows_ahead, stop - 1) * width
+        for column in range(width):
+            source = element(&table, outer, 0, column)
+            prefetch(beyond(source, later[column] * table.row_stride))
+            row = read_once(ids + member * width + column)
+            out[member * width + column] = item_or_fill(
+                source, row, table.rows, table.row_stride, &fill
+            )
 
 
 cdef void take_elements(
@@ -90,6 +123,7 @@ cdef void take_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef int64_t first_outer = task // row_tasks * job.task_outers
     cdef int64_t row_bytes = job.out.width * job.out.item_size
     cdef bint is_packed = job.out.row_stride == row_bytes
+    cdef int64_t strides = job.table.row_stride | job.table.column_stride
     cdef const char* table
     cdef char* out
     cdef int64_t outer
@@ -97,7 +131,12 @@ cdef void take_task(void* shared, int64_t task, int _thread) noexcept nogil:
         table = element(&job.table, outer, 0, 0)
         out = element(&job.out, outer, 0, 0)
         if job.has_id_per_element:
-            take_elements(job, outer, first, stop)
+            if is_packed and job.out.item_size == 4 and are_aligned(table, out, strides, 4):
+                take_aligned_elements(job, outer, first, stop, <uint32_t*>out)
+            elif is_packed and job.out.item_size == 8 and are_aligned(table, out, strides, 8):
+                take_aligned_elements(job, outer, first, stop, <uint64_t*>out)
+            else:
+                take_elements(job, outer, first, stop)
         elif is_packed and row_bytes == 4 and are_aligned(table, out, job.table.row_stride, 4):
             take_items(job, table, <uint32_t*>out, first, stop)
         elif is_packed and row_bytes == 8 and are_aligned(table, out, job.table.row_stride, 8):

@@ -134,15 +134,26 @@ cdef inline int64_t row_at(TileRows rows, int64_t k) noexcept nogil:
     return rows.listed[k] if rows.listed else rows.first + k
 
 
+cdef inline void list_ids(
+    const id_t* ids, int64_t count, int64_t limit, int64_t* listed
+) noexcept nogil:
+    """The copy is checked, since another thread may be changing the ids."""
+    cdef int64_t k
+    for k in range(count):
+        listed[k] = ids[k]
+    for k in range(count):
+        listed[k] &= -<int64_t>is_within(listed[k], limit)
+
+
 cdef TileRows list_rows(
     const Ids* ids, int64_t first, int64_t count, int64_t limit, int64_t* listed
 ) noexcept nogil:
-    cdef int64_t k, row
     if not ids.data:
         return TileRows(first, NULL)
-    for k in range(count):
-        row = id_at(ids, first + k)
-        listed[k] = row if is_within(row, limit) else 0
+    if ids.is_wide:
+        list_ids(<const int64_t*>ids.data + first, count, limit, listed)
+    else:
+        list_ids(<const int32_t*>ids.data + first, count, limit, listed)
     return TileRows(0, listed)
 
 
