@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fastseg._backend.primitives import DType
+from fastseg._backend.primitives import Array, DType
 
 Result = TypeVar("Result")
 
@@ -16,6 +16,13 @@ class Layout(NamedTuple):
 
     shape: tuple[Any, ...]
     dtype: DType
+
+
+class RowSparse(NamedTuple):
+    """A gradient that is zero but for some `rows` of axis 0: int64, sorted and distinct."""
+
+    rows: Array
+    values: Array
 
 
 def with_rows(shape: tuple[Any, ...], start: int, stop: int, rows: Any) -> tuple[Any, ...]:
