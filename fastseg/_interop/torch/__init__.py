@@ -31,6 +31,7 @@ from fastseg._inputs.torch_modes import (
     is_traced,
     run_eagerly_after_break,
 )
+from fastseg._plans.call import RowSparse
 from fastseg._registry import Operation
 from fastseg._segments import Segments
 
@@ -138,10 +139,17 @@ def vjp(
         given = _vjp.listed_cotangents(operation, cotangent, len(stand_ins))
         ready = [_conform(*pair) for pair in zip(given, stand_ins, strict=True)]
         found = autograd.gradients(request, names, tensors, ready)
-        by_name = {name: list(each) if takes_lists else each[0] for name, each in found.items()}
+        by_name = {
+            name: list(each) if takes_lists else _as_vjp_gives(each[0])
+            for name, each in found.items()
+        }
         return _vjp.as_asked(wrt, names, by_name)
 
     return operation.pack(outputs), pullback
+
+
+def _as_vjp_gives(gradient: Tensor) -> Tensor | RowSparse:
+    return RowSparse(gradient.indices()[0], gradient.values()) if gradient.is_sparse else gradient
 
 
 def _without_tensors(

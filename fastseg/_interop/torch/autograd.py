@@ -21,7 +21,7 @@ from fastseg._inputs.torch_modes import (
     run_eagerly_after_break,
 )
 
-from .operators import gradient_operator, result_operator
+from .operators import gradient_operator, result_operator, sparse_gradient_operator
 from .request import Planned, Request
 from .spelling import decode, encode
 from .tensors import as_tensor, is_inexact, layout_of
@@ -55,11 +55,7 @@ def gradients(
     """The gradients of some arguments, which autograd and tracers follow."""
     operation = request.operation
     if is_traced([*tensors, *cotangents]):
-        flat = gradient_operator(*encode(request, tensors), ",".join(names), list(cotangents))
-        remaining, arguments = iter(flat), request.fill(tensors)
-        return {
-            name: [next(remaining) for _ in operation.pieces(arguments[name])] for name in names
-        }
+        return _traced_gradients(request, names, tensors, cotangents)
     # A pullback of `torch.func.vjp` outlives the transform that wrapped its tensors.
     operands = unwrap_dead_wrappers((*tensors, *cotangents))
     tensors, cotangents = operands[: len(tensors)], operands[len(tensors) :]
@@ -68,6 +64,21 @@ def gradients(
     if operation.traits.backward is not None and not all(map(request.linear_part, names)):
         return _by_backward_rule(request, names, tensors, cotangents)
     return {name: _apply(Gradient, request, name, *operands) for name in names}
+
+
+def _traced_gradients(
+    request: Request, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> dict[str, Sequence[Tensor]]:
+    encoded, arguments = encode(request, tensors), request.fill(tensors)
+    found: dict[str, Sequence[Tensor]] = {
+        name: [sparse_gradient_operator(*encoded, name, list(cotangents))]
+        for name in filter(request.is_row_sparse, names)
+    }
+    if dense := [name for name in names if name not in found]:
+        flat = iter(gradient_operator(*encoded, ",".join(dense), list(cotangents)))
+        for name in dense:
+            found[name] = [next(flat) for _ in request.operation.pieces(arguments[name])]
+    return found
 
 
 def _by_backward_rule(

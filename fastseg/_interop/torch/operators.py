@@ -94,3 +94,35 @@ def _fake_gradient(
         for each in name.split(",")
         for piece in decoded.operation.pieces(arguments[each])
     ]
+
+
+@torch.library.custom_op(
+    "fastseg::sparse_gradient", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
+)
+def sparse_gradient_operator(
+    request: str,
+    tensors: list[Tensor],
+    sizes: list[int],
+    handle: Tensor | None,
+    name: str,
+    cotangents: list[Tensor],
+) -> Tensor:
+    """Inductor takes a sparse tensor only as an operator's sole output."""
+    return decode(request, sizes, handle).gradients([name], tensors, cotangents)[name][0]
+
+
+@sparse_gradient_operator.register_fake
+def _fake_sparse_gradient(
+    request: str,
+    tensors: list[Tensor],
+    sizes: list[int],
+    handle: Tensor | None,
+    name: str,
+    cotangents: list[Tensor],
+) -> Tensor:
+    """As in torch's own fakes, no row is stored."""
+    data = decode(request, sizes, handle).fill(tensors)[name]
+    rows, values = data.new_empty((1, 0), dtype=torch.int64), data.new_empty((0, *data.shape[1:]))
+    return torch.sparse_coo_tensor(
+        rows, values, data.shape, is_coalesced=True, check_invariants=False
+    )

@@ -6,12 +6,13 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 
 from fastseg._backend.primitives import Array
 from fastseg._inputs.devices import is_on_gpu
 from fastseg._inputs.tensors import stream_scope, to_array, to_tensor
-from fastseg._plans.call import Call
+from fastseg._plans.call import Call, RowSparse
 from fastseg._registry import Operation
 
 Slot: TypeAlias = tuple[str, int | None]
@@ -53,6 +54,10 @@ class Request:
         ):
             return None
         return Request(operation, arguments, self.slots)
+
+    def is_row_sparse(self, name: str) -> bool:
+        """Whether the gradient of this argument is a sparse tensor."""
+        return name in self.operation.traits.data and bool(self.arguments.get("sparse_gradient"))
 
     def fill(self, values: Iterable[Any]) -> dict[str, Any]:
         """The arguments, with a value in each slot."""
@@ -105,13 +110,23 @@ class Request:
                 call = planned.call
             else:
                 call = self.plan(tensors)
-            operation.differentiated(names, call.inputs())
+            inputs = call.inputs()
+            operation.differentiated(names, inputs)
             arrays = [to_array(cotangent) for cotangent in cotangents]
             is_one = operation.has_one_cotangent(len(arrays))
             return {
-                name: [to_tensor(each) for each in operation.pieces(gradient)]
+                name: [_as_gradient(each, inputs[name]) for each in operation.pieces(gradient)]
                 for name, gradient in call.gradients(names, arrays[0] if is_one else arrays).items()
             }
+
+
+def _as_gradient(gradient: Array | RowSparse, argument: Array) -> Tensor:
+    if type(gradient) is not RowSparse:
+        return to_tensor(gradient)
+    rows, values = map(to_tensor, gradient)
+    return torch.sparse_coo_tensor(
+        rows[None], values, argument.shape, is_coalesced=True, check_invariants=False
+    )
 
 
 def split(
