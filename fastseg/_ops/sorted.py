@@ -27,6 +27,7 @@ from fastseg._plans.gradients import quick_sum_gradient
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
+from fastseg._plans.row_sparse import RowSparseReduce
 from fastseg._registry import Arguments, Traits
 
 
@@ -51,7 +52,12 @@ def sparse_ids(indices: Any, segment_ids: Any) -> tuple[Array, Array]:
 
 
 def plan_sorted(
-    reduction: Reduction, data: Any, segment_ids: Any, num_segments: Any, *gather: Any
+    reduction: Reduction,
+    data: Any,
+    segment_ids: Any,
+    num_segments: Any,
+    *gather: Any,
+    sparse_gradient: bool = False,
 ) -> Reduce:
     """Plan a sorted reduction: of `data` itself, or of its rows at the one argument in `gather`."""
     data = as_array(data, reduction.fold)
@@ -91,7 +97,7 @@ def plan_sorted(
         ordered=True,
         indices=None if indices is None else kernel_ids(indices, backend),
     )
-    return Reduce(reduction, recipe, data, grouping)
+    return (RowSparseReduce if sparse_gradient else Reduce)(reduction, recipe, data, grouping)
 
 
 def sorted_traits(reduction: Reduction, gathers: bool = False) -> Traits:

@@ -92,7 +92,12 @@ def _sized(reduction: Reduction) -> Decorator:
 
 @operation(sorted_traits(SUM, gathers=True))
 def sparse_segment_sum(
-    data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
+    data: Array,
+    indices: Array,
+    segment_ids: Array,
+    num_segments: int | None = None,
+    *,
+    sparse_gradient: bool = False,
 ) -> Call[Array]:
     """Sum the rows ``data[indices]`` of each sorted segment.
 
@@ -106,6 +111,9 @@ def sparse_segment_sum(
         A non-decreasing vector with one id per index.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
+    sparse_gradient : bool, optional
+        Give the data's gradient only the gathered rows: as a tuple ``(rows, values)`` from `vjp`,
+        and as a sparse tensor in torch.
 
     Returns
     -------
@@ -117,12 +125,19 @@ def sparse_segment_sum(
     >>> fastseg.sparse_segment_sum([1.0, 2.0, 4.0], [2, 0, 1], [0, 0, 1])
     array([5., 2.])
     """
-    return plan_sorted(SUM, data, segment_ids, num_segments, indices)
+    return plan_sorted(
+        SUM, data, segment_ids, num_segments, indices, sparse_gradient=sparse_gradient
+    )
 
 
 @operation(sorted_traits(MEAN, gathers=True))
 def sparse_segment_mean(
-    data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
+    data: Array,
+    indices: Array,
+    segment_ids: Array,
+    num_segments: int | None = None,
+    *,
+    sparse_gradient: bool = False,
 ) -> Call[Array]:
     """Average the rows ``data[indices]`` of each sorted segment.
 
@@ -136,6 +151,9 @@ def sparse_segment_mean(
         A non-decreasing vector with one id per index.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
+    sparse_gradient : bool, optional
+        Give the data's gradient only the gathered rows: as a tuple ``(rows, values)`` from `vjp`,
+        and as a sparse tensor in torch.
 
     Returns
     -------
@@ -147,12 +165,19 @@ def sparse_segment_mean(
     >>> fastseg.sparse_segment_mean([1.0, 2.0, 4.0], [2, 0, 1], [0, 0, 1])
     array([2.5, 2. ])
     """
-    return plan_sorted(MEAN, data, segment_ids, num_segments, indices)
+    return plan_sorted(
+        MEAN, data, segment_ids, num_segments, indices, sparse_gradient=sparse_gradient
+    )
 
 
 @operation(sorted_traits(SQRT_N, gathers=True))
 def sparse_segment_sqrt_n(
-    data: Array, indices: Array, segment_ids: Array, num_segments: int | None = None
+    data: Array,
+    indices: Array,
+    segment_ids: Array,
+    num_segments: int | None = None,
+    *,
+    sparse_gradient: bool = False,
 ) -> Call[Array]:
     """Sum, over the square root of their count, the rows ``data[indices]`` of each sorted segment.
 
@@ -166,6 +191,9 @@ def sparse_segment_sqrt_n(
         A non-decreasing vector with one id per index.
     num_segments : int, optional
         The number of output rows; by default the last id + 1.
+    sparse_gradient : bool, optional
+        Give the data's gradient only the gathered rows: as a tuple ``(rows, values)`` from `vjp`,
+        and as a sparse tensor in torch.
 
     Returns
     -------
@@ -177,12 +205,19 @@ def sparse_segment_sqrt_n(
     >>> fastseg.sparse_segment_sqrt_n([1.0, 2.0, 4.0], [2, 0, 1], [0, 0, 1])
     array([3.53553391, 2.        ])
     """
-    return plan_sorted(SQRT_N, data, segment_ids, num_segments, indices)
+    return plan_sorted(
+        SQRT_N, data, segment_ids, num_segments, indices, sparse_gradient=sparse_gradient
+    )
 
 
 @_sized(SUM)
 def sparse_segment_sum_with_num_segments(
-    data: Array, indices: Array, segment_ids: Array, num_segments: int
+    data: Array,
+    indices: Array,
+    segment_ids: Array,
+    num_segments: int,
+    *,
+    sparse_gradient: bool = False,
 ) -> Call[Array]:
     """Do as `sparse_segment_sum` does, with a required number of segments.
 
@@ -192,6 +227,8 @@ def sparse_segment_sum_with_num_segments(
         As in `sparse_segment_sum`.
     num_segments : int
         The number of output rows.
+    sparse_gradient : bool, optional
+        As in `sparse_segment_sum`.
 
     Returns
     -------
@@ -204,12 +241,19 @@ def sparse_segment_sum_with_num_segments(
     >>> fastseg.sparse_segment_sum_with_num_segments(table, [2, 0, 1], [0, 0, 1], 3)
     array([5., 2., 0.])
     """
-    return plan_sorted(SUM, data, segment_ids, num_segments, indices)
+    return plan_sorted(
+        SUM, data, segment_ids, num_segments, indices, sparse_gradient=sparse_gradient
+    )
 
 
 @_sized(MEAN)
 def sparse_segment_mean_with_num_segments(
-    data: Array, indices: Array, segment_ids: Array, num_segments: int
+    data: Array,
+    indices: Array,
+    segment_ids: Array,
+    num_segments: int,
+    *,
+    sparse_gradient: bool = False,
 ) -> Call[Array]:
     """Do as `sparse_segment_mean` does, with a required number of segments.
 
@@ -219,6 +263,8 @@ def sparse_segment_mean_with_num_segments(
         As in `sparse_segment_mean`.
     num_segments : int
         The number of output rows.
+    sparse_gradient : bool, optional
+        As in `sparse_segment_sum`.
 
     Returns
     -------
@@ -231,12 +277,19 @@ def sparse_segment_mean_with_num_segments(
     >>> fastseg.sparse_segment_mean_with_num_segments(table, [2, 0, 1], [0, 0, 1], 3)
     array([2.5, 2. , 0. ])
     """
-    return plan_sorted(MEAN, data, segment_ids, num_segments, indices)
+    return plan_sorted(
+        MEAN, data, segment_ids, num_segments, indices, sparse_gradient=sparse_gradient
+    )
 
 
 @_sized(SQRT_N)
 def sparse_segment_sqrt_n_with_num_segments(
-    data: Array, indices: Array, segment_ids: Array, num_segments: int
+    data: Array,
+    indices: Array,
+    segment_ids: Array,
+    num_segments: int,
+    *,
+    sparse_gradient: bool = False,
 ) -> Call[Array]:
     """Do as `sparse_segment_sqrt_n` does, with a required number of segments.
 
@@ -246,6 +299,8 @@ def sparse_segment_sqrt_n_with_num_segments(
         As in `sparse_segment_sqrt_n`.
     num_segments : int
         The number of output rows.
+    sparse_gradient : bool, optional
+        As in `sparse_segment_sum`.
 
     Returns
     -------
@@ -258,7 +313,9 @@ def sparse_segment_sqrt_n_with_num_segments(
     >>> fastseg.sparse_segment_sqrt_n_with_num_segments(table, [2, 0, 1], [0, 0, 1], 3)
     array([3.53553391, 2.        , 0.        ])
     """
-    return plan_sorted(SQRT_N, data, segment_ids, num_segments, indices)
+    return plan_sorted(
+        SQRT_N, data, segment_ids, num_segments, indices, sparse_gradient=sparse_gradient
+    )
 
 
 @operation(_GRADIENT)

@@ -60,20 +60,8 @@ def weighted_gradients(call: Reduce, names: Collection[str], cotangent: Array) -
 
 
 def _scaled_gradient(call: Reduce, cotangent: Array, inverse: Array | None) -> Array:
-    grouping = call.grouping
-    scale, factor = apply_scale(grouping, cotangent, inverse, call.weight_block())
-    if call.recipe.skipna:
-        terms = Terms(scale=scale, factor=factor)
-        return call.spread_gradient(Rule.SCALE, terms, call.data_block(), skipna=True)
-    gradient, out = call.new_gradient()
-    ids = grouping.member_ids()
-    if grouping.indices is not None:
-        grouping.transposed(out.shape[1]).fold(total_recipe(out.dtype), scale, out, factor)
-    elif factor is None and ids is not None and scale.dtype == out.dtype:
-        grouping.backend.take(scale, ids, out)
-    else:
-        grouping.backend.spread(Rule.SCALE, Terms(scale=scale, factor=factor), None, ids, None, out)
-    return gradient
+    scale, factor = apply_scale(call.grouping, cotangent, inverse, call.weight_block())
+    return call.scaled_gradient(scale, factor)
 
 
 def apply_scale(
@@ -114,9 +102,11 @@ def _weights_gradient(
         terms = Terms(center=value, scale=cast(cotangent, FLOAT64) * inverse)
         if call.recipe.finish is Finish.SQRT_N:
             terms = terms._replace(center=value * inverse, factor=call.weight_block())
-    dots = grouping.backend.empty((block.shape[0], grouping.size, 1), working)
-    ids = grouping.member_ids()
-    grouping.backend.dot(terms, block, ids, grouping.indices, dots, call.recipe.skipna)
+    if call.outer > 1:
+        dots = grouping.backend.empty((call.outer, grouping.size, 1), working)
+    else:
+        dots = grouping.backend.empty((grouping.size, call.heads, 1), working).transpose(1, 0, 2)
+    grouping.dot(terms, block, dots, call.recipe.skipna)
     if call.outer > 1:
         by_outer = dots.reshape(1, call.outer, grouping.size)
         dots = call.new_block(by_outer, 1, working)

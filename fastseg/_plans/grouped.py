@@ -115,8 +115,10 @@ class GroupedCall(Call[Array]):
         return self.grouping.backend.empty((like.shape[0], rows, like.shape[2]), dtype)
 
     def new_result(self, rows: int, dtype: DType, out: Array | None) -> Array:
-        """Where to write a result of `rows` rows: a new array, or `out` if kernels can write it."""
-        shape = self.shape_with(rows)
+        return self.new_array(self.shape_with(rows), dtype, out)
+
+    def new_array(self, shape: tuple[int, ...], dtype: DType, out: Array | None) -> Array:
+        """Where to write a result: a new array, or `out` if kernels can write it."""
         check_result(shape, dtype, out)
         is_plain = out is not None and out.flags.c_contiguous and out.dtype.isnative
         if out is not None and is_plain and getattr(out.flags, "aligned", True):

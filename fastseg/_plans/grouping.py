@@ -16,14 +16,19 @@ from fastseg._backend.primitives import (
     Finish,
     Fold,
     Recipe,
+    Rule,
     Runs,
     Scan,
+    Terms,
 )
 from fastseg._inputs.devices import CPU
 from fastseg._inputs.dtypes import INT32, INT64, nearest_value
 from fastseg._inputs.explain import ids_changed
 
 T = TypeVar("T")
+
+# `compacted` sorts by digits of at least this many bits, and more if there are as many members.
+_LEAST_DIGIT_BITS = 11
 
 
 def total_recipe(dtype: DType, finish: Finish = Finish.TOTAL, skipna: bool = False) -> Recipe:
@@ -103,6 +108,20 @@ class Grouping:
             runs = self._gathering(runs)
         return fault | backend.reduce(recipe, data, runs, out, weights, side)
 
+    def dot(self, terms: Terms, data: Array, out: Array, skipna: bool = False) -> None:
+        """Run the `dot` primitive on these members."""
+        self.backend.dot(terms, data, self.member_ids(), self.indices, out, skipna)
+
+    def send_to_rows(self, scale: Array, factor: Array | None, out: Array) -> None:
+        """The transpose of a sum: each member adds its segment's `scale` times its own `factor`."""
+        ids = self.member_ids()
+        if self.indices is not None:
+            self.transposed(out.shape[1]).fold(total_recipe(out.dtype), scale, out, factor)
+        elif factor is None and ids is not None and scale.dtype == out.dtype:
+            self.backend.take(scale, ids, out)
+        else:
+            self.backend.spread(Rule.SCALE, Terms(scale=scale, factor=factor), None, ids, None, out)
+
     def scan(
         self,
         kind: Scan,
@@ -172,6 +191,13 @@ class Grouping:
 
         return self._keep(("transposed", rows), build)
 
+    def compacted(self, rows: int) -> tuple[Array, Runs]:
+        """The rising int64 rows that are gathered from a table, and `transposed` runs for those.
+
+        Its cost does not grow with the table's `rows`. It waits for a GPU.
+        """
+        return self._keep(("compacted", rows), lambda: self._compact(rows))
+
     def _keep(self, key: Hashable, build: Callable[[], T]) -> T:
         getter = self._kept.get(key)
         if getter is None:
@@ -196,6 +222,29 @@ class Grouping:
         if members is None:
             return Runs(offsets, None, self.indices)
         return Runs(offsets, members, self._keep("rows", lambda: self._pick(self.indices, members)))
+
+    def _compact(self, rows: int) -> tuple[Array, Runs]:
+        """A radix sort of the indices, whose last digit has the sign that drops a member."""
+        xp, sort_members = self.backend.xp, self.backend.sort_members
+        indices: Any = self.indices
+        row_bits = max(min(rows - 1, np.iinfo(indices.dtype).max), 1).bit_length()
+        passes = -(-row_bits // max(self.size.bit_length(), _LEAST_DIGIT_BITS))
+        bits = -(-row_bits // passes)
+        members, kept = None, self.size
+        for number in range(passes):
+            digits = indices >> (number * bits)
+            if number < passes - 1:
+                digits &= (1 << bits) - 1
+            offsets, order, _ = sort_members(digits, 1 << bits)
+            members = order if members is None else self._pick(members, order)
+            indices, kept = self._pick(indices, order), offsets[-1]
+        kept = int(kept)
+        indices, members = indices[:kept], members[:kept]
+        is_edge = xp.ones(kept + 1, bool)
+        is_edge[1:-1] = indices[1:] != indices[:-1]
+        offsets = xp.flatnonzero(is_edge)
+        distinct = self._pick(indices, offsets[:-1]).astype(INT64, copy=False)
+        return distinct, Runs(offsets, members, self._pick(self.member_ids(), members))
 
     def _pick(self, vector: Array, positions: Array) -> Array:
         picked = self.backend.empty((1, positions.size, 1), vector.dtype)

@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fastseg._backend.primitives import FLOAT_FOLDS, Array, DType, Fault, Finish, Fold, Recipe
+from fastseg._backend.primitives import (
+    FLOAT_FOLDS,
+    Array,
+    DType,
+    Fault,
+    Finish,
+    Fold,
+    Recipe,
+    Rule,
+    Terms,
+)
 from fastseg._inputs.arrays import cast
 from fastseg._inputs.dtypes import FLOAT64, KINDS, nearest_value, working_dtype
 
@@ -18,11 +28,11 @@ from .grouped import GroupedCall, with_whole_nans
 from .grouping import Grouping
 from .merging import Merger, merger_for
 from .reductions import Reduction
-from .tiles import can_merge, cut, is_packed
+from .tiles import can_merge, cut, is_packed, tile_of
 
 
 class Reduce(GroupedCall):
-    """Fold the rows of `data` by `grouping`. `weights` has shape (members, *heads)."""
+    """Fold the rows of `data` by `grouping`. `weights` has shape (members, *heads, 1, ...)."""
 
     __slots__ = ("out", "recipe", "reduction", "weights")
 
@@ -59,7 +69,7 @@ class Reduce(GroupedCall):
         elif self._is_reversed():
             axis = self.data.ndim - self.stop
             transposed = [each.T for each in self.operands()]
-            result[...] = self._on(transposed, axis, axis + 1, self.weights).result().T
+            result[...] = self.on(transposed, axis, axis + 1, self.weights).result().T
         else:
             result = self._in_tiles()
         return self.deliver(result, self.out)
@@ -84,6 +94,20 @@ class Reduce(GroupedCall):
             if self.weights is not None:
                 return weighted_gradients(self, names, cotangent)
             return {"data": self.reduction.gradient(self, cotangent)}
+
+    def scaled_gradient(self, scale: Array, factor: Array | None) -> Array:
+        """The data's gradient, if a member's share is its segment's `scale` times `factor`."""
+        if self.recipe.skipna and self.grouping.indices is None:
+            terms = Terms(scale=scale, factor=factor)
+            return self.spread_gradient(Rule.SCALE, terms, self.data_block(), skipna=True)
+        gradient, out = self.new_gradient()
+        self.grouping.send_to_rows(scale, factor, out)
+        if self.recipe.skipna:
+            self.clear_skipped(gradient, self.data)
+        return gradient
+
+    def clear_skipped(self, gradient: Array, data: Array) -> None:
+        self.grouping.backend.xp.copyto(gradient, gradient.dtype.type(0), where=data != data)
 
     def data_block(self) -> Array:
         block = GroupedCall.data_block(self)
@@ -125,7 +149,8 @@ class Reduce(GroupedCall):
         """Whether kernels can read these columns of the data with no copy."""
         if data.flags.c_contiguous:
             return True
-        inner_start = max(self.stop, 0 if self.weights is None else self.weights.ndim)
+        heads = () if self.weights is None else self.weights.shape[1:]
+        inner_start = max([self.stop, *(at + 2 for at, extent in enumerate(heads) if extent != 1)])
         outer_axes = (0, self.start) if self.start else (self.stop, inner_start)
         if not (can_merge(data, *outer_axes) and can_merge(data, inner_start, data.ndim)):
             return False
@@ -142,8 +167,8 @@ class Reduce(GroupedCall):
         columns.sort(key=lambda axis: -abs(data.strides[axis]))
         fault: Fault = False
         for index in cut(self.operands(), columns, self._is_block):
-            own = weights if weights is None or start else weights[index[: weights.ndim]]
-            call = self._on([each[index] for each in self.operands()], start, stop, own)
+            own = weights if weights is None or start else tile_of(weights, index)
+            call = self.on([each[index] for each in self.operands()], start, stop, own)
             tile = call.new_result(segments, dtype, None)
             fault = fault | call.write(tile)
             result[with_rows(index, start, stop, slice(None))] = tile
@@ -155,7 +180,7 @@ class Reduce(GroupedCall):
         plain = self.stop == self.start + 1 and self.heads == 1
         return plain and all(each.flags.f_contiguous for each in self.operands())
 
-    def _on(self, operands: list[Array], start: int, stop: int, weights: Array | None) -> Reduce:
+    def on(self, operands: list[Array], start: int, stop: int, weights: Array | None) -> Reduce:
         """The same call on other arrays."""
         data, *others = operands
         return type(self)(

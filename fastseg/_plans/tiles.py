@@ -57,6 +57,12 @@ def cut(
     return tiles_of((slice(None),) * arrays[0].ndim, axes)
 
 
+def tile_of(array: Array, index: Index) -> Array:
+    """The part of an array that lines up with a tile's first axes. An extent of 1 broadcasts."""
+    spans = zip(index, array.shape, strict=False)
+    return array[tuple(slice(None) if extent == 1 else span for span, extent in spans)]
+
+
 def _stored_bytes(array: Array) -> int:
     """The array's size without the repeats of a broadcast."""
     extents = (extent for extent, stride in zip(array.shape, array.strides, strict=True) if stride)

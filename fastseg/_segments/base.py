@@ -9,11 +9,13 @@ from fastseg._backend.primitives import Array, Fold
 from fastseg._inputs.arrays import as_array, as_axis, move, require_rows
 from fastseg._inputs.devices import CPU, backend_of
 from fastseg._plans import reductions
+from fastseg._plans.call import Call
 from fastseg._plans.grouping import Grouping
 from fastseg._plans.memberwise import (
     MemberwiseCall,
 )
 from fastseg._plans.reduce import Reduce
+from fastseg._plans.repeated_weights import RepeatedWeights, repeated_axes
 from fastseg._plans.times import TimeReduce
 
 from .handles import Handle
@@ -41,17 +43,23 @@ class Base:
         """Check the arrays of data, which have one shape, and bring them to one backend."""
         arrays = [as_array(each, fold) for each in given]
         shape = arrays[0].shape
-        require_rows(arrays[0], "values" if by_segment else "data")
+        name = "values" if by_segment else "data"
+        require_rows(arrays[0], name)
         axis = as_axis(axis, len(shape))
-        self._membership.check_rows(shape[axis], axis, by_segment)
-        backend = backend_of(arrays[0])
+        self._membership.check_rows(shape[axis], axis, name, by_segment)
         check_one_shape(arrays)
+        return *self._on_one_backend(arrays, given, out), axis
+
+    def _on_one_backend(
+        self, arrays: list[Array], given: Sequence[Any], out: Any
+    ) -> tuple[list[Array], Grouping]:
+        backend = backend_of(arrays[0])
         for other in arrays[1:]:
             backend = backend_of(other) if backend is CPU else backend
         if backend is not CPU:
             arrays = [move(each, backend) for each in arrays]
         check_out(out, backend, *given, *arrays)
-        return arrays, self._membership.on(backend), axis
+        return arrays, self._membership.on(backend)
 
     def _per_member(
         self,
@@ -79,7 +87,7 @@ class Base:
         ddof: float = 0,
         others: Sequence[Any] = (),
         plan: type[Reduce] = Reduce,
-    ) -> Reduce:
+    ) -> Call[Array]:
         arrays, grouping, axis = self._prepare([data, *others], axis, out, reduction.fold)
         data, dtypes = arrays[0], tuple([each.dtype for each in arrays])
         recipe = method_recipe(reduction, dtypes, fill_value, skipna, weights is not None, ddof)
@@ -89,4 +97,6 @@ class Base:
             check_out(out, grouping.backend, given, weights)
         if data.dtype.kind in "mM":
             plan = TimeReduce
-        return plan(reduction, recipe, data, grouping, axis, axis + 1, weights, out, arrays[1:])
+        call = plan(reduction, recipe, data, grouping, axis, axis + 1, weights, out, arrays[1:])
+        is_repeated = weights is not None and weights.ndim > 2 and repeated_axes(weights, data)
+        return RepeatedWeights(call) if is_repeated else call

@@ -5,6 +5,8 @@ from __future__ import annotations
 from fastseg._backend.primitives import Array
 from fastseg._plans import reductions
 from fastseg._plans.call import Call
+from fastseg._plans.reduce import Reduce
+from fastseg._plans.row_sparse import RowSparseReduce
 
 from .base import Base
 from .traits import per_segment, weighted
@@ -23,6 +25,7 @@ class FoldMethods(Base):
         weights: Array | None = None,
         fill_value: complex | None = None,
         skipna: bool = False,
+        sparse_gradient: bool = False,
     ) -> Call[Array]:
         """Sum each segment.
 
@@ -30,7 +33,7 @@ class FoldMethods(Base):
         ----------
         data : array_like
             Bools, numbers or durations.
-        axis, out, weights, fill_value, skipna
+        axis, out, weights, fill_value, skipna, sparse_gradient
             See `Segments`.
 
         Returns
@@ -43,7 +46,8 @@ class FoldMethods(Base):
         >>> fastseg.Segments.from_ids([0, 0, 2]).sum([1.0, 2.0, 4.0], weights=[10, 1, 1])
         array([12.,  0.,  4.])
         """
-        return self._reduce(reductions.SUM, data, axis, out, fill_value, skipna, weights=weights)
+        plan = RowSparseReduce if sparse_gradient else Reduce
+        return self._reduce(reductions.SUM, data, axis, out, fill_value, skipna, weights, plan=plan)
 
     @per_segment(reductions.PROD)
     def prod(
@@ -86,6 +90,7 @@ class FoldMethods(Base):
         weights: Array | None = None,
         fill_value: complex | None = None,
         skipna: bool = False,
+        sparse_gradient: bool = False,
     ) -> Call[Array]:
         """Average each segment; with weights, divide by their sum.
 
@@ -93,7 +98,7 @@ class FoldMethods(Base):
         ----------
         data : array_like
             Bools, numbers or times.
-        axis, out, weights, fill_value, skipna
+        axis, out, weights, fill_value, skipna, sparse_gradient
             See `Segments`.
 
         Returns
@@ -106,7 +111,10 @@ class FoldMethods(Base):
         >>> fastseg.Segments.from_ids([0, 0, 2]).mean([1, 2, 4])
         array([1.5, nan, 4. ])
         """
-        return self._reduce(reductions.MEAN, data, axis, out, fill_value, skipna, weights=weights)
+        plan = RowSparseReduce if sparse_gradient else Reduce
+        return self._reduce(
+            reductions.MEAN, data, axis, out, fill_value, skipna, weights, plan=plan
+        )
 
     @weighted(reductions.SQRT_N)
     def sqrt_n(
@@ -118,6 +126,7 @@ class FoldMethods(Base):
         weights: Array | None = None,
         fill_value: complex | None = None,
         skipna: bool = False,
+        sparse_gradient: bool = False,
     ) -> Call[Array]:
         """Divide each segment's sum by sqrt(count), or by sqrt(sum(weights**2)).
 
@@ -125,7 +134,7 @@ class FoldMethods(Base):
         ----------
         data : array_like
             Bools, integers or floats.
-        axis, out, weights, fill_value, skipna
+        axis, out, weights, fill_value, skipna, sparse_gradient
             See `Segments`.
 
         Returns
@@ -138,7 +147,10 @@ class FoldMethods(Base):
         >>> fastseg.Segments.from_ids([0, 0, 2]).sqrt_n([1.0, 2.0, 4.0], weights=[3, 4, 1])
         array([2.2, 0. , 4. ])
         """
-        return self._reduce(reductions.SQRT_N, data, axis, out, fill_value, skipna, weights=weights)
+        plan = RowSparseReduce if sparse_gradient else Reduce
+        return self._reduce(
+            reductions.SQRT_N, data, axis, out, fill_value, skipna, weights, plan=plan
+        )
 
     @per_segment(reductions.MIN)
     def min(

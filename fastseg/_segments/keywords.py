@@ -109,10 +109,13 @@ def check_one_shape(arrays: Sequence[Any]) -> None:
 def check_weights(weights: Array, members: int, shape: tuple[int, ...], axis: int) -> None:
     require_kind(weights.dtype, "biuf", "weights")
     full = (members, *shape[1:]) if axis == 0 else (members,)
-    if not weights.ndim or weights.shape != full[: weights.ndim]:
+    heads = zip(weights.shape[1:], full[1:], strict=False)
+    fits = weights.ndim <= len(full) and all(own in (1, extent) for own, extent in heads)
+    if weights.shape[:1] != (members,) or not fits:
         raise InvalidArgumentError(
             f"weights must have one value a member or, at axis 0, a shape that is a prefix of "
-            f"the members' {full}, but have shape {weights.shape}"
+            f"the members' {full} with 1 in place of any later extents, "
+            f"but have shape {weights.shape}"
         )
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from fastseg._backend.primitives import Array
+from fastseg._dispatch import operation
+from fastseg._inputs.arrays import as_array, as_axis
 from fastseg._plans.call import Call
+from fastseg._plans.dot import Dot, dot_layout
 from fastseg._plans.memberwise import (
     Broadcast,
     LogSoftmax,
@@ -14,7 +17,7 @@ from fastseg._plans.memberwise import (
 )
 
 from .base import Base
-from .traits import per_member
+from .traits import DOT, per_member
 
 
 class MemberMethods(Base):
@@ -100,6 +103,41 @@ class MemberMethods(Base):
         array([ 5,  5,  7, -1])
         """
         return self._per_member(Broadcast, values, axis, out, fill_value)
+
+    @operation(DOT)
+    def dot(
+        self, left: Array, right: Array, *, axis: int = 0, out: Array | None = None
+    ) -> Call[Array]:
+        """Multiply each member's row by its segment's, and sum over the last axis.
+
+        Parameters
+        ----------
+        left : array_like
+            Bools or numbers, of shape ``(segments, ..., width)``.
+        right : array_like
+            The members' data, of shape ``(rows, ..., width)``. Its rows are not copied.
+        axis, out
+            See `Segments`. The last axis cannot hold the rows.
+
+        Returns
+        -------
+        array
+            Of shape ``(members, ...)``, and 0 for a dropped member. It has the wider of the two
+            dtypes; integers and bools give float64. Neither side is conjugated.
+
+        Examples
+        --------
+        >>> edges = fastseg.Segments.from_ids([0, 0, 1], indices=[1, 0, 1])
+        >>> edges.dot([[1.0, 2.0], [0.0, -1.0]], [[3.0, 4.0], [5.0, 6.0]])
+        array([17., 11., -6.])
+        """
+        arrays = [as_array(left), as_array(right)]
+        layout = dot_layout(arrays[0], arrays[1], axis, self._sizes[1])
+        axis = as_axis(axis, arrays[0].ndim)
+        self._membership.check_rows(arrays[0].shape[axis], axis, "left", by_segment=True)
+        self._membership.check_rows(arrays[1].shape[axis], axis, "right")
+        (left, right), grouping = self._on_one_backend(arrays, [left, right], out)
+        return Dot(left, right, grouping, axis, layout, out)
 
     @per_member(MemberRows, "f", is_linear=True)
     def _member_rows(self, data: Array, *, axis: int = 0) -> Call[Array]:

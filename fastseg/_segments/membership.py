@@ -70,13 +70,13 @@ class Membership:
             self._on_gpu.setdefault(location, backend.share(_moved(self.host, backend)))
         return self._on_gpu[location]()
 
-    def check_rows(self, rows: int, axis: int, by_segment: bool = False) -> None:
+    def check_rows(self, rows: int, axis: int, name: str, by_segment: bool = False) -> None:
         """Check that an axis has one row per member or, with `by_segment`, one row per segment."""
         home = self.home
         if by_segment:
             if rows != home.num_segments:
                 raise InvalidArgumentError(
-                    f"values has {rows} rows along axis {axis}, "
+                    f"{name} has {rows} rows along axis {axis}, "
                     f"but there are {home.num_segments} segments"
                 )
         elif home.indices is not None:
@@ -87,7 +87,7 @@ class Membership:
             cause = f"there are {home.size} members"
             if home.offsets is not None:
                 cause = _offsets_end(home.size, rows)
-            raise InvalidArgumentError(f"data has {rows} rows along axis {axis}, but {cause}")
+            raise InvalidArgumentError(f"{name} has {rows} rows along axis {axis}, but {cause}")
 
     def show(self, make: Callable[[Grouping], Array]) -> np.ndarray[Any, Any]:
         """Callers share a copy, as kernels trust the grouping's own and torch ignores read-only."""

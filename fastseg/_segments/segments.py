@@ -35,7 +35,9 @@ class Segments(FoldMethods, MomentMethods, OrderMethods, MemberMethods, ScanMeth
       own. That is often *blank*: NaN for floats, NaT for times, and otherwise zero.
     - ``skipna``: leave out NaN element by element, with its weight.
     - ``weights``: real numbers, one per member or, at axis 0, any prefix of the members' shape,
-      such as ``(edges, heads)`` for rows of ``(heads, width)``.
+      such as ``(edges, heads)`` for rows of ``(heads, width)``. A later extent of 1 broadcasts.
+    - ``sparse_gradient``: with ``indices``, the data's gradient has only the rows that are
+      gathered: `vjp` gives a tuple ``(rows, values)``, and torch a sparse tensor.
     - ``ddof``: a variance is divided by the count less this; a count of at most this is empty.
 
     Examples

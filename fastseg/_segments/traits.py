@@ -1,4 +1,4 @@
-"""The `Traits` of the two sorts of `Segments` method."""
+"""The `Traits` of each sort of `Segments` method."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from fastseg._inputs.arrays import as_axis, require_rows
 from fastseg._inputs.devices import backend_of
 from fastseg._plans import quick
 from fastseg._plans.call import Layout, with_rows
+from fastseg._plans.dot import DOT_KINDS, dot_layout
 from fastseg._plans.gradients import rows_of
 from fastseg._plans.memberwise import MemberwiseCall
 from fastseg._plans.reductions import SUM, Reduction
@@ -99,6 +100,24 @@ def per_member(
             linear_in=(name,) if is_linear else (),
         )
     )
+
+
+def _dot_outputs(arguments: Arguments) -> list[Layout]:
+    right, axis, members = arguments["right"], arguments["axis"], arguments["self"]._sizes[1]
+    if members is None and right.shape:
+        members = right.shape[as_axis(axis, len(right.shape))]  # as in `per_member`
+    return [dot_layout(arguments["left"], right, axis, members)]
+
+
+_OPERANDS = ("left", "right")
+DOT = Traits(
+    family="dot",
+    kinds=DOT_KINDS,
+    outputs=_dot_outputs,
+    data=_OPERANDS,
+    differentiable=_OPERANDS,
+    linear_in=_OPERANDS,
+)
 
 
 def _shape(data: Layout, axis: Any, rows: Any) -> tuple[Any, ...]:

@@ -131,6 +131,15 @@ def test_methods(check, rng, op, grouping):
         assert_jacobian_of_each_array(groups, op, data.T if axis else data, axis=axis)
 
 
+@pytest.mark.parametrize("indices", [None, INDICES], ids=["rows", "indices"])
+@pytest.mark.parametrize("dtypes", ["dd", "DD", "dD"])
+def test_dot(check, rng, indices, dtypes):
+    groups = check.segments("from_ids", MIXED_IDS, SEGMENTS, indices=indices)
+    left, right = (arrays.values(rng, (6, 2, 2), dtype) for dtype in dtypes)
+    assert_jacobian(groups, "dot", left, lambda x: (x, right), "left")
+    assert_jacobian(groups, "dot", right, lambda x: (left, x), "right")
+
+
 @pytest.mark.parametrize("op", operations.SKIPPING_WITH_GRADIENT)
 def test_skipna_and_fill_value(check, rng, op):
     groups = check.segments("from_ids", MIXED_IDS, 4)

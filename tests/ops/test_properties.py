@@ -21,8 +21,9 @@ from tests.support.random_calls import RandomCall, Traits
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 DIFFERENTIABLE_FUNCTIONS = [name for name in FUNCTIONS if TRAITS[name].differentiable]
+DIFFERENTIABLE_METHODS = [op for op in operations.ALL_METHODS if TRAITS[op].differentiable]
 TEST_COUNT = 2 + len(
-    FUNCTIONS + DIFFERENTIABLE_FUNCTIONS + operations.METHODS + operations.DIFFERENTIABLE
+    FUNCTIONS + DIFFERENTIABLE_FUNCTIONS + operations.ALL_METHODS + DIFFERENTIABLE_METHODS
 )
 LONG_RUN = int(os.environ.get("FASTSEG_EXAMPLES", "0"))
 
@@ -119,11 +120,13 @@ def test_keys(fs, backend):
 def method_call(check, call, op):
     constructor, args, options, rows = call.grouping()
     groups = check.segments(constructor, *args, **options)
+    if TRAITS[op].family == "dot":
+        return groups, *call.dot(groups.oracle.num_segments, rows)
     rows = groups.oracle.num_segments if op == "broadcast" else rows
     return groups, *call.method(op, rows, len(groups.oracle.ids))
 
 
-@pytest.mark.parametrize("op", operations.METHODS)
+@pytest.mark.parametrize("op", operations.ALL_METHODS)
 def test_methods(check, backend, op):
     def run(call):
         groups, args, options = method_call(check, call, op)
@@ -133,7 +136,7 @@ def test_methods(check, backend, op):
     for_all(backend, run, operations.dtypes_of(op), spoiled=[False])
 
 
-@pytest.mark.parametrize("op", operations.DIFFERENTIABLE)
+@pytest.mark.parametrize("op", DIFFERENTIABLE_METHODS)
 def test_gradients_of_methods(check, backend, op):
     def run(call):
         groups, args, options = method_call(check, call, op)

@@ -9,7 +9,7 @@ import pytest
 
 import fastseg
 from tests.support.every_call import NAMES, Inputs, flatten
-from tests.support.operations import FUNCTIONS, METHODS, PUBLIC, TRAITS
+from tests.support.operations import ALL_METHODS, FUNCTIONS, PUBLIC, TRAITS
 
 pytestmark = pytest.mark.cpu_only
 
@@ -28,14 +28,14 @@ def test_the_modules_names():
 
 
 def test_the_names_of_segments():
-    names = {*METHODS, *CONSTRUCTORS, "lookup"}
+    names = {*ALL_METHODS, *CONSTRUCTORS, "lookup"}
     names |= {"num_segments", "counts", "keys", "ids", "order", "offsets"}
     assert public_names(fastseg.Segments.from_ids([0])) == names
 
 
-@pytest.mark.parametrize("name", [*FUNCTIONS, *OTHER_FUNCTIONS, *METHODS])
+@pytest.mark.parametrize("name", [*FUNCTIONS, *OTHER_FUNCTIONS, *ALL_METHODS])
 def test_a_pickled_function_names_no_private_module(name):
-    function = getattr(fastseg.Segments if name in METHODS else fastseg, name)
+    function = getattr(fastseg.Segments if name in ALL_METHODS else fastseg, name)
     assert function.__name__ == name
     assert b"fastseg._" not in pickle.dumps(function)
     assert pickle.loads(pickle.dumps(function)) is function

@@ -9,7 +9,7 @@ import numpy as np
 from tests import reference
 from tests.reference import moments, order, scans
 from tests.reference.accuracy import Expected, is_narrow, native, sum_error, widen
-from tests.reference.rows import quietly, trailing
+from tests.reference.rows import quietly, summed_to, trailing
 from tests.reference.segments import Segments
 
 LINEAR = ("sum", "mean", "sqrt_n")
@@ -43,8 +43,7 @@ def _linear(op, groups, rows, cotangent, mask, weights, wrt):
     gradient = scale.conj() * (widen(rows) - pull * groups.spread(groups.total(terms) / divisor))
     reach = np.abs(pull * groups.spread(groups.total(np.abs(terms)) / divisor))
     size = np.abs(scale) * (np.abs(widen(rows)) + reach)
-    axes = tuple(range(np.ndim(weights), rows.ndim))
-    return np.where(live, gradient.real, 0).sum(axes), np.where(live, size, 0).sum(axes)
+    return (summed_to(np.where(live, each, 0), np.shape(weights)) for each in (gradient.real, size))
 
 
 def _other_factors(groups, factors):
@@ -133,9 +132,24 @@ def _selected(op, groups, rows, cotangent, wrt, fill_value=None, **options):
     return gradient[:-1], size[:-1]
 
 
+def _dot(groups, cotangent, left, right, wrt, axis):
+    left, right, cotangent = (np.moveaxis(native(a), axis, 0) for a in (left, right, cotangent))
+    own, other, by_row = left, groups.members(right), groups
+    if wrt == "right":
+        rows = np.arange(len(groups.ids)) if groups.indices is None else groups.indices
+        own, other = right, groups.spread(left)
+        by_row = Segments(np.where(groups.kept, rows, -1), len(right))
+    terms = widen(cotangent)[..., None] * widen(other).conj()
+    gradient = by_row.total(terms if own.dtype.kind == "c" else terms.real)
+    expected = _expected("sum", gradient, by_row.total(np.abs(terms)), own.dtype, len(terms))
+    return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
+
+
 @quietly
 def method_gradient(groups, op, cotangent, *data, wrt=None, axis=0, **options):
     """The gradient of `groups.<op>(*data, axis=axis, **options)`."""
+    if op == "dot":
+        return _dot(groups, cotangent, *data, wrt, axis % np.ndim(data[0]))
     if op in SELECTIONS and len(data) == 2:
         data, options[{"quantile": "q", "topk": "k", "shift": "periods"}[op]] = data[:1], data[1]
     table, *others = (

@@ -7,6 +7,7 @@ size of the terms that form it.
 import numpy as np
 
 from tests.reference.accuracy import Expected, floor_error, function_error, native, widen
+from tests.reference.rows import summed_to
 
 
 def _distances(groups, rows, mask, weights):
@@ -86,8 +87,8 @@ def weighted_variance_gradient(op, groups, rows, cotangent, wrt, weights, skipna
     else:
         gradient = 2 * scale * sums.weights * sums.distances
         size = np.abs(sums.weights) * (np.abs(sums.distances) + groups.spread(np.sqrt(sums.size)))
-    axes = tuple(range(np.ndim(weights), rows.ndim)) if wrt == "weights" else ()
+    shape = np.shape(weights) if wrt == "weights" else rows.shape
     size = np.nan_to_num(np.where(live, 2 * growth * np.abs(scale) * size, 0), posinf=0)
     is_open = groups.spread(sums.is_open) & (op == "std")
     gradient, size = np.where(live & ~is_open, gradient, 0), np.where(is_open, np.inf, size)
-    return gradient.sum(axes), size.sum(axes)
+    return summed_to(gradient, shape), summed_to(size, shape)

@@ -14,6 +14,20 @@ def trailing(array, ndim):
     return array.reshape(array.shape + (1,) * (ndim - array.ndim))
 
 
+def summed_to(array, shape):
+    """Undo the broadcasting of an array of `shape` that lines up with the leading axes."""
+    padded = (*shape, *(1,) * (array.ndim - len(shape)))
+    return array.sum(tuple(i for i, n in enumerate(padded) if n == 1)).reshape(shape)
+
+
+def wider_float(*arrays):
+    """The dtype of a result of several arrays."""
+    dtypes = {float_dtype(each.dtype) for each in arrays}
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    return np.result_type(*(np.float32 if each.itemsize == 2 else each for each in dtypes))
+
+
 def integer_total_dtype(dtype):
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 

@@ -26,6 +26,7 @@ from tests.reference.rows import (
     product_error,
     quietly,
     trailing,
+    wider_float,
 )
 from tests.reference.scans import Scans
 
@@ -233,9 +234,7 @@ class Segments(Order, Scans):
     @quietly
     def cov(self, x, y, *, axis=0, fill_value=None, skipna=False, ddof=0):
         x, y = (self.members(np.moveaxis(native(each), axis, 0)) for each in (x, y))
-        dtypes = {float_dtype(each.dtype) for each in (x, y)}
-        dtype = max(dtypes, key=lambda each: each.itemsize)
-        dtype = np.dtype("f4") if len(dtypes) == 2 and dtype.itemsize == 2 else dtype
+        dtype = wider_float(x, y)
         mask, count, *deviations = self.pairs(x, y, skipna)
         value = self.total(deviations[0] * deviations[1]) / (count - ddof)
         # As for a variance, the data is rounded once at its own size, in float64.
@@ -325,6 +324,17 @@ class Segments(Order, Scans):
     def broadcast(self, values, *, axis=0, fill_value=0):
         rows = self.spread(np.moveaxis(native(values), axis, 0))
         expected = self.undropped(Expected(rows, rows.dtype), fill_value)
+        return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
+
+    @quietly
+    def dot(self, left, right, *, axis=0):
+        axis %= np.ndim(left)
+        left, right = (np.moveaxis(native(each), axis, 0) for each in (left, right))
+        terms = self.spread(widen(left)) * self.members(widen(right))
+        terms = np.where(trailing(self.kept, terms.ndim), terms, 0)
+        dtype = wider_float(left, right)
+        slack = sum_error(dtype, 2 * terms.shape[-1]) * np.abs(terms).sum(-1)
+        expected = Expected(terms.sum(-1), dtype, np.nan_to_num(slack, posinf=0))
         return expected.rearranged(lambda a: np.moveaxis(a, 0, axis))
 
     def undropped(self, expected, fill_value):

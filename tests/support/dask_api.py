@@ -81,4 +81,4 @@ def following_advice(function, arguments):
         if advice is None:
             raise
     name, axis = advice[1], int(advice[2])
-    return function(**arguments | {name: arguments[name].rechunk({axis: -1})})
+    return following_advice(function, arguments | {name: arguments[name].rechunk({axis: -1})})

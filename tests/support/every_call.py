@@ -10,7 +10,7 @@ import fastseg
 from tests.support import arrays, operations
 
 METHODS = [
-    *[f"{way}.{name}" for way in ("shuffled", "gathered") for name in operations.METHODS],
+    *[f"{way}.{name}" for way in ("shuffled", "gathered") for name in operations.ALL_METHODS],
     *[f"weighted.{name}" for name in operations.WEIGHTED],
     *[f"skipping.{name}" for name in operations.SKIPPING_BY_PLAN],
 ]
@@ -100,6 +100,7 @@ class Inputs:
             data.flat[::7] = np.nan
         offered = {
             **dict(zip(traits.data, operations.operands(op, data), strict=True)),
+            "left": self.factors[: self.segments],
             "labels": self.classes if "labels" in traits.ids else self.soft_labels,
             "segment_ids": self.shuffled if traits.family == "unsorted" else self.sorted,
             "indices": self.indices,

@@ -27,7 +27,9 @@ ARITHMETIC = [name.removeprefix("segment_") for name in of_family("sorted")]
 LINEAR = [op for op in ARITHMETIC if f"sparse_segment_{op}" in PUBLIC]
 AXIS_REDUCTIONS = [name.removeprefix("reduce_") for name in of_family("axis")]
 
-METHODS = [name for name, each in PUBLIC.items() if each.is_method]
+ALL_METHODS = [name for name, each in PUBLIC.items() if each.is_method]
+METHODS = [name for name in ALL_METHODS if TRAITS[name].family != "dot"]
+"""Those whose arrays of data have one shape, of any rank."""
 REDUCTIONS = of_family("per segment")
 PER_MEMBER = of_family("per member")
 OF_MEMBERS = of_family("per segment", "per member", "top", "per slot")

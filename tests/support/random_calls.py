@@ -176,6 +176,12 @@ class RandomCall:
             args = (lengths if constructor == "from_lengths" else np.append(0, np.cumsum(lengths)),)
         return constructor, args, options, count if rows is None else rows
 
+    def dot(self, segments, rows):
+        others = self.small_shape(self.pick(0, 1, 1, 2))
+        axis, width = int(self.rng.integers(len(others) + 1)), self.pick(0, *WIDTHS, 32, 64, 200)
+        shapes = [(*others[:axis], count, *others[axis:], width) for count in (segments, rows)]
+        return tuple(map(self.data, shapes)), {"axis": self.pick(axis, axis - len(shapes[0]))}
+
     def method(self, op, rows, members):
         row_shape = self.row_shape()
         axis = self.pick(0, int(self.rng.integers(len(row_shape) + 1)))
@@ -185,6 +191,7 @@ class RandomCall:
         options |= {key: self.pick(*choices[key]) for key in choices if operations.takes(op, key)}
         if op in operations.WEIGHTED and self.pick(False, True):
             heads = row_shape[: self.rng.integers(len(row_shape) + 1)] if axis == 0 else ()
+            heads = [self.pick(extent, extent, 1) for extent in heads]
             weights = arrays.weights(self.rng, (members, *heads), self.pick(*arrays.FLOATS))
             options["weights"] = self.laid_out(weights)
         return operations.operands(op, data), options

@@ -8,7 +8,7 @@ from tests.support import arrays, operations
 from tests.support.operations import FUNCTIONS, TRAITS, WITHOUT_GRADIENT
 from tests.support.random_calls import METHODS_OF
 
-METHODS = [f"{way}.{name}" for way in ("plain", "gathered") for name in operations.METHODS]
+METHODS = [f"{way}.{name}" for way in ("plain", "gathered") for name in operations.ALL_METHODS]
 WEIGHTED = [f"{way}.{name}" for way in ("weighted", "heads") for name in operations.WEIGHTED]
 SKIPPING = [f"skipping.{name}" for name in operations.SKIPPING_BY_PLAN]
 CALLS = [*FUNCTIONS, *METHODS, *WEIGHTED, *SKIPPING]
@@ -34,6 +34,8 @@ def call(name, rng, dtype="float64"):
         )
         rows = 5 if traits.family == "from segments" else 6
         arguments = {key: draw(rows, 2, 2) for key in traits.data} | operations.required(op)
+        if traits.family == "dot":
+            arguments["left"] = draw(5, 2, 2)
         if way in ("weighted", "heads"):
             arguments["weights"] = 1 + rng.random((6, 2) if way == "heads" else 6)
         if way == "gathered":

@@ -17,10 +17,12 @@ from fastseg._inputs.columns import read_column
 from fastseg._inputs.devices import is_on_gpu
 from fastseg._plans.axis import AxisReduce
 from fastseg._plans.cross_entropy import Dense, Sparse
+from fastseg._plans.dot import Dot
 from fastseg._plans.grouped import GroupedCall
 from fastseg._plans.memberwise import Broadcast
 from fastseg._plans.partition import Partition
 from fastseg._plans.reduce import Reduce
+from fastseg._plans.repeated_weights import RepeatedWeights
 from fastseg._plans.scans import Cumsum
 from fastseg._registry import Operation
 
@@ -50,6 +52,8 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     _check_unknown_sizes(operation, planned)
 
     call = operation.plan(**planned)
+    if isinstance(call, RepeatedWeights):
+        return _by_segment.reduce(call.whole, name)
     if isinstance(call, Reduce):
         return _by_segment.reduce(call, name)
     if isinstance(call, AxisReduce):
@@ -60,6 +64,8 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return _blockwise.dense_cross_entropy(call, function)
     if isinstance(call, Sparse):
         return _blockwise.sparse_cross_entropy(call, function)
+    if isinstance(call, Dot):
+        return _blockwise.dot(call, operation, given)
     assert isinstance(call, GroupedCall)
     chunks = given.get("chunks")
     is_split = isinstance(call.data, Outline) and call.data.source.numblocks[call.start] > 1

@@ -19,12 +19,22 @@ from fastseg._inputs.arrays import Outline, refuse_lazy
 from fastseg._inputs.explain import explain_labels, explain_partitions
 from fastseg._plans.call import Layout
 from fastseg._plans.cross_entropy import Dense, Sparse
+from fastseg._plans.dot import Dot
 from fastseg._plans.grouped import GroupedCall
 from fastseg._plans.partition import Partition
 from fastseg._registry import Operation
 
 from ._checks import verdicts
-from ._chunks import Lazy, blockwise, chunked, chunks_of, is_unknown, outline, unknown_sizes
+from ._chunks import (
+    Lazy,
+    blockwise,
+    chunked,
+    chunks_of,
+    is_unknown,
+    outline,
+    replaced,
+    unknown_sizes,
+)
 
 
 def partition(call: Partition, function: Any) -> list[Lazy]:
@@ -100,24 +110,10 @@ def on_whole_axis(call: GroupedCall, operation: Operation, arguments: dict[str, 
     """
     name, keys, axis = operation.name, operation.traits.data, call.start
     data = dict(zip(keys, call.operands(), strict=True))
-    others = {key: value for key, value in arguments.items() if key not in keys}
-    for key, value in others.items():
-        refuse_lazy(value, f"{key} of {name}")
-    for key, array in data.items():
-        if isinstance(array, Outline) and array.source.numblocks[axis] > 1:
-            raise InvalidArgumentError(
-                f"{name} needs all of axis {axis} in one chunk: pass {key}.rechunk({{{axis}: -1}})"
-                + (
-                    ', with "auto" for other axes to keep the chunks small'
-                    if array.ndim > 1
-                    else ""
-                )
-            )
+    bound = _bound_to_whole_axis(operation, arguments, data, axis)
     rank = call.data.ndim
     axes = range(rank)
     chunks = chunks_of(*data.values(), shape=call.data.shape)
-    # One key holds the grouping, so that it is sent to a worker once.
-    bound = delayed(functools.partial(operation.function, **others), pure=True, traverse=False)
     task = functools.partial(_call_with, keys)
     operands = [(bound, None), *[(chunked(array, chunks), axes) for array in data.values()]]
 
@@ -142,6 +138,47 @@ def on_whole_axis(call: GroupedCall, operation: Operation, arguments: dict[str, 
     return operation.pack(
         [output(each, functools.partial(_item, n), together) for n, each in enumerate(layouts)]
     )
+
+
+def dot(call: Dot, operation: Operation, arguments: dict[str, Any]) -> Lazy:
+    """Lazy over chunks of the axes that hold neither the rows nor the products to sum."""
+    data, axis = call.inputs(), call.start
+    bound = _bound_to_whole_axis(operation, arguments, data, axis)
+    axes = range(call.data.ndim)
+    chunks = chunks_of(*data.values(), shape=call.data.shape)
+    operands = [
+        (chunked(each, [*replaced(chunks[:-1], axis, (each.shape[axis],)), each.shape[-1:]]), axes)
+        for each in data.values()
+    ]
+    return blockwise(
+        operation.name,
+        functools.partial(_call_with, tuple(data)),
+        axes[:-1],
+        (bound, None),
+        *operands,
+        dtype=call.layout.dtype,
+        adjust_chunks={axis: call.grouping.size},
+        concatenate=True,
+    )
+
+
+def _bound_to_whole_axis(
+    operation: Operation, arguments: dict[str, Any], data: dict[str, Array], axis: int
+) -> Any:
+    """The function with all but its data, which must have one chunk along `axis`."""
+    name = operation.name
+    others = {key: value for key, value in arguments.items() if key not in data}
+    for key, value in others.items():
+        refuse_lazy(value, f"{key} of {name}")
+    for key, array in data.items():
+        if isinstance(array, Outline) and array.source.numblocks[axis] > 1:
+            hint = ', with "auto" for other axes to keep the chunks small' if array.ndim > 1 else ""
+            raise InvalidArgumentError(
+                f"{name} needs all of axis {axis} in one chunk: "
+                f"pass {key}.rechunk({{{axis}: -1}}){hint}"
+            )
+    # One key holds the grouping, so that it is sent to a worker once.
+    return delayed(functools.partial(operation.function, **others), pure=True, traverse=False)
 
 
 def _unsplit(chunks: list[Any], axes: Sequence[int], like: Array, name: str) -> list[Any]:

@@ -95,7 +95,7 @@ class _Graph:
             *[(chunked(each, self.chunks), data_axes) for each in (self.data, *call.others)],
         ]
         if call.weights is not None:
-            weights = chunked(call.weights, [member_chunks, *self.chunks[1:]])
+            weights = self._weights(member_chunks)
             operands.append((weights, [self.member_axis, *range(1, weights.ndim)]))
         axes = range(self.data.ndim + self.gathered)
         return blockwise(f"{self.name}-fold", self.tasks.fold, axes, *operands)
@@ -111,6 +111,19 @@ class _Graph:
             each_ids = (ids[window] for window in da.core.slices_from_chunks(chunks))
         reached = [cells.reached_by(ids, grouping.ordered) for ids in each_ids]
         return reached * tables.numblocks[self.call.start] if self.gathered else reached
+
+    def _weights(self, member_chunks: tuple[int, ...]) -> Lazy:
+        """Trailing extents of 1 are dropped, and others become those of the data."""
+        weights: Array = self.call.weights
+        rank = max([1, *(axis + 1 for axis, extent in enumerate(weights.shape) if extent != 1)])
+        chunks = [member_chunks, *self.chunks[1:rank]]
+        own = [
+            (1,) if extent == 1 else each
+            for extent, each in zip(weights.shape, chunks, strict=False)
+        ]
+        lazy = chunked(weights, own + [(1,)] * (weights.ndim - rank))
+        lazy = lazy[(..., *[0] * (weights.ndim - rank))]
+        return da.broadcast_to(lazy, tuple(map(sum, chunks)), tuple(chunks))
 
     def _gathered_members(self) -> tuple[Lazy, tuple[int, ...]]:
         grouping = self.call.grouping

@@ -157,6 +157,10 @@ def where(condition, x, y):
     return result.astype(_np.float32) if result.dtype.name == "bfloat16" else result
 
 
+def flatnonzero(a):
+    return _upload(_np.flatnonzero(_require_array(a).get()))  # which waits, as CuPy's does
+
+
 def concatenate(tup, axis=0, *, dtype=None):
     arrays = [_require_array(part) for part in tup]
     return _upload(_np.concatenate(_run(arrays), axis, dtype=dtype), "C")
