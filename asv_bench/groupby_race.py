@@ -103,7 +103,9 @@ def make_frame(rows: int, seed: int) -> Any:
         **{"id4": integers(few), "id5": integers(few), "id6": integers(many)},
         **{"v1": integers(5), "v2": integers(15), "v3": (rng.random(rows) * 100).round(6)},
         "random_int64": draw(hashes),
-        "long": draw([f"https://example.org/catalogue/{each:x}/index.html" for each in hashes]),
+        # The sum gives each row its own bytes, as reading a file does.
+        "long": draw([f"https://example.org/catalogue/{each:x}" for each in hashes])
+        + "/index.html",
         "skewed": hashes[Ids(rows, many, "skew").make(np, seed)],
         "float": draw(rng.standard_normal(many)),
         "date": draw(np.datetime64("2000-01-01") + np.arange(7305)),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import nanoarrow
 import numpy as np
 
+from fastseg._backend import cpu
 from fastseg._backend.primitives import DType
 
 from .column import Column, Strings, Vector, as_frame
@@ -115,7 +116,11 @@ def _read(schema: Any, chunks: list[_Rows]) -> Column | None:
         return None
     stored = INT32 if form == "tdD" else dtype
     values = _joined([chunk.vector(stored) for chunk in chunks], stored)
-    return Column(values.astype(dtype, copy=False), _nulls(chunks))
+    if stored != dtype:
+        days = cpu.empty(values.shape, INT64)
+        days[:] = values
+        values = days.view(dtype)
+    return Column(values, _nulls(chunks))
 
 
 def _read_dictionary(schema: Any, chunks: list[_Rows]) -> Column:

@@ -25,6 +25,7 @@ _WORD_SPAN = 2**64
 _MOST_PLACES_PER_ROW = 2
 # Columns of codes that wait for their words to be numbered may take this many bytes per row.
 _MOST_HELD_BYTES_PER_ROW = 8
+_SAMPLE_SIZE = 256
 
 
 class Digit(NamedTuple):
@@ -59,7 +60,13 @@ class Numbered(NamedTuple):
 
 
 def measured(digit: Digit) -> Digit:
-    """The same digit with the least span that holds its values."""
+    """The same digit with the least span that holds its values, unless that is nearly as wide."""
+    step = len(digit.values) // _SAMPLE_SIZE + 1
+    if digit.nulls is None and step > 1:
+        sample = digit._replace(values=digit.values[::step])
+        least, greatest = kernels.word_range(kernels.PackedColumns([sample]))
+        if greatest - least > _WORD_SPAN // 4:
+            return digit
     least, greatest = kernels.word_range(kernels.PackedColumns([digit]))
     return digit._replace(base=digit.base + least, span=greatest - least + 1)
 

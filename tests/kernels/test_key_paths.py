@@ -165,11 +165,28 @@ def test_strings_that_differ_in_one_byte_or_in_length(assert_numbered, rng, kind
     assert_numbered(vector, ids=plain_ids(vector), columns=[column])
 
 
+@pytest.mark.reaches("hashed keys")
+def test_rare_strings_among_a_few_familiar_ones(assert_numbered, rng):
+    vector = rng.choice(np.array(["", "a", "ab", "twelve bytes"], object), ROWS)
+    vector[rng.integers(0, ROWS, 40)] = rng.choice(["b", "twelve bytes!", "twelve bytes?"], 40)
+    array = pa.array(vector, pa.string_view())
+    column = pa.chunked_array([array[:9000], array[9000:]])
+    assert_numbered(vector, ids=plain_ids(vector), columns=[column])
+
+
 @pytest.mark.reaches("keys not worth hashing")
 def test_strings_that_have_one_hash(assert_numbered, rng):
     """Their first eight bytes make a factor of the hash zero."""
     start = (0x9E3779B97F4A7C15 ^ (16 << 8 | 0xFF)).to_bytes(8, "little")
     assert_numbered(rng.choice(np.array([start + b"%8d" % n for n in range(9)], "S16"), ROWS))
+
+
+@pytest.mark.reaches("keys not worth hashing")
+def test_short_strings_that_have_one_word(assert_numbered, rng):
+    """Their last eight bytes cancel what their first four add to the word."""
+    tags = np.arange(9, dtype=np.uint64) << 8 | 12
+    parts = np.rec.fromarrays([tags >> 8, -tags * np.uint64(0x9E3779B97F4A7C15)], dtype="u4,u8")
+    assert_numbered(rng.choice(np.asarray(parts).view("S12"), ROWS))
 
 
 @pytest.mark.reaches("keys not worth hashing")

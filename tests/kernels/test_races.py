@@ -194,7 +194,8 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
     inputs = Inputs(60_000, 2)
     names = [*LOSSES, "sparse_segment_sum_grad", "dynamic_partition", "dynamic_stitch"]
     names += ["segment_prod", "shuffled.cumsum", "shuffled.max", "weighted.sum"]
-    names += ["weighted.cumsum", "shuffled.first", "shuffled.shift", "shuffled.rank"]
+    names += ["weighted.cumsum", "weighted.shift"]
+    names += ["shuffled.first", "shuffled.shift", "shuffled.rank"]
     running, seen = [None], set()
 
     def note(_frame, event, function):

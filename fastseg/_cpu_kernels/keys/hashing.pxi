@@ -4,9 +4,8 @@
 #     codes      0 1 0 | 4 5 4
 #     entries    b a . . c b . .    only these need sorting
 #
-# A long string's word is a hash. It gives up if the keys are mostly distinct, if they collide too
-# often, or if two strings have one hash. They are then all sorted, so no choice of keys makes the
-# time grow faster than the rows.
+# It gives up if the keys are mostly distinct, if they collide too often, or if two strings have one
+# word. They are then all sorted, so no choice of keys makes the time grow faster than the rows.
 
 cdef enum:
     FIRST_TABLE_BITS = 12
@@ -14,11 +13,15 @@ cdef enum:
     MOST_ENTRIES_PER_TASK = 1 << 20
     MOST_PROBES_PER_ROW = 8
     WORDS_AHEAD = 32
+    VIEWS_AHEAD = 128
+    SPARSE_SLOTS_PER_ENTRY = 8
+    CODE_BITS = 64 - TAG_BITS
+    SHELF_BYTES_PER_ENTRY = 32
 
 
 cdef struct Slot:
     uint64_t word
-    int64_t code  # this counts from 1, and 0 marks a free slot
+    uint64_t code  # this counts from 1, and 0 marks a free slot; a string's tag is above it
 
 
 cdef struct WordTable:
@@ -26,6 +29,7 @@ cdef struct WordTable:
     int bits  # there are `2**bits` slots, or none yet
     int64_t size
     int64_t probes_left
+    Shelf shelf
 
 
 cdef struct EncodeJob:
@@ -37,7 +41,9 @@ cdef struct EncodeJob:
     Slot* slots  # per task, room for the largest table and for one of half its size
     Ids codes
     uint64_t* entries  # the word of each code, or the first row that has its string
-    TextKey* known  # per task, a spare key and then the string of each code
+    TextKey* known  # per task, a spare key and then each code's string, if that is long
+    char* shelves
+    int64_t shelf_bytes  # per task
     int64_t* sizes  # of each task's table
     int has_failed
 
@@ -48,7 +54,8 @@ cdef struct KeyBatch:
     uint64_t words[WORDS_PER_BATCH]
     uint8_t missing[WORDS_PER_BATCH]
     TextKey texts[WORDS_PER_BATCH]
-    bint are_exact  # whether equal words mean equal keys
+    uint64_t tags[WORDS_PER_BATCH]
+    bint has_long_texts
     uint64_t codes[WORDS_PER_BATCH]
 
 
@@ -89,6 +96,7 @@ cdef int find_at_home(
     cdef int64_t count = batch.count
     cdef int listed = 0
     cdef const Slot* pair
+    cdef uint64_t word, code
     cdef int64_t k
     for k in range(count):
         homes[k] = home_of(batch.words[k], bits)
@@ -96,8 +104,9 @@ cdef int find_at_home(
     for k in range(count):
         prefetch(slots + homes[k + WORDS_AHEAD])
         pair = slots + homes[k]
-        pair += pair.word != batch.words[k]
-        batch.codes[k] = pair.code & -<int64_t>(pair.word == batch.words[k])
+        word = batch.words[k]
+        code = pair[0].code & -<uint64_t>(pair[0].word == word)
+        batch.codes[k] = code | pair[1].code & -<uint64_t>(pair[1].word == word)
     for k in range(count, divide_up(count, 64) * 64):
         batch.codes[k] = 1
     for k in range(divide_up(count, 64)):
@@ -105,6 +114,18 @@ cdef int find_at_home(
     for k in range(listed):
         prefetch(slots + homes[others[k]] + 2)
     return listed
+
+
+cdef bint take_off_tags(KeyBatch* batch) noexcept nogil:
+    """Leave the bare codes. Return whether each string that is not missing found its own tag."""
+    cdef uint64_t differences = 0
+    cdef uint64_t is_present
+    cdef int64_t k
+    for k in range(batch.count):
+        is_present = -<uint64_t>(batch.missing[k] == 0)
+        differences |= (batch.codes[k] >> CODE_BITS ^ batch.tags[k]) & is_present
+        batch.codes[k] &= (1 << CODE_BITS) - 1
+    return not differences
 
 
 cdef bint encode_batch(
@@ -126,10 +147,15 @@ cdef bint encode_batch(
             job.entries[first_code + table.size] = batch.first + k if known else batch.words[k]
             table.size += 1
             slot[0] = Slot(batch.words[k], table.size)
+            if batch.has_long_texts:
+                known[table.size] = moved_into(&table.shelf, batch.texts[k])
             if known:
-                known[table.size] = batch.texts[k]
+                slot.code |= batch.tags[k] << CODE_BITS
         batch.codes[k] = slot.code
-    if not batch.are_exact:
+    if known:
+        if not take_off_tags(batch):
+            return False
+    if batch.has_long_texts:
         if not are_known_texts(known, batch.codes, batch.texts, batch.missing, batch.count):
             return False
     for k in range(batch.count):
@@ -138,14 +164,57 @@ cdef bint encode_batch(
     return True
 
 
+cdef int64_t encode_familiar_views(
+    const EncodeJob* job, int64_t task, WordTable* shared, int64_t first, int64_t stop
+) noexcept nogil:
+    """Encode short strings that a nearly empty table has, up to a row that is not one. Return it.
+
+    Hardly any is away from its home, so one loop with branches beats the batches' many passes.
+    """
+    if not job.texts or job.texts.nulls or job.codes.is_wide or not shared.slots:
+        return first
+    cdef const TextChunk* chunk = chunk_with(job.texts, first)
+    if not chunk.views or shared.size * SPARSE_SLOTS_PER_ENTRY > 1 << shared.bits:
+        return first
+    cdef WordTable table = shared[0]
+    cdef const TextKey* view = <const TextKey*>chunk.views + (first - chunk.first_row)
+    cdef int32_t* codes = <int32_t*>job.codes.data
+    cdef int64_t first_code = task * job.most_entries
+    cdef uint64_t low, tag, word, code
+    stop = min(stop, chunk.first_row + chunk.rows)
+    while first < stop and table.probes_left >= 0:
+        prefetch(view + VIEWS_AHEAD)
+        low = view.low
+        tag = tag_of(low)
+        word = view.high + tag * TAG_FACTOR
+        # A free slot, or one with another tag, makes this too large.
+        code = slot_for(&table, word, home_of(word, table.bits)).code - (tag << CODE_BITS) - 1
+        if is_rare(code >= <uint64_t>table.size or excess_length(low) >> 63):
+            break
+        codes[first] = first_code + code
+        first += 1
+        view += 1
+    shared.probes_left = table.probes_left
+    return first
+
+
 cdef void read_batch(const EncodeJob* job, KeyBatch* batch, int64_t stop) noexcept nogil:
+    """A batch of strings stops at the end of a chunk."""
     batch.count = min(stop - batch.first, WORDS_PER_BATCH)
-    batch.are_exact = True
-    if job.texts:
-        batch.count = read_keys(job.texts, batch.first, batch.count, batch.texts, batch.missing)
-        batch.are_exact = words_of_keys(batch.texts, batch.count, batch.words)
-    else:
+    batch.has_long_texts = False
+    if not job.texts:
         job.words.read(job.words.source, batch.first, batch.count, batch.words, batch.missing)
+        return
+    cdef TextChunk chunk = chunk_with(job.texts, batch.first)[0]
+    cdef int64_t row = batch.first - chunk.first_row
+    batch.count = min(batch.count, chunk.rows - row)
+    if job.texts.nulls:
+        memcpy(batch.missing, job.texts.nulls + batch.first, batch.count)
+    else:
+        memset(batch.missing, 0, batch.count)
+    batch.has_long_texts = words_of_texts(
+        &chunk, row, batch.count, batch.texts, batch.words, batch.tags
+    )
 
 
 cdef void encode_task(void* shared, int64_t task, int _thread) noexcept nogil:
@@ -153,7 +222,8 @@ cdef void encode_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef int64_t stop = split_at(job.codes.size, job.tasks, task + 1)
     cdef KeyBatch batch
     batch.first = split_at(job.codes.size, job.tasks, task)
-    cdef WordTable table = WordTable(NULL, 0, 0, MOST_PROBES_PER_ROW * (stop - batch.first))
+    cdef Shelf shelf = Shelf(job.shelves + task * job.shelf_bytes, job.shelf_bytes)
+    cdef WordTable table = WordTable(NULL, 0, 0, MOST_PROBES_PER_ROW * (stop - batch.first), shelf)
     while batch.first < stop and not read_once(&job.has_failed):
         read_batch(job, &batch, stop)
         if table.size + batch.count > job.most_entries or table.probes_left < 0:
@@ -163,6 +233,8 @@ cdef void encode_task(void* shared, int64_t task, int _thread) noexcept nogil:
         if not encode_batch(job, task, &table, &batch):
             break
         batch.first += batch.count
+        if batch.first < stop:
+            batch.first = encode_familiar_views(job, task, &table, batch.first, stop)
     if batch.first < stop:
         raise_flag(&job.has_failed)
     job.sizes[task] = table.size
@@ -196,6 +268,9 @@ def encode(column):
     cdef int64_t known_count = job.tasks * (job.most_entries + 1) if job.texts else 0
     cdef cnp.ndarray known = new_scratch(known_count * sizeof(TextKey))
     job.known = <TextKey*>aligned(known)
+    job.shelf_bytes = job.most_entries * SHELF_BYTES_PER_ENTRY if job.texts else 0
+    cdef cnp.ndarray shelves = new_scratch(job.tasks * job.shelf_bytes)
+    job.shelves = <char*>aligned(shelves)
     job.codes = ids_of(codes)
     job.entries = <uint64_t*>cnp.PyArray_DATA(entries)
     job.sizes = <int64_t*>cnp.PyArray_DATA(sizes)

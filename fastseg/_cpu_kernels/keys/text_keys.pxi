@@ -1,8 +1,9 @@
-# Strings as words for hashing.pxi. Up to seven bytes and their number fit in a word. A longer
-# string gets a hash with its top bit set, and is then compared with the first that had that hash.
+# Strings as words for hashing.pxi. A short string, of up to twelve bytes, has a *tag* of its length
+# and first four bytes. The tag and its word together name it exactly. A long string's word is a
+# hash, so it is compared with the first string that had that word.
 
 cdef enum:
-    MOST_EXACT_BYTES = 7
+    TAG_BITS = 40
     LONG_TEXT = 0xff
     TEXTS_AHEAD = 16
 
@@ -14,7 +15,13 @@ cdef struct TextKey:
     uint64_t high
 
 
-cdef uint64_t HASHED = <uint64_t>INT64_MIN
+cdef struct Shelf:
+    # Copies of the long strings that others are compared with. Together they span far fewer pages.
+    char* free
+    int64_t room
+
+
+cdef uint64_t TAG_FACTOR = 0x9e3779b97f4a7c15ULL
 # Twelve bytes of ones, and then zeros: a mask for any length starts somewhere in it.
 cdef const char* MASKS = (
     b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\0\0\0\0\0\0\0\0\0\0\0\0"
@@ -45,17 +52,6 @@ cdef inline TextKey key_of(Text text) noexcept nogil:
     )
 
 
-cdef bint copy_short_views(const View* views, int64_t count, TextKey* keys) noexcept nogil:
-    """Return whether all were short. Twins with different padding are joined later, by the sort."""
-    cdef uint64_t too_long = 0
-    cdef int64_t k
-    prefetch_stream(views, count * sizeof(View), count * sizeof(View))
-    memcpy(keys, views, count * sizeof(View))
-    for k in range(count):
-        too_long |= MOST_INLINE_BYTES - (keys[k].low & <uint64_t>0xffffffffU)
-    return not too_long >> 63
-
-
 cdef inline uint64_t hash_of_long(TextKey key) noexcept nogil:
     cdef const char* block = <const char*>key.high
     cdef const char* end = block + (key.low >> 8)
@@ -73,61 +69,77 @@ cdef inline void prefetch_text(TextKey key) noexcept nogil:
         prefetch(<const char*>key.high + (key.low >> 8) - 1)
 
 
-cdef int64_t read_keys(
-    const Texts* texts, int64_t first, int64_t count, TextKey* keys, uint8_t* missing
+cdef inline uint64_t tag_of(uint64_t low) noexcept nogil:
+    return low >> 32 << 8 | low & 0xff
+
+
+cdef inline uint64_t excess_length(uint64_t low) noexcept nogil:
+    """Its top bit is set unless the string is short."""
+    return MOST_INLINE_BYTES - (low & <uint64_t>0xffffffffU)
+
+
+cdef bint words_of_short(
+    const TextKey* keys, int64_t count, uint64_t* words, uint64_t* tags
 ) noexcept nogil:
-    """Return how many were read, since a batch stops at the end of a chunk."""
-    cdef TextChunk chunk = chunk_with(texts, first)[0]
-    cdef int64_t row = first - chunk.first_row
-    cdef int64_t k
-    count = min(count, chunk.rows - row)
-    if texts.nulls:
-        memcpy(missing, texts.nulls + first, count)
-    else:
-        memset(missing, 0, count)
-    if chunk.views == NULL or not copy_short_views(chunk.views + row, count, keys):
-        for k in range(count):
-            keys[k] = key_of(text_in(&chunk, row + k))
-    return count
-
-
-cdef bint words_of_keys(const TextKey* keys, int64_t count, uint64_t* words) noexcept nogil:
-    """Return whether none is a hash."""
-    cdef uint64_t lengths = 0
-    cdef uint64_t length, exact, hashed
+    """Return whether all are short. The keys may be Arrow's views, whose padding may be anything:
+    twins that differ in it are joined later, by the sort.
+    """
+    cdef uint64_t too_long = 0
+    cdef uint64_t low
     cdef int64_t k
     for k in range(count):
-        length = keys[k].low & 0xff
-        exact = length << 56 | keys[k].high << 40 >> 8 | keys[k].low >> 32
-        hashed = scramble(scramble(keys[k].high)) + keys[k].low | HASHED
-        words[k] = exact if length <= MOST_EXACT_BYTES else hashed
-        lengths |= length
-    for k in range(count if lengths == LONG_TEXT else 0):
+        low = keys[k].low
+        tags[k] = tag_of(low)
+        words[k] = keys[k].high + tags[k] * TAG_FACTOR
+        too_long |= excess_length(low)
+    return not too_long >> 63
+
+
+cdef bint words_of_texts(
+    const TextChunk* chunk, int64_t row, int64_t count, TextKey* keys, uint64_t* words,
+    uint64_t* tags,
+) noexcept nogil:
+    """Return whether any string is long. Only then are `keys` sure to be written."""
+    cdef int64_t k
+    if chunk.views:
+        prefetch_stream(chunk.views + row, count * sizeof(View), count * sizeof(View))
+        if words_of_short(<const TextKey*>(chunk.views + row), count, words, tags):
+            return False
+    for k in range(count):
+        keys[k] = key_of(text_in(chunk, row + k))
+    if words_of_short(keys, count, words, tags):
+        return False
+    for k in range(count):
         prefetch_text(keys[min(k + TEXTS_AHEAD, count - 1)])
         if is_long(keys[k]):
-            words[k] = hash_of_long(keys[k]) | HASHED
-    return lengths <= MOST_EXACT_BYTES
+            words[k] = hash_of_long(keys[k])
+    return True
+
+
+cdef inline TextKey moved_into(Shelf* shelf, TextKey key) noexcept nogil:
+    """The key with its string on the shelf, if that is long and there is room."""
+    cdef int64_t length = key.low >> 8
+    if is_long(key) and length <= shelf.room:
+        key.high = <uintptr_t>memcpy(shelf.free, <const char*>key.high, length)
+        shelf.free += length
+        shelf.room -= length
+    return key
 
 
 cdef bint are_known_texts(
     const TextKey* known, const uint64_t* codes, const TextKey* keys, const uint8_t* missing,
     int64_t count,
 ) noexcept nogil:
-    """Whether each key that is not missing is the same string as `known[code]`."""
-    cdef uint64_t differences = 0
+    """Whether each long key that is not missing is the same string as `known[code]`."""
     cdef TextKey first
     cdef int64_t k
     for k in range(count):
-        prefetch(known + codes[k])
-    for k in range(count):
-        first = known[codes[k]]
-        differences |= (first.low ^ keys[k].low) | (first.high ^ keys[k].high)
-    for k in range(count if differences else 0):
+        prefetch(known + codes[min(k + 2 * TEXTS_AHEAD, count - 1)])
         prefetch_text(known[codes[min(k + TEXTS_AHEAD, count - 1)]])
         first = known[codes[k]]
-        if missing[k] or (first.low == keys[k].low and first.high == keys[k].high):
+        if missing[k] or not is_long(keys[k]):
             continue
-        if first.low != keys[k].low or not is_long(first):
+        if first.low != keys[k].low:
             return False
         if memcmp(<char*>first.high, <char*>keys[k].high, first.low >> 8):
             return False

@@ -27,6 +27,8 @@ cdef inline uint64_t word_at(const TextSort* job, int64_t position, int64_t dept
     cdef int64_t left = clamp(text.length - depth, 0, BYTES_PER_WORD + 1)
     cdef uint64_t word = left
     cdef int64_t k
+    if left > BYTES_PER_WORD and not job.texts.swap:
+        return swap_bytes(load_word(text.start + depth)) >> 8 << 8 | word
     for k in range(min(left, BYTES_PER_WORD)):
         word |= <uint64_t><uint8_t>text.start[(depth + k) ^ job.texts.swap] << (56 - 8 * k)
     return word
@@ -67,6 +69,8 @@ cdef int64_t common_prefix(const TextSort* job) noexcept nogil:
 
 cdef void sort_at(const TextSort* job, int64_t first, int64_t stop, int64_t depth) noexcept nogil:
     cdef int64_t k
+    for k in range(first, stop):
+        prefetch(text_of(job, job.records[k].position).start + depth)
     for k in range(first, stop):
         job.records[k].word = word_at(job, job.records[k].position, depth)
     sort_records(job.records + first, job.spare + first, stop - first)

@@ -10,6 +10,8 @@ namespace fastseg {
 
 inline int bit_length(uint64_t value) { return 64 - std::countl_zero(value); }
 
+inline uint64_t swap_bytes(uint64_t word) { return __builtin_bswap64(word); }
+
 inline uint64_t high_product(uint64_t a, uint64_t b) { return (__uint128_t(a) * b) >> 64; }
 
 // Every bit of the result depends on every bit of both arguments.

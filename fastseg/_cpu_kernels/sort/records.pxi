@@ -7,6 +7,7 @@
 cdef extern from "sort/bits.h" namespace "fastseg" nogil:
     int bit_length(uint64_t value)
     uint64_t high_product(uint64_t a, uint64_t b)
+    uint64_t swap_bytes(uint64_t word)
     uint64_t mix(uint64_t a, uint64_t b)
     uint64_t scramble(uint64_t word)
     uint64_t zero_bits(const uint64_t* words)
