@@ -1,9 +1,10 @@
-"""Monthly statistics of a Zarr array that is several times larger than the cluster's memory.
+"""Monthly statistics and anomalies of a Zarr array, several times larger than the cluster memory.
 
     python examples/zarr_out_of_core.py
 
 It writes 3.4 GB of made-up hourly temperatures, with gaps, to a temporary folder. Two worker
-processes of 400 MB each then reduce it in one pass. It needs dask[distributed] and zarr.
+processes of 400 MB each then reduce it in one pass, and store its anomalies in another. It needs
+dask[distributed] and zarr.
 """
 
 import argparse
@@ -58,6 +59,10 @@ def main(years, stations, client, store):
     title = f"Reducing {format_bytes(temperatures.nbytes)} in {format_bytes(memory)} of memory"
     mean, std, highest = run_with_progress(client, title, statistics)
 
+    anomalies = temperatures - by_month.broadcast(mean, chunks=temperatures.chunks[0])
+    writing = anomalies.to_zarr(f"{store}.anomalies", compute=False, compressors=None)
+    run_with_progress(client, "Storing the anomalies", writing)
+
     print("\nStation 0\nmonth   mean    std    max")
     for number in range(12):
         print(
@@ -66,6 +71,8 @@ def main(years, stations, client, store):
     january = temperatures[:, 0].compute()[month == 0].astype(np.float64)
     expected = np.nanmean(january), np.nanstd(january), np.nanmax(january)
     np.testing.assert_allclose((mean[0, 0], std[0, 0], highest[0, 0]), expected, atol=1e-4)
+    stored = da.from_zarr(f"{store}.anomalies")[:, 0].compute()[month == 0]
+    np.testing.assert_allclose(stored, january - expected[0], atol=1e-4)
     print("January agrees with NumPy.")
 
 

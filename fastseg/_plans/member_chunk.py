@@ -8,7 +8,7 @@ import numpy as np
 
 from fastseg._backend.primitives import Array, DType, Finish
 from fastseg._inputs.devices import CPU
-from fastseg._inputs.dtypes import COMPLEX128, FLOAT64, INT64
+from fastseg._inputs.dtypes import COMPLEX128, FLOAT32, FLOAT64, INT64
 
 from .call import with_rows
 from .grouping import Grouping
@@ -66,7 +66,13 @@ class MemberChunk(NamedTuple):
         weights = None if reduction is COUNT else call.weights
         if self.stretches is None or reduction not in _THEN or empty is not None:
             return self._plan(reduction, dtype, empty, weights, call.grouping).result()
-        partial = self._plan(reduction, dtype, None, weights, self.stretches.of_members).result()
+        stretches = self.stretches.of_members
+        if reduction is SUM and call.data.dtype == FLOAT32 and weights is None:
+            # Short runs sum several times faster into their own dtype, and within the same bound.
+            narrow = self._plan(SUM, FLOAT32, None, weights, stretches).result()
+            if not np.isinf(narrow).any():
+                return self._by_segment(SUM, narrow.astype(dtype))
+        partial = self._plan(reduction, dtype, None, weights, stretches).result()
         return self._by_segment(_THEN[reduction], partial)
 
     def counts(self) -> Array:
@@ -81,6 +87,11 @@ class MemberChunk(NamedTuple):
         """In one pass, the wide sum and that of the weights, which are squared for SQRT_N."""
         call = self.call
         dtype = COMPLEX128 if call.data.dtype.kind == "c" else FLOAT64
+        if self._needs_no_tally():
+            plain = Reduce(SUM, SUM.recipe(dtype), call.data, call.grouping, call.start, call.stop)
+            chunk = self._replace(call=plain)
+            totals = chunk.fold(SUM, dtype)
+            return totals, np.broadcast_to(chunk.counts(), totals.shape).astype(FLOAT64)
         grouping = call.grouping if self.stretches is None else self.stretches.of_members
         plan = self._plan(SUM, dtype, None, call.weights, grouping)
         shape = plan.shape_with(grouping.num_segments)
@@ -103,6 +114,12 @@ class MemberChunk(NamedTuple):
         """Number members as the whole array does; -1 stays."""
         in_chunk = positions if self.picked is None else self.picked[positions].astype(INT64)
         return np.where(positions < 0, -1, in_chunk + self.first)
+
+    def _needs_no_tally(self) -> bool:
+        """Tallying short stretches is slow enough that it pays to look for a NaN first."""
+        data = self.call.data
+        is_slow = self.stretches is not None and data.dtype in (FLOAT32, FLOAT64)
+        return is_slow and self.call.weights is None and not np.isnan(data.max(initial=0))
 
     def _plan(
         self,

@@ -252,6 +252,9 @@ def test_partial_results_stay_wide():
     assert computed(fastseg.reduce_sum(halves)) == 1
     ones = da.from_array(np.array([2**24] + [1] * 10, "float32"), 1)
     assert computed(fastseg.segment_sum(ones, [0] * 11)) == 2**24 + 10
+    huge = da.from_array(np.repeat(np.float32([2**127, 1, -(2**127)]), 16), 32)
+    sums = fastseg.unsorted_segment_sum(huge, np.repeat([1, 0, 1], 16), 2)
+    assert computed(sums).tolist() == [16, 0]
 
 
 @pytest.mark.parametrize("dtype", arrays.INTEGERS)

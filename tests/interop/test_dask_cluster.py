@@ -1,5 +1,6 @@
 """Lazy calls on a `distributed` cluster of two worker processes, and the Zarr example."""
 
+import contextlib
 import os
 import runpy
 import signal
@@ -23,8 +24,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "zarr_out_of_core.py"
 PATIENCE = 60
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
+@contextlib.contextmanager
+def new_client(folder, **options):
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -32,9 +33,16 @@ def client(tmp_path_factory):
         dashboard_address=None,
         # The scheduler serves HTTP even with no dashboard, by default on a port that may be taken.
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        local_directory=str(tmp_path_factory.mktemp("cluster")),
+        local_directory=str(folder),
+        **options,
     )
     with cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with new_client(tmp_path_factory.mktemp("cluster")) as client:
         yield client
 
 
@@ -47,6 +55,8 @@ def calls(api, data, ids, offsets, indices):
         api.Segments.from_offsets(offsets).std(data, ddof=1),
         api.Segments.from_offsets(offsets, indices=np.arange(600)[::-1]).argmin(data),
         api.Segments.from_ids([0, 1, 0, 1]).softmax(data[:4]),
+        api.Segments.from_offsets(offsets).cumsum(data),
+        api.Segments.from_ids(np.arange(900) % 601 - 1).broadcast(data),
         api.reduce_logsumexp(data, 0),
         api.dynamic_partition(data, indices % 2, 2)[1],
         api.sparse_softmax_cross_entropy_with_logits(indices % 4, data),
@@ -87,6 +97,24 @@ def test_a_reduction_survives_a_killed_worker(client, rng):
     reference.assert_close(future.result(PATIENCE), reference.segment_mean(data, ids, 40))
     client.wait_for_workers(2, PATIENCE)
     assert processes[victim] not in client.run(os.getpid).values()
+
+
+def test_anomalies_of_a_cube_that_is_larger_than_the_workers_memory(tmp_path):
+    worker_bytes, days = 400_000_000, np.arange(12 * 360)
+    month = days // 30 % 12
+    # Each day is its number, everywhere.
+    by_day = da.from_array(days.astype("float32"), 2160)[:, None, None]
+    cube = by_day + da.zeros((len(days), 400, 400), dtype="float32", chunks=(2160, 2, 400))
+    assert cube.nbytes > 3 * 2 * worker_bytes
+    months = fastseg.Segments.from_ids(month)
+    anomalies = cube - months.broadcast(months.mean(cube), chunks=cube.chunks[0])
+    with new_client(tmp_path, memory_limit=worker_bytes) as client:
+        processes = client.run(os.getpid)
+        extremes = client.compute([anomalies.min(0), anomalies.max(0)], sync=True)
+        assert client.run(os.getpid) == processes
+    expected = days - (np.bincount(month, days) / 360)[month]
+    np.testing.assert_allclose(extremes[0], expected.min())
+    np.testing.assert_allclose(extremes[1], expected.max())
 
 
 def test_zarr_example(client, tmp_path, capsys):
