@@ -17,7 +17,7 @@ group = $(addprefix $(VENV)/group-,$(1))
 
 .PHONY: demo kernels all-kernels test test-gpu test-gpu-emulated test-frameworks test-long \
 	test-sanitize test-sanitize-quick test-machines test-package test-package-quick lint docs \
-	gpu-budget bench bench-groupby bench-dask sweep bench-check setup
+	gpu-budget bench bench-groupby bench-training bench-dask sweep bench-check setup
 .SECONDARY:
 
 demo: all-kernels $(call group,demo)
@@ -82,6 +82,9 @@ bench: all-kernels $(call group,test bench)
 
 bench-groupby: all-kernels $(call group,test bench)
 	$(PYTHON) -m asv_bench.groupby_race $(ARGS)
+
+bench-training: all-kernels $(call group,test)
+	$(PYTHON) -m asv_bench.training_race $(ARGS)
 
 bench-dask: all-kernels $(call group,test bench)
 	$(PYTHON) -m asv_bench.dask_race $(ARGS)
