@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ from fastseg._inputs.dtypes import require_kind
 from fastseg._plans.call import Call, Layout
 
 Arguments: TypeAlias = Mapping[str, Any]
+Formula: TypeAlias = Callable[..., Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,16 +44,17 @@ class Traits:
     """Whether its floats are constant between jumps, so that autograd treats them as integers."""
     linear_in: tuple[str, ...] = ()
     """The arrays in which, one at a time, the result is linear: see `Operation.linear_part`."""
-    backward: Callable[..., dict[str, Any]] | None = None
-    """The gradients again, in calls that a framework can differentiate further.
+    formula: Formula | None = None
+    """Its float outputs again, in calls that torch can differentiate to any order.
 
-    It takes the framework's array module, the names wanted, the cotangent and then the call's
-    arguments by name. The data, weights and cotangent are float64, or complex128.
+    Only their derivatives are used, and only where it is not linear. It takes the `torch` module
+    and then the call's arguments by name. Arrays are tensors on one device, and the data and the
+    weights are float64, or complex128.
     """
     quick: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Computes the result of clean NumPy or CuPy arguments with no plan, or returns None."""
     quick_gradient: Callable[[Arguments, Any], Any] | None = None
-    """Likewise the data's gradient, from a cotangent and checked arguments that lack the data."""
+    """Likewise the data's gradient, from checked arguments and a cotangent. It reads no data."""
 
 
 class Operation:
@@ -101,9 +103,19 @@ class Operation:
         """Whether a result with `count` float or complex outputs has a bare array as cotangent."""
         return count == 1 and self.traits.pack is not list
 
+    def unread(self, wanted: Collection[str], arguments: Arguments) -> str | None:
+        """The data whose values the `wanted` arguments' gradients do not depend on, if any."""
+        traits = self.traits
+        name = next(iter(wanted), traits.data[0])
+        is_alone = len(wanted) <= 1 and name in traits.data
+        return name if is_alone and self.is_linear(name, arguments) else None
+
+    def is_linear(self, name: str, arguments: Arguments) -> bool:
+        return name in self.traits.linear_in and not arguments.get("skipna")
+
     def linear_part(self, name: str, arguments: Arguments) -> dict[str, Any] | None:
         """The arguments without the result's constant terms, if it is then linear in `name`."""
-        if name not in self.traits.linear_in or arguments.get("skipna"):
+        if not self.is_linear(name, arguments):
             return None
         return {**arguments, "fill_value": 0} if "fill_value" in self.defaults else {**arguments}
 

@@ -48,13 +48,13 @@ def as_array(value: Any, fold: Fold | None = None) -> Array:
     What a column's nulls become depends on the `fold` that it is meant for.
     """
     if type(value) is not np.ndarray:
-        if is_on_gpu(value) or type(value) is Outline:
-            return value
-        _refuse_masked(value)
         if is_instance(value, "torch", "Tensor"):
             from .tensors import as_constant  # this imports torch
 
             return as_array(as_constant(value))
+        if is_on_gpu(value) or type(value) is Outline:
+            return value
+        _refuse_masked(value)
         refuse_lazy(value, "this argument")
         _announce_computing(value)
         _refuse_sparse(value)
@@ -97,6 +97,11 @@ def refuse_lazy(value: Any, name: str) -> None:
         raise TypeError(
             f"{name} cannot be a Dask frame: call .to_dask_array(lengths=True) or .compute() first"
         )
+    elif is_instance(value, "jax.core", "Tracer"):
+        raise TypeError(
+            f"{name} cannot be traced by JAX: build a Segments outside jit, grad and vmap and "
+            "close over it, or pass traced ids to a function such as unsorted_segment_sum"
+        )
 
 
 def _announce_computing(value: Any) -> None:
@@ -138,7 +143,8 @@ def as_ids(value: Any, name: str, allow_bool: bool = False, droppable: Array = F
 
     A column's null becomes -1 where it is `droppable`, which is a bool or one for each id.
     """
-    if type(value) is not np.ndarray and (column := read_column(value)):
+    is_array = type(value) is np.ndarray or is_instance(value, "torch", "Tensor")
+    if not is_array and (column := read_column(value)):
         value = column_ids(column, name, droppable.get() if is_on_gpu(droppable) else droppable)
     ids = as_array(value)
     if ids.dtype.kind in "iu" or (allow_bool and ids.dtype == BOOL):

@@ -18,7 +18,7 @@ from fastseg._errors import InvalidArgumentError
 
 from .devices import is_on_gpu
 from .dtypes import NAMES
-from .torch_modes import transform_layers, without_transforms
+from .torch_modes import has_tangent, is_plain_mode, transform_layers, without_transforms
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 
@@ -88,11 +88,14 @@ def to_array(tensor: Tensor) -> Array:
 
 def as_constant(tensor: Tensor) -> Array:
     """The array of a tensor in a call whose result will not be a tensor."""
+    if tensor.is_cpu and not tensor.requires_grad and is_plain_mode():
+        return to_array(tensor)
     layers = transform_layers(tensor)
-    if torch.is_grad_enabled() and any(layer.requires_grad for layer in layers):
+    requires_grad = torch.is_grad_enabled() and any(layer.requires_grad for layer in layers)
+    if requires_grad or has_tangent(tensor):
         raise TypeError(
-            "a tensor requires grad, but the data is not a tensor, so the result can have no "
-            "gradient: make the data a tensor, or use .detach()"
+            "a tensor requires grad or has a tangent, but the data is not a tensor, so the result "
+            "can have no derivative: make the data a tensor, or use .detach()"
         )
     with without_transforms():
         array = to_array(layers[-1])

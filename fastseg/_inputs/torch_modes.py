@@ -12,12 +12,16 @@ from torch._C import _DisableFuncTorch as without_transforms
 from torch._C import _functorch, _len_torch_dispatch_stack
 from torch._C import _is_tracing as is_jit_tracing
 from torch._C._dynamo import eval_frame
+from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 __all__ = [
     "PLAIN_TENSORS",
+    "carries_tangents",
     "has_saved_tensor_hooks",
+    "has_tangent",
+    "is_forward_mode",
     "is_jit_tracing",
     "is_plain_mode",
     "is_recorded",
@@ -25,6 +29,7 @@ __all__ = [
     "is_transforming",
     "run_eagerly_after_break",
     "transform_layers",
+    "unwrap_dead_wrappers",
     "without_transforms",
 ]
 
@@ -40,6 +45,19 @@ def is_plain_mode() -> bool:
         or is_transforming()
         or forward_ad._current_level >= 0
     )
+
+
+def is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def carries_tangents() -> bool:
+    """Whether forward mode is on, and has not been paused, as it is inside a `Function`."""
+    return is_forward_mode() and torch._C._is_fwd_grad_enabled()
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return is_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_traced(tensors: Sequence[Tensor]) -> bool:
@@ -58,7 +76,7 @@ def is_recorded(tensors: Sequence[Tensor]) -> bool:
         for tensor in tensors:
             if tensor.requires_grad:
                 return True
-    return is_transforming() or forward_ad._current_level >= 0
+    return is_transforming() or is_forward_mode()
 
 
 def has_saved_tensor_hooks() -> bool:

@@ -30,6 +30,8 @@ from fastseg._plans.reductions import (
 )
 from fastseg._registry import Arguments, Traits
 
+from . import formulas
+
 Axes: TypeAlias = int | Sequence[int] | np.ndarray[Any, Any] | None
 
 
@@ -51,6 +53,7 @@ def _along_axes(reduction: Reduction) -> Decorator:
             family="axis",
             kinds=reduction.kinds,
             outputs=outputs,
+            formula=formulas.along_axes(reduction) if reduction.gradient else None,
             quick=quick.ByAxes(recipe_for).run,
             **reduction.traits("input_tensor"),
         )

@@ -13,6 +13,8 @@ from fastseg._plans.call import Call, Layout
 from fastseg._plans.cross_entropy import Dense, Sparse
 from fastseg._registry import Arguments, Traits
 
+from . import formulas
+
 
 def _loss(is_sparse: bool, is_fused: bool) -> Decorator:
     def outputs(arguments: Arguments) -> list[Layout]:
@@ -36,6 +38,7 @@ def _loss(is_sparse: bool, is_fused: bool) -> Decorator:
             weights=() if is_sparse else ("labels",),
             pack=tuple if is_fused else None,
             differentiable=() if is_fused else differentiable,
+            formula=formulas.sparse_loss if is_sparse else formulas.dense_loss,
             quick=quick.Loss(is_sparse, is_fused).run,
         )
     )

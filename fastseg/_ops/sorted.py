@@ -30,6 +30,8 @@ from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reducti
 from fastseg._plans.row_sparse import RowSparseReduce
 from fastseg._registry import Arguments, Traits
 
+from . import formulas
+
 
 @functools.cache
 def sorted_recipe(reduction: Reduction, dtype: DType) -> Recipe:
@@ -113,6 +115,7 @@ def sorted_traits(reduction: Reduction, gathers: bool = False) -> Traits:
         size="num_segments",
         size_from="segment_ids",
         quick=quick.ByIds(functools.partial(sorted_recipe, reduction), True, gathers).run,
+        formula=formulas.by_ids(reduction),
         quick_gradient=quick_sum_gradient if reduction is SUM and not gathers else None,
         **reduction.traits(),
     )

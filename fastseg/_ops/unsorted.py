@@ -20,6 +20,8 @@ from fastseg._plans.reduce import Reduce
 from fastseg._plans.reductions import MAX, MEAN, MIN, PROD, SQRT_N, SUM, Reduction
 from fastseg._registry import Arguments, Traits
 
+from . import formulas
+
 
 @functools.cache
 def unsorted_recipe(reduction: Reduction, dtype: DType) -> Recipe:
@@ -68,6 +70,7 @@ def _unsorted(reduction: Reduction) -> Decorator:
             size="num_segments",
             size_from="segment_ids",
             quick=quick.ByIds(recipe_for, is_sorted=False).run,
+            formula=formulas.by_ids(reduction),
             quick_gradient=quick_sum_gradient if reduction is SUM else None,
             **reduction.traits(),
         )

@@ -168,20 +168,3 @@ class Shift(MemberwiseCall):
     def pull(self, cotangent: Array) -> Array:
         sources = self.grouping.shifted(self.periods)
         return self.gradient_of_selection(sources, cotangent.view(self.data.dtype))
-
-
-class MemberRows(MemberwiseCall):
-    @classmethod
-    def result_dtype(cls, dtype: DType) -> DType:
-        require_kind(dtype, "f", "a backward rule")
-        return dtype
-
-    def write(self, out: Array) -> None:
-        grouping = self.grouping
-        ids = grouping.member_ids()
-        grouping.backend.spread(
-            Rule.DEVIATION, Terms(), self.data_block(), ids, grouping.indices, out
-        )
-
-    def pull(self, cotangent: Array) -> Array:
-        return self.spread_gradient(Rule.SCALE, Terms(factor=cotangent), self.data_block())

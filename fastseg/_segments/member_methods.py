@@ -12,10 +12,10 @@ from fastseg._plans.dot import Dot, dot_layout
 from fastseg._plans.memberwise import (
     Broadcast,
     LogSoftmax,
-    MemberRows,
     Softmax,
 )
 
+from . import formulas
 from .base import Base
 from .traits import DOT, per_member
 
@@ -23,7 +23,7 @@ from .traits import DOT, per_member
 class MemberMethods(Base):
     __slots__ = ()
 
-    @per_member(Softmax, "f")
+    @per_member(Softmax, "f", formula=formulas.softmax)
     def softmax(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Normalise exp(x) to sum to 1 within each segment.
 
@@ -46,7 +46,7 @@ class MemberMethods(Base):
         """
         return self._per_member(Softmax, data, axis, out)
 
-    @per_member(LogSoftmax, "f")
+    @per_member(LogSoftmax, "f", formula=formulas.log_softmax)
     def log_softmax(self, data: Array, *, axis: int = 0, out: Array | None = None) -> Call[Array]:
         """Compute the logarithm of `softmax`, without underflow.
 
@@ -138,8 +138,3 @@ class MemberMethods(Base):
         self._membership.check_rows(arrays[1].shape[axis], axis, "right")
         (left, right), grouping = self._on_one_backend(arrays, [left, right], out)
         return Dot(left, right, grouping, axis, layout, out)
-
-    @per_member(MemberRows, "f", is_linear=True)
-    def _member_rows(self, data: Array, *, axis: int = 0) -> Call[Array]:
-        """Give each member its row of the data, and a dropped one 0. Backward rules use this."""
-        return self._per_member(MemberRows, data, axis, None)

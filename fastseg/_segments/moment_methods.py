@@ -8,7 +8,6 @@ from fastseg._plans.call import Call
 from fastseg._plans.covariance import Covariance, WeightedVariance
 from fastseg._plans.reduce import Reduce
 
-from . import backward
 from .base import Base
 from .traits import per_segment
 
@@ -19,7 +18,7 @@ _PAIR = {"data": ("x", "y"), "differentiable": ("x", "y")}
 class MomentMethods(Base):
     __slots__ = ()
 
-    @per_segment(reductions.VAR, backward=backward.variance, **_WEIGHTED)
+    @per_segment(reductions.VAR, **_WEIGHTED)
     def var(
         self,
         data: Array,
@@ -57,7 +56,7 @@ class MomentMethods(Base):
             reductions.VAR, data, axis, out, fill_value, skipna, weights, ddof, plan=plan
         )
 
-    @per_segment(reductions.STD, backward=backward.standard_deviation, **_WEIGHTED)
+    @per_segment(reductions.STD, **_WEIGHTED)
     def std(
         self,
         data: Array,
@@ -93,7 +92,7 @@ class MomentMethods(Base):
             reductions.STD, data, axis, out, fill_value, skipna, weights, ddof, plan=plan
         )
 
-    @per_segment(reductions.COV, linear_in=("x", "y"), backward=backward.covariance, **_PAIR)
+    @per_segment(reductions.COV, linear_in=("x", "y"), **_PAIR)
     def cov(
         self,
         x: Array,
@@ -128,7 +127,7 @@ class MomentMethods(Base):
             reductions.COV, x, axis, out, fill_value, skipna, ddof=ddof, others=[y], plan=Covariance
         )
 
-    @per_segment(reductions.CORR, backward=backward.correlation, **_PAIR)
+    @per_segment(reductions.CORR, **_PAIR)
     def corr(
         self,
         x: Array,

@@ -28,6 +28,7 @@ from fastseg._plans.order import (
 from fastseg._plans.reductions import Reduction
 from fastseg._registry import Arguments
 
+from . import formulas
 from .base import Base
 from .keywords import as_fill, check_pair
 from .traits import per_member, selection
@@ -99,7 +100,7 @@ def _of_argsort(data: Layout, arguments: Arguments) -> list[Layout]:
 class OrderMethods(Base):
     __slots__ = ()
 
-    @selection(_same, "biufcMm", linear_in=("data",))
+    @selection(_same, "biufcMm", linear_in=("data",), formula=formulas.selection("first"))
     def first(
         self,
         data: Array,
@@ -130,7 +131,7 @@ class OrderMethods(Base):
         """
         return self._end(FIRST, data, axis, out, fill_value, skipna)
 
-    @selection(_same, "biufcMm", linear_in=("data",))
+    @selection(_same, "biufcMm", linear_in=("data",), formula=formulas.selection("last"))
     def last(
         self,
         data: Array,
@@ -161,7 +162,7 @@ class OrderMethods(Base):
         """
         return self._end(LAST, data, axis, out, fill_value, skipna)
 
-    @selection(_of_median, ORDERED_KINDS)
+    @selection(_of_median, ORDERED_KINDS, formula=formulas.selection("median"))
     def median(
         self,
         data: Array,
@@ -192,7 +193,7 @@ class OrderMethods(Base):
         """
         return self._quantile("median", data, 0.5, "linear", axis, out, fill_value, skipna)
 
-    @selection(_of_quantile, ORDERED_KINDS)
+    @selection(_of_quantile, ORDERED_KINDS, formula=formulas.quantile)
     def quantile(
         self,
         data: Array,
@@ -230,7 +231,7 @@ class OrderMethods(Base):
         """
         return self._quantile("quantile", data, q, method, axis, out, fill_value, skipna)
 
-    @selection(_of_top, ORDERED_KINDS, family="top", pack=tuple)
+    @selection(_of_top, ORDERED_KINDS, family="top", pack=tuple, formula=formulas.topk)
     def topk(
         self,
         data: Array,

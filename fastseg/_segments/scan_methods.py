@@ -10,6 +10,7 @@ from fastseg._plans.call import Call
 from fastseg._plans.memberwise import Shift
 from fastseg._plans.scans import Bfill, Cummax, Cummin, Cumprod, Cumsum, Ffill
 
+from . import formulas
 from .base import Base
 from .traits import per_member
 
@@ -17,7 +18,7 @@ from .traits import per_member
 class ScanMethods(Base):
     __slots__ = ()
 
-    @per_member(Cumsum, Cumsum.kinds, is_linear=True)
+    @per_member(Cumsum, Cumsum.kinds, is_linear=True, formula=formulas.cumsum)
     def cumsum(
         self,
         data: Array,
@@ -49,7 +50,7 @@ class ScanMethods(Base):
         """
         return self._per_member(Cumsum, data, axis, out, fill_value, skipna=skipna)
 
-    @per_member(Cumprod, Cumprod.kinds)
+    @per_member(Cumprod, Cumprod.kinds, formula=formulas.cumprod)
     def cumprod(
         self,
         data: Array,
@@ -80,7 +81,7 @@ class ScanMethods(Base):
         """
         return self._per_member(Cumprod, data, axis, out, fill_value, skipna=skipna)
 
-    @per_member(Cummin, Cummin.kinds)
+    @per_member(Cummin, Cummin.kinds, formula=formulas.selecting_scan("cummin", "ffill"))
     def cummin(
         self,
         data: Array,
@@ -111,7 +112,7 @@ class ScanMethods(Base):
         """
         return self._per_member(Cummin, data, axis, out, fill_value, skipna=skipna)
 
-    @per_member(Cummax, Cummax.kinds)
+    @per_member(Cummax, Cummax.kinds, formula=formulas.selecting_scan("cummax", "ffill"))
     def cummax(
         self,
         data: Array,
@@ -176,7 +177,7 @@ class ScanMethods(Base):
         periods = as_integer(periods, "periods")
         return self._per_member(Shift, data, axis, out, fill_value, periods=periods)
 
-    @per_member(Ffill, Ffill.kinds)
+    @per_member(Ffill, Ffill.kinds, formula=formulas.selecting_scan("ffill", "ffill"))
     def ffill(
         self, data: Array, *, axis: int = 0, out: Array | None = None, fill_value: Any = None
     ) -> Call[Array]:
@@ -201,7 +202,7 @@ class ScanMethods(Base):
         """
         return self._per_member(Ffill, data, axis, out, fill_value, skipna=True)
 
-    @per_member(Bfill, Bfill.kinds)
+    @per_member(Bfill, Bfill.kinds, formula=formulas.selecting_scan("bfill", "bfill"))
     def bfill(
         self, data: Array, *, axis: int = 0, out: Array | None = None, fill_value: Any = None
     ) -> Call[Array]:

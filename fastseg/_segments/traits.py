@@ -15,8 +15,9 @@ from fastseg._plans.dot import DOT_KINDS, dot_layout
 from fastseg._plans.gradients import rows_of
 from fastseg._plans.memberwise import MemberwiseCall
 from fastseg._plans.reductions import SUM, Reduction
-from fastseg._registry import Arguments, Traits
+from fastseg._registry import Arguments, Formula, Traits
 
+from .formulas import OF_REDUCTIONS
 from .keywords import check_one_shape, default_recipe
 
 
@@ -41,6 +42,7 @@ def per_segment(reduction: Reduction, **more: Any) -> Decorator:
             kinds=reduction.method_kinds,
             outputs=outputs,
             quick=quick.BySegments(recipe_for).run if len(traits["data"]) == 1 else None,
+            formula=OF_REDUCTIONS.get(reduction),
             quick_gradient=_quick_sum_gradient if reduction is SUM else None,
             **traits,
         )
@@ -77,7 +79,11 @@ def selection(
 
 
 def per_member(
-    plan: type[MemberwiseCall], kinds: str, is_linear: bool = False, is_stepwise: bool = False
+    plan: type[MemberwiseCall],
+    kinds: str,
+    is_linear: bool = False,
+    is_stepwise: bool = False,
+    formula: Formula | None = None,
 ) -> Decorator:
     """For a method that gives one row per member."""
     name = plan.argument
@@ -98,6 +104,7 @@ def per_member(
             differentiable=() if is_stepwise else (name,),
             is_stepwise=is_stepwise,
             linear_in=(name,) if is_linear else (),
+            formula=formula,
         )
     )
 

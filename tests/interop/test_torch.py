@@ -132,6 +132,29 @@ def test_stitch_takes_stacked_and_mixed_pieces():
     assert_same(found, torch.tensor([9.0, 2.0, 1.0]))
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_stitch_promotes_floats_under_autocast_alone(is_compiled):
+    def stitch(*pieces):
+        return fastseg.dynamic_stitch([[0, 2], [1]], list(pieces))
+
+    run = torch.compile(stitch, fullgraph=True, backend="aot_eager") if is_compiled else stitch
+    halves = torch.tensor([2.0, 6.0], dtype=torch.bfloat16, requires_grad=True)
+    single = torch.tensor([1.001], requires_grad=True)
+    gradients = [torch.ones_like(halves), torch.ones_like(single)]
+    with torch.autocast("cpu"):
+        result = run(halves, single)
+        assert_same(result, torch.tensor([2, 1.001, 6]))
+        assert run(halves, single.bfloat16()).dtype == torch.bfloat16
+        assert run(halves, single.half()).dtype == torch.float32
+        _, pullback = fastseg.vjp(fastseg.dynamic_stitch, [[0, 2], [1]], [halves, single])
+        assert_same(pullback(torch.ones(3)), gradients)
+        with pytest.raises(TypeError, match="one dtype"):
+            stitch(halves, single.long())
+    assert_same(torch.autograd.grad(result.sum(), [halves, single]), gradients)
+    with pytest.raises(TypeError, match="one dtype"):
+        stitch(halves, single)
+
+
 @pytest.mark.parametrize(
     "view", ["transposed", "strided", "conjugate", "negative", "bfloat16 columns"]
 )

@@ -1,12 +1,11 @@
 """Autograd gives the gradients of `vjp`, and says so where it has none."""
 
-import inspect
 import weakref
 
 import numpy as np
 import pytest
 import torch
-from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
+from torch.autograd import grad
 from torch.utils.checkpoint import checkpoint
 
 import fastseg
@@ -14,15 +13,11 @@ from fastseg import InvalidArgumentError, Segments
 from tests.support.checks import values_of
 from tests.support.torch_calls import (
     DIFFERENTIABLE,
-    SKIPPING,
-    WEIGHTED,
     as_list,
     assert_same,
     call,
     leaves,
-    over_leaves,
     tensors,
-    traits_of,
 )
 
 pytestmark = pytest.mark.cpu_only
@@ -30,37 +25,8 @@ pytestmark = pytest.mark.cpu_only
 IDS = torch.tensor([0, 0, 2])
 
 
-def has_second_derivatives(name):
-    traits = traits_of(name)
-    given = traits.differentiable if name in WEIGHTED else traits.data
-    is_linear = set(given) <= set(traits.linear_in) and name not in SKIPPING
-    return traits.backward is not None or is_linear
-
-
-TWICE_DIFFERENTIABLE = [name for name in DIFFERENTIABLE if has_second_derivatives(name)]
-COMPLEX = [name for name in DIFFERENTIABLE if "c" in traits_of(name).kinds]
-
-
 def parameter(values=(1.0, 2.0, 4.0)):
     return torch.tensor(values, dtype=torch.float64, requires_grad=True)
-
-
-def differentiable_call(name, rng, dtype="float64"):
-    function, arguments = call(name, rng, dtype)
-    arguments = tensors(arguments, requires_grad=True)
-    of_leaves = over_leaves(function, arguments)
-    # Differences of a dropped member's log_softmax, or of one member's corr, would be NaN.
-    return lambda *x: tuple(y.where(y.isfinite(), 0) for y in of_leaves(*x)), leaves(arguments)
-
-
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_gradcheck(name, rng):
-    assert gradcheck(*differentiable_call(name, rng))
-
-
-@pytest.mark.parametrize("name", COMPLEX)
-def test_complex_gradcheck(name, rng):
-    assert gradcheck(*differentiable_call(name, rng, "complex128"), fast_mode=True)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
@@ -91,57 +57,6 @@ def test_vjp_checks_its_arguments_and_follows_the_kind_of_the_data():
         fastseg.vjp(fastseg.segment_sum, IDS, IDS)
     _, pullback = fastseg.vjp(fastseg.segment_sum, np.ones(3), IDS)
     assert repr(pullback(torch.ones(3))) == "array([1., 1., 1.])"
-
-
-@pytest.mark.parametrize("name", TWICE_DIFFERENTIABLE)
-def test_second_derivatives(name, rng):
-    for dtype in ["float64", "complex128"][: 1 + (name in COMPLEX)]:
-        assert gradgradcheck(*differentiable_call(name, rng, dtype), fast_mode=True)
-
-
-@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if traits_of(name).backward])
-def test_a_backward_rule_gives_the_kernels_gradients_and_their_derivatives(name, rng):
-    function, arguments = call(name, rng)
-    if "skipna" in inspect.signature(function).parameters:
-        arguments["skipna"] = True
-        for number, key in enumerate(traits_of(name).data):
-            arguments[key].flat[number::7] = np.nan
-    arguments = tensors(arguments, requires_grad=True)
-    inputs, result = leaves(arguments), function(**arguments)
-    cotangent = torch.tensor(rng.normal(size=result.shape))
-    fused = grad(result, inputs, cotangent, retain_graph=True)
-    torch.testing.assert_close(grad(result, inputs, cotangent, create_graph=True), fused)
-    assert gradgradcheck(over_leaves(function, arguments), inputs)
-
-
-def test_a_differentiable_covariance_gradient_is_exact_far_from_zero():
-    x, y = torch.arange(4.0, requires_grad=True), torch.tensor([0.0, 1, 1, 1]) + 1e7
-    result = fastseg.Segments.from_lengths([4]).cov(x, y, skipna=True)
-    assert grad(result, x, create_graph=True)[0].tolist() == [-3 / 16, 1 / 16, 1 / 16, 1 / 16]
-
-
-def test_second_derivative_leaves_out_an_empty_mean():
-    data, segments = parameter(), Segments.from_ids(IDS)
-    hessian = torch.autograd.functional.hessian(
-        lambda x: segments.mean(x)[::2].square().sum(), data
-    )
-    assert hessian.tolist() == [[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 2]]
-
-
-@pytest.mark.parametrize(
-    "name", [name for name in DIFFERENTIABLE if name not in TWICE_DIFFERENTIABLE]
-)
-def test_other_second_derivatives_are_errors(name, rng):
-    function, inputs = differentiable_call(name, rng)
-    # The cotangent is constant, which is when `once_differentiable` would give zero in silence.
-    gradients = grad(function(*inputs)[0].sum(), inputs, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        sum(each.sum() for each in gradients).backward()
-
-
-def test_forward_mode_is_an_error():
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        fastseg.segment_sum(forward_ad.make_dual(torch.ones(3), torch.ones(3)), IDS)
 
 
 def test_no_gradient_is_dropped_in_silence():

@@ -89,3 +89,26 @@ def test_compiled(backend, dynamic):
         found, expected = (grad(f(data, indices, weights), [data, weights]) for f in (traced, loss))
         assert found[0].is_sparse
         torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+@pytest.mark.parametrize("method", ["sum", "mean"])
+def test_higher_derivatives_and_transforms_are_those_of_the_dense_gradient(method):
+    def derivatives(sparse):
+        def loss(data, weights):
+            reduce = getattr(Segments.from_offsets(OFFSETS, indices=INDICES), method)
+            return reduce(data, weights=weights, fill_value=0, sparse_gradient=sparse).sin().sum()
+
+        inputs = table(), torch.arange(1.0, 5, requires_grad=True)
+        first = grad(loss(*inputs), inputs, create_graph=True)
+        second = grad(sum(each.to_dense().square().sum() for each in first), inputs)
+        transformed = torch.func.grad(loss)(*inputs)
+        assert first[0].is_sparse == transformed.is_sparse == sparse
+        return (
+            [each.to_dense() for each in (*second, transformed)],
+            torch.func.hessian(loss, (0, 1))(*inputs),
+            torch.func.jacrev(loss)(*inputs),
+            torch.func.jvp(loss, inputs, inputs),
+        )
+
+    torch.testing.assert_close(derivatives(True), derivatives(False))

@@ -1,15 +1,16 @@
 """torch tensors: the same plans and gradient rules, on arrays over the tensors' memory.
 
-`request` takes a call apart and runs it. `autograd` sends it one of three ways: straight to the
-kernels, through a `Function` when gradients are wanted, or to `operators` when torch is tracing.
+`eager` takes the usual call. `request` takes any other apart, and `autograd` sends it one of three
+ways: straight to the kernels, through a `Function` when derivatives are wanted, or to `operators`
+when torch is tracing. `derived` gives forward mode and the higher orders.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,13 +21,10 @@ from fastseg._inputs.devices import device_scope
 from fastseg._inputs.tensors import (
     as_constant,
     stream_scope,
-    to_array,
     to_tensor,
     to_writable_array,
 )
 from fastseg._inputs.torch_modes import (
-    PLAIN_TENSORS,
-    is_plain_mode,
     is_recorded,
     is_traced,
     run_eagerly_after_break,
@@ -36,72 +34,17 @@ from fastseg._registry import Operation
 from fastseg._segments import Segments
 
 from . import autograd
+from .eager import run_if_plain
 from .request import Request, split
 from .segments import build_segments
 from .tensors import is_inexact, layout_of
 
 __all__ = ["build_segments", "is_traced", "run", "run_if_plain", "vjp"]
 
-_PLAIN_VALUES = frozenset({int, float, bool, str, type(None), np.ndarray, Segments})
-
 run_eagerly_after_break(_dispatch.route, Operation.compute, _vjp.vjp)
 run_eagerly_after_break(
     Segments.from_ids, Segments.from_offsets, Segments.from_lengths, Segments.from_keys
 )
-
-
-def run_if_plain(
-    operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Tensor | None:
-    """Do as `run` does with less overhead, for the usual eager call. Else None."""
-    traits = operation.traits
-    if not is_plain_mode() or traits.pack or traits.takes_lists or "out" in kwargs:
-        return None
-    at = operation.parameters.index(traits.data[0])
-    if type(args[at] if at < len(args) else kwargs.get(traits.data[0])) not in PLAIN_TENSORS:
-        return None
-    values = []
-    on_gpu = []
-    requires_grad = False
-    for value in (*args, *kwargs.values()) if kwargs else args:
-        if type(value) not in _PLAIN_VALUES:
-            if type(value) not in PLAIN_TENSORS:
-                return None
-            if not value.is_cpu:
-                if not value.is_cuda:
-                    return None
-                on_gpu.append(value)
-            requires_grad |= value.requires_grad
-            value = to_array(value)
-        values.append(value)
-    named = dict(zip(kwargs, values[len(args) :], strict=True)) if kwargs else kwargs
-    positional = tuple(values[: len(args)])
-    is_recording = requires_grad and torch.is_grad_enabled() and not traits.is_stepwise
-    if not on_gpu:
-        return _run_plain(operation, (args, kwargs), positional, named, is_recording)
-    with stream_scope(on_gpu):
-        return _run_plain(operation, (args, kwargs), positional, named, is_recording)
-
-
-def _run_plain(
-    operation: Operation,
-    given: tuple[tuple[Any, ...], dict[str, Any]],
-    positional: tuple[Any, ...],
-    named: dict[str, Any],
-    is_recording: bool,
-) -> Tensor | None:
-    """`positional` and `named` are the `given` arguments, with arrays in place of tensors."""
-    if not is_recording:
-        return to_tensor(operation.compute(positional, named))
-    parts = split(operation, *given)
-    if parts is None:
-        return None
-    if operation.traits.linear_in:
-        return autograd.attach(to_tensor(operation.compute(positional, named)), *parts)
-    # The backward pass reuses the order and the statistics that a plan keeps.
-    call = operation.plan(*positional, **named)
-    parts[0].keep(call, parts[1])
-    return autograd.attach(to_tensor(call.result()), *parts)
 
 
 def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -113,7 +56,7 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     request, tensors = parts
     if kwargs.get("out") is not None and "out" in operation.defaults:
         return _run_into(request.arguments.pop("out"), request, tensors)
-    return operation.pack(autograd.result(request, tensors))
+    return operation.pack(autograd.result(request, _autocast(request, tensors)))
 
 
 def vjp(
@@ -123,7 +66,8 @@ def vjp(
     if parts is None:
         args, kwargs = _without_tensors(args, kwargs)
         return _vjp.vjp(operation.function, *args, wrt=wrt, **kwargs)
-    request, tensors = parts
+    request, given_tensors = parts
+    tensors = _autocast(request, given_tensors)
     outputs = autograd.result(request, tensors)
     takes_lists = operation.traits.takes_lists
     inputs = {
@@ -139,13 +83,32 @@ def vjp(
         given = _vjp.listed_cotangents(operation, cotangent, len(stand_ins))
         ready = [_conform(*pair) for pair in zip(given, stand_ins, strict=True)]
         found = autograd.gradients(request, names, tensors, ready)
-        by_name = {
+        by_name: dict[str, Any] = {
             name: list(each) if takes_lists else _as_vjp_gives(each[0])
             for name, each in found.items()
         }
+        for (name, position), each in zip(request.slots, given_tensors, strict=True):
+            if position is not None and name in by_name:
+                by_name[name][position] = by_name[name][position].to(each.dtype)
         return _vjp.as_asked(wrt, names, by_name)
 
     return operation.pack(outputs), pullback
+
+
+def _autocast(request: Request, tensors: list[Tensor]) -> list[Tensor]:
+    """Under autocast, promote a list's float tensors to one dtype, as `torch.cat` does."""
+    if not request.operation.traits.takes_lists:
+        return tensors
+    floats = [each for each in tensors if _is_autocast(each)]
+    if not floats:
+        return tensors
+    dtype = functools.reduce(torch.promote_types, [each.dtype for each in floats])
+    return [each.to(dtype) if _is_autocast(each) else each for each in tensors]
+
+
+def _is_autocast(tensor: Tensor) -> bool:
+    is_float = tensor.is_floating_point() and tensor.element_size() > 1
+    return is_float and not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 
 def _as_vjp_gives(gradient: Tensor) -> Tensor | RowSparse:

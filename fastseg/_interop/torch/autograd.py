@@ -1,74 +1,74 @@
-"""The gradient rules under autograd, for eager calls and for the operators alike."""
+"""The gradient rules under autograd, for eager calls and for the operators alike.
+
+The kernels give every first derivative in reverse mode. A gradient's own derivatives come from the
+same operation where that is linear, and otherwise from its `Traits.formula`.
+"""
 
 from __future__ import annotations
 
-import copy
 import itertools
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import unwrap_dead_wrappers
-from torch.autograd import Function
+from torch.compiler import is_compiling
 
 from fastseg._inputs.torch_modes import (
-    is_plain_mode,
+    is_forward_mode,
     is_recorded,
     is_traced,
     is_transforming,
     run_eagerly_after_break,
+    unwrap_dead_wrappers,
 )
 
+from .derived import Differentiable, apply, pull, pullback
 from .operators import gradient_operator, result_operator, sparse_gradient_operator
-from .request import Planned, Request
+from .request import Request
 from .spelling import decode, encode
-from .tensors import as_tensor, is_inexact, layout_of
+from .tensors import TensorLayout, is_inexact, zeros_of
 
 
 def result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The outputs of a request, which autograd and tracers follow."""
-    outputs: Sequence[Tensor]
     if request.operation.traits.is_stepwise:
         tensors = [each.detach() for each in tensors]
-    if is_traced(tensors):
-        if torch.compiler.is_dynamo_compiling() and is_transforming():
-            torch._dynamo.graph_break("torch.func transforms of fastseg calls run eagerly")
-        outputs = result_operator(*encode(request, tensors))
-    elif is_recorded(tensors):
-        outputs = _apply(Result, request, *tensors)
-    else:
-        outputs = request.result(tensors)
+    # Operators have only reverse mode.
+    needs_function = is_transforming() or is_forward_mode()
+    if needs_function and torch.compiler.is_dynamo_compiling():
+        torch._dynamo.graph_break("fastseg calls run eagerly in forward mode and under torch.func")
+    if is_traced(tensors) and not needs_function:
+        return _traced_result(request, tensors)
+    if not is_recorded(tensors):
+        return request.result(tensors)
+    outputs: Sequence[Tensor] = apply(Result, request, *tensors)
     return outputs
-
-
-def attach(output: Tensor, request: Request, tensors: Sequence[Tensor]) -> Tensor:
-    """Tell autograd of a call that has already run."""
-    attached: Tensor = _apply_finished((request, output), *tensors)
-    return attached
 
 
 def gradients(
     request: Request, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
 ) -> dict[str, Sequence[Tensor]]:
     """The gradients of some arguments, which autograd and tracers follow."""
-    operation = request.operation
-    if is_traced([*tensors, *cotangents]):
-        return _traced_gradients(request, names, tensors, cotangents)
-    # A pullback of `torch.func.vjp` outlives the transform that wrapped its tensors.
-    operands = unwrap_dead_wrappers((*tensors, *cotangents))
-    tensors, cotangents = operands[: len(tensors)], operands[len(tensors) :]
-    if not is_recorded(operands):
-        return request.gradients(names, tensors, cotangents)
-    if operation.traits.backward is not None and not all(map(request.linear_part, names)):
-        return _by_backward_rule(request, names, tensors, cotangents)
-    return {name: _apply(Gradient, request, name, *operands) for name in names}
+    if not is_compiling():
+        # A pullback of `torch.func.vjp` outlives the transform that wrapped its tensors.
+        operands = unwrap_dead_wrappers((*tensors, *cotangents))
+        tensors, cotangents = operands[: len(tensors)], operands[len(tensors) :]
+        if is_recorded(operands):
+            return {name: apply(Gradient, (request, name), *operands) for name in names}
+    return _first_derivatives(request, names, tensors, cotangents)
 
 
-def _traced_gradients(
+def _traced_result(request: Request, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    outputs: Sequence[Tensor] = result_operator(*encode(request, tensors))
+    return outputs
+
+
+def _first_derivatives(
     request: Request, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
 ) -> dict[str, Sequence[Tensor]]:
+    if not is_traced([*tensors, *cotangents]):
+        return request.gradients(names, tensors, cotangents)
     encoded, arguments = encode(request, tensors), request.fill(tensors)
     found: dict[str, Sequence[Tensor]] = {
         name: [sparse_gradient_operator(*encoded, name, list(cotangents))]
@@ -81,161 +81,82 @@ def _traced_gradients(
     return found
 
 
-def _by_backward_rule(
-    request: Request, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
-) -> dict[str, Sequence[Tensor]]:
-    """The gradients by `Traits.backward`, whose calls autograd can differentiate again."""
-    operation, traits = request.operation, request.operation.traits
-    assert traits.backward is not None
-    arguments = operation.defaults | request.fill(tensors)
-    given = {
-        name: as_tensor(arguments[name])
-        for name in (*traits.data, *traits.weights)
-        if arguments[name] is not None
-    }
-    operation.differentiated(names, {name: layout_of(each) for name, each in given.items()})
-    device = cotangents[0].device
-    for name, each in given.items():
-        arguments[name] = each.to(device, torch.complex128 if each.is_complex() else torch.float64)
-    wide = [each.double() for each in cotangents]
-    cotangent = wide[0] if operation.has_one_cotangent(len(wide)) else wide
-    found = traits.backward(torch, names, cotangent, **arguments)
-    return {name: [found[name].to(given[name].dtype)] for name in names}
-
-
-def _apply(function: Any, *args: Any) -> Any:
-    if is_transforming():
-        return function.apply(*args)
-    # `Function.apply` would add a call of `inspect.signature`, which outlasts a small call.
-    return super(Function, function).apply(*args)
-
-
-class _Function(Function):
-    @classmethod
-    def vmap(cls, info: Any, dims: tuple[int | None, ...], *args: Any) -> Any:
-        """Make one call per example."""
-        pairs = list(zip(args, dims, strict=True))
-        if not info.batch_size:
-            # An example of zeros gives the shapes of the outputs.
-            zeros = (arg if dim is None else arg.sum(dim, dtype=arg.dtype) for arg, dim in pairs)
-            return tuple(output[None][:0] for output in _apply(cls, *zeros)), 0
-        examples = [
-            _apply(cls, *(arg if dim is None else arg.select(dim, at) for arg, dim in pairs))
-            for at in range(info.batch_size)
-        ]
-        return tuple(map(torch.stack, zip(*examples, strict=True))), 0
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> Any:
-        raise NotImplementedError("fastseg has no forward-mode derivatives: use reverse mode")
-
-
-class Result(_Function):
+class Result(Differentiable):
     @staticmethod
     def forward(request: Request, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(request.result(tensors, keep=True))
+        run = _traced_result if is_traced(tensors) else Request.result
+        return tuple(run(request, tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _save(ctx, inputs[0], inputs[1:], output)
+        Result.remember(ctx, inputs, output)
+        inputs[0].snapshot()
+        _save(ctx, inputs[0], inputs[1:])
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_backward(ctx, ctx.needs_input_grad[1:], cotangents)
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        cotangents = Result.cotangents(ctx, given)
+        return None, *backward(ctx, ctx.saved_tensors, ctx.needs_input_grad[1:], cotangents)
 
 
-class FinishedResult(Function):
-    @staticmethod
-    def forward(ctx: Any, finished: tuple[Request, Tensor], *tensors: Tensor) -> Tensor:
-        _save(ctx, finished[0], tensors, finished[1:])
-        return finished[1]
-
-    backward = staticmethod(Result.backward)
-
-
-_apply_finished: Any = super(Function, FinishedResult).apply
-
-
-class Gradient(_Function):
-    """A gradient as a function of the call's tensors and cotangents, for second derivatives."""
+class Gradient(Differentiable):
+    """One argument's gradient, as a function of the call's tensors and cotangents."""
 
     @staticmethod
-    def forward(request: Request, name: str, *operands: Tensor) -> tuple[Tensor, ...]:
+    def forward(subject: tuple[Request, str], *operands: Tensor) -> tuple[Tensor, ...]:
+        request, name = subject
         count = len(request.slots)
-        return tuple(request.gradients([name], operands[:count], operands[count:])[name])
+        return tuple(_first_derivatives(request, [name], operands[:count], operands[count:])[name])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.request, ctx.argument, *operands = inputs
-        ctx.save_for_backward(*operands)
+        Gradient.remember(ctx, inputs, output)
+        ctx.save_for_backward(*inputs[1:])
 
     @staticmethod
-    def backward(ctx: Any, *directions: Tensor) -> tuple[Tensor | None, ...]:
-        """If f is linear in x, <direction, gradient of x> is <cotangent, f at x = direction>."""
-        name, operands = ctx.argument, ctx.saved_tensors
-        request = ctx.request.linear_part(name)
-        if request is None:
-            raise NotImplementedError(
-                f"fastseg has no second derivative of this call to {ctx.request.operation.name} in "
-                f"{name}: it has them where the result is linear in the argument, as in sums and "
-                "means"
-            )
-        count = len(request.slots)
-        tensors, cotangents = list(operands[:count]), operands[count:]
-        needed = list(ctx.needs_input_grad[2 : 2 + count])
-        for at, (argument, position) in enumerate(request.slots):
-            if argument == name:
-                tensors[at], needed[at] = directions[position or 0], False
-        of_cotangents: Sequence[Tensor | None] = [None] * len(cotangents)
-        if any(ctx.needs_input_grad[2 + count :]) and any(each.numel() for each in directions):
-            of_cotangents = [each for each in result(request, tensors) if is_inexact(each)]
-        return None, None, *_pull(request, tensors, needed, cotangents), *of_cotangents
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        request, name = ctx.subject
+        directions = Gradient.cotangents(ctx, given)
+        if linear := request.linear_part(name):
+            return None, *_transpose(ctx, linear, name, directions)
+        by_formula = pullback(request.by_formula, [own == name for own, _ in request.slots])
+        return None, *pull(ctx, by_formula, directions)
 
 
-def _save(ctx: Any, request: Request, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    """Save what the gradients will read. As in torch, a sum keeps only the shape of its data."""
-    operation, traits, arguments = request.operation, request.operation.traits, request.arguments
-    for name in operation.arrays:
-        if arguments.get(name) is not None:
-            # Autograd would not notice a change to a list or a NumPy array.
-            snapshot = copy.deepcopy if traits.takes_lists else copy.copy
-            arguments[name] = snapshot(arguments[name])
-    saved: list[Tensor | None] = list(tensors)
-    layouts = {}
-    wanted = {name for (name, _), each in zip(request.slots, tensors) if each.requires_grad}  # noqa: B905
-    unread = next(iter(wanted), traits.data[0])
-    if len(wanted) <= 1 and unread in traits.data and request.linear_part(unread):
-        for at, tensor in enumerate(tensors):
-            if request.slots[at][0] == unread:
-                saved[at], layouts[at] = None, (tensor.shape, tensor.dtype, tensor.device)
-    elif isinstance(request.planned, Planned):
-        # An empty tensor holds the forward call, so that it is freed when saved tensors are.
-        keeper = torch.empty(0)
-        keeper.planned = request.planned  # type: ignore[attr-defined]
-        request.planned = weakref.ref(request.planned)
-        saved.append(keeper)
-    ctx.request, ctx.layouts = request, layouts
-    ctx.has_cotangent = [is_inexact(each) for each in outputs]
-    ctx.save_for_backward(*saved)
-
-
-def _backward(
-    ctx: Any, needed: Sequence[bool], cotangents: Sequence[Tensor]
+def _transpose(
+    ctx: Any, request: Request, name: str, directions: Sequence[Tensor]
 ) -> list[Tensor | None]:
-    tensors = list(ctx.saved_tensors[: len(ctx.request.slots)])
-    if ctx.layouts and type(cotangents[0]) is Tensor and _is_last_derivative():
-        gradient = ctx.request.quick_gradient(tensors, cotangents[0])
-        if gradient is not None:
-            return [gradient if at in ctx.layouts else None for at in range(len(tensors))]
-    for at, (shape, dtype, device) in ctx.layouts.items():
-        tensors[at] = torch.zeros((), dtype=dtype, device=device).expand(shape)
-    inexact = list(itertools.compress(cotangents, ctx.has_cotangent))
-    return _pull(ctx.request, tensors, needed, inexact)
+    """If f is linear in x, <direction, gradient of x> is <cotangent, f at x = direction>."""
+    count, operands = len(request.slots), ctx.saved_tensors
+    tensors, cotangents = list(operands[:count]), operands[count:]
+    needed = list(ctx.needs_input_grad[1 : 1 + count])
+    for at, (argument, position) in enumerate(request.slots):
+        if argument == name:
+            tensors[at], needed[at] = directions[position or 0], False
+    of_cotangents: Sequence[Tensor | None] = [None] * len(cotangents)
+    if any(ctx.needs_input_grad[1 + count :]) and any(each.numel() for each in directions):
+        of_cotangents = [each for each in result(request, tensors) if is_inexact(each)]
+    return [*_pull(request, tensors, needed, cotangents), *of_cotangents]
 
 
-def _is_last_derivative() -> bool:
-    """Whether nothing differentiates, batches or traces this backward pass."""
-    return not torch.is_grad_enabled() and is_plain_mode()
+def _save(ctx: Any, request: Request, tensors: Sequence[Tensor]) -> None:
+    """Save what the gradients will read. As in torch, a sum keeps only the shape of its data."""
+    pairs = list(zip([name for name, _ in request.slots], tensors, strict=True))
+    unread = request.unread({name for name, each in pairs if each.requires_grad})
+    ctx.request = request
+    ctx.unread = [TensorLayout.of(each) for name, each in pairs if name == unread]
+    ctx.save_for_backward(*[None if name == unread else each for name, each in pairs])
+
+
+def backward(
+    ctx: Any, saved: Sequence[Tensor | None], needed: Sequence[bool], cotangents: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """`ctx` has the `request`, and the layouts of the `unread` tensors, which were not saved."""
+    unread = iter(ctx.unread)
+    tensors = [zeros_of(next(unread)) if each is None else each for each in saved]
+    # A sparse tensor cannot have a tangent.
+    request = ctx.request.with_dense_gradient() if is_forward_mode() else ctx.request
+    return _pull(request, tensors, needed, cotangents)
 
 
 def _pull(
@@ -256,11 +177,13 @@ def _pull(
 def _setup_operator(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     text, tensors, sizes, handle = inputs
     ctx.sizes = sizes
-    _save(ctx, decode(text, sizes, handle), tensors, output)
+    ctx.has_cotangent = [is_inexact(each) for each in output]
+    _save(ctx, decode(text, sizes, handle), tensors)
 
 
-def _operator_backward(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
-    pulled = _backward(ctx, ctx.needs_input_grad[1], cotangents)
+def _operator_backward(ctx: Any, given: list[Tensor]) -> tuple[Any, ...]:
+    cotangents = list(itertools.compress(given, ctx.has_cotangent))
+    pulled = backward(ctx, ctx.saved_tensors, ctx.needs_input_grad[1], cotangents)
     # To torch, an empty list of sizes is a list of tensors, and so has a list of gradients.
     return None, pulled, None if ctx.sizes else [], None
 

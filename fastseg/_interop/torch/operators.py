@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
+from fastseg._errors import warn
 from fastseg._inputs.tensors import TORCH_DTYPES
+from fastseg._inputs.torch_modes import carries_tangents
 
 from .spelling import decode
 from .tensors import layout_of
@@ -29,6 +31,8 @@ def _as_promised(tensor: Tensor) -> Tensor:
 def result_operator(
     request: str, tensors: list[Tensor], sizes: list[int], handle: Tensor | None
 ) -> list[Tensor]:
+    if carries_tangents():
+        warn("fastseg calls in an exported or traced program drop their tangents in forward mode")
     return [_as_promised(each) for each in decode(request, sizes, handle).result(tensors)]
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -15,34 +15,21 @@ from fastseg._inputs.tensors import stream_scope, to_array, to_tensor
 from fastseg._plans.call import Call, RowSparse
 from fastseg._registry import Operation
 
+from .tensors import as_tensor, ids_as_tensor
+
 Slot: TypeAlias = tuple[str, int | None]
 """Where a tensor belongs: an argument's name and, if that is a list, the position in it."""
-
-
-class Planned:
-    """A forward call, with the order and statistics that its gradient would have to work out."""
-
-    __slots__ = ("__weakref__", "addresses", "call")
-
-    def __init__(self, call: Call[Any], tensors: Sequence[Tensor]) -> None:
-        self.call = call
-        self.addresses = _addresses(tensors)
-
-
-def _addresses(tensors: Sequence[Tensor]) -> list[int]:
-    return [tensor.data_ptr() for tensor in tensors]
 
 
 class Request:
     """An operation and its arguments by name, of which those in `slots` are still to be given."""
 
-    __slots__ = ("arguments", "operation", "planned", "slots")
+    __slots__ = ("arguments", "operation", "slots")
 
     def __init__(self, operation: Operation, arguments: dict[str, Any], slots: list[Slot]) -> None:
         self.operation = operation
         self.arguments = arguments
         self.slots = slots
-        self.planned: Planned | weakref.ref[Planned] | None = None
 
     def linear_part(self, name: str) -> Request | None:
         """This request without its constant terms, if the result is then linear in `name`."""
@@ -54,6 +41,21 @@ class Request:
         ):
             return None
         return Request(operation, arguments, self.slots)
+
+    def unread(self, wanted: Collection[str]) -> str | None:
+        name = self.operation.unread(wanted, self.arguments)
+        return name if name and self.linear_part(name) else None
+
+    def snapshot(self) -> None:
+        """Copy the lists and NumPy arrays, since autograd would not notice a change to those."""
+        copied = copy.deepcopy if self.operation.traits.takes_lists else copy.copy
+        for name in self.operation.arrays:
+            if self.arguments.get(name) is not None:
+                self.arguments[name] = copied(self.arguments[name])
+
+    def with_dense_gradient(self) -> Request:
+        kept = {name: each for name, each in self.arguments.items() if name != "sparse_gradient"}
+        return Request(self.operation, kept, self.slots)
 
     def is_row_sparse(self, name: str) -> bool:
         """Whether the gradient of this argument is a sparse tensor."""
@@ -74,29 +76,31 @@ class Request:
     def plan(self, tensors: Sequence[Tensor], **more: Array) -> Call[Any]:
         return self.operation.plan(**self.fill(map(to_array, tensors)), **more)
 
-    def keep(self, call: Call[Any], tensors: Sequence[Tensor]) -> None:
-        """Hold a forward call for the backward pass, if that would repeat some of its work."""
-        if not self.operation.traits.linear_in:
-            self.planned = Planned(call, tensors)
-
-    def result(self, tensors: Sequence[Tensor], keep: bool = False) -> list[Tensor]:
+    def result(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Run the kernels."""
         with stream_scope(tensors):
-            call = self.plan(tensors)
-            result = call.result()
-            if keep:
-                self.keep(call, tensors)
+            result = self.plan(tensors).result()
             return [to_tensor(array) for array in self.operation.unpack(result)]
 
-    def quick_gradient(self, tensors: Sequence[Tensor | None], cotangent: Tensor) -> Tensor | None:
-        """The data's gradient with no plan, if the operation has such a way for these arguments."""
-        quick = self.operation.traits.quick_gradient
-        if quick is None:
-            return None
-        with stream_scope([cotangent, *(each for each in tensors if each is not None)]):
-            arguments = self.fill([each if each is None else to_array(each) for each in tensors])
-            gradient = quick(arguments, to_array(cotangent))
-            return None if gradient is None else to_tensor(gradient)
+    def by_formula(self, *tensors: Tensor) -> Sequence[Tensor]:
+        """Tensors that have the derivatives of the float outputs: see `Traits.formula`."""
+        operation, traits = self.operation, self.operation.traits
+        if traits.formula is None:
+            raise NotImplementedError(
+                f"{operation.name} has only a first derivative in reverse mode"
+            )
+        arguments = operation.defaults | self.fill(tensors)
+        devices = [each.device for each in tensors if not each.is_cpu]
+        device = devices[0] if devices else torch.device("cpu")
+        for name in traits.ids:
+            arguments[name] = ids_as_tensor(arguments[name], name, droppable=True).to(device)
+        for name in (*traits.data, *traits.weights):
+            if arguments[name] is not None:
+                given = as_tensor(arguments[name])
+                wide = torch.complex128 if given.is_complex() else torch.float64
+                arguments[name] = given.to(device, wide)
+        outputs = traits.formula(torch, **arguments)
+        return [outputs] if isinstance(outputs, Tensor) else list(outputs)
 
     def gradients(
         self, names: Sequence[str], tensors: Sequence[Tensor], cotangents: Sequence[Tensor]
@@ -104,23 +108,20 @@ class Request:
         """Run the kernels for some arguments' gradients: one tensor, or one per piece of a list."""
         operation = self.operation
         with stream_scope([*tensors, *cotangents]):
-            planned = self.planned() if isinstance(self.planned, weakref.ref) else None
-            # Saved tensors can move, as to shared memory, and the old arrays would then dangle.
-            if planned is not None and planned.addresses == _addresses(tensors):
-                call = planned.call
-            else:
-                call = self.plan(tensors)
+            call = self.plan(tensors)
             inputs = call.inputs()
             operation.differentiated(names, inputs)
             arrays = [to_array(cotangent) for cotangent in cotangents]
             is_one = operation.has_one_cotangent(len(arrays))
             return {
-                name: [_as_gradient(each, inputs[name]) for each in operation.pieces(gradient)]
+                name: [
+                    gradient_as_tensor(each, inputs[name]) for each in operation.pieces(gradient)
+                ]
                 for name, gradient in call.gradients(names, arrays[0] if is_one else arrays).items()
             }
 
 
-def _as_gradient(gradient: Array | RowSparse, argument: Array) -> Tensor:
+def gradient_as_tensor(gradient: Array | RowSparse, argument: Array) -> Tensor:
     if type(gradient) is not RowSparse:
         return to_tensor(gradient)
     rows, values = map(to_tensor, gradient)

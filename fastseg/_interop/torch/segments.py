@@ -11,7 +11,12 @@ import torch
 from torch import Tensor
 
 from fastseg._inputs.tensors import stream_scope, to_array
-from fastseg._inputs.torch_modes import has_saved_tensor_hooks, is_jit_tracing, is_recorded
+from fastseg._inputs.torch_modes import (
+    has_saved_tensor_hooks,
+    is_jit_tracing,
+    is_recorded,
+    transform_layers,
+)
 from fastseg._plans.grouping import Grouping
 from fastseg._segments import Segments
 from fastseg._segments.handles import HEADER_LENGTH, full_handle, membership_of, new_handle
@@ -42,6 +47,10 @@ class TracedSegments(Segments):
         known: int | None = self.sizes[0]
         return self._membership.home.num_segments if known is None else known
 
+    @classmethod
+    def _of(cls, membership: Membership) -> Segments:
+        return Segments._of(membership)
+
     def _kept(self) -> int | None:
         """Beside meta tensors the handle is real. In a graph it is fake, and has no values."""
         return super()._kept() if type(self.handle) is Tensor else None
@@ -67,6 +76,8 @@ def build_segments(constructor: str, vector: Any, num_segments: Any, indices: An
     if isinstance(num_segments, (Tensor, np.ndarray, np.generic)):
         num_segments = num_segments.item()
     handle = segments_operator(constructor, vector, num_segments, indices)
+    if not torch.compiler.is_dynamo_compiling():
+        handle = transform_layers(handle)[-1]
     values = vector.numel() + 1 + (0 if indices is None else indices.numel())
     if has_ids:
         return TracedSegments(handle, num_segments, vector.numel(), values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,22 @@ from fastseg._inputs.arrays import as_array
 from fastseg._inputs.columns import column_ids, read_column
 from fastseg._inputs.tensors import numpy_dtype, to_tensor
 from fastseg._plans.call import Layout
+
+
+class TensorLayout(NamedTuple):
+    shape: Any
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> TensorLayout:
+        return cls(tensor.shape, tensor.dtype, tensor.device)
+
+
+def zeros_of(layout: TensorLayout) -> Tensor:
+    """Zeros that take no memory."""
+    shape, dtype, device = layout
+    return torch.zeros((), dtype=dtype, device=device).expand(shape)
 
 
 def layout_of(value: Any) -> Layout:
