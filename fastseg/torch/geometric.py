@@ -200,11 +200,16 @@ class GATConv(_Fused, pyg.GATConv):  # type: ignore[misc]
         edges = remembered(_attended, edge_index, self.flow, *counts, loops)
 
         values = self._by_head(self.lin or self.lin_src, sources)
-        scores = edges.by_source.broadcast(_scores(values, self.att_src))
+        if targets is sources and self.lin is not None:
+            of_sources, of_targets = _scores(values, self.att_src, self.att_dst)
+        else:
+            (of_sources,) = _scores(values, self.att_src)
+            if targets is not None:
+                keys = self._by_head(self.lin or self.lin_dst, targets)
+                (of_targets,) = _scores(keys, self.att_dst)
+        scores = edges.by_source.broadcast(of_sources)
         if targets is not None:
-            is_shared = targets is sources and self.lin is not None
-            keys = values if is_shared else self._by_head(self.lin or self.lin_dst, targets)
-            scores = scores + edges.by_target.broadcast(_scores(keys, self.att_dst))
+            scores = scores + edges.by_target.broadcast(of_targets)
         if edge_attr is not None and self.lin_edge is not None:
             scores = scores + self._edge_scores(as_plain(edge_index), edge_attr, loops)
         attention = edges.by_target.softmax(F.leaky_relu(scores, self.negative_slope))
@@ -229,7 +234,7 @@ class GATConv(_Fused, pyg.GATConv):  # type: ignore[misc]
             ]
         features = features[:, None] if features.ndim == 1 else features
         basis = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
-        return features @ _scores(self._by_head(self.lin_edge, basis), self.att_edge)
+        return features @ _scores(self._by_head(self.lin_edge, basis), self.att_edge)[0]
 
 
 def _attended(graph: Tensor, flow: str, sources: int, targets: int, loops: int | None) -> _Edges:
@@ -240,8 +245,13 @@ def _attended(graph: Tensor, flow: str, sources: int, targets: int, loops: int |
     return _Edges(graph, by_source, by_target, Segments.from_ids(target, targets, indices=source))
 
 
-def _scores(x: Tensor, direction: Tensor) -> Tensor:
-    return (x * direction).sum(-1)
+def _scores(x: Tensor, *directions: Tensor) -> tuple[Tensor, ...]:
+    """Each head's product with each direction. One matrix product beats a multiply and a sum."""
+    heads = x.shape[1]
+    own_head = torch.eye(heads, dtype=x.dtype, device=x.device)[..., None]
+    matrix = (own_head * torch.stack(directions)).flatten(2).flatten(0, 1)
+    with torch.autocast(x.device.type, enabled=False):
+        return F.linear(x.flatten(1), matrix).split(heads, 1)
 
 
 def _plus(result: Tensor, bias: Tensor | None) -> Tensor:
