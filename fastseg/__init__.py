@@ -3,6 +3,7 @@
 import sys as _sys
 
 from fastseg._errors import InvalidArgumentError
+from fastseg._ops import loss_terms as _loss_terms  # noqa: F401 (exported programs name these)
 from fastseg._ops.axis import (
     reduce_all,
     reduce_any,

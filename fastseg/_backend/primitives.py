@@ -399,13 +399,21 @@ class Backend(Protocol):
         gradient: Array | None = None,
         derivative: Derivative = Derivative.BACKPROP,
         cotangent: Array | None = None,
+        logsumexp: Array | None = None,
+        logsumexp_cotangent: Array | None = None,
     ) -> None:
         """Write each row's loss and, if asked, its `derivative` times its cotangent.
 
-        All arrays share a float dtype. `logits` and `labels` are matrices with at least one
-        column, contiguous rows and any row stride; the others are C-contiguous. A zero label adds
-        nothing to the loss, even at a logit of -inf. A row with a NaN or +inf logit, or with -inf
-        alone, has a NaN loss and derivative.
+        `logits` and `labels` are matrices with at least one column, contiguous rows and any row
+        stride; the others are C-contiguous. A zero label adds nothing to the loss, even at a logit
+        of -inf. A row with a NaN or +inf logit, or with -inf alone, has a NaN loss and derivative.
+
+        `gradient` has the logits' dtype. `labels` may have their working dtype instead, and so may
+        the vectors, all together. With `logsumexp`, that of each row is written too, and its
+        gradient times `logsumexp_cotangent` is added to the logits' derivative.
+
+        For that derivative or none, `logits` may also be a C-contiguous block (outer, classes,
+        inner), whose columns are then the rows. `labels` may have any strides.
         """
 
     def sparse_cross_entropy(
@@ -417,6 +425,8 @@ class Backend(Protocol):
         loss: Array,
         gradient: Array | None = None,
         cotangent: Array | None = None,
+        logsumexp: Array | None = None,
+        logsumexp_cotangent: Array | None = None,
     ) -> Fault:
         """Do as `cross_entropy` does, for one id per row. A label out of range is a fault.
 

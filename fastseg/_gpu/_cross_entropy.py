@@ -3,6 +3,9 @@
 A team of threads takes a row: up to a warp for a short row, and otherwise a thread block. If there
 are too few long rows to fill the GPU, each is split into pieces, with one thread block per piece.
 The two reads are then two launches.
+
+With COLUMNS, the logits are a block (outer, classes, inner), and each of its columns counts as a
+row. If there are many, one thread takes each, so that a warp's loads are adjacent.
 """
 
 from __future__ import annotations
@@ -36,6 +39,7 @@ MOST_WARP_CLASSES = 2048
 # Shorter rows are not split, as the second launch costs more than it saves.
 FEWEST_SPLIT_CLASSES = 16384
 BUSY_THREAD_BLOCKS = 1024
+FEWEST_COLUMNS_FOR_THREADS = 16384
 SUMMARY_BYTES = 32
 # How many classes a thread loads before it uses any.
 BATCH_CLASSES = 16
@@ -58,6 +62,8 @@ constexpr double LOWEST = SIZE == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127;
 struct Labels {
     const char* base;
     i64 row_step;
+    i64 class_step;
+    i64 inner_step;
     i64 has_ignored;
     i64 ignored;
     double on;
@@ -92,11 +98,14 @@ struct Arguments {
     char* loss;
     char* gradient;
     const char* cotangent;
+    char* logsumexp;
+    const char* logsumexp_cotangent;
     Summary* carries;
     i64 rows;
     i64 classes;
     i64 piece_classes;
     Divisor pieces;
+    Divisor inner;
 };
 
 // The loaded logits and labels of one pack of classes, not yet decoded.
@@ -110,10 +119,15 @@ struct Classes {
 // If rows are not whole packs, they can't be aligned. Adjacent threads then take adjacent classes.
 DEVICE int spacing() { return RAGGED ? TEAM : 1; }
 
+// Dense labels that are laid out as the logits are. Others are loaded one at a time.
+DEVICE bool has_packs_of_labels() { return !ID_SIZE && !COLUMNS && LABEL_TYPE == DATA_TYPE; }
+
 // The classes that one thread walks: a batch of packs per round, from `start` until `stop`.
 struct Strip {
     const char* logits;
     const char* labels;
+    i64 step;  // between classes
+    i64 label_step;
     Index id;
     Work on;
     Work off;
@@ -133,9 +147,9 @@ struct Strip {
             classes = {first + i * TEAM * PACK};
             classes.count = i < BATCH ? count_from(classes.first) : 0;
             if (classes.count == 0) continue;
-            const i64 byte = i64(first) * SIZE + i * TEAM * PACK * SIZE;
-            classes.logits = load_pack(logits + byte, spacing() * SIZE, classes.count, PACKED);
-            if (ID_SIZE) continue;
+            const i64 byte = first * step + i * TEAM * PACK * step;
+            classes.logits = load_pack(logits + byte, spacing() * step, classes.count, PACKED);
+            if (!has_packs_of_labels()) continue;
             classes.labels = load_pack(labels + byte, spacing() * SIZE, classes.count, PACKED);
         }
     }
@@ -146,8 +160,10 @@ struct Strip {
     }
 
     DEVICE Work label(const Classes& classes, int k) const {
-        if (!ID_SIZE) return decode_float<Work>(classes.labels.get(k), DATA_TYPE);
-        return k >= classes.count ? 0 : id - classes.first == k * spacing() ? on : off;
+        if (has_packs_of_labels()) return decode_float<Work>(classes.labels.get(k), DATA_TYPE);
+        if (k >= classes.count) return 0;
+        if (ID_SIZE) return id - classes.first == k * spacing() ? on : off;
+        return load_float<Work>(labels + (classes.first + k * spacing()) * label_step, LABEL_TYPE);
     }
 };
 
@@ -212,10 +228,12 @@ DEVICE Summary merge_team(Summary summary) {
 }
 
 // Walks backwards, since the classes that were read last are the likeliest to be in the cache.
-DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent, char* out) {
+DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent,
+                             Work logsumexp_cotangent, char* out) {
     if (strip.start >= strip.stop) return;
     const Work peak = summary.peak;
     const Work scale = (DERIVATIVE == LOGITS ? summary.mass : 1) / summary.total;
+    const Work through_logsumexp = logsumexp_cotangent / summary.total;
     const Work log_total = DERIVATIVE == LABELS ? log(summary.total) : 0;
     const int round = Strip::round_classes();
     const Index last = strip.start + (strip.stop - 1 - strip.start) / round * round;
@@ -227,13 +245,15 @@ DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent
             Pack pack = {};
             UNROLL for (int k = 0; k < PACK; ++k) {
                 const Work depth = peak - strip.logit(classes, k);
-                const Work value = DERIVATIVE == LABELS
-                                       ? depth + log_total
-                                       : fma(exp(-depth), scale, -strip.label(classes, k));
-                pack.put(k, Raw(encode_float(value * cotangent, DATA_TYPE)));
+                const Work share = exp(-depth);
+                Work value = DERIVATIVE == LABELS ? depth + log_total
+                                                  : fma(share, scale, -strip.label(classes, k));
+                value *= cotangent;
+                if (WITH_LOGSUMEXP) value = fma(share, through_logsumexp, value);
+                pack.put(k, Raw(encode_float(value, DATA_TYPE)));
             }
-            char* address = out + i64(classes.first) * SIZE;
-            store_pack(address, spacing() * SIZE, classes.count, PACKED, pack);
+            char* address = out + classes.first * strip.step;
+            store_pack(address, spacing() * strip.step, classes.count, PACKED, pack);
         }
     }
 }
@@ -241,7 +261,7 @@ DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent
 DEVICE void write_zeros(const Strip& strip, char* out) {
     NO_UNROLL for (Index first = strip.start; first < strip.stop; first += TEAM * PACK) {
         const int count = strip.count_from(first);
-        store_pack(out + i64(first) * SIZE, spacing() * SIZE, count, PACKED, Pack{});
+        store_pack(out + first * strip.step, spacing() * strip.step, count, PACKED, Pack{});
     }
 }
 
@@ -265,8 +285,11 @@ KERNEL cross_entropy(Arguments args) {
     const Index team = PHASE == WRITE ? gridDim.x - 1 - blockIdx.x : thread_index() / TEAM;
     const auto [row, piece] = PHASE == BOTH ? Division{team} : args.pieces.divide(team);
     const Index piece_start = piece * Index(args.piece_classes);
-    Strip strip = {args.logits + row * args.row_step,
-                   labels.base + row * labels.row_step,
+    const auto [outer, inner] = COLUMNS ? args.inner.divide(row) : Division{row};
+    Strip strip = {args.logits + outer * args.row_step + i64(inner) * SIZE,
+                   labels.base + outer * labels.row_step + inner * labels.inner_step,
+                   COLUMNS ? args.inner.value * SIZE : SIZE,
+                   labels.class_step,
                    0,
                    Work(labels.on),
                    Work(labels.off),
@@ -293,15 +316,23 @@ KERNEL cross_entropy(Arguments args) {
     if (row >= args.rows) return;
 
     if (summary.total == 0) summary.total = not_a_number();  // every logit is -inf
+    const i64 place = i64(row) * size_of(LOSS_TYPE);
     if (piece == 0 && rank == 0) {
-        const double loss = counts ? summary.gap + summary.mass * log(summary.total) : 0;
-        store_float(args.loss + i64(row) * SIZE, DATA_TYPE, loss);
+        const double log_total = log(summary.total);
+        const double loss = counts ? summary.gap + summary.mass * log_total : 0;
+        store_float(args.loss + place, LOSS_TYPE, loss);
+        const double logsumexp = counts ? summary.peak + log_total : 0;
+        if (WITH_LOGSUMEXP) store_float(args.logsumexp + place, LOSS_TYPE, logsumexp);
     }
     if (DERIVATIVE == NO_DERIVATIVE) return;
-    char* out = args.gradient + row * args.classes * SIZE;
+    char* out = args.gradient + outer * args.classes * strip.step + i64(inner) * SIZE;
     Work cotangent = 1;
-    if (args.cotangent) cotangent = load_float<Work>(args.cotangent + i64(row) * SIZE, DATA_TYPE);
-    if (counts) write_derivative(strip, summary, cotangent, out);
+    if (args.cotangent) cotangent = load_float<Work>(args.cotangent + place, LOSS_TYPE);
+    Work logsumexp_cotangent = 0;
+    if (WITH_LOGSUMEXP && args.logsumexp_cotangent) {
+        logsumexp_cotangent = load_float<Work>(args.logsumexp_cotangent + place, LOSS_TYPE);
+    }
+    if (counts) write_derivative(strip, summary, cotangent, logsumexp_cotangent, out);
     else write_zeros(strip, out);
 }
 """
@@ -329,11 +360,23 @@ class _Plan(NamedTuple):
 
 @functools.lru_cache(PLANS_KEPT)
 def _plan(
-    dtype: DType, rows: int, classes: int, id_size: int, derivative: int, is_aligned: bool
+    shape: tuple[int, ...],
+    dtype: DType,
+    label_dtype: DType,
+    loss_dtype: DType,
+    derivative: int,
+    with_logsumexp: bool,
+    is_aligned: bool,
 ) -> _Plan:
+    has_columns = len(shape) == 3
+    classes, inner = shape[1], shape[2] if has_columns else 1
+    rows = shape[0] * inner
+    is_sparse = label_dtype.kind == "i"
     pack, batch = pack_length(dtype.itemsize), _most_batch(dtype.itemsize)
     team, pieces = THREADS, 1
-    if classes <= MOST_WARP_CLASSES:
+    if has_columns and rows >= FEWEST_COLUMNS_FOR_THREADS:
+        team, batch = 1, min(next_power_of_two(ceil_div(classes, pack)), batch)
+    elif classes <= MOST_WARP_CLASSES:
         team = min(next_power_of_two(ceil_div(classes, 2 * pack)), WARP)
         batch = min(next_power_of_two(ceil_div(classes, team * pack)), batch)
     elif classes >= FEWEST_SPLIT_CLASSES:
@@ -348,47 +391,47 @@ def _plan(
             index_size(threads, classes),
             dtype.itemsize,
             DATA_TYPE=type_code(dtype),
-            ID_SIZE=id_size,
+            LABEL_TYPE=type_code(dtype if is_sparse else label_dtype),
+            LOSS_TYPE=type_code(loss_dtype),
+            ID_SIZE=label_dtype.itemsize if is_sparse else 0,
+            COLUMNS=has_columns,
+            WITH_LOGSUMEXP=with_logsumexp,
             DERIVATIVE=derivative,
             PHASE=phase,
             TEAM=team,
             BATCH=batch,
             RAGGED=classes % pack > 0,
-            PACKED=is_aligned and classes % pack == 0,
+            PACKED=is_aligned and classes % pack == 0 and not has_columns,
         )
         for phase in ((_Phase.SUMMARISE, _Phase.WRITE) if pieces > 1 else (_Phase.BOTH,))
     ]
     carry_bytes = rows * pieces * SUMMARY_BYTES if pieces > 1 else 0
-    return _Plan(
-        launches, threads, carry_bytes, (rows, classes, piece_classes, *as_divisor(pieces))
-    )
+    fields = (rows, classes, piece_classes, *as_divisor(pieces), *as_divisor(inner))
+    return _Plan(launches, threads, carry_bytes, fields)
 
 
 def _run(
-    logits: Array, labels: Fields, id_size: int, derivative: int, *results: Array | None
+    logits: Array, labels: Fields, label_dtype: DType, derivative: int, loss: Array, *more: Array
 ) -> None:
-    """`labels` are the fields of `Labels`, and `results` the loss, gradient and cotangent."""
-    rows, classes = logits.shape
-    if rows == 0:
+    """`labels` are the fields of `Labels`, and `more` the arrays that follow `Arguments.loss`."""
+    if not loss.size:
         return
     source, step = logits.data.ptr, logits.strides[0]
-    loss, gradient, cotangent = map(address_of, results)
-    addresses = source | step | gradient | (0 if id_size else labels[0] | labels[1])
-    derivative = derivative if gradient else NO_DERIVATIVE
-    plan = _plan(logits.dtype, rows, classes, id_size, derivative, addresses % WIDEST_WORD == 0)
+    gradient, cotangent, logsumexp, logsumexp_cotangent = map(address_of, more)
+    addresses = source | step | gradient | (0 if label_dtype.kind == "i" else labels[0] | labels[1])
+    plan = _plan(
+        logits.shape,
+        logits.dtype,
+        label_dtype,
+        loss.dtype,
+        derivative if gradient else NO_DERIVATIVE,
+        logsumexp != 0,
+        addresses % WIDEST_WORD == 0,
+    )
     carries = cupy.cuda.alloc(plan.carry_bytes)
+    results = (loss.data.ptr, gradient, cotangent, logsumexp, logsumexp_cotangent, carries.ptr)
     for launch in plan.launches:
-        launch(
-            plan.threads,
-            source,
-            step,
-            *labels,
-            loss,
-            gradient,
-            cotangent,
-            carries.ptr,
-            *plan.fields,
-        )
+        launch(plan.threads, source, step, *labels, *results, *plan.fields)
 
 
 def cross_entropy(
@@ -398,10 +441,14 @@ def cross_entropy(
     gradient: Array | None = None,
     derivative: Derivative = Derivative.BACKPROP,
     cotangent: Array | None = None,
+    logsumexp: Array | None = None,
+    logsumexp_cotangent: Array | None = None,
 ) -> None:
     """Write each row's loss and, if asked, its `derivative` times its cotangent."""
-    dense = (labels.data.ptr, labels.strides[0], 0, 0, 0, 0, *NO_FAULT)
-    _run(logits, dense, 0, derivative, loss, gradient, cotangent)
+    steps = (*labels.strides, 0)[:3]
+    dense = (labels.data.ptr, *steps, 0, 0, 0, 0, *NO_FAULT)
+    results = (loss, gradient, cotangent, logsumexp, logsumexp_cotangent)
+    _run(logits, dense, labels.dtype, derivative, *results)
 
 
 def sparse_cross_entropy(
@@ -412,12 +459,14 @@ def sparse_cross_entropy(
     loss: Array,
     gradient: Array | None = None,
     cotangent: Array | None = None,
+    logsumexp: Array | None = None,
+    logsumexp_cotangent: Array | None = None,
 ) -> Fault:
     """Like `cross_entropy`, with one class id per row. A label out of range is a fault."""
     fault = Flag()
     off = smoothing / logits.shape[1]
     values = (bits_of(1 - smoothing + off), bits_of(off))
-    sparse = (labels.data.ptr, 0, ignore_index is not None, ignore_index or 0, *values)
-    results = (loss, gradient, cotangent)
-    _run(logits, sparse + fault.fields, labels.itemsize, Derivative.BACKPROP, *results)
+    sparse = (labels.data.ptr, 0, 0, 0, ignore_index is not None, ignore_index or 0, *values)
+    results = (loss, gradient, cotangent, logsumexp, logsumexp_cotangent)
+    _run(logits, sparse + fault.fields, labels.dtype, Derivative.BACKPROP, *results)
     return fault.record()

@@ -39,7 +39,7 @@ def _as_logits(value: Any) -> Array:
     return logits
 
 
-def _row_tiles(dtype: DType, *arrays: Array) -> Iterator[tuple[Index, slice]]:
+def row_tiles(dtype: DType, *arrays: Array) -> Iterator[tuple[Index, slice]]:
     """Cut arrays with the classes last: each tile's index, and its rows among all of them."""
     if all(array.dtype == dtype and array.flags.c_contiguous for array in arrays):
         yield (slice(None),) * arrays[0].ndim, slice(None)
@@ -56,7 +56,7 @@ def _row_tiles(dtype: DType, *arrays: Array) -> Iterator[tuple[Index, slice]]:
         done += count
 
 
-def _as_rows(backend: Backend, array: Array) -> Array:
+def as_rows(backend: Backend, array: Array) -> Array:
     """A matrix of contiguous rows, from an array with the classes last."""
     if not is_packed(array, array.ndim - 1):
         array = backend.xp.ascontiguousarray(array)
@@ -67,7 +67,7 @@ def _as_loss(backend: Backend, loss: Array, shape: tuple[int, ...]) -> Array:
     return loss[0] if backend is CPU and not shape else loss.reshape(shape)
 
 
-def _as_vector(backend: Backend, cotangent: Array) -> Array:
+def as_vector(backend: Backend, cotangent: Array) -> Array:
     return backend.xp.ascontiguousarray(cotangent.reshape(-1))
 
 
@@ -114,7 +114,7 @@ class Dense(Call[Any]):
         dtype = self.logits.dtype
         if argument.shape != self.shape or argument.dtype != dtype:
             dtype = working_dtype(dtype)  # halves are rounded once, after the sum
-        cotangent = _as_vector(backend, cast(cotangent, dtype))
+        cotangent = as_vector(backend, cast(cotangent, dtype))
         padded = (1,) * (len(self.shape) - argument.ndim) + argument.shape
         shape, full = (self._with_classes_last(each) for each in (padded, self.shape))
         repeated = [axis for axis, extent in enumerate(shape) if extent != full[axis]]
@@ -140,17 +140,17 @@ class Dense(Call[Any]):
         return gradient.reshape(argument.shape)
 
     def _tiles(self, dtype: DType) -> Iterator[tuple[Index, slice, Array, Array]]:
-        """Each of `_row_tiles`, with its logits and labels as matrices of `dtype`."""
+        """Each of `row_tiles`, with its logits and labels as matrices of `dtype`."""
         if not math.prod(self.shape):
             return
         backend, labels = self.backend, self.labels
         if labels.shape != self.shape:
             labels = cast(labels, self.logits.dtype)  # once, and not for each repeat
         logits, labels = self._classes_last(self.logits), self._classes_last(labels)
-        for index, rows in _row_tiles(dtype, logits, labels):
+        for index, rows in row_tiles(dtype, logits, labels):
             own_logits = cast(logits[index], dtype)
             own_labels = cast(cast(labels[index], logits.dtype), dtype)
-            yield index, rows, _as_rows(backend, own_logits), _as_rows(backend, own_labels)
+            yield index, rows, as_rows(backend, own_logits), as_rows(backend, own_labels)
 
     def _with_classes_last(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[: self.axis], *shape[self.axis + 1 :], shape[self.axis])
@@ -204,34 +204,37 @@ class Sparse(Call[Any]):
 
     def result(self) -> Any:
         loss, backprop, fault = self._run(self.fused, None)
+        self.check(fault)
+        loss = _as_loss(self.backend, loss, self.labels.shape)
+        return (loss, backprop) if self.fused else loss
+
+    def check(self, fault: Fault) -> None:
         fault = bool(fault)  # each test of the flag itself would wait for a GPU
         # Labels past int64 saturate at its limits, where the kernel may take them for ignored.
         if fault or (self.labels.dtype.kind != "i" and abs(self.ignore_index or 0) >= INT64_MAX):
             explain_labels(to_host(self.labels), self.logits.shape[-1], self.ignore_index)
         if fault:
             raise ids_changed()
-        loss = _as_loss(self.backend, loss, self.labels.shape)
-        return (loss, backprop) if self.fused else loss
 
     def inputs(self) -> dict[str, Any]:
         return {"logits": self.logits}
 
     def gradients(self, names: Collection[str], cotangent: Array) -> dict[str, Array]:
-        return {"logits": self._run(True, _as_vector(self.backend, cotangent))[1]}
+        return {"logits": self._run(True, as_vector(self.backend, cotangent))[1]}
 
     def _run(self, differentiate: bool, cotangent: Array | None) -> tuple[Array, Array, Any]:
         backend, logits = self.backend, self.logits
         loss = backend.empty((len(self.ids),), logits.dtype)
         gradient = backend.empty(logits.shape, logits.dtype) if differentiate else None
         fault: Fault = False
-        for index, rows in _row_tiles(logits.dtype, logits):
+        for index, rows in row_tiles(logits.dtype, logits):
             fault = fault | backend.sparse_cross_entropy(
-                _as_rows(backend, logits[index]),
+                as_rows(backend, logits[index]),
                 self.ids[rows],
                 self.ignore_index,
                 self.smoothing,
                 loss[rows],
-                None if gradient is None else _as_rows(backend, gradient)[rows],
+                None if gradient is None else as_rows(backend, gradient)[rows],
                 None if cotangent is None else cotangent[rows],
             )
         return loss, gradient, fault

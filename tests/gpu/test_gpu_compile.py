@@ -15,6 +15,7 @@ import pytest
 
 import fastseg
 from asv_bench.gpu_budget.stub_driver import StubDriver
+from fastseg._plans.loss_terms import DenseTerms, SparseTerms
 from tests.reference.accuracy import BFLOAT16, kind
 from tests.support import every_call, operations
 
@@ -170,6 +171,13 @@ def test_losses_of_every_length(cupy, launched, dtype):
         logits, labels = cupy.empty((8, classes), dtype), cupy.empty(8, np.int64)
         fastseg.softmax_cross_entropy_with_backprop(labels=logits, logits=logits)
         fastseg.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    for shape in [(8, 50_264), (8, 21, 4096), (2, 4096, 16)]:
+        logits, rows = cupy.empty(shape, dtype), (shape[0], *shape[2:])
+        for call in (
+            SparseTerms(cupy.empty(rows, np.int64), logits, 1, -100, 0.1),
+            DenseTerms(cupy.empty(shape, np.float32), logits, 1),
+        ):
+            call.gradients(["logits"], call.result())
 
 
 def test_indices_of_64_bits(cupy, launched):

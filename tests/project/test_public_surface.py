@@ -23,7 +23,7 @@ def public_names(holder):
 
 def test_the_modules_names():
     names = {*FUNCTIONS, *OTHER_FUNCTIONS, "Segments", "InvalidArgumentError"}
-    assert public_names(fastseg) == names
+    assert public_names(fastseg) - {"torch"} == names  # which appears once it is imported
     assert set(fastseg.__all__) - {"__version__"} == names
 
 

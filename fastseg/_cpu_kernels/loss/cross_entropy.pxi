@@ -2,7 +2,8 @@
 #
 # A long row is read once, in tiles that fit the first-level cache. Each tile is summarised (see
 # summaries.pxi), and its exponentials are stored, or *parked*. Once the summaries are merged, a
-# second pass rescales the exponentials into the gradient. Short rows go to short_rows.pxi.
+# second pass rescales the exponentials into the gradient. Short rows go to short_rows.pxi, and
+# classes that are not last to columns.pxi.
 #
 # An integer label is treated as the same small label for every class (the smoothing), plus a
 # correction at the true class.
@@ -25,8 +26,11 @@ cdef struct EntropyJob:
     Block loss
     Block gradient
     Block cotangent
+    Block logsumexp
+    Block logsumexp_cotangent
     Derivative derivative
     Ids classes
+    int64_t class_count
     bint ignores
     int64_t ignored
     double smoothing
@@ -68,6 +72,10 @@ cdef inline void write_one(
 
 cdef inline double cotangent_of(const EntropyJob* job, int64_t row) noexcept nogil:
     return read_one(&job.cotangent, row, 0) if job.cotangent.data else 1
+
+
+cdef inline double logsumexp_cotangent_of(const EntropyJob* job, int64_t row) noexcept nogil:
+    return read_one(&job.logsumexp_cotangent, row, 0) if job.logsumexp_cotangent.data else 0
 
 
 cdef inline const real_t* view_labels(
@@ -135,9 +143,10 @@ cdef void differentiate_tile(
     cdef double to_softmax = 1 / (1 + whole.rest)
     if tile_peak != whole.peak:
         to_softmax *= exp(tile_peak - whole.peak)
+    cdef real_t through_logsumexp = to_softmax * logsumexp_cotangent_of(job, row)
     if job.derivative == LOGITS:
         to_softmax *= whole.label_sum
-    cdef Floats[real_t] v, center, scale, cotangent, value
+    cdef Floats[real_t] v, center, scale, cotangent, value, share
     cdef int64_t k = 0
     cotangent = v.all(cotangent_of(job, row))
     if job.derivative == LABELS:
@@ -153,7 +162,10 @@ cdef void differentiate_tile(
             value = v.at(sources + k)
             if not is_parked:
                 value = (value - center).exp()
-            (value.times_plus(scale, v.all(0) - v.at(labels + k)) * cotangent).put(gradient + k)
+            share = value.times_plus(scale, v.all(0) - v.at(labels + k)) * cotangent
+            if through_logsumexp:
+                share = value.times_plus(v.all(through_logsumexp), share)
+            share.put(gradient + k)
             k += v.lanes()
     if gradient == buffer:
         write_tile(&job.gradient, &tile, rows, buffer, False)
@@ -164,7 +176,7 @@ cdef inline int64_t true_class(EntropyJob* job, int64_t row) noexcept nogil:
     cdef int64_t label = id_at(&job.classes, row)
     if job.ignores and label == job.ignored:
         return -1
-    if is_within(label, job.logits.width):
+    if is_within(label, job.class_count):
         return label
     raise_flag(&job.fault)
     return -1
@@ -172,6 +184,8 @@ cdef inline int64_t true_class(EntropyJob* job, int64_t row) noexcept nogil:
 
 cdef void clear_row(const EntropyJob* job, int64_t row) noexcept nogil:
     write_one(&job.loss, row, 0, 0)
+    if job.logsumexp.data:
+        write_one(&job.logsumexp, row, 0, 0)
     if job.gradient.data:
         memset(element(&job.gradient, 0, row, 0), 0, job.gradient.width * job.gradient.item_size)
 
@@ -180,7 +194,7 @@ cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcep
     """Write the loss and, for an integer label, correct the gradient at the true class."""
     cdef double log_sum = log1p(whole.rest)
     cdef double loss = whole.label_sum * log_sum - whole.label_dot
-    cdef double below, softmax, target
+    cdef double below, softmax, target, share
     cdef int64_t label
     if not job.labels.data:
         label = true_class(job, row)
@@ -193,8 +207,13 @@ cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcep
         if job.gradient.data:
             softmax = exp(below) / (1 + whole.rest)
             target = 1 - job.smoothing + job.smoothing / job.logits.width
-            write_one(&job.gradient, row, label, (softmax - target) * cotangent_of(job, row))
+            share = (softmax - target) * cotangent_of(job, row)
+            if job.logsumexp_cotangent.data:
+                share += softmax * logsumexp_cotangent_of(job, row)
+            write_one(&job.gradient, row, label, share)
     write_one(&job.loss, row, 0, loss)
+    if job.logsumexp.data:
+        write_one(&job.logsumexp, row, 0, whole.peak + log_sum)
 
 
 cdef void do_long_rows(
@@ -299,11 +318,18 @@ cdef int run_split_rows(EntropyJob* job, int threads, double work) except -1:
     return run_tasks(split_row_task, job, rows, 0)
 
 
-cdef int run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent) except -1:
+cdef int run_cross_entropy(
+    EntropyJob* job, cnp.ndarray logits, loss, gradient, cotangent, logsumexp, logsumexp_cotangent
+) except -1:
     job.logits = block_of(logits)
     job.loss = block_of(loss)
     job.gradient = block_of(gradient)
     job.cotangent = block_of(cotangent)
+    job.logsumexp = block_of(logsumexp)
+    job.logsumexp_cotangent = block_of(logsumexp_cotangent)
+    job.class_count = cnp.PyArray_DIM(logits, 1)
+    if cnp.PyArray_NDIM(logits) == 3:
+        return run_columns(job)
     job.tiles = divide_up(job.logits.width, TILE_ITEMS)
     job.task_rows = divide_up(ITEMS_PER_TASK // 2, job.logits.width)
     cdef double work = 16.0 * job.logits.rows * job.logits.width
@@ -320,18 +346,22 @@ cdef int run_cross_entropy(EntropyJob* job, logits, loss, gradient, cotangent) e
     return run_whole_rows(job, threads, work)
 
 
-cpdef cross_entropy(logits, labels, loss, gradient=None, int derivative=BACKPROP, cotangent=None):
+cpdef cross_entropy(
+    logits, labels, loss, gradient=None, int derivative=BACKPROP, cotangent=None, logsumexp=None,
+    logsumexp_cotangent=None,
+):
     cdef EntropyJob job
     if derivative not in (BACKPROP, LOGITS, LABELS):
         raise ValueError(f"the CPU kernels have no derivative {derivative}")
     memset(&job, 0, sizeof(job))
     job.labels = block_of(labels)
     job.derivative = <Derivative>derivative
-    run_cross_entropy(&job, logits, loss, gradient, cotangent)
+    run_cross_entropy(&job, logits, loss, gradient, cotangent, logsumexp, logsumexp_cotangent)
 
 
 cpdef bint sparse_cross_entropy(
-    logits, labels, ignore_index, double smoothing, loss, gradient=None, cotangent=None
+    logits, labels, ignore_index, double smoothing, loss, gradient=None, cotangent=None,
+    logsumexp=None, logsumexp_cotangent=None,
 ):
     cdef EntropyJob job
     memset(&job, 0, sizeof(job))
@@ -339,5 +369,5 @@ cpdef bint sparse_cross_entropy(
     job.ignores = ignore_index is not None
     job.ignored = ignore_index or 0
     job.smoothing = smoothing
-    run_cross_entropy(&job, logits, loss, gradient, cotangent)
+    run_cross_entropy(&job, logits, loss, gradient, cotangent, logsumexp, logsumexp_cotangent)
     return job.fault != 0

@@ -10,11 +10,11 @@ cdef struct ShortRows:
     Upcoming ahead
 
 
-cdef inline void lower_row(
+cdef inline real_t lower_row(
     int64_t classes, const real_t* logits, const real_t* labels, real_t* label_sum,
     real_t* label_dot, real_t* below,
 ) noexcept nogil:
-    """Write each logit less the row's peak. Its last vector may spill into the next row."""
+    """Return the row's peak, and write each logit less that. This may spill into the next row."""
     cdef Floats[real_t] v, zero, peak, value, label, sums, dots
     cdef int64_t last = (classes - 1) // v.lanes() * v.lanes()
     cdef int64_t k = 0
@@ -23,7 +23,8 @@ cdef inline void lower_row(
     while k < last:
         peak = peak.max(v.at(logits + k))
         k += v.lanes()
-    peak = v.all(peak.largest())
+    cdef real_t largest = peak.largest()
+    peak = v.all(largest)
     value = (v.at(logits + last) - peak).first_or(classes - last, zero)
     value.put(below + last)
     sums = v.at(labels + last).first_or(classes - last, zero)
@@ -38,6 +39,7 @@ cdef inline void lower_row(
         k += v.lanes()
     label_sum[0] = sums.sum()
     label_dot[0] = dots.sum()
+    return largest
 
 
 cdef inline void exponentiate_all(
@@ -83,7 +85,7 @@ cdef inline real_t rest_of_row(int64_t classes, const real_t* exponentials) noex
 
 cdef void do_rows_in_steps(
     ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
-    real_t* losses, real_t* gradients,
+    real_t* losses, real_t* gradients, real_t* logsumexps, const real_t* logsumexp_cotangents,
 ) noexcept nogil:
     """Take all the rows through each step in turn."""
     cdef real_t exponentials[BUFFER_ITEMS]
@@ -92,11 +94,14 @@ cdef void do_rows_in_steps(
     cdef real_t rests[MOST_TILE_MEMBERS]
     cdef real_t factors[MOST_TILE_MEMBERS]
     cdef Floats[real_t] v, log_sum, factor, cotangent, value
+    cdef real_t through_logsumexp
     cdef int64_t classes = rows.classes
     cdef int64_t row, at
     for row in range(rows.count):
         at = row * classes
-        lower_row(classes, logits + at, labels + at, label_sums + row, losses + row, below + at)
+        logsumexps[row] = lower_row(
+            classes, logits + at, labels + at, label_sums + row, losses + row, below + at
+        )
     exponentiate_all(below, exponentials, rows.count * classes, rows.ahead)
     for row in range(rows.count):
         rests[row] = rest_of_row(classes, exponentials + row * classes)
@@ -104,6 +109,7 @@ cdef void do_rows_in_steps(
     while row < rows.count:
         log_sum = v.at(rests + row).log1p()
         (v.at(label_sums + row) * log_sum - v.at(losses + row)).put(losses + row)
+        (v.at(logsumexps + row) + log_sum).put(logsumexps + row)
         factor = v.at(label_sums + row) if rows.derivative == LOGITS else v.all(1)
         factor = factor / (v.all(1) + v.at(rests + row))
         (log_sum if rows.derivative == LABELS else factor).put(factors + row)
@@ -111,13 +117,19 @@ cdef void do_rows_in_steps(
     for row in range(rows.count if gradients else 0):
         factor = v.all(factors[row])
         cotangent = v.all(cotangents[row])
+        through_logsumexp = logsumexp_cotangents[row] if logsumexp_cotangents else 0
+        if through_logsumexp:
+            through_logsumexp /= 1 + rests[row]
         at = row * classes
         while at < (row + 1) * classes:
             if rows.derivative == LABELS:
                 value = factor - v.at(below + at)
             else:
                 value = v.at(exponentials + at).times_plus(factor, v.all(0) - v.at(labels + at))
-            (value * cotangent).put(gradients + at)
+            value = value * cotangent
+            if through_logsumexp:
+                value = v.at(exponentials + at).times_plus(v.all(through_logsumexp), value)
+            value.put(gradients + at)
             at += v.lanes()
 
 
@@ -128,13 +140,15 @@ cdef inline bint has_few_classes(int64_t classes, const real_t* _type) noexcept 
 
 cdef void compute_tile(
     ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
-    real_t* losses, real_t* gradients,
+    real_t* losses, real_t* gradients, real_t* logsumexps, const real_t* logsumexp_cotangents,
 ) noexcept nogil:
     cdef Floats[real_t] v
     cdef int64_t row = 0
     cdef int64_t at
     if not has_few_classes(rows.classes, logits):
-        do_rows_in_steps(rows, logits, labels, cotangents, losses, gradients)
+        do_rows_in_steps(
+            rows, logits, labels, cotangents, losses, gradients, logsumexps, logsumexp_cotangents
+        )
         return
     while row < rows.count:
         at = row * rows.classes
@@ -146,6 +160,8 @@ cdef void compute_tile(
             cotangents + row,
             losses + row,
             gradients + at if gradients else NULL,
+            logsumexps + row,
+            logsumexp_cotangents + row if logsumexp_cotangents else NULL,
         )
         row += v.lanes()
 
@@ -185,6 +201,9 @@ cdef void do_short_rows(
     cdef int64_t most_rows = min(TILE_ITEMS // classes, MOST_TILE_MEMBERS)
     cdef real_t losses[MOST_TILE_MEMBERS]
     cdef real_t cotangents[MOST_TILE_MEMBERS]
+    cdef real_t logsumexps[MOST_TILE_MEMBERS]
+    cdef real_t logsumexp_buffer[MOST_TILE_MEMBERS]
+    cdef real_t* logsumexp_cotangents = NULL
     cdef int64_t true_classes[MOST_TILE_MEMBERS]
     cdef const real_t* logits
     cdef const real_t* labels = <real_t*>buffers.labels
@@ -210,6 +229,9 @@ cdef void do_short_rows(
             make_labels(job, &tile, first, true_classes, <real_t*>buffers.labels)
         if job.cotangent.data:
             read_tile(&job.cotangent, &column, TileRows(first, NULL), cotangents)
+        if job.logsumexp_cotangent.data:
+            logsumexp_cotangents = logsumexp_buffer
+            read_tile(&job.logsumexp_cotangent, &column, TileRows(first, NULL), logsumexp_buffer)
         if job.gradient.data:
             gradients = place_of(&job.gradient, &tile, first, may_spill, <real_t*>buffers.gradient)
         rows.ahead.logits = element(&job.logits, 0, first + rows.count, 0)
@@ -218,8 +240,12 @@ cdef void do_short_rows(
             rows.ahead.labels = element(&job.labels, 0, first + rows.count, 0)
         if job.gradient.data:
             rows.ahead.gradient = element(&job.gradient, 0, first, 0)
-        compute_tile(rows, logits, labels, cotangents, losses, gradients)
+        compute_tile(
+            rows, logits, labels, cotangents, losses, gradients, logsumexps, logsumexp_cotangents
+        )
         write_tile(&job.loss, &column, TileRows(first, NULL), losses, False)
+        if job.logsumexp.data:
+            write_tile(&job.logsumexp, &column, TileRows(first, NULL), logsumexps, False)
         if gradients == <real_t*>buffers.gradient:
             write_tile(&job.gradient, &tile, TileRows(first, NULL), gradients, False)
         for row in range(0 if job.labels.data else rows.count):
