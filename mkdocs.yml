@@ -60,7 +60,7 @@ nav:
       - Dask: dask.md
   - Moving:
       - From TensorFlow: from-tensorflow.md
-      - From JAX: from-jax.md
+      - JAX: from-jax.md
       - From pandas: from-pandas.md
   - Inside:
       - Architecture: architecture.md

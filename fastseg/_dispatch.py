@@ -85,7 +85,12 @@ def adapter_for(values: list[Any]) -> ModuleType | None:
         return _dask_adapter()
     if "torch" in sys.modules and _holds(values, "torch", "Tensor"):
         return _torch_adapter()
-    return None
+    return _jax_adapter() if holds_tracers(values) else None
+
+
+def holds_tracers(values: Sequence[Any]) -> bool:
+    """Whether JAX is tracing some of these. Its concrete arrays are read as NumPy's are."""
+    return "jax.core" in sys.modules and _holds(values, "jax.core", "Tracer")
 
 
 def traced_segments(constructor: str, vector: Any, num_segments: Any, indices: Any) -> Any:
@@ -112,6 +117,12 @@ def _holds(values: Sequence[Any], module: str, class_name: str) -> bool:
 
 def _dask_adapter() -> ModuleType:
     import fastseg._interop.dask as adapter
+
+    return adapter
+
+
+def _jax_adapter() -> ModuleType:
+    import fastseg._interop.jax as adapter
 
     return adapter
 

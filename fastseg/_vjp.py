@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastseg._backend.primitives import Array
-from fastseg._dispatch import adapter_for
+from fastseg._dispatch import adapter_for, holds_tracers
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import argument_values, as_array, cast, move
 from fastseg._inputs.devices import backend_of, device_scope
@@ -74,6 +74,8 @@ def vjp(
 
     def pullback(cotangent: Any) -> Any:
         given = listed_cotangents(record, cotangent, len(layouts))
+        if holds_tracers(given) and (adapter := adapter_for(given)):
+            return adapter.vjp(record, args, kwargs, wrt)[1](cotangent)
         with device_scope(values + given):
             ready = [move(conform(*pair), backend) for pair in zip(given, layouts, strict=True)]
             is_one = record.has_one_cotangent(len(ready))

@@ -6,6 +6,7 @@ This one is private, and has a string option, two arrays of data and two outputs
 from __future__ import annotations
 
 import dask.array as da
+import jax
 import numpy as np
 import pytest
 import torch
@@ -95,6 +96,16 @@ def test_out_is_a_pair_of_tensors():
     out = torch.empty(1, 2, dtype=torch.float64), torch.empty(1, 1, 2, dtype=torch.int64)
     assert _pick(X, torch.tensor(Y), method="greatest", out=out) is out
     assert as_lists(out) == EXPECTED
+
+
+def test_jax():
+    def pick(x, y):
+        values, rows = _pick(x, y, method="greatest")
+        return values.sum(), (values, rows)
+
+    gradient, result = jax.jit(jax.grad(pick, has_aux=True))(X, Y)
+    assert as_lists(result) == EXPECTED
+    assert gradient.tolist() == [[0, 1], [1, 0], [0, 0]]
 
 
 def test_dask():
