@@ -15,7 +15,7 @@ from fastseg._plans.memberwise import (
     Softmax,
 )
 
-from . import formulas
+from . import formulas, quick_linear
 from .base import Base
 from .traits import DOT, per_member
 
@@ -69,7 +69,13 @@ class MemberMethods(Base):
         """
         return self._per_member(LogSoftmax, data, axis, out)
 
-    @per_member(Broadcast, "biufcMm", is_linear=True)
+    @per_member(
+        Broadcast,
+        "biufcMm",
+        is_linear=True,
+        quick=quick_linear.broadcast,
+        quick_gradient=quick_linear.broadcast_gradient,
+    )
     def broadcast(
         self,
         values: Array,

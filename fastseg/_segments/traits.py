@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fastseg._backend.primitives import Array, DType, Recipe
+from fastseg._backend.primitives import DType, Recipe
 from fastseg._dispatch import Decorator, operation
 from fastseg._inputs.arrays import as_axis, require_rows
-from fastseg._inputs.devices import backend_of
 from fastseg._plans import quick
 from fastseg._plans.call import Layout, with_rows
 from fastseg._plans.dot import DOT_KINDS, dot_layout
-from fastseg._plans.gradients import rows_of
 from fastseg._plans.memberwise import MemberwiseCall
-from fastseg._plans.reductions import SUM, Reduction
-from fastseg._registry import Arguments, Formula, Traits
+from fastseg._plans.reductions import Reduction
+from fastseg._registry import Arguments, Traits
 
 from .formulas import OF_REDUCTIONS
 from .keywords import check_one_shape, default_recipe
+from .quick_linear import QuickSum
 
 
 def per_segment(reduction: Reduction, **more: Any) -> Decorator:
@@ -36,26 +35,21 @@ def per_segment(reduction: Reduction, **more: Any) -> Decorator:
     def recipe_for(dtype: DType) -> Recipe:
         return default_recipe(reduction, (dtype,), False, False)
 
+    by_segments = quick.BySegments(recipe_for)
+    if reduction.traits()["linear_in"]:
+        quick_sum = QuickSum(reduction, by_segments)
+        traits |= {"quick": quick_sum.run, "quick_gradient": quick_sum.gradient}
+    elif len(traits["data"]) == 1:
+        traits["quick"] = by_segments.run
     return operation(
         Traits(
             family="per segment",
             kinds=reduction.method_kinds,
             outputs=outputs,
-            quick=quick.BySegments(recipe_for).run if len(traits["data"]) == 1 else None,
             formula=OF_REDUCTIONS.get(reduction),
-            quick_gradient=_quick_sum_gradient if reduction is SUM else None,
             **traits,
         )
     )
-
-
-def _quick_sum_gradient(arguments: Arguments, cotangent: Array) -> Array | None:
-    if arguments.keys() != {"self", "data"}:
-        return None
-    grouping = arguments["self"]._membership.on(backend_of(cotangent))
-    if grouping.indices is not None:
-        return None
-    return rows_of(cotangent, grouping.member_ids(), (grouping.size,))
 
 
 def weighted(reduction: Reduction, linear_in: tuple[str, ...] = ("data",)) -> Decorator:
@@ -83,9 +77,9 @@ def per_member(
     kinds: str,
     is_linear: bool = False,
     is_stepwise: bool = False,
-    formula: Formula | None = None,
+    **more: Any,
 ) -> Decorator:
-    """For a method that gives one row per member."""
+    """For a method that gives one row per member. `more` adds traits."""
     name = plan.argument
 
     def outputs(arguments: Arguments) -> list[Layout]:
@@ -104,7 +98,7 @@ def per_member(
             differentiable=() if is_stepwise else (name,),
             is_stepwise=is_stepwise,
             linear_in=(name,) if is_linear else (),
-            formula=formula,
+            **more,
         )
     )
 

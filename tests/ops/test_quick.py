@@ -122,7 +122,7 @@ def test_a_backprop_still_needs_keywords(family):
         getattr(fastseg, f"{family}softmax_cross_entropy_with_backprop")(labels, np.ones((2, 3)))
 
 
-@pytest.mark.parametrize("op", [op for op in operations.METHODS if TRAITS[op].quick])
+@pytest.mark.parametrize("op", [op for op in operations.REDUCTIONS if TRAITS[op].quick])
 @pytest.mark.parametrize("way", ["sorted", "shuffled", "gathered"])
 def test_methods(rng, op, way):
     ids = (arrays.sorted_ids if way == "sorted" else arrays.ids)(rng, 300, 7)
@@ -138,3 +138,33 @@ def test_methods(rng, op, way):
             if found is not None or dtype in arrays.FLOATS:
                 assert_same_bits(found, planned_result(function, segments, data))
     assert quick(function, (segments, np.ones(5)), {}) is None
+
+
+@pytest.mark.parametrize("op", [*operations.LINEAR, "broadcast"])
+@pytest.mark.parametrize("way", ["sorted", "shuffled", "gathered", "lengths"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_linear_methods_with_options_and_their_gradients(rng, op, way, dtype):
+    ids = (
+        arrays.sorted_ids(rng, 300, 7) if way == "sorted" else arrays.ids(rng, 300, 7, dropped=0.1)
+    )
+    indices = rng.integers(0, 300, 300) if way == "gathered" else None
+    segments = fastseg.Segments.from_ids(ids, 8, indices=indices)
+    if way == "lengths":
+        segments = fastseg.Segments.from_lengths([0, 200, 1, 9, 0, 40, 50, 0])
+    operation, weights = operations.PUBLIC[op], rng.random(300).astype(dtype)
+    (name,) = operation.traits.data
+    for row in [(), (3,), (2, 20)]:
+        data = arrays.values(rng, (8 if op == "broadcast" else 300, *row), dtype)
+        options = [{"axis": -data.ndim, "fill_value": 0}, {"weights": weights}]
+        for given in [{}] if op == "broadcast" else options:
+            plan = operation.plan(segments, data, **given)
+            result = plan.result()
+            assert_same_bits(operation.traits.quick((segments, data), given), result)
+            cotangent = arrays.values(rng, result.shape, dtype)
+            found = operation.traits.quick_gradient(
+                {"self": segments, name: data, **given}, cotangent
+            )
+            if op == "sum" or "weights" not in given:
+                assert_same_bits(found, plan.gradients([name], cotangent)[name])
+            else:
+                assert found is None
