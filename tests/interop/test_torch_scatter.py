@@ -24,6 +24,9 @@ SORTED_FOLDS = ["sum", "mean", "min", "max"]
 FOLDS = [*SORTED_FOLDS, "mul"]
 COMPOSITES = ["std", "logsumexp", "softmax", "log_softmax"]
 SIZE = 4
+BACKENDS = pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.frameworks)]
+)
 # The shapes of src and the index, and dim.
 LAYOUTS = [
     ((7,), (7,), -1),
@@ -164,6 +167,7 @@ def test_signatures():
     }
     assert {name: signature(name) for name in dir(ts) if not name.startswith("_")} == expected
     assert set(ts.__all__) == set(expected)
+    assert {getattr(ts, name).__module__ for name in expected} == {"fastseg.torch.scatter"}
 
 
 @pytest.mark.parametrize("name", ts.__all__)
@@ -396,6 +400,22 @@ def test_eps_joins_the_sum_of_shifted_exponentials():
     assert_same_with_gradient(ts.scatter_log_softmax(src, index, eps=0.5), [src - total], src)
 
 
+def test_logsumexp_has_torchs_bits_where_torch_scatters_suite_wants_them():
+    parts = [[0.5, 0.5], [0.0, -2.1, 3.2], [7.0], [-1.0, -100.0]]
+    index = torch.tensor([0, 0, 1, 1, 1, 2, 3, 3])
+    found = ts.scatter_logsumexp(torch.cat([torch.tensor(each) for each in parts]), index)
+    assert found.tolist() == [torch.tensor(each).logsumexp(0).item() for each in parts]
+
+
+@pytest.mark.parametrize("name", ["min", "max"])
+def test_src_may_change_before_the_backward_pass_of_an_extreme(name):
+    leaf = torch.tensor([1.0, 1.0], requires_grad=True)
+    src = leaf.clone()
+    values = ts.scatter(src, torch.tensor([0, 0]), reduce=name)
+    src.zero_()
+    assert grad(values.sum(), leaf)[0].tolist() == [1, 0]
+
+
 def test_std_options():
     src, index = torch.tensor([1, 3, 8, 8]), torch.tensor([0, 0, 1, 1])
     assert_close(ts.scatter_std(src, index, unbiased=False), torch.tensor([1.0, 0.0]))
@@ -501,7 +521,7 @@ def test_a_saved_caller_replays_with_another_index(record):
         assert_same_with_gradient(loaded(src, index), [Pool()(src, index)], src)
 
 
-def compiled(function, backend="aot_eager", **options):
+def compiled(function, backend, **options):
     torch.compiler.reset()
     return torch.compile(function, fullgraph=True, backend=backend, **options)
 
@@ -513,15 +533,14 @@ def compiled(function, backend="aot_eager", **options):
         *("segment_coo", "segment_min_csr", "gather_coo", "gather_csr"),
     ],
 )
-def test_compile(name):
+@BACKENDS
+def test_compile(name, backend):
     function, arguments = getattr(ts, name), example(name)
     expected = listed(function(*arguments))
-    assert_same_with_gradient(compiled(function)(*arguments), expected, arguments[0])
+    assert_same_with_gradient(compiled(function, backend)(*arguments), expected, arguments[0])
 
 
-@pytest.mark.parametrize(
-    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.frameworks)]
-)
+@BACKENDS
 def test_a_compiled_caller_takes_any_sizes_and_checks_the_index(backend):
     function = compiled(Pool(), backend, dynamic=True)
     for rows in (7, 12):

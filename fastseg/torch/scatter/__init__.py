@@ -56,3 +56,6 @@ __all__ = [
     "segment_sum_coo",
     "segment_sum_csr",
 ]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # which its pickle names

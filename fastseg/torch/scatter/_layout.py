@@ -36,7 +36,8 @@ class Layout:
         keeps_all: bool = True,
     ) -> None:
         self.keeps_all = keeps_all
-        self.ids, self._segments = (groups, None) if isinstance(groups, Tensor) else (None, groups)
+        self.ids = groups if isinstance(groups, Tensor) else None
+        self._segments = None if isinstance(groups, Tensor) else groups
         self.shape = shape
         self.dim = dim
         self.size = size
@@ -89,11 +90,19 @@ class Layout:
         if len(self._merged) == 1:
             return rows
         extents = [extent if at == self.dim else self.shape[at] for at in self._merged]
-        return rows.unflatten(self.axis, extents).movedim(self._together, self._merged).contiguous()
+        return (
+            torch.unflatten(rows, self.axis, extents)
+            .movedim(self._together, self._merged)
+            .contiguous()
+        )
 
 
 def with_extent(shape: Any, dim: int, extent: int) -> list[int]:
     return [*shape[:dim], extent, *shape[dim + 1 :]]
+
+
+def greatest_or_zero(values: Tensor) -> int:
+    return int(values.amax().clamp(min=0)) if values.numel() else 0
 
 
 def of_index(index: Tensor, members: Any, dim: int, size: int | None) -> Layout:
@@ -104,7 +113,7 @@ def of_index(index: Tensor, members: Any, dim: int, size: int | None) -> Layout:
         size = _check_index(index, size)
     else:
         if size is None:
-            size = torch.sym_max(int(index.amax()) + 1, 0) if index.numel() else 0
+            size = greatest_or_zero(index.long() + 1)
         index = _checked_index(index, size)
     if shape[dim] != members[dim]:
         index = index.reshape(shape).expand(with_extent(shape, dim, members[dim]))

@@ -9,7 +9,7 @@ from torch import Tensor
 from fastseg import InvalidArgumentError
 from fastseg.torch._errors import ArgumentError
 
-from ._layout import of_index, of_indptr, with_extent
+from ._layout import greatest_or_zero, of_index, of_indptr, with_extent
 from ._steps import STEPS
 
 
@@ -70,7 +70,7 @@ def _run(
         layout = of_index(index, with_extent(src.shape, dim, index.shape[-1]), dim, src.shape[dim])
     else:
         if dim_size is None:
-            dim_size = torch.sym_max(int(index[..., -1].amax()), 0) if index.numel() else 0
+            dim_size = greatest_or_zero(index[..., -1:])
         layout = of_indptr(index, with_extent(src.shape, dim, dim_size), dim)
 
     if step == "gather" and src.shape[dim] != layout.size:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fastseg import unsorted_segment_sum
 from fastseg._inputs.torch_modes import is_plain_mode, is_recorded, is_traced
+from fastseg.torch._selection import select
 
 from ._layout import Layout
 
@@ -21,6 +22,9 @@ Step: TypeAlias = Callable[[Layout, Tensor, Tensor | None, float], list[Tensor]]
 
 _STD_EPSILON = 1e-6
 """What torch_scatter adds to a variance's divisor."""
+
+_FEW_MEMBERS = 2**14
+"""Under this, building a `Segments` costs a sum more than it can gain by finding the ids sorted."""
 
 
 def _fold(layout: Layout, method: str, src: Tensor, **options: float) -> Tensor:
@@ -32,12 +36,18 @@ def _spread(layout: Layout, values: Tensor) -> Tensor:
     return layout.by_member(layout.segments.broadcast(layout.merge(values), **layout.along))
 
 
+def _is_eager(tensor: Tensor) -> bool:
+    """Whether code may branch on its values."""
+    return is_plain_mode() and not is_traced([tensor])
+
+
 def _sum(layout: Layout, src: Tensor, out: Tensor | None, _: float) -> list[Tensor]:
-    if layout.ids is None or layout.axis or src.dtype == torch.bool:
+    ids = layout.ids
+    is_short = ids is not None and _is_eager(ids) and len(ids) < _FEW_MEMBERS
+    if is_short and not layout.axis and src.dtype != torch.bool:
+        total = layout.by_segment(unsorted_segment_sum(layout.merge(src), ids, layout.num_segments))
+    else:
         total = _fold(layout, "sum", src).to(src.dtype)
-    else:  # with no copy of the ids
-        rows = unsorted_segment_sum(layout.merge(src), layout.ids, layout.num_segments)
-        total = layout.by_segment(rows)
     return [total if out is None else out.add_(total)]
 
 
@@ -69,9 +79,16 @@ def _extreme(name: str, with_positions: bool) -> Step:
             merged = _fold(layout, f"arg{name}", src.detach(), skipna=True)
             positions = layout.along_dim(merged.clamp(min=0))
         if is_selected:
-            values = src.gather(layout.dim, positions)
+            values = select(src, layout.dim, positions)
         else:
-            values = _fold(layout, name, src, skipna=True)
+            values = _extreme_values(layout, name, src)
+        if (
+            name == "max"
+            and src.is_floating_point()
+            and out is None
+            and not (with_positions or is_selected)
+        ):
+            return [torch.threshold(values, worst, 0)]  # in one pass
         rival = worst if out is None else out
         wins = values > rival if name == "max" else values < rival
         if is_selected:
@@ -80,6 +97,15 @@ def _extreme(name: str, with_positions: bool) -> Step:
         return [values, positions.where(wins, layout.length)] if with_positions else [values]
 
     return step
+
+
+def _extreme_values(layout: Layout, name: str, src: Tensor) -> Tensor:
+    """Skipping NaN doubles the time, so do that only after meeting one."""
+    if _is_eager(src):
+        values = _fold(layout, name, src)
+        if not (values.numel() and values.amax().isnan()):
+            return values
+    return _fold(layout, name, src, skipna=True)
 
 
 def _std(layout: Layout, src: Tensor, out: Tensor | None, ddof: float) -> list[Tensor]:
@@ -119,7 +145,7 @@ def _log_softmax(layout: Layout, src: Tensor, out: Tensor | None, eps: float) ->
     """A segment that holds only -inf stays so, where `Segments.log_softmax` gives NaN."""
     is_masked = _fold(layout, "max", src.detach(), fill_value=0).isneginf()
     masked = None
-    if not is_plain_mode() or is_traced([src]) or is_masked.any():
+    if not _is_eager(src) or is_masked.any():
         masked = _spread(layout, is_masked)
         src = src.masked_fill(masked, 0)
     logs = layout.by_member(layout.segments.log_softmax(layout.merge(src), **layout.along))
