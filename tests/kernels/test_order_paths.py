@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fastseg
 from tests.support import arrays, operations
 from tests.support.checks import assert_same_bits
 from tests.support.random_calls import METHODS_OF
@@ -201,6 +202,27 @@ def test_scans_with_a_table_per_range(check, assert_right, rng, op):
     groups = check.segments("from_ids", ids)
     for data, options in scanned_columns(rng, op, LONG):
         assert_right(groups, op, data, **options)
+
+
+@pytest.mark.reaches("scan by ranges of ids")
+@pytest.mark.parametrize("op", SCANS)
+def test_scans_of_wide_rows_in_few_segments(check, assert_right, rng, op):
+    groups = check.segments("from_ids", arrays.ids(rng, 1_400, 3, "zipf", dropped=0.1))
+    data = column(rng, "float32", "holes", op, 1_400 * 779).reshape(-1, 779)
+    assert_right(groups, op, data, **skipping(op))
+
+
+@pytest.mark.reaches("ends by ranges of segments")
+@pytest.mark.parametrize("op", ["first", "last"])
+def test_ends_of_many_segments(set_threads, rng, op):
+    set_threads(3)
+    ids, data = rng.integers(-9, 300_000, 500_000), column(rng, "float32", "holes", rows=500_000)
+    members = np.flatnonzero((ids >= 0) & ~np.isnan(data))[:: 1 if op == "first" else -1]
+    segments, firsts = np.unique(ids[members], return_index=True)
+    expected = np.full(300_000, np.nan, "float32")
+    expected[segments] = data[members[firsts]]
+    groups = fastseg.Segments.from_ids(ids, 300_000)
+    np.testing.assert_array_equal(getattr(groups, op)(data, skipna=True), expected)
 
 
 @pytest.mark.reaches("cut segments")

@@ -1,4 +1,5 @@
-# A scan of narrow rows in their own order, with no sort: a table holds each segment's total so far.
+# A scan of rows in their own order, with no sort: a table holds each segment's total so far. It is
+# for narrow rows, or for few segments.
 #
 # If the table is small, the rows are cut into ranges, by the input alone, and each has its own
 # table. Those are totalled, passed on and used as the carries of scan.pxi are.
@@ -143,9 +144,20 @@ cdef void pass_tables_task(void* shared, int64_t task, int _thread) noexcept nog
         pass_tables(job, task, <double*>job.tables)
 
 
+cdef inline int64_t least_rows_per_range(int64_t segments, int64_t width) noexcept nogil:
+    cdef int64_t rows = LEAST_ROWS_PER_RANGE // divide_up(width, MOST_STREAMED_COLUMNS)
+    return max(ROWS_PER_TABLE_ITEM * segments, rows)
+
+
 def prefers_scan_by_ids(cnp.ndarray data, int64_t members, int64_t segments):
     """Say, from shapes and dtypes alone, whether `scan_by_ids` beats sorting and `scan`."""
-    return data.shape[2] <= MOST_STREAMED_COLUMNS and segments <= members and data.dtype.kind != "c"
+    cdef int64_t width = data.shape[2]
+    if segments > members or width > TILE_ITEMS or data.dtype.kind == "c":
+        return False
+    if width <= MOST_STREAMED_COLUMNS:
+        return True
+    cdef bint is_near = 8 * segments * width <= NEAR_TABLE_BYTES
+    return is_near and members >= LEAST_RANGES * least_rows_per_range(segments, width)
 
 
 def scan_by_ids(
@@ -166,10 +178,11 @@ def scan_by_ids(
     job.table_items = divide_up((segments + 1) * job.data.width, 16) * 16
     cdef double work = 4 * bytes_of(&job.out, job.out.rows)
     cdef int threads = threads_for(work)
-    cdef int64_t least_rows = max(ROWS_PER_TABLE_ITEM * segments, LEAST_ROWS_PER_RANGE)
+    cdef int64_t least_rows = least_rows_per_range(segments, job.data.width)
     job.ranges = min(job.ids.size // least_rows, WANTED_TASKS // job.data.outer)
     cdef bint rounds = not is_integer(job.data.type) and (kind == ADD or kind == MULTIPLY)
-    if job.ranges < LEAST_RANGES or (threads <= 2 and not rounds):
+    cdef bint is_narrow = job.data.width <= MOST_STREAMED_COLUMNS
+    if job.ranges < LEAST_RANGES or (threads <= 1 + is_narrow and not rounds):
         job.ranges = 1
     cdef int64_t tasks = job.ranges * job.data.outer
     threads = min(threads, tasks)

@@ -3,6 +3,10 @@
 
 from libc.math cimport NAN
 
+cdef enum:
+    WORDS_PER_OFFER = 32
+
+
 cdef struct Ties:
     # What a walk over sorted records has found.
     int64_t distinct
@@ -114,16 +118,29 @@ cdef void settle_best(Best* best, Record* spare) noexcept nogil:
         best.bound = best.records[best.k - 1].word
 
 
+cdef inline bint has_less(const uint64_t* words, int64_t count, uint64_t bound) noexcept nogil:
+    cdef uint64_t found = 0
+    cdef int64_t k
+    for k in range(count):
+        found |= words[k] < bound
+    return found != 0
+
+
 cdef void offer_words(
     Best* best, Record* spare, const uint64_t* words, int64_t count, int64_t first_position
 ) noexcept nogil:
-    cdef int64_t k
-    for k in range(count):
-        if is_rare(words[k] < best.bound or not best.has_bound):
-            best.records[best.count] = Record(words[k], first_position + k)
-            best.count += 1
-            if best.count == room_for_best(best.k):
-                settle_best(best, spare)
+    cdef int64_t batch, first, stop, k
+    for batch in range(divide_up(count, WORDS_PER_OFFER)):
+        first = batch * WORDS_PER_OFFER
+        stop = min(first + WORDS_PER_OFFER, count)
+        if best.has_bound and not has_less(words + first, stop - first, best.bound):
+            continue
+        for k in range(first, stop):
+            if is_rare(words[k] < best.bound or not best.has_bound):
+                best.records[best.count] = Record(words[k], first_position + k)
+                best.count += 1
+                if best.count == room_for_best(best.k):
+                    settle_best(best, spare)
 
 
 cdef void write_top(const Column* column, const Record* records, int64_t count) noexcept nogil:

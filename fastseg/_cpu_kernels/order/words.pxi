@@ -12,7 +12,9 @@ cpdef enum Method:
 cdef enum:
     MOST_ORDER_COLUMNS = 16
 
-cdef uint64_t SIGN = <uint64_t>INT64_MIN
+cdef extern from *:
+    const uint64_t SIGN "0x8000000000000000ULL"
+    const uint64_t INFINITY_BITS "0x7ff0000000000000ULL"
 
 
 cdef struct OrderJob:
@@ -44,21 +46,15 @@ cdef struct Column:
     int64_t size
 
 
-cdef inline double as_double(uint64_t bits) noexcept nogil:
-    return (<double*>&bits)[0]
-
-
-cdef inline uint64_t bits_of(double value) noexcept nogil:
-    return (<uint64_t*>&value)[0]
-
-
-cdef inline uint64_t word_of_float(double value) noexcept nogil:
-    cdef uint64_t bits = bits_of(value + 0.0)  # which makes 0.0 of -0.0
-    return bits ^ (-(bits >> 63) | SIGN)
+cdef inline uint64_t word_of_double(uint64_t bits) noexcept nogil:
+    """Its sign times the rest of its bits, which keeps the order and makes 0.0 of -0.0."""
+    cdef uint64_t sign = -(bits >> 63)
+    return ((bits & ~SIGN ^ sign) - sign) ^ SIGN
 
 
 cdef inline double float_of_word(uint64_t word) noexcept nogil:
-    return as_double(word ^ (-(~word >> 63) | SIGN))
+    cdef uint64_t bits = word - SIGN if word >= SIGN else SIGN - word | SIGN
+    return (<double*>&bits)[0]
 
 
 cdef void read_words(
@@ -70,18 +66,19 @@ cdef void read_words(
     cdef uint64_t flipped = job.flipped
     cdef uint64_t missing = job.missing
     cdef uint64_t added = job.added
-    cdef double value
+    cdef int64_t count = tile.count * tile.width
+    cdef uint64_t is_nan
     cdef int64_t k
     prefetch_tile(&job.data, tile, rows)
     if is_integer(job.data.type):
         read_tile(&job.data, tile, rows, <int64_t*>words)
-        for k in range(tile.count * tile.width):
+        for k in range(count):
             words[k] = (words[k] ^ flipped) + added
     else:
         read_tile(&job.data, tile, rows, <double*>words)
-        for k in range(tile.count * tile.width):
-            value = as_double(words[k])
-            words[k] = word_of_float(value) ^ flipped if value == value else missing
+        for k in range(count):
+            is_nan = -((INFINITY_BITS - (words[k] & ~SIGN)) >> 63)
+            words[k] = (word_of_double(words[k]) ^ flipped) & ~is_nan | missing & is_nan
 
 
 cdef void read_columns(
@@ -89,15 +86,18 @@ cdef void read_columns(
 ) noexcept nogil:
     """Read some slots, so that the words of each column are together and `stride` from the next."""
     cdef uint64_t by_row[BUFFER_ITEMS]
-    cdef int64_t k, column
+    cdef int64_t width = tile.width
+    cdef int64_t count, k, column
+    cdef uint64_t* own
     while first < stop:
-        tile.count = min(stop - first, TILE_ITEMS // tile.width, MOST_TILE_MEMBERS)
-        read_words(job, &tile, first, words if tile.width == 1 else by_row)
-        for column in range(tile.width if tile.width > 1 else 0):
-            for k in range(tile.count):
-                words[column * stride + k] = by_row[k * tile.width + column]
-        words += tile.count
-        first += tile.count
+        tile.count = count = min(stop - first, TILE_ITEMS // width, MOST_TILE_MEMBERS)
+        read_words(job, &tile, first, words if width == 1 else by_row)
+        for column in range(width if width > 1 else 0):
+            own = words + column * stride
+            for k in range(count):
+                own[k] = by_row[k * width + column]
+        words += count
+        first += count
 
 
 cdef void write_columns(
