@@ -73,6 +73,7 @@ prefers_scan_by_ids = _members.prefers_scan_by_ids
 scan = _members.scan
 scan_by_ids = _members.scan_by_ids
 spread = _members.spread
+spread_to_rows = _members.spread_to_rows
 
 _order = _load("order")
 find_ends = _order.find_ends

@@ -44,8 +44,8 @@ class Fold(IntEnum):
     ARGMAX = 5
     ANY = 6  # any dtype
     ALL = 7
-    # floats; the sum of squared deviations, over count - ddof. With MEAN: the mean that they are
-    # from, which is exact for equal members; side: the count
+    # floats; the sum of squared deviations, over count - ddof; side: the mean that they are from,
+    # which is exact for equal members. With MEAN: that mean; side: the count
     VARIANCE = 8
     LOGSUMEXP = 9  # floats; side: the sum of exp(x - largest), where equal infinities differ by 0
     SQUARES = 10  # floats; the sum of x**2, in float64
@@ -333,6 +333,23 @@ class Backend(Protocol):
         which only SCALE without `skipna` may omit. The working dtype is that of `out`; `data` may
         be any float. A member whose segment or row does not exist gets `dropped`, and with
         `skipna` an element whose x is NaN gets 0.
+        """
+
+    def spread_to_rows(
+        self,
+        rule: Rule,
+        center: Array,
+        scale: Array,
+        data: Array,
+        runs: Runs,
+        out: Array,
+        skipna: bool = False,
+    ) -> None:
+        """Do as `spread` does for gathered members, and add up the values of each row's members.
+
+        Run r has the members of row r of `data` and of `out`, and `runs.rows` has their segments.
+        The rule is MATCH, DEVIATION or SOFTMAX, and its two terms have one shape and do not
+        broadcast. DEVIATION subtracts the `center` in float64, and so needs no shift.
         """
 
     def dot(

@@ -18,6 +18,7 @@ from ._scan import other_factors, scan
 from ._scatter import prefers_scatter, scatter
 from ._sort import sort_members
 from ._spread import dot, spread
+from ._spread_to_rows import spread_to_rows
 
 __all__ = [
     "check_range",
@@ -45,6 +46,7 @@ __all__ = [
     "sort_members",
     "sparse_cross_entropy",
     "spread",
+    "spread_to_rows",
     "stitch",
     "take",
     "to_host",

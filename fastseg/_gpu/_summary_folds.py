@@ -161,14 +161,13 @@ struct Fold : OfFloats {
 
     static DEVICE Outcome finish(State state, Index, const Job& job) {
         const double offset = state.total / state.count;
-        if (FINISH == MEAN) {
-            return {state.count == 0, encode_out(state.pivot + offset), 0, state.count};
-        }
+        const double mean = state.count == 0 ? 0 : state.pivot + offset;
+        if (FINISH == MEAN) return {state.count == 0, encode_out(mean), 0, state.count};
         double squares = state.squares - finite_or(state.total * offset, 0);
         if (squares < 0) squares = 0;
         double value = squares / (state.count - job.ddof);
         if (FINISH == ROOT) value = sqrt(value);
-        return {state.count == 0 || state.count <= job.ddof, encode_out(value)};
+        return {state.count == 0 || state.count <= job.ddof, encode_out(value), 0, mean};
     }
 };
 """

@@ -137,36 +137,44 @@ def variance_gradient(call: Reduce, cotangent: Array) -> Array:
     grouping = call.grouping
     xp = grouping.backend.xp
     block = call.data_block()
-    slope = 2 * cast(cotangent, FLOAT64)
-    if call.recipe.finish is Finish.ROOT:
-        slope = _over_root(call, block, cotangent)
+    recipe, working = call.recipe, working_dtype(block.dtype)
+    value = call.new_block(block, grouping.num_segments, working)
+    mean = call.new_block(block, grouping.num_segments, FLOAT64)
+    grouping.fold(recipe._replace(empty=nearest_value(0, working)), block, value, side=mean)
+    count = grouping.counts().reshape(1, -1, 1)
+    if recipe.skipna:
+        count = call.statistics(block, Finish.MEAN, FLOAT64, Fold.VARIANCE)[1]
+    freedom = count - recipe.ddof
     if call.paired:
-        slope = xp.repeat(slope, 2, axis=2)
-    # The rounding of a plain sum could be as large as the deviations.
-    mean, count = call.statistics(block, Finish.MEAN, FLOAT64, Fold.VARIANCE)
-    freedom = count - call.recipe.ddof
-    # The mean goes in two parts, as one float32 would round away small deviations from it.
-    center = cast(mean, working_dtype(block.dtype))
-    terms = Terms(center, mean - center, xp.where(freedom > 0, slope / freedom, 0.0))
-    return call.spread_gradient(Rule.DEVIATION, terms, block, call.recipe.skipna)
+        cotangent = xp.repeat(cotangent, 2, axis=2)
+    slope = call.new_block(block, grouping.num_segments, working)
+    is_root = recipe.finish is Finish.ROOT
+    xp.multiply(cast(cotangent, working), cast((1 if is_root else 2) / freedom, working), out=slope)
+    if is_root:
+        if call.paired:
+            value = xp.repeat(xp.hypot(value[..., ::2], value[..., 1::2]), 2, axis=2)
+        slope /= value
+    xp.copyto(slope, working.type(0), where=value == 0 if is_root else freedom <= 0)
+    terms = Terms(center=mean, scale=slope)
+    if grouping.indices is None:
+        # `spread` takes the mean in two parts, as one float32 would round away small deviations.
+        center = cast(mean, working)
+        terms = Terms(center, mean - center, slope)
+    return call.spread_gradient(Rule.DEVIATION, terms, block, recipe.skipna)
 
 
 def norm_gradient(call: Reduce, cotangent: Array) -> Array:
     """For the Euclidean norm: each member over the norm."""
-    block = call.data_block()
-    # A complex norm has no imaginary part to move.
-    slope = _over_root(call, block, cotangent[..., ::2] if call.paired else cotangent)
-    if call.paired:
-        slope = call.grouping.backend.xp.repeat(slope, 2, axis=2)
-    return call.spread_gradient(Rule.DEVIATION, Terms(scale=slope), block)
-
-
-def _over_root(call: Reduce, block: Array, cotangent: Array) -> Array:
-    """The cotangent over a result that is a square root, or 0 where that is 0 and has no slope."""
     xp = call.grouping.backend.xp
-    root = xp.empty(cotangent.shape, FLOAT64)
-    call.fold_into(call.recipe._replace(empty=nearest_value(0, FLOAT64)), block, root)
-    return xp.where(root == 0, 0.0, cast(cotangent, FLOAT64) / root)
+    block = call.data_block()
+    if call.paired:
+        cotangent = cotangent[..., ::2]  # a complex norm has no imaginary part to move
+    norm = xp.empty(cotangent.shape, FLOAT64)
+    call.fold_into(call.recipe._replace(empty=nearest_value(0, FLOAT64)), block, norm)
+    slope = xp.where(norm == 0, 0.0, cast(cotangent, FLOAT64) / norm)
+    if call.paired:
+        slope = xp.repeat(slope, 2, axis=2)
+    return call.spread_gradient(Rule.DEVIATION, Terms(scale=slope), block)
 
 
 def logsumexp_gradient(call: Reduce, cotangent: Array) -> Array:

@@ -16,9 +16,6 @@ from fastseg._inputs.dtypes import INT64, real_dtype, working_dtype
 from .call import Call, with_rows
 from .grouping import Grouping, total_recipe
 
-# A gathered gradient is made this many columns at a time, so its scratch does not grow with width.
-_GATHERED_COLUMNS = 16
-
 
 def as_reals(block: Array) -> Array:
     """See a complex block as a real one twice as wide."""
@@ -169,18 +166,18 @@ class GroupedCall(Call[Array]):
     ) -> Array:
         """The data's gradient, in which each member's share is given by `rule`."""
         grouping = self.grouping
-        spread = grouping.backend.spread
-        ids = grouping.member_ids()
+        backend, indices = grouping.backend, grouping.indices
         gradient, out = self.new_gradient()
-        if grouping.indices is None:
-            spread(rule, terms, block, ids, None, out, skipna)
-            return gradient
-        for first in range(0, out.shape[2], _GATHERED_COLUMNS):
-            columns = (..., slice(first, first + _GATHERED_COLUMNS))
-            some = Terms(*(t if t is None or t.shape[2] == 1 else t[columns] for t in terms))
-            shares = self.new_block(out[columns], grouping.size, working_dtype(out.dtype))
-            spread(rule, some, block[columns], ids, grouping.indices, shares, skipna)
-            self.add_to_rows(shares, out[columns])
+        if indices is None:
+            backend.spread(rule, terms, block, grouping.member_ids(), None, out, skipna)
+        elif terms.factor is None:
+            by_row = grouping.transposed(out.shape[1]).runs()
+            backend.spread_to_rows(rule, terms.center, terms.scale, block, by_row, out, skipna)
+        else:
+            # The factor is a cotangent that is as large as the shares.
+            shares = self.new_block(out, grouping.size, working_dtype(out.dtype))
+            backend.spread(rule, terms, block, grouping.member_ids(), indices, shares, skipna)
+            self.add_to_rows(shares, out)
         return gradient
 
     def for_shares(self, block: Array) -> Array:

@@ -302,3 +302,61 @@ def test_disorder_is_found_between_blocks(fs, backend):
         ids[position:] = 0
         with invalid("segment ids are not increasing"):
             fs.segment_sum(data, ids, 2)
+
+
+def skewed_graph(check, rng, lengths):
+    """Members in any order, some dropped. Segments have these lengths, and so have table rows."""
+    ids = np.append(arrays.ids_of_lengths(lengths), [-1] * 5)
+    indices = np.maximum(rng.permutation(ids), 0)
+    order = rng.permutation(len(ids))
+    return check.segments("from_ids", ids[order], len(lengths), indices=indices[order])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("heads", [1, 2, 3, 8, 12, 17, 32])
+def test_a_weight_per_head(check, backend, rng, dtype, heads):
+    groups = skewed_graph(check, rng, SHORT_LENGTHS)
+    for width in [1, 2, 3, 8, 10, 16, 33, 64][:: backend.size(1, 3)]:
+        data = arrays.values(rng, (len(SHORT_LENGTHS), heads, width), dtype)
+        weights = arrays.weights(rng, (len(groups.oracle.ids), heads))
+        for wrt in ("data", "weights"):
+            groups.gradient("sum", data, weights=weights, wrt=wrt)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.reaches("joined heads", "plain dot", "cut segments", "column tiles")
+@pytest.mark.parametrize("weight", [1, 1e30, 1e-30])
+def test_heads_in_long_runs_and_out_of_float32s_range(check, rng, weight):
+    for lengths, row_shape in [([3, 0, 9000, 70, 600], (4, 6)), ([2, 0, 20], (6, 1500))]:
+        groups = skewed_graph(check, rng, lengths)
+        data = arrays.values(rng, (len(lengths), *row_shape))
+        weights = arrays.weights(rng, (len(groups.oracle.ids), row_shape[0]))
+        groups.gradient("sum", data, weights=weights, wrt="weights")
+        groups("sum", data * np.float32(weight**0.27), weights=weights * np.float32(weight))
+
+
+@pytest.mark.parametrize("op", ["max", "std", "logsumexp"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+def test_gathered_gradients_of_each_width_and_length(check, backend, rng, op, dtype):
+    groups = skewed_graph(check, rng, [*LENGTHS, 129, 1100])
+    for width in [1, 3, 8, 17, 32, 37, 64, 70][:: backend.size(1, 4)]:
+        for kind in ("ties", "holes"):
+            data = arrays.values(rng, (groups.oracle.num_segments, width), dtype, kind)
+            groups.gradient(op, data, skipna=kind == "holes")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.reaches("cut segments", "column tiles")
+@pytest.mark.parametrize("op", ["min", "var"])
+def test_gathered_gradients_of_hubs_wide_rows_and_outer_slices(check, rng, op):
+    hubs = skewed_graph(check, rng, [2, 30_000, 0, 5, 9000])
+    hubs.gradient(op, arrays.values(rng, (5, 5), flavor="ties"))
+    hubs.gradient(op, arrays.values(rng, (2, 7, 3)), axis=1)
+    skewed_graph(check, rng, [2, 0, 700]).gradient(op, arrays.values(rng, (3, 1100)))
+
+
+def test_a_gathered_variance_far_from_zero_has_accurate_gradients(check, rng):
+    groups = skewed_graph(check, rng, SHORT_LENGTHS)
+    near = np.float32(rng.integers(-4, 5, (len(SHORT_LENGTHS), 40)))
+    found, expected = (groups.gradient("var", each) for each in (near + 2**22, near))
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -49,6 +49,33 @@ def test_nor_does_its_gradient(rng, op, wrt):
     assert peak_bytes(pullback, result) < len(weights) * table[0].nbytes / 10
 
 
+@pytest.mark.parametrize("op", ["max", "min", "var", "std", "logsumexp"])
+@pytest.mark.parametrize("width", [8, 64])
+def test_nor_do_the_gradients_of_other_folds(rng, op, width):
+    table = arrays.values(rng, (50, width))
+    ids, indices = arrays.ids(rng, 100_000, 20), arrays.ids(rng, 100_000, 50)
+    edges = fastseg.Segments.from_ids(ids, indices=indices)
+    result, pullback = fastseg.vjp(getattr(edges, op), table)
+    assert peak_bytes(pullback, result) < len(ids) * table[0].nbytes / 20
+
+
+@pytest.mark.parametrize("shape", [(256,), (4, 64)], ids=str)
+def test_nor_does_a_dot_or_its_gradients(rng, shape):
+    left, right = arrays.values(rng, (20, *shape)), arrays.values(rng, (50, *shape))
+    ids, indices = arrays.ids(rng, 20_000, 20), arrays.ids(rng, 20_000, 50)
+    edges = fastseg.Segments.from_ids(ids, 20, indices=indices)
+    result, pullback = fastseg.vjp(edges.dot, left, right, wrt=("left", "right"))
+    limit = len(ids) * right[0].nbytes / 10
+    assert peak_bytes(edges.dot, left, right) < limit
+    assert peak_bytes(pullback, result) < limit
+
+
+def test_weights_that_repeat_are_not_expanded(rng):
+    table, weights = arrays.values(rng, (50, 64, 4)), arrays.weights(rng, (20_000, 1, 4))
+    edges = fastseg.Segments.from_lengths([1000] * 20, indices=arrays.ids(rng, 20_000, 50))
+    assert peak_bytes(edges.sum, table, weights=weights) < len(weights) * table[0].nbytes / 10
+
+
 @pytest.mark.parametrize("op", ["sum", "max", "any", "logsumexp"])
 @pytest.mark.parametrize("layout", ["fortran", "rotated"])
 @pytest.mark.parametrize("axis", [None, 0, 1, 2, (0, 1), (0, 2), (1, 2)], ids=str)

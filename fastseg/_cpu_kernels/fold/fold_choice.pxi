@@ -52,9 +52,13 @@ cdef inline bint is_transposed(const Block* data) noexcept nogil:
     return data.outer == 1 and not has_contiguous_rows(data)
 
 
+cdef bint is_plain_sum(const FoldJob* job, tuple recipe) except -1:
+    return recipe[0] == SUM and recipe[1] == TOTAL and not recipe[3] and job.side.data == NULL
+
+
 cdef bint sums_channels(const FoldJob* job, tuple recipe) except -1:
     """Whether it is a plain sum, with a contiguous row of weights like each row of the data."""
-    if recipe[0] != SUM or recipe[1] != TOTAL or recipe[3] or job.side.data != NULL:
+    if not is_plain_sum(job, recipe):
         return False
     return job.weights.type == job.data.type and job.weights.outer_stride == job.data.item_size
 
@@ -68,7 +72,7 @@ cdef Fold fold_of(tuple recipe) except *:
 
 cdef cnp.ndarray prepare_fold(
     FoldJob* job, Loops* loops, tuple recipe, cnp.ndarray data, cnp.ndarray out,
-    cnp.ndarray weights, cnp.ndarray side, int64_t members,
+    cnp.ndarray weights, cnp.ndarray side, int64_t members, bint joins_heads,
 ):
     """Fill in `job`, except its runs, and choose the loops. Return `data`, or a copy to keep."""
     cdef Fold fold = fold_of(recipe)
@@ -91,6 +95,10 @@ cdef cnp.ndarray prepare_fold(
     elif not has_contiguous_rows(&job.data):
         data = np.ascontiguousarray(data)
         job.data = block_of(data)
+    job.recipe.heads = 1
+    if joins_heads and is_plain_sum(job, recipe):
+        join_heads(job)
+    note_path("joined heads", job.recipe.heads > 1)
     job.data_end = end_of(&job.data)
     job.fault = False
     job.needs_positions = fold == ARGMIN or fold == ARGMAX

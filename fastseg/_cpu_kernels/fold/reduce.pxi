@@ -219,12 +219,21 @@ cdef inline bint is_packed(const FoldJob* job) noexcept nogil:
     return is_direct(job) and job.data.row_stride == job.data.width * job.data.item_size
 
 
+cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
+    """Whether its results are floats, in contiguous rows."""
+    if job.recipe.finish == COUNT:
+        return False
+    return has_contiguous_rows(&job.out) and has_contiguous_rows(&job.side)
+
+
 cdef WriteShort choose_write_short(
     const FoldJob* job, const Loops* loops, int64_t slots
 ) noexcept nogil:
     cdef int64_t width = job.data.width
     if not job.is_plain:
-        if width > 1 or (is_packed(job) and slots >= 16 * job.runs.segments):
+        if width > 1:
+            return loops.write_short_outcomes if has_float_rows(job) else NULL
+        if is_packed(job) and slots >= 16 * job.runs.segments:
             return NULL
         return loops.write_short_members
     if is_direct(job) and job.out.row_stride == width * job.out.item_size:
@@ -279,7 +288,9 @@ cpdef bint reduce(
     cdef int64_t slots = run_start(&job.fold.runs, job.fold.runs.segments)
     if slots and not rows:
         return True
-    data = prepare_fold(&job.fold, &job.loops, <tuple>recipe, data, out, weights, side, slots)
+    data = prepare_fold(&job.fold, &job.loops, <tuple>recipe, data, out, weights, side, slots, True)
+    if job.fold.recipe.heads > 1:
+        _heads = number_heads(&job.fold)
     stack_as_segments(&job.fold)
     slots = run_start(&job.fold.runs, job.fold.runs.segments)
     choose_packing(&job.packing, &job.fold, &job.loops)

@@ -237,6 +237,8 @@ cpdef bint prefers_scatter(
     # A row's place in a table, padding included, must fit in 32 bits.
     if fold == LOGSUMEXP or (segments + 1.0) * (width + 64 * (width > 1)) > INT32_MAX:
         return False
+    if has_heads(&block):
+        return False
     if width <= 2:
         return True
     if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
@@ -244,7 +246,8 @@ cpdef bint prefers_scatter(
     if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
         return False
     # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
-    if bytes_of(&block, members) > FAR_DATA_BYTES:
+    # With more members than rows, those are gathered either way, and scattering streams nothing.
+    if members <= block.rows and bytes_of(&block, members) > FAR_DATA_BYTES:
         return members >= segments * min(width / 2, width * width / 32)
     return width <= 8 * block.item_size and members >= segments * width * width / 32
 
@@ -262,7 +265,7 @@ cpdef bint scatter(
     job.segments = block_of(out).rows
     job.fold.runs = Runs(NULL, job.ids.size, 1, ids_of(None), ids_of(rows))
     data = prepare_fold(
-        &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size
+        &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False
     )
     job.has_counts = needs_counts(&job, fold_of(<tuple>recipe))
     size_tables(&job, job.segments)

@@ -35,6 +35,7 @@ cdef struct SpreadJob:
     bint skipna
     bint streams
     bint goes_by_rows
+    bint sums_rows
     double dropped
 
 
@@ -246,19 +247,19 @@ cdef void spread_members(
     cdef double sums[MOST_TILE_MEMBERS]
     cdef real_t* result = buffer
     tile.count = members.count
-    if job.rule == DOT:
+    if job.sums_rows:
         fill(sums, tile.count, 0)
     while tile.first_column < stop_column:
         tile.width = min(stop_column - tile.first_column, TILE_ITEMS)
-        if job.rule != DOT and not job.streams:
+        if not (job.sums_rows or job.streams):
             result = tile_in_place(&job.out, tile, own_rows, buffer)
         compute_tile(job, tile, members, upcoming, buffers, result)
-        if job.rule == DOT:
+        if job.sums_rows:
             add_row_sums(result, tile, sums)
         elif result == buffer:
             write_tile(&job.out, tile, own_rows, buffer, job.streams)
         tile.first_column += tile.width
-    if job.rule == DOT:
+    if job.sums_rows:
         tile.first_column = 0
         tile.width = 1
         write_tile(&job.out, tile, own_rows, sums, False)
@@ -311,6 +312,18 @@ cdef void stack_as_members(SpreadJob* job) noexcept nogil:
             stack_outers(&job.operands[operand])
 
 
+cdef void take_outers_as_columns(SpreadJob* job) noexcept nogil:
+    """Single columns that lie side by side, as with a weight per channel, make up one row."""
+    cdef int operand
+    if job.width > 1 or job.out.outer_stride != job.out.item_size:
+        return
+    swap_outer_and_inner(&job.out)
+    for operand in range(<int>OPERANDS):
+        swap_outer_and_inner(&job.operands[operand])
+    job.width = job.out.width
+    job.sums_rows = False
+
+
 cdef run_spread(
     int rule, tuple terms, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
     int64_t width, bint skipna, double dropped,
@@ -323,7 +336,7 @@ cdef run_spread(
     job.rows = ids_of(rows if data is not None else None)
     job.width = width
     job.skipna = skipna
-    job.goes_by_rows = width >= 32 and width % 16 == 0
+    job.sums_rows = rule == DOT
     job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
     note_path("streamed", job.streams)
     job.dropped = dropped
@@ -337,13 +350,16 @@ cdef run_spread(
     if not (out.size and width and job.segments and (data is None or data.size)):
         out[...] = dropped
         return
+    take_outers_as_columns(&job)
     stack_as_members(&job)
+    width = job.width
+    job.goes_by_rows = width >= 32 and width % 16 == 0
 
     # Tiles of a multiple of 16 members are whole vectors at any width, and need no staging.
     job.tile_members = clamp(TILE_ITEMS // width, 1, MOST_TILE_MEMBERS)
     if job.tile_members > 16:
         job.tile_members -= job.tile_members % 16
-    job.task_columns = width if rule == DOT else min(width, ITEMS_PER_TASK)
+    job.task_columns = width if job.sums_rows else min(width, ITEMS_PER_TASK)
     cdef bint are_interleaved = job.out.outer_stride < job.out.row_stride
     cdef int64_t slice_items = min(job.out.rows * width, ITEMS_PER_TASK)
     job.task_outers = clamp(ITEMS_PER_TASK // slice_items, 16 * are_interleaved, job.out.outer)
@@ -361,4 +377,7 @@ def spread(int rule, terms, data, ids, rows, cnp.ndarray out, bint skipna=False,
 
 
 def dot(terms, cnp.ndarray data, ids, rows, cnp.ndarray out, bint skipna=False):
-    run_spread(DOT, <tuple>terms, data, ids, rows, out, cnp.PyArray_DIM(data, 2), skipna, 0)
+    if terms.center is None and not skipna and is_plain_dot(terms.scale, data, out):
+        plain_dot(terms.scale, data, ids, rows, out)
+    else:
+        run_spread(DOT, <tuple>terms, data, ids, rows, out, cnp.PyArray_DIM(data, 2), skipna, 0)

@@ -20,7 +20,7 @@ _SHARED_WITH_NUMPY = """
 """
 _UFUNCS = """
     isnan isinf isfinite sqrt square exp log log1p sign minimum maximum conj conjugate abs
-    logical_and logical_or logical_not true_divide floor ceil rint
+    logical_and logical_or logical_not true_divide floor ceil rint hypot
 """
 _METHODS = "transpose swapaxes squeeze ravel copy take repeat argsort cumsum sum min max any all"
 

@@ -8,6 +8,38 @@
 
 namespace fastseg {
 
+// Vector: lane k is `value[from[k]]`.
+template <class V>
+WORD V shuffled(V value, Bits<V> from) {
+#ifdef __clang__
+    return build<V>([&](int k) { return value[from[k]]; });
+#else
+    return __builtin_shuffle(value, from);
+#endif
+}
+
+template <class V>
+WORD void write_outcome_lanes(Outcome<V> outcome, const Recipe& recipe, Destination to,
+                              int64_t column, int64_t count) {
+    auto write_wide = [&](char* row, bool is_double, V value) {
+        is_double ? store_first(row + column * 8, value, count)
+                  : store_first(row + column * 4, convert<float>(value), count);
+    };
+    if (to.side) {
+        write_wide(to.side, to.side_is_double, outcome.side);
+    }
+    count = count < lanes_of<V> ? count : lanes_of<V>;
+    if (recipe.out_size > 2 && !(mask_bits(outcome.members == 0) & ((1 << count) - 1))) {
+        return write_wide(to.out, recipe.out_size == 8, outcome.value);
+    }
+    for (int k = 0; k < count; k++) {
+        char* out = to.out + (column + k) * recipe.out_size;
+        const char* empty = to.empty + (k & 1) * recipe.out_size;
+        outcome.members[k] ? write_real(recipe, out, outcome.value[k])
+                           : write_empty(recipe, out, empty);
+    }
+}
+
 template <class Op>
 struct Accumulator;
 
@@ -27,13 +59,17 @@ struct Accumulator<Kind<T>> {
     // Floats also have a double strip, which takes a common row of 64 or 128 in fewer passes.
     static constexpr int most_vectors = vectors == 4 && is_real<T> && !is_half<T> ? 8 : vectors;
 
-    V strip[most_vectors][parts];
-    V held[most_vectors][parts];
+    // A fold with an outcome takes four in `write_short_outcomes` alone.
+    static constexpr int strip_room = Op::has_outcome ? 4 : most_vectors;
+
+    V strip[strip_room][parts];
+    V held[strip_room][parts];
     V empty;  // as it is stored
     Wide total[parts];
     Dials<V> dials;
     Dials<Wide> wide_dials;
     Finish finish;
+    int64_t heads;
 
     static WORD int64_t lanes() { return N; }
     static WORD int64_t strip_lanes() { return vectors * N; }
@@ -49,12 +85,13 @@ struct Accumulator<Kind<T>> {
         dials = dials_for<V>(*recipe);
         wide_dials = dials_for<Wide>(*recipe);
         finish = recipe->finish;
+        heads = recipe->heads;
     }
 
     // Down the rows: each lane is a column.
 
     WORD void start_strip() {
-        repeat<most_vectors>([&](int k) { Op::start(strip[k]); });
+        repeat<strip_room>([&](int k) { Op::start(strip[k]); });
     }
 
     // Step `count` vectors with `columns` values. Their second half starts early enough to end with
@@ -175,6 +212,43 @@ struct Accumulator<Kind<T>> {
         first_of_strip(count, [&](int k) {
             save(strip[k], totals + k * N * sizeof total, count == 1 ? columns : N, fresh);
         });
+    }
+
+    // Start from a first row that is whole vectors, without `skipna`. These dials are then
+    // constants, which spares the steps their masks.
+    WORD void start_strip_at(int count, const char* row) {
+        start_strip();
+        dials.skipna = V{};
+        if constexpr (std::is_same_v<Op, Variance<T>>) {
+            dials.is_anchored = true;
+            first_of_strip(count, [&](int k) {
+                strip[k][1] = load_as<T, V>(row + k * N * sizeof(T));
+            });
+        }
+    }
+
+    // As `save_strip`, for folds with an outcome. The totals are vectors of float64, part by part.
+    WORD void widen_strip(int count, double* totals, bool fresh) {
+        double later[strip_room * N * parts];
+        double* to = fresh ? totals : later;
+        first_of_strip(count, [&](int k) {
+            each_part([&](int part) {
+                store_widened(to + k * N * parts + part * lanes_of<Doubles>, strip[k][part]);
+            });
+        });
+        if (!fresh) {
+            merge_widened(totals, later, count * N);
+        }
+    }
+
+    // Finish `count` such totals, into contiguous rows of floats from `column` on.
+    static WORD void write_outcomes(const double* totals, const Recipe* recipe, Destination to,
+                                    int64_t column, int64_t count) {
+        for (int64_t k = 0; k < count; k += lanes_of<Doubles>) {
+            Doubles total[parts];
+            load_parts(totals + k * parts, total);
+            write_outcome_lanes(Op::outcome(total, *recipe), *recipe, to, column + k, count - k);
+        }
     }
 
     // Plain results from a vector of totals in memory. Halves go one by one, to round once.
@@ -349,7 +423,7 @@ private:
     // `count` is a constant by the time this is compiled.
     template <class Body>
     static WORD void first_of_strip(int count, Body body) {
-        repeat<most_vectors>([&](int k) { k < count ? body(k) : void(); });
+        repeat<strip_room>([&](int k) { k < count ? body(k) : void(); });
     }
 
     static WORD int64_t offset_in_strip(int k, int count, int64_t columns) {
@@ -415,9 +489,54 @@ private:
         }
     }
 
+    using Doubles = Vector<double>;
+
+    static WORD void load_parts(const double* from, Doubles* total) {
+        each_part([&](int part) { total[part] = load<Doubles>(from + part * lanes_of<Doubles>); });
+    }
+
+    static WORD void store_widened(double* to, V value) {
+        if constexpr (std::is_same_v<V, Doubles>) {
+            store(to, value);
+        } else {
+            store(to, convert<double>(half_of<0>(value)));
+            store(to + parts * lanes_of<Doubles>, convert<double>(half_of<1>(value)));
+        }
+    }
+
+    static __attribute__((noinline)) void merge_widened(double* totals, const double* later,
+                                                        int64_t count) {
+        for (int64_t at = 0; at < count * parts; at += lanes_of<Doubles> * parts) {
+            Doubles total[parts];
+            Doubles other[parts];
+            load_parts(totals + at, total);
+            load_parts(later + at, other);
+            Op::merge(total, other);
+            std::memcpy(totals + at, total, sizeof total);
+        }
+    }
+
     template <class U>
-    static WORD U weights_of(const char* values, int64_t count, const void* weight) {
-        if constexpr (Op::weighs_channels) {
+    WORD U head_weights_of(const char* values, const HeadWeights* member) {
+        using Head = Signed<sizeof(T)>;
+        const char* table = beyond(values, member->to_heads);
+        if constexpr (std::is_same_v<U, V>) {
+            const char* end = member->weights + heads * sizeof(Narrow);
+            V weights = load_first<Narrow, V>(member->weights, heads, end);
+            return shuffled(weights, load_as<Head, Bits<V>>(table));
+        } else {
+            return build<U>([&](int k) {
+                Head head = load<Head>(table + k * sizeof(Head));
+                return Element<U>(load<Narrow>(member->weights + head * sizeof(Narrow)));
+            });
+        }
+    }
+
+    template <class U>
+    WORD U weights_of(const char* values, int64_t count, const void* weight) {
+        if constexpr (Op::weighs_heads) {
+            return head_weights_of<U>(values, static_cast<const HeadWeights*>(weight));
+        } else if constexpr (Op::weighs_channels) {
             const char* weights = beyond(values, load<int64_t>(weight));
             const char* end = weights + count * sizeof(T);
             return count == lanes_of<U> ? load_as<T, U>(weights)
@@ -544,13 +663,15 @@ private:
         return loop(&lanes, arguments...);             \
     }
 
-// The same for a loop that only plain folds use. The others get a null pointer, and the loop is not
-// even instantiated, which shortens the build.
-#define SPECIALISED_IF_PLAIN(kind, loop)                                         \
-    [](auto* type) {                                                             \
-        if constexpr (std::remove_pointer_t<decltype(type)>::Op::has_plain_result) { \
-            return SPECIALISED(type, loop);                                      \
-        } else {                                                                 \
-            return nullptr;                                                      \
-        }                                                                        \
+// The same for a loop that only folds with some trait use. The others get a null pointer, and the
+// loop is not even instantiated, which shortens the build.
+#define SPECIALISED_IF(trait, kind, loop)                                 \
+    [](auto* type) {                                                      \
+        if constexpr (std::remove_pointer_t<decltype(type)>::Op::trait) { \
+            return SPECIALISED(type, loop);                               \
+        } else {                                                          \
+            return nullptr;                                               \
+        }                                                                 \
     }(kind)
+#define SPECIALISED_IF_PLAIN(kind, loop) SPECIALISED_IF(has_plain_result, kind, loop)
+#define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(has_outcome, kind, loop)

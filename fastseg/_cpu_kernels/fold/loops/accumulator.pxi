@@ -12,6 +12,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         pass
     cppclass ChannelSum[T]:
         pass
+    cppclass HeadSum[T]:
+        pass
     cppclass Tally[T]:
         pass
     cppclass IntegerSum[T]:
@@ -73,6 +75,12 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void set_empty(const char* pattern)
         void write_vector_or_empty(int64_t members, char* out, int64_t count)
         void save_strip(int vectors, int64_t columns, char* totals, bint fresh)
+        void start_strip_at(int vectors, const char* row)
+        void widen_strip(int vectors, double* totals, bint fresh)
+        void write_outcomes(
+            const double* totals, const Recipe* recipe, Destination to, int64_t column,
+            int64_t count,
+        )
         void write_totals(const char* totals, char* out, int64_t count, int64_t members)
 
         void step_strip_along(const char* first, int64_t position)

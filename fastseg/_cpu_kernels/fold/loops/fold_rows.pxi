@@ -12,6 +12,12 @@
 #
 # The loops pass a strip's number of vectors as a constant, so each number gets its own code.
 
+cdef enum:
+    # Each strip passes over all of a short segment's rows, which must stay cached.
+    MOST_SHORT_BATCHES = 4
+    OUTCOME_TOTALS = 4 * 16 * 4  # for the most vectors, lanes and parts
+
+
 cdef struct Strip:
     int64_t offset  # in bytes
     int64_t columns
@@ -29,10 +35,19 @@ cdef inline void fold_strip(
     Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop
 ) noexcept nogil:
     """Fold some rows of the window into the registers."""
-    cdef const char* const* later_rows = &window.rows[strip.rows_ahead]
-    cdef int64_t k
     lanes.start_strip()
+    step_rows(lanes, vectors, window, strip, first, stop)
+
+
+cdef inline void step_rows(
+    Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop
+) noexcept nogil:
+    cdef const char* const* later_rows = &window.rows[strip.rows_ahead]
+    cdef bint fetches_weights = lanes.is_weighted() and window.fetches_weights
+    cdef int64_t k
     for k in range(first, stop):
+        if fetches_weights:
+            prefetch(window.later_weights[k])
         if strip.rows_ahead:
             lanes.prefetch_strip(vectors, strip.columns, beyond(later_rows[k], strip.offset))
         lanes.step_strip(
@@ -145,6 +160,58 @@ cdef int64_t write_short_rows(
             write_empty_row(window, batch.to)
         batch.to += out_stride
         slot += count
+        segment += 1
+    return segment
+
+
+cdef inline void total_strip(
+    Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop,
+    double* totals,
+) noexcept nogil:
+    """A strip of several vectors must have members, and keep them all."""
+    cdef bint is_fresh = True
+    while is_fresh or first < stop:
+        if vectors > 1:
+            lanes.start_strip_at(vectors, window.rows[first] + strip.offset)
+        else:
+            lanes.start_strip()
+        step_rows(lanes, vectors, window, strip, first, min(first + window.batch_rows, stop))
+        lanes.widen_strip(vectors, totals, is_fresh)
+        first += window.batch_rows
+        is_fresh = False
+
+
+cdef int64_t write_short_outcomes(
+    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    """For folds that have an `outcome`, which then takes a vector of columns at a time."""
+    cdef Runs runs = window.job.runs
+    cdef Recipe recipe = window.job.recipe
+    cdef int64_t width = window.width
+    cdef Strip strip = Strip(0, 0, window.rows_ahead, window.job.data_end)
+    cdef double totals[OUTCOME_TOTALS]
+    cdef Destination to
+    cdef int64_t slot, count, first, column
+    lanes.tune(&recipe)
+    while segment < stop_segment:
+        slot = run_start(&runs, segment)
+        count = run_length(&runs, segment)
+        if count > MOST_SHORT_BATCHES * window.batch_rows:
+            break
+        first = reach(window, slot, slot + count)
+        to = destination(window, segment)
+        column = 0
+        while column < width:
+            strip.offset = column * lanes.item_size()
+            if column + 4 * lanes.lanes() <= width and count and not recipe.skipna:
+                strip.columns = 4 * lanes.lanes()
+                total_strip(lanes, 4, window, strip, first, first + count, totals)
+            else:
+                strip.columns = min(width - column, lanes.lanes())
+                lanes.tune(&recipe)  # which undoes `start_strip_at`
+                total_strip(lanes, 1, window, strip, first, first + count, totals)
+            lanes.write_outcomes(totals, &recipe, to, column, strip.columns)
+            column += strip.columns
         segment += 1
     return segment
 

@@ -3,7 +3,8 @@
 //
 // A state has `parts` numbers. Its step runs in the `Narrow` type for a few dozen rows, and the
 // result is merged into a total of the `Wide` type. `finish` writes one element and says whether
-// it had anything to write; the caller writes the empty value if not.
+// it had anything to write; the caller writes the empty value if not. A fold with a float result may
+// state its last step as an `outcome`, which also takes vectors.
 #pragma once
 
 #include "simd/exponential.h"
@@ -17,6 +18,7 @@ struct Dials {
     V order;  // multiplies floats and is XORed with integers, turning a minimum into a maximum
     V skipna;
     V squares;
+    bool is_anchored;  // whether a variance's state has started with its first member as anchor
 };
 
 template <class V>
@@ -58,6 +60,24 @@ WORD int64_t order_for(const Recipe& recipe) {
     }
 }
 
+template <class V>
+struct Outcome {
+    V value;
+    V side;
+    V members;  // 0 if it is empty
+};
+
+WORD bool write_outcome(Outcome<double> outcome, const Recipe& recipe, char* out, double& side) {
+    write_real(recipe, out, outcome.value);
+    side = outcome.side;
+    return outcome.members;
+}
+
+template <class V>
+WORD V square_root(V value) {
+    return build<V>([&](int k) { return __builtin_sqrt(lane(value, k)); });
+}
+
 template <class NarrowType, class WideType = NarrowType, int Parts = 1>
 struct Fold {
     using Narrow = NarrowType;
@@ -65,6 +85,8 @@ struct Fold {
     static constexpr int parts = Parts;
     static constexpr bool weighted = false;
     static constexpr bool weighs_channels = false;
+    static constexpr bool weighs_heads = false;
+    static constexpr bool has_outcome = false;
     // Whether a result of the data's dtype is `plain` of the state, with no scalar last step.
     static constexpr bool has_plain_result = false;
 
@@ -95,6 +117,9 @@ struct Fold {
     static WORD void step(V* state, V x, V weight, V position, const Dials<V>& dials)
 #define START template <class V> static WORD void start(V* state)
 #define MERGE template <class V> static WORD void merge(V* state, const V* other)
+#define OUTCOME \
+    static constexpr bool has_outcome = true; \
+    template <class V> static WORD Outcome<V> outcome(const V* total, const Recipe& recipe)
 #define FINISH \
     template <class Wide> \
     static WORD bool finish(const Wide* total, int64_t count, const Recipe& recipe, char* out, \
@@ -129,6 +154,12 @@ struct ChannelSum : WeightedSum<T> {
     static constexpr bool weighs_channels = true;
 };
 
+// The same with a weight for each head: see fold/heads.pxi.
+template <class T>
+struct HeadSum : WeightedSum<T> {
+    static constexpr bool weighs_heads = true;
+};
+
 // A sum and its divisor: (sum of w * x, sum of w or w**2, members), leaving out NaN if asked.
 template <class T>
 struct Tally : Fold<Working<T>, double, 3> {
@@ -140,14 +171,19 @@ struct Tally : Fold<Working<T>, double, 3> {
         state[1] += kept ? weight * (dials.squares == V{} ? splat<V>(1) : weight) : V{};
         state[2] += kept ? splat<V>(1) : V{};
     }
+    OUTCOME {
+        V divisor = recipe.finish == MEAN ? total[1] : splat<V>(1);
+        if (recipe.finish == SQRT_N) {
+            divisor = square_root(total[1]);
+        }
+        return {total[0] / divisor, divisor, divisor == 0 ? V{} : total[2]};
+    }
     FINISH {
         if (recipe.finish == COUNT) {
             write_integer(recipe, out, int64_t(total[2]));
             return true;
         }
-        side = divisor_for(recipe.finish, total[1]);
-        write_real(recipe, out, total[0] / side);
-        return total[2] && side;
+        return write_outcome(outcome(total, recipe), recipe, out, side);
     }
 };
 
@@ -303,11 +339,8 @@ struct TiedExtreme : Fold<Working<T>, double, 2> {
         state[1] = ties + (other[0] < state[0] ? V{} : other[1]);
         state[0] = larger_or_nan(state[0], other[0]);
     }
-    FINISH {
-        write_real(recipe, out, total[0] * order_for<T>(recipe));
-        side = total[1];
-        return side;
-    }
+    OUTCOME { return {total[0] * double(order_for<T>(recipe)), total[1], total[1]}; }
+    FINISH { return write_outcome(outcome(total, recipe), recipe, out, side); }
 };
 
 // (extreme, its position or -1).
@@ -382,7 +415,9 @@ struct Variance : Fold<double, double, 4> {
             accumulate(state, 1., x - state[1]);
         } else {
             auto kept = is_kept(x, dials);
-            state[1] = kept & (state[0] == 0) ? x : state[1];
+            if (!dials.is_anchored) {
+                state[1] = kept & (state[0] == 0) ? x : state[1];
+            }
             V distance = multiply_add(x, V{}, x - state[1]);  // NaN for an infinite x
             accumulate(state, kept ? splat<V>(1) : V{}, kept ? distance : V{});
         }
@@ -399,17 +434,20 @@ struct Variance : Fold<double, double, 4> {
         state[2] += moved[2];
         state[3] += moved[3];
     }
-    FINISH {
+    OUTCOME {
+        V offset = total[2] / total[0];
+        V mean = total[0] == 0 ? V{} : total[1] + offset;
         if (recipe.finish == MEAN) {
-            side = total[0];
-            write_real(recipe, out, total[1] + total[2] / total[0]);
-            return side;
+            return {mean, total[0], total[0]};
         }
-        double deviations = total[3] - finite_or(total[2] * (total[2] / total[0]), 0.);
-        double variance = (deviations < 0 ? 0 : deviations) / (total[0] - recipe.ddof);
-        write_real(recipe, out, recipe.finish == ROOT ? __builtin_sqrt(variance) : variance);
-        return total[0] > 0 && total[0] > recipe.ddof;
+        V deviations = total[3] - finite_or(total[2] * offset, V{});
+        V value = (deviations < 0 ? V{} : deviations) / (total[0] - recipe.ddof);
+        if (recipe.finish == ROOT) {
+            value = square_root(value);
+        }
+        return {value, mean, total[0] > recipe.ddof ? total[0] : V{}};
     }
+    FINISH { return write_outcome(outcome(total, recipe), recipe, out, side); }
 
     template <class V>
     static WORD void move_anchor(V* state, V anchor) {
@@ -452,18 +490,21 @@ struct LogSumExp : Fold<Working<T>, double, 2> {
         state[1] = multiply_add(lower_sum, scale, rises ? other[1] : state[1]);
         state[0] = larger(other[0], state[0]);
     }
-    FINISH {
-        double rest = total[1] / ONE;
-        side = 1 + rest;
-        double peak = total[0];
-        write_real(recipe, out, recipe.finish == PEAK ? peak : peak + __builtin_log1p(rest));
-        return side;
+    OUTCOME {
+        V rest = total[1] / ONE;
+        V value = total[0];
+        if (recipe.finish != PEAK) {
+            value += build<V>([&](int k) { return __builtin_log1p(lane(rest, k)); });
+        }
+        return {value, 1 + rest, 1 + rest};
     }
+    FINISH { return write_outcome(outcome(total, recipe), recipe, out, side); }
 };
 
 #undef STEP
 #undef START
 #undef MERGE
+#undef OUTCOME
 #undef FINISH
 
 }  // namespace fastseg

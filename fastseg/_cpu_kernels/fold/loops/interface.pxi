@@ -10,6 +10,11 @@ cdef extern from "fold/loops/recipe.h" namespace "fastseg" nogil:
         double ddof
         Type out_type
         int64_t out_size
+        int64_t heads
+
+    ctypedef struct HeadWeights:
+        const char* weights
+        int64_t to_heads
 
     ctypedef struct Destination:
         char* out
@@ -76,6 +81,7 @@ cdef struct Loops:
     WriteGroup write_group_by_fours
     WriteShort write_short_neighbours
     WriteShort write_short_narrow_rows
+    WriteShort write_short_outcomes
     WriteShort write_short_columns
     WriteShort write_short_even_columns
     WriteShort write_short_members

@@ -1,7 +1,6 @@
 # What a fold's loops see of a job: one tile of columns, and a window of members.
 #
-# Indices, weights and positions are looked up and checked here, a few hundred at a time, so the
-# loops that are compiled for each fold and dtype know nothing of gathering.
+# fold/windows.pxi opens and moves it.
 
 cdef enum:
     WINDOW_SLOTS = 512
@@ -27,6 +26,7 @@ cdef struct FoldJob:
     Block weights
     Runs runs
     const char* data_end
+    const char* column_heads  # see fold/heads.pxi
     char empty[EMPTY_BYTES]  # the empty value, repeated
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint streams  # whether plain results go past the cache
@@ -38,6 +38,7 @@ cdef struct FoldJob:
 
 cdef struct Window:
     FoldJob* job
+    void (*move)(Window* window, int64_t first) noexcept nogil
     const char* data  # row 0 of this tile
     int64_t row_stride
     int64_t width
@@ -57,160 +58,20 @@ cdef struct Window:
     int64_t weight_stride
     const char* rows[WINDOW_SLOTS + SPARE_ROWS]
     int64_t positions[WINDOW_SLOTS]
-    double weight_buffer[WINDOW_SLOTS]
-
-
-cdef float FLOAT_ONE = 1
-cdef double DOUBLE_ONE = 1
+    double weight_buffer[2 * WINDOW_SLOTS]
+    bint fetches_weights
+    const char* later_weights[WINDOW_SLOTS]  # to prefetch, one with each member
 
 
 cdef inline bint is_direct(const FoldJob* job) noexcept nogil:
     return not (job.runs.rows.data or job.runs.members.data or job.weights.data)
 
 
-cdef inline void reset_window(Window* window) noexcept nogil:
-    """Forget the members at hand, so that the next `reach` may ask for any."""
-    window.first_slot = 0
-    window.stop_slot = -1
-
-
-cdef void open_window(
-    Window* window, FoldJob* job, int64_t outer, int64_t column, int64_t width, int64_t stop_slot
-) noexcept nogil:
-    cdef int64_t row_bytes = width * job.data.item_size
-    window.job = job
-    window.data = element(&job.data, outer, 0, column)
-    window.row_stride = job.data.row_stride
-    window.width = width
-    window.streams = job.streams
-    window.out = element(&job.out, outer, 0, column)
-    window.side = element(&job.side, outer, 0, column)
-    window.all_weights = element(&job.weights, outer, 0, 0)
-    window.weights = <char*>&DOUBLE_ONE if job.data.type == FLOAT64 else <char*>&FLOAT_ONE
-    window.weight_stride = 0
-    reset_window(window)
-    window.last_wanted = stop_slot
-    choose_reach(window, row_bytes)
-
-
-cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
-    """Narrow rows with gaps between them are fetched ahead. The processor follows the others."""
-    cdef const FoldJob* job = window.job
-    cdef bint gathers = job.runs.rows.data != NULL
-    window.rows_ahead = 0
-    if row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES):
-        # Each row is a stream, and it follows only so many at once.
-        window.batch_rows = 8
-        window.short_rows = 16
-        return
-    window.short_rows = ROWS_PER_BATCH
-    # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
-    window.batch_rows = ROWS_PER_BATCH if job.is_plain else ROWS_PER_BATCH // 2
-    if bytes_of(&job.data, job.data.rows) <= NEAR_TABLE_BYTES:
-        return
-    if gathers:
-        # Rows that hit the cache pass quickly, so those that miss it need a long lead.
-        window.rows_ahead = clamp(GATHERED_BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
-    elif not 0 <= job.data.row_stride <= min(row_bytes, job.strip_bytes):
-        window.rows_ahead = clamp(BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
-
-
 cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept nogil:
     """Make the window cover some slots, and return the first one's place in it."""
     if stop > window.stop_slot:
-        move_window_out_of_line(window, first)
+        window.move(window, first)
     return first - window.first_slot
-
-
-cdef void move_window(Window* window, int64_t first) noexcept nogil:
-    cdef FoldJob* job = window.job
-    cdef int64_t count = min(window.last_wanted - first, WINDOW_SLOTS)
-    cdef int64_t known = min(window.last_wanted - first, count + SPARE_ROWS)
-    cdef const char** rows = window.rows
-    cdef const char* row = window.data
-    cdef int64_t stride = window.row_stride
-    cdef int64_t k
-    window.first_slot = first
-    window.stop_slot = first + count
-    if not job.runs.rows.data:
-        space_rows(rows, row + first * stride, stride, known)
-    else:
-        gather_rows(window, &job.runs.rows, first, known, stride)
-    for k in range(known, count + SPARE_ROWS):
-        rows[k] = row
-    if job.needs_positions:
-        for k in range(count):
-            window.positions[k] = id_at(&job.runs.members, first + k)
-    if not window.all_weights:
-        return
-    if job.weights.width > 1:
-        find_channel_weights(window, first, count)
-    elif not job.runs.members.data:
-        window.weights = window.all_weights + first * job.weights.row_stride
-        window.weight_stride = job.weights.row_stride
-    elif job.weights.type == FLOAT64:
-        gather_weights(window, <double*>window.weight_buffer, first, count)
-    else:
-        gather_weights(window, <float*>window.weight_buffer, first, count)
-
-
-# Called through a pointer, so that it is not flattened into every loop.
-cdef void (*move_window_out_of_line)(Window*, int64_t) noexcept nogil
-move_window_out_of_line = move_window
-
-
-cdef void space_rows(
-    const char** rows, const char* row, int64_t stride, int64_t count
-) noexcept nogil:
-    cdef int64_t k
-    for k in range(count):
-        rows[k] = row
-        row = beyond(row, stride)
-
-
-cdef void gather_rows(
-    Window* window, const Ids* indices, int64_t first, int64_t count, int64_t stride
-) noexcept nogil:
-    cdef int64_t limit = window.job.data.rows
-    cdef const int64_t* wide = <const int64_t*>indices.data
-    cdef const int32_t* narrow = <const int32_t*>indices.data
-    cdef bint are_valid
-    if indices.is_wide:
-        are_valid = find_rows(wide + first, count, limit, window.data, stride, window.rows)
-    else:
-        are_valid = find_rows(narrow + first, count, limit, window.data, stride, window.rows)
-    if not are_valid:
-        raise_flag(&window.job.fault)
-
-
-cdef void gather_weights(
-    Window* window, real_t* weights, int64_t first, int64_t count
-) noexcept nogil:
-    cdef Ids members = window.job.runs.members
-    cdef int64_t stride = window.job.weights.row_stride
-    cdef int64_t limit = window.job.weights.rows
-    cdef int64_t k, member
-    for k in range(count):
-        member = id_at(&members, first + k)
-        member = member if is_within(member, limit) else 0
-        weights[k] = (<const real_t*>(window.all_weights + member * stride))[0]
-    window.weights = <const char*>weights
-    window.weight_stride = sizeof(real_t)
-
-
-cdef void find_channel_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
-    """Give each member the distance from its values to their weights: see `ChannelSum`."""
-    cdef const FoldJob* job = window.job
-    cdef int64_t* distances = <int64_t*>window.weight_buffer
-    cdef const char* first_column
-    cdef int64_t k, member
-    for k in range(count):
-        member = id_at(&job.runs.members, first + k)
-        member = member if is_within(member, job.weights.rows) else 0
-        first_column = job.data.data + (window.rows[k] - window.data)
-        distances[k] = <uintptr_t>element(&job.weights, 0, member, 0) - <uintptr_t>first_column
-    window.weights = <const char*>distances
-    window.weight_stride = sizeof(int64_t)
 
 
 cdef inline Destination destination(const Window* window, int64_t segment) noexcept nogil:

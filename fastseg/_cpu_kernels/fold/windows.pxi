@@ -1,0 +1,186 @@
+# Opening and moving the window of loops/window.pxi.
+#
+# Indices, weights and positions are looked up and checked here, a few hundred at a time, so the
+# loops that are compiled for each fold and dtype know nothing of gathering.
+
+cdef float FLOAT_ONE = 1
+cdef double DOUBLE_ONE = 1
+
+
+cdef inline void reset_window(Window* window) noexcept nogil:
+    """Forget the members at hand, so that the next `reach` may ask for any."""
+    window.first_slot = 0
+    window.stop_slot = -1
+
+
+cdef void open_window(
+    Window* window, FoldJob* job, int64_t outer, int64_t column, int64_t width, int64_t stop_slot
+) noexcept nogil:
+    cdef int64_t row_bytes = width * job.data.item_size
+    window.job = job
+    window.move = move_window
+    window.data = element(&job.data, outer, 0, column)
+    window.row_stride = job.data.row_stride
+    window.width = width
+    window.streams = job.streams
+    window.out = element(&job.out, outer, 0, column)
+    window.side = element(&job.side, outer, 0, column)
+    window.all_weights = element(&job.weights, outer, 0, 0)
+    window.weights = <char*>&DOUBLE_ONE if job.data.type == FLOAT64 else <char*>&FLOAT_ONE
+    window.weight_stride = 0
+    window.fetches_weights = job.weights.data != NULL and job.runs.members.data != NULL
+    reset_window(window)
+    window.last_wanted = stop_slot
+    choose_reach(window, row_bytes)
+
+
+cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
+    """Narrow rows with gaps between them are fetched ahead. The processor follows the others."""
+    cdef const FoldJob* job = window.job
+    cdef bint gathers = job.runs.rows.data != NULL
+    window.rows_ahead = 0
+    if row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES):
+        # Each row is a stream, and it follows only so many at once.
+        window.batch_rows = 8
+        window.short_rows = 16
+        return
+    window.short_rows = ROWS_PER_BATCH
+    # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
+    window.batch_rows = ROWS_PER_BATCH if job.is_plain else ROWS_PER_BATCH // 2
+    if bytes_of(&job.data, job.data.rows) <= NEAR_TABLE_BYTES:
+        return
+    if gathers:
+        # Rows that hit the cache pass quickly, so those that miss it need a long lead.
+        window.rows_ahead = clamp(GATHERED_BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
+    elif not 0 <= job.data.row_stride <= min(row_bytes, job.strip_bytes):
+        window.rows_ahead = clamp(BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
+
+
+cdef void move_window(Window* window, int64_t first) noexcept nogil:
+    cdef FoldJob* job = window.job
+    cdef int64_t count = min(window.last_wanted - first, WINDOW_SLOTS)
+    cdef int64_t known = min(window.last_wanted - first, count + SPARE_ROWS)
+    cdef const char** rows = window.rows
+    cdef const char* row = window.data
+    cdef int64_t stride = window.row_stride
+    cdef int64_t k
+    window.first_slot = first
+    window.stop_slot = first + count
+    if not job.runs.rows.data:
+        space_rows(rows, row + first * stride, stride, known)
+    else:
+        gather_rows(window, &job.runs.rows, first, known, stride)
+    for k in range(known, count + SPARE_ROWS):
+        rows[k] = row
+    if job.needs_positions:
+        for k in range(count):
+            window.positions[k] = id_at(&job.runs.members, first + k)
+    if not window.all_weights:
+        return
+    if window.fetches_weights:
+        find_later_weights(window, first, count)
+    if job.recipe.heads > 1:
+        find_head_weights(window, first, count)
+    elif job.weights.width > 1:
+        find_channel_weights(window, first, count)
+    elif not job.runs.members.data:
+        window.weights = window.all_weights + first * job.weights.row_stride
+        window.weight_stride = job.weights.row_stride
+    elif job.weights.type == FLOAT64:
+        gather_weights(window, <double*>window.weight_buffer, first, count)
+    else:
+        gather_weights(window, <float*>window.weight_buffer, first, count)
+
+
+cdef void space_rows(
+    const char** rows, const char* row, int64_t stride, int64_t count
+) noexcept nogil:
+    cdef int64_t k
+    for k in range(count):
+        rows[k] = row
+        row = beyond(row, stride)
+
+
+cdef void gather_rows(
+    Window* window, const Ids* indices, int64_t first, int64_t count, int64_t stride
+) noexcept nogil:
+    cdef int64_t limit = window.job.data.rows
+    cdef const int64_t* wide = <const int64_t*>indices.data
+    cdef const int32_t* narrow = <const int32_t*>indices.data
+    cdef bint are_valid
+    if indices.is_wide:
+        are_valid = find_rows(wide + first, count, limit, window.data, stride, window.rows)
+    else:
+        are_valid = find_rows(narrow + first, count, limit, window.data, stride, window.rows)
+    if not are_valid:
+        raise_flag(&window.job.fault)
+
+
+cdef void find_later_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
+    """Single weights are read as the window moves, and rows of them as their members are folded."""
+    cdef const FoldJob* job = window.job
+    cdef bint are_single = job.recipe.heads == 1 and job.weights.width == 1
+    first += WINDOW_SLOTS if are_single else MOST_ROWS_AHEAD
+    cdef int64_t known = clamp(window.last_wanted - first, 0, count)
+    if known:
+        find_weights(window, first, known, window.later_weights)
+    space_rows(window.later_weights + known, window.all_weights, 0, count - known)
+
+
+cdef void find_weights(
+    const Window* window, int64_t first, int64_t count, const char** weights
+) noexcept nogil:
+    cdef const Ids* members = &window.job.runs.members
+    cdef const char* start = window.all_weights
+    cdef int64_t stride = window.job.weights.row_stride
+    cdef int64_t limit = window.job.weights.rows
+    if not members.data:
+        space_rows(weights, start + first * stride, stride, count)
+    elif members.is_wide:
+        find_rows(<const int64_t*>members.data + first, count, limit, start, stride, weights)
+    else:
+        find_rows(<const int32_t*>members.data + first, count, limit, start, stride, weights)
+
+
+cdef void gather_weights(
+    Window* window, real_t* weights, int64_t first, int64_t count
+) noexcept nogil:
+    cdef const char* found[WINDOW_SLOTS]
+    cdef int64_t k
+    find_weights(window, first, count, found)
+    for k in range(count):
+        weights[k] = (<const real_t*>found[k])[0]
+    window.weights = <const char*>weights
+    window.weight_stride = sizeof(real_t)
+
+
+cdef void find_channel_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
+    """Give each member the distance from its values to their weights: see `ChannelSum`."""
+    cdef int64_t* distances = <int64_t*>window.weight_buffer
+    cdef const char* found[WINDOW_SLOTS]
+    cdef int64_t k
+    find_weights(window, first, count, found)
+    for k in range(count):
+        distances[k] = distance_from_row(window, k, found[k])
+    window.weights = <const char*>distances
+    window.weight_stride = sizeof(int64_t)
+
+
+cdef void find_head_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
+    cdef HeadWeights* records = <HeadWeights*>window.weight_buffer
+    cdef const char* found[WINDOW_SLOTS]
+    cdef int64_t k
+    find_weights(window, first, count, found)
+    for k in range(count):
+        records[k].weights = found[k]
+        records[k].to_heads = distance_from_row(window, k, window.job.column_heads)
+    window.weights = <const char*>records
+    window.weight_stride = sizeof(HeadWeights)
+
+
+cdef inline int64_t distance_from_row(
+    const Window* window, int64_t member, const char* address
+) noexcept nogil:
+    """The bytes from the first column of a member's row, which may lie outside this tile."""
+    cdef const char* first_column = window.job.data.data + (window.rows[member] - window.data)
+    return <uintptr_t>address - <uintptr_t>first_column
