@@ -82,7 +82,7 @@ def cross_entropy(
 
     if has_probabilities:
         loss, logsumexp = _of_probabilities(input, target, axis, weight, label_smoothing)
-        total: Tensor | int = loss.numel()
+        total: Tensor | int = loss.numel() if input.shape[axis] else 0
     else:
         loss, logsumexp, total = _of_classes(
             input, target, axis, weight, ignore_index, label_smoothing

@@ -114,6 +114,11 @@ def test_all_rows_ignored(name, reduction):
         assert_close(gradient, torch.zeros_like(logits))
 
 
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_probabilities_of_no_classes(reduction):
+    assert_like_torch(torch.ones(2, 0), torch.ones(2, 0), reduction=reduction)
+
+
 def test_masked_classes():
     logits = torch.tensor([[0.0, -math.inf, 1.0], [2.0, -math.inf, 0.0]])
     assert_like_torch(logits, torch.tensor([0, 1]), reduction="none")

@@ -155,6 +155,12 @@ cdef void differentiate_tile(
         while k < tile.width:
             ((center - v.at(sources + k) + scale) * cotangent).put(gradient + k)
             k += v.lanes()
+    elif is_parked and not through_logsumexp:  # the usual case, in a loop with no tests
+        scale = v.all(to_softmax)
+        while k < tile.width:
+            share = v.at(sources + k).times_plus(scale, v.all(0) - v.at(labels + k))
+            (share * cotangent).put(gradient + k)
+            k += v.lanes()
     else:
         center = v.all(center_of(tile_peak))
         scale = v.all(to_softmax)

@@ -10,9 +10,8 @@ cdef void do_lanes_of_rows(
     cdef Floats[real_t] label[FEW_CLASSES]
     cdef Floats[real_t] exponential[FEW_CLASSES]
     cdef Floats[real_t] v, zero, peak, peaks, rest, label_sum, label_dot, log_sum, scale, value
-    cdef Floats[real_t] through_logsumexp
     cdef int64_t k
-    zero = through_logsumexp = peaks = rest = label_sum = label_dot = v.all(0)
+    zero = peaks = rest = label_sum = label_dot = v.all(0)
     peak = v.all(-INFINITY)
     for k in range(classes):
         below[k] = v.every(logits + k, classes)
@@ -30,15 +29,17 @@ cdef void do_lanes_of_rows(
     (peak + log_sum).put(logsumexps)
     if not gradients:
         return
-    scale = (label_sum if derivative == LOGITS else v.all(1)) / (peaks + rest)
+    scale = label_sum if derivative == LOGITS else v.all(1)
     if logsumexp_cotangents:
-        through_logsumexp = v.at(logsumexp_cotangents) / (peaks + rest)
+        scale = scale.times_plus(v.at(cotangents), v.at(logsumexp_cotangents)) / (peaks + rest)
+        for k in range(classes):
+            value = exponential[k].times_plus(scale, zero - label[k] * v.at(cotangents))
+            value.put_every(gradients + k, classes)
+        return
+    scale = scale / (peaks + rest)
     for k in range(classes):
         if derivative == LABELS:
             value = log_sum - below[k]
         else:
             value = exponential[k].times_plus(scale, zero - label[k])
-        value = value * v.at(cotangents)
-        if logsumexp_cotangents:
-            value = exponential[k].times_plus(through_logsumexp, value)
-        value.put_every(gradients + k, classes)
+        (value * v.at(cotangents)).put_every(gradients + k, classes)

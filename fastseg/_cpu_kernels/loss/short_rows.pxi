@@ -83,6 +83,17 @@ cdef inline real_t rest_of_row(int64_t classes, const real_t* exponentials) noex
     return ones.sum() - 1 + others.sum()
 
 
+cdef inline void add_multiple(
+    const real_t* values, real_t factor, int64_t count, real_t* totals
+) noexcept nogil:
+    """Its last vector may spill into the next row."""
+    cdef Floats[real_t] v
+    cdef int64_t k = 0
+    while k < count:
+        v.at(values + k).times_plus(v.all(factor), v.at(totals + k)).put(totals + k)
+        k += v.lanes()
+
+
 cdef void do_rows_in_steps(
     ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
     real_t* losses, real_t* gradients, real_t* logsumexps, const real_t* logsumexp_cotangents,
@@ -94,7 +105,6 @@ cdef void do_rows_in_steps(
     cdef real_t rests[MOST_TILE_MEMBERS]
     cdef real_t factors[MOST_TILE_MEMBERS]
     cdef Floats[real_t] v, log_sum, factor, cotangent, value
-    cdef real_t through_logsumexp
     cdef int64_t classes = rows.classes
     cdef int64_t row, at
     for row in range(rows.count):
@@ -117,20 +127,20 @@ cdef void do_rows_in_steps(
     for row in range(rows.count if gradients else 0):
         factor = v.all(factors[row])
         cotangent = v.all(cotangents[row])
-        through_logsumexp = logsumexp_cotangents[row] if logsumexp_cotangents else 0
-        if through_logsumexp:
-            through_logsumexp /= 1 + rests[row]
         at = row * classes
         while at < (row + 1) * classes:
             if rows.derivative == LABELS:
                 value = factor - v.at(below + at)
             else:
                 value = v.at(exponentials + at).times_plus(factor, v.all(0) - v.at(labels + at))
-            value = value * cotangent
-            if through_logsumexp:
-                value = v.at(exponentials + at).times_plus(v.all(through_logsumexp), value)
-            value.put(gradients + at)
+            (value * cotangent).put(gradients + at)
             at += v.lanes()
+        if logsumexp_cotangents and logsumexp_cotangents[row]:
+            at = row * classes
+            add_multiple(
+                exponentials + at, logsumexp_cotangents[row] / (1 + rests[row]), classes,
+                gradients + at,
+            )
 
 
 cdef inline bint has_few_classes(int64_t classes, const real_t* _type) noexcept nogil:
