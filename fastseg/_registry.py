@@ -49,7 +49,7 @@ class Traits:
 
     Only their derivatives are used, and only where it is not linear. It takes the `torch` module
     and then the call's arguments by name. Arrays are tensors on one device, and the data and the
-    weights are float64, or complex128.
+    weights are floats of at least 32 bits, or complex.
     """
     quick: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Computes the result of clean NumPy or CuPy arguments with no plan, or returns None."""

@@ -57,7 +57,9 @@ def carries_tangents() -> bool:
 
 
 def has_tangent(tensor: Tensor) -> bool:
-    return is_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
+    if not is_forward_mode():
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def is_traced(tensors: Sequence[Tensor]) -> bool:

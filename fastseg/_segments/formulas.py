@@ -31,21 +31,25 @@ class Members:
             groups = groups.from_ids(groups.ids, groups.num_segments)
         self.xp, self.groups, self.skipna = xp, groups, skipna
         self.constant = arrays[0].detach()
-        shape = arrays[0].shape
-        self.is_kept = groups.broadcast(
-            arrays[0].new_ones((groups.num_segments, *shape[1:]), dtype=xp.bool)
-        )
-        for each in arrays if skipna else []:
-            self.is_kept &= ~each.isnan()
+        self.is_kept = None
+        if skipna or groups._kept() != len(self.constant):
+            shape = groups.num_segments, *self.constant.shape[1:]
+            self.is_kept = groups.broadcast(self.constant.new_ones(shape, dtype=xp.bool))
+            for each in arrays if skipna else []:
+                self.is_kept &= ~each.isnan()
         self.arrays = [self.kept(each) for each in arrays]
         self.data = self.arrays[0]
-        if weights is None:
-            self.weights = self.is_kept.to(xp.float64)
-        else:
-            self.weights = self.kept(weights[(..., *[None] * (len(shape) - weights.ndim))])
+        self._weights = weights
+
+    @functools.cached_property
+    def weights(self) -> Array:
+        """One for each element of the data, and 0 for those that are left out."""
+        data, weights = self.data, self._weights
+        weights = data.new_ones((), dtype=self.xp.float64) if weights is None else weights.double()
+        return self.kept(weights[(..., *[None] * (data.ndim - weights.ndim))].expand(data.shape))
 
     def kept(self, values: Array, otherwise: float = 0) -> Array:
-        return self.xp.where(self.is_kept, values, otherwise)
+        return values if self.is_kept is None else self.xp.where(self.is_kept, values, otherwise)
 
     def ratio(self, dividend: Array, divisor: Array, is_empty: Array) -> Array:
         return self.xp.where(is_empty, 0, dividend) / self.xp.where(is_empty, 1, divisor)
@@ -67,13 +71,18 @@ class Members:
         return by_place.broadcast(self.data.reshape(-1)).reshape(positions.shape)
 
 
-def _on_members(restate: Callable[..., Array]) -> Formula:
-    """A formula from a function of `Members`, whose result has its new axes first."""
+def _on_members(restate: Callable[..., Array], widens: bool = False) -> Formula:
+    """A formula from a function of `Members`, whose result has its new axes first.
+
+    It `widens` the data to 64 bits if its products or squares could leave the range of float32.
+    """
 
     def formula(xp: Any, *, self: Segments, axis: int, **arguments: Any) -> Array:
         arrays = [arguments.pop(name) for name in ("data", "x", "y") if name in arguments]
         axis = as_axis(axis, arrays[0].ndim)
         arrays = [each.movedim(axis, 0) for each in arrays]
+        if widens:
+            arrays = [each.to(xp.promote_types(each.dtype, xp.float64)) for each in arrays]
         weights, skipna = arguments.pop("weights", None), bool(arguments.pop("skipna", False))
         result = restate(Members(xp, self, arrays, weights, skipna), **arguments)
         new_axes = range(1 + result.ndim - arrays[0].ndim)
@@ -105,26 +114,27 @@ def _running_product(members: Members, **_: Any) -> Array:
     return products
 
 
+def _cumprod(members: Members, **_: Any) -> Array:
+    return members.kept(_running_product(members))
+
+
 def _product(members: Members, **_: Any) -> Array:
     return members.groups.last(_running_product(members), fill_value=0)
 
 
-def _log_of_powers(members: Members) -> tuple[Array, Array]:
-    """Each member less its segment's peak, and each segment's logsumexp of those."""
+def _exponentials(members: Members) -> tuple[Array, Array]:
+    """The exp of each member less its segment's peak, and their sums, with 1 in place of 0."""
     groups, xp = members.groups, members.xp
     peak = groups.max(members.constant, skipna=members.skipna)
     lowered = members.data - groups.broadcast(xp.where(peak == -math.inf, 0, peak))
-    total = groups.sum(members.kept(lowered, -math.inf).exp())
-    return lowered, xp.where(total == 0, 1, total).log()
+    powers = members.kept(lowered, -math.inf).exp()
+    total = groups.sum(powers)
+    return powers, xp.where(total == 0, 1, total)
 
 
 def _logsumexp(members: Members, **_: Any) -> Array:
-    return _log_of_powers(members)[1]
-
-
-def _log_softmax(members: Members, **_: Any) -> Array:
-    lowered, logarithm = _log_of_powers(members)
-    return lowered - members.groups.broadcast(logarithm)
+    """Less the peak, which is a constant."""
+    return _exponentials(members)[1].log()
 
 
 def _covariance(members: Members, ddof: float = 0, **_: Any) -> Array:
@@ -174,8 +184,9 @@ def selection(name: str) -> Formula:
 
 def quantile(xp: Any, *, q: Any, **arguments: Any) -> Array:
     shares = as_array(q)
-    each = [selection("quantile")(xp, q=one, **arguments) for one in shares.reshape(-1).tolist()]
-    return xp.stack(each) if shares.ndim else each[0]
+    levels = shares.reshape(-1).tolist() or [0.5]  # for no q, any gives the shape
+    each = [selection("quantile")(xp, q=level, **arguments) for level in levels]
+    return xp.stack(each)[: len(shares)] if shares.ndim else each[0]
 
 
 @_on_members
@@ -200,7 +211,13 @@ def selecting_scan(name: str, fill: str) -> Formula:
 
 @_on_members
 def softmax(members: Members, **_: Any) -> Array:
-    return _log_softmax(members).exp()
+    powers, total = _exponentials(members)
+    return powers * members.groups.broadcast(1 / total)
+
+
+@_on_members
+def log_softmax(members: Members, **_: Any) -> Array:
+    return members.data - members.groups.broadcast(_logsumexp(members))
 
 
 @_on_members
@@ -208,24 +225,19 @@ def cumsum(members: Members, **_: Any) -> Array:
     return members.kept(members.groups.cumsum(members.data))
 
 
-@_on_members
-def cumprod(members: Members, **_: Any) -> Array:
-    return members.kept(_running_product(members))
-
-
-log_softmax = _on_members(_log_softmax)
+cumprod = _on_members(_cumprod, widens=True)
 
 OF_REDUCTIONS: dict[reductions.Reduction, Formula] = {
     reductions.SUM: _on_members(_sum),
     reductions.MEAN: _on_members(_mean),
     reductions.SQRT_N: _on_members(_sqrt_n),
-    reductions.PROD: _on_members(_product),
+    reductions.PROD: _on_members(_product, widens=True),
     reductions.MIN: selection("min"),
     reductions.MAX: selection("max"),
     reductions.LOGSUMEXP: _on_members(_logsumexp),
-    reductions.VAR: _on_members(_covariance),
-    reductions.STD: _on_members(_deviation),
-    reductions.COV: _on_members(_covariance),
-    reductions.CORR: _on_members(_correlation),
-    reductions.NORM: _on_members(_norm),
+    reductions.VAR: _on_members(_covariance, widens=True),
+    reductions.STD: _on_members(_deviation, widens=True),
+    reductions.COV: _on_members(_covariance, widens=True),
+    reductions.CORR: _on_members(_correlation, widens=True),
+    reductions.NORM: _on_members(_norm, widens=True),
 }

@@ -120,6 +120,15 @@ def test_parts_can_be_changed_in_place(dtype):
     assert data.grad.tolist() == [0, 0, 5]
 
 
+@pytest.mark.parametrize("name", ["segment_sum", "segment_max"])
+def test_a_retained_graph_gives_the_same_gradient_whatever_becomes_of_numpy_ids(name):
+    data, ids = parameter(), IDS.numpy().copy()
+    result = getattr(fastseg, name)(data, ids)[2]
+    ids[:] = 2
+    for _ in range(2):
+        assert grad(result, data, retain_graph=True)[0].tolist() == [0, 0, 1]
+
+
 def test_a_saved_tensor_may_move_to_shared_memory():
     data = torch.arange(300_000.0, requires_grad=True)
     result = fastseg.reduce_max(data)
@@ -134,7 +143,9 @@ def watched(data):
     return torch.from_numpy(memory).copy_(data), weakref.ref(memory)
 
 
-@pytest.mark.parametrize(("method", "is_saved"), [("sum", False), ("softmax", True)])
+@pytest.mark.parametrize(
+    ("method", "is_saved"), [("sum", False), ("cumsum", False), ("softmax", True)]
+)
 def test_data_is_held_only_while_a_gradient_needs_it(method, is_saved):
     messages, memory = watched(parameter())
     result = getattr(Segments.from_ids(IDS), method)(messages)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
 from torch.func import hessian, jacfwd, jacrev, jvp
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import fastseg
@@ -65,8 +66,10 @@ def test_no_operation_lacks_a_rule():
 @pytest.mark.parametrize(("name", "dtype"), REAL_AND_COMPLEX)
 def test_first_and_second_derivatives_in_both_modes(name, dtype, rng):
     function, inputs = differentiable_call(name, rng, dtype)
-    assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
-    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+    # Only one of several outputs can lack a cotangent.
+    options = {"fast_mode": True, "check_undefined_grad": traits_of(name).pack is not None}
+    assert gradcheck(function, inputs, check_forward_ad=True, **options)
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **options)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -90,31 +93,46 @@ def test_torch_func_agrees_with_autograd_to_the_third_order(name, rng):
     torch.testing.assert_close(hessian(along)(t), expected[2])
     torch.testing.assert_close(jacfwd(jacfwd(along))(t), expected[2])
     step = 1e-5
-    (ahead, behind) = (parameter(each) for each in (step, -step))
+    ahead, behind = (parameter(each) for each in (step, -step))
     seconds = [grad(grad(along(x), x, create_graph=True), x)[0] for x in (ahead, behind)]
     torch.testing.assert_close(
         expected[3], (seconds[0] - seconds[1]) / (2 * step), rtol=1e-3, atol=1e-4
     )
 
 
-@pytest.mark.parametrize("name", WITH_FORMULA)
-@pytest.mark.parametrize("axis", [0, -2])
+@pytest.mark.parametrize(
+    ("name", "axis"),
+    [
+        *[(name, 0) for name in WITH_FORMULA],
+        *[(name, -2) for name in WITH_FORMULA if "." in name and not name.startswith("heads")],
+    ],
+)
 def test_a_formula_has_the_kernels_gradients_among_ties_and_zeros(name, axis, rng):
     function, arguments = call(name, rng)
     operation = OPERATIONS[function.__name__]
     for key in operation.traits.data:
         arguments[key] = np.round(2 * arguments[key])
-    if axis and (not operation.is_method or name.startswith("heads")):
-        return
     if axis:
         arguments |= {key: arguments[key].swapaxes(0, 1) for key in operation.traits.data}
         arguments["axis"] = axis
     given = tensors(arguments, requires_grad=True)
-    request, operands = split(operation, (function.__self__,)[:] if "." in name else (), given)
+    request, operands = split(operation, (function.__self__,) if "." in name else (), given)
     result = over_leaves(function, given)(*leaves(given))[0]
     cotangent = torch.tensor(rng.normal(size=result.shape))
     found = grad(request.by_formula(*operands), leaves(given), cotangent)
     torch.testing.assert_close(found, grad(result, leaves(given), cotangent))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("name", CALLS)
+def test_narrow_floats_have_the_tangents_of_wide_ones(name, dtype, rng):
+    function, inputs = differentiable_call(name, rng)
+    narrow = tuple(each.detach().to(dtype) for each in inputs)
+    wide = tuple(each.double() for each in narrow)
+    (results, found), (_, expected) = (jvp(function, x, x) for x in (narrow, wide))
+    bound = 8 * torch.finfo(dtype).eps
+    for result, tangent, exact in zip(results, found, expected, strict=True):
+        torch.testing.assert_close(tangent, exact.to(result.dtype), rtol=bound, atol=bound)
 
 
 def test_hessians_of_a_loss_and_of_a_softmax():
@@ -172,11 +190,12 @@ def test_second_derivative_leaves_out_an_empty_mean():
     assert found.tolist() == [[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 2]]
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
 @pytest.mark.parametrize("name", ["reduce_prod", "reduce_std", "reduce_euclidean_norm"])
-def test_a_tangent_has_the_dtype_of_its_result(name, dtype):
-    x = torch.tensor([1.0, 2.0, 4.0])
+def test_a_tangent_is_in_range_where_squares_and_partial_products_are_not(name, dtype):
+    x = torch.tensor([1e-30, 1e25, 1e25])
     result, tangent = jvp(getattr(fastseg, name), (x.to(dtype),), (x.to(dtype),))
+    assert tangent.isfinite()
     torch.testing.assert_close(tangent, result * (3 if name == "reduce_prod" else 1))
 
 
@@ -193,6 +212,20 @@ def test_no_members_or_no_columns(name, ids, width):
     x = torch.ones(2, width)
     result, tangent = jvp(function, (x,), (x,))
     assert_same(tangent, torch.zeros_like(result))
+
+
+@pytest.mark.parametrize("shape", [(4, 1), (4, 2, 1), (4, 1, 3)])
+@pytest.mark.parametrize("name", operations.WEIGHTED)
+def test_weights_that_broadcast(name, shape, rng):
+    method = getattr(Segments.from_ids([0, 1, 0, 0], indices=[2, 0, 1, 0]), name)
+    inputs = parameter(rng.normal(size=(3, 2, 3))), parameter(1 + rng.random(shape))
+    assert gradcheck(lambda x, w: method(x, weights=w), inputs, **MODES)
+    assert gradgradcheck(lambda x, w: method(x, weights=w), inputs, fast_mode=True)
+
+
+def test_no_quantiles():
+    x = torch.ones(3)
+    assert jvp(lambda x: Segments.from_ids(IDS).quantile(x, []), (x,), (x,))[1].shape == (0, 3)
 
 
 def test_one_tensor_may_be_two_arguments():
@@ -238,6 +271,27 @@ def energy(x):
 
 def force(x):
     return grad(energy(x), x, create_graph=True)[0]
+
+
+def test_forward_mode_in_inference_mode_and_in_a_checkpoint():
+    def slope(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(energy(forward_ad.make_dual(x, x))).tangent
+
+    x = parameter()
+    with torch.inference_mode():
+        found = jvp(energy, (x.clone(),), (x.clone(),))[1]
+    torch.testing.assert_close(found, slope(x))
+    checkpointed = checkpoint(slope, x, use_reentrant=False)
+    torch.testing.assert_close(grad(checkpointed, x), grad(slope(x), x))
+
+
+def test_stitched_pieces_that_are_not_tensors_are_constants():
+    def stitch(x):
+        return fastseg.dynamic_stitch([[0, 1, 2], [], [1, 3]], [x, [], np.ones(2)])
+
+    assert gradcheck(stitch, parameter(), **MODES)
+    assert gradgradcheck(stitch, parameter())
 
 
 def test_derivatives_under_a_dispatch_mode():

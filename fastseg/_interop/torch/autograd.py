@@ -142,7 +142,8 @@ def _transpose(
 def _save(ctx: Any, request: Request, tensors: Sequence[Tensor]) -> None:
     """Save what the gradients will read. As in torch, a sum keeps only the shape of its data."""
     pairs = list(zip([name for name, _ in request.slots], tensors, strict=True))
-    unread = request.unread({name for name, each in pairs if each.requires_grad})
+    wanted = {name for name, each in pairs if each.requires_grad}
+    unread = request.operation.unread(wanted, request.arguments)
     ctx.request = request
     ctx.unread = [TensorLayout.of(each) for name, each in pairs if name == unread]
     ctx.save_for_backward(*[None if name == unread else each for name, each in pairs])

@@ -6,6 +6,7 @@ transform is active, so the function sees plain tensors, and may build a `Segmen
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from fastseg._inputs.torch_modes import (
+    has_saved_tensor_hooks,
     is_transforming,
     run_eagerly_after_break,
     unwrap_dead_wrappers,
@@ -86,7 +88,10 @@ class Differentiable(Function):
 class Derived(Differentiable):
     @staticmethod
     def forward(mapping: Mapping, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(mapping(*[each.detach() for each in tensors]))
+        # The graph that `mapping` builds ends here, and is no business of the caller's modes.
+        with torch.inference_mode(False), torch.no_grad(), _without_saved_tensor_hooks():
+            plain = [each.clone() if each.is_inference() else each.detach() for each in tensors]
+            return tuple(mapping(*plain))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -96,6 +101,12 @@ class Derived(Differentiable):
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *pull(ctx, ctx.subject, Derived.cotangents(ctx, given))
+
+
+def _without_saved_tensor_hooks() -> contextlib.AbstractContextManager[None]:
+    if not has_saved_tensor_hooks():
+        return contextlib.nullcontext()  # torch.func forbids even hooks that do nothing
+    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
 
 
 def pull(ctx: Any, mapping: Mapping, cotangents: Sequence[Tensor]) -> list[Tensor | None]:

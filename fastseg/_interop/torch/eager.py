@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from fastseg._backend.primitives import Array
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import KINDS
 from fastseg._inputs.tensors import stream_scope, to_array, to_tensor
@@ -107,9 +106,8 @@ class _EagerCall:
         result = self.plan = None
         # A plan keeps the order and the statistics that a gradient which reads the data needs.
         if operation.traits.quick and (unread or not self.wanted):
-            items = list(arrays.items())
-            args = tuple(arrays.values())[:positional]
-            result = operation.traits.quick(args, dict(items[positional:]))
+            named = {} if positional == len(arrays) else dict([*arrays.items()][positional:])
+            result = operation.traits.quick((*arrays.values(),)[:positional], named)
         if result is None:
             self.plan = operation.plan(**arrays)
             result = self.plan.result()
@@ -133,14 +131,18 @@ class _EagerCall:
         else:
             self.plan = None
 
-    def gradients(self, cotangent: Array) -> list[Tensor | None]:
-        arrays, wanted, plan = self.arrays, self.wanted, self.plan
-        quick = self.operation.traits.quick_gradient
+    def gradients(
+        self, arrays: dict[str, Any], plan: Call[Any] | None, cotangents: Sequence[Tensor]
+    ) -> list[Tensor | None]:
+        operation, wanted = self.operation, self.wanted
+        is_one = operation.has_one_cotangent(len(cotangents))
+        cotangent = to_array(cotangents[0]) if is_one else list(map(to_array, cotangents))
+        quick = operation.traits.quick_gradient
         gradient = quick(arrays, cotangent) if quick and self.unread else None
         if gradient is not None:
             found = {wanted[0]: gradient}
         else:
-            found = (plan or self.operation.plan(**arrays)).gradients(wanted, cotangent)
+            found = (plan or operation.plan(**arrays)).gradients(wanted, cotangent)
         return [
             gradient_as_tensor(found[name], arrays[name]) if name in found else None
             for name in self.names
@@ -176,21 +178,16 @@ class Finished(Function):
     def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
         call, saved = ctx.call, ctx.saved_tensors
         cotangents = given if len(given) == 1 else list(filter(is_inexact, given))
+        arrays, plan = call.arrays, call.plan
+        call.arrays, call.plan = {}, None  # as autograd is about to free the saved tensors
         # Saved tensors can move, as to shared memory, and the old arrays would then dangle.
-        is_direct = call.arrays and call.addresses == _addresses(saved) and _is_last(cotangents)
-        try:
-            if not is_direct:
-                return None, *autograd.backward(call, saved, ctx.needs_input_grad[1:], cotangents)
-            if not call.is_on_gpu:
-                return None, *call.gradients(_as_cotangent(call.operation, cotangents))
-            with stream_scope(cotangents):
-                found = call.gradients(_as_cotangent(call.operation, cotangents))
-            pairs = zip(found, saved, strict=True)
-            return None, *(
-                x if x is None or like is None else x.to(like.device) for x, like in pairs
-            )
-        finally:
-            call.arrays, call.plan = {}, None  # as autograd is about to free the saved tensors
+        if not (arrays and call.addresses == _addresses(saved) and _is_last(cotangents)):
+            return None, *autograd.backward(call, saved, ctx.needs_input_grad[1:], cotangents)
+        if not call.is_on_gpu:
+            return None, *call.gradients(arrays, plan, cotangents)
+        with stream_scope(cotangents):
+            pairs = zip(call.gradients(arrays, plan, cotangents), saved, strict=True)
+        return None, *(x if x is None or like is None else x.to(like.device) for x, like in pairs)
 
 
 def _addresses(saved: Sequence[Tensor | None]) -> list[int]:
@@ -203,12 +200,6 @@ def _is_last(cotangents: Sequence[Tensor]) -> bool:
         if type(each) is not Tensor:
             return False
     return not torch.is_grad_enabled() and is_plain_mode()
-
-
-def _as_cotangent(operation: Operation, cotangents: Sequence[Tensor]) -> Any:
-    if operation.has_one_cotangent(len(cotangents)):
-        return to_array(cotangents[0])
-    return list(map(to_array, cotangents))
 
 
 _apply: Any = super(Function, Finished).apply

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from fastseg._inputs.tensors import stream_scope, to_array, to_tensor
 from fastseg._plans.call import Call, RowSparse
 from fastseg._registry import Operation
 
-from .tensors import as_tensor, ids_as_tensor
+from .tensors import as_tensor, ids_as_tensor, is_bare, is_inexact, layout_of
 
 Slot: TypeAlias = tuple[str, int | None]
 """Where a tensor belongs: an argument's name and, if that is a list, the position in it."""
@@ -35,16 +36,15 @@ class Request:
         """This request without its constant terms, if the result is then linear in `name`."""
         operation = self.operation
         arguments = operation.linear_part(name, self.arguments)
-        # In a list, a piece that is not a tensor is a constant term.
-        if arguments is None or (
-            operation.traits.takes_lists and any(each is not None for each in arguments[name])
-        ):
+        if arguments is None:
             return None
+        if operation.traits.takes_lists:
+            # A piece that is not a tensor is a constant term.
+            arguments[name] = [
+                each if each is None or is_bare(each) else np.zeros(*layout_of(each))
+                for each in arguments[name]
+            ]
         return Request(operation, arguments, self.slots)
-
-    def unread(self, wanted: Collection[str]) -> str | None:
-        name = self.operation.unread(wanted, self.arguments)
-        return name if name and self.linear_part(name) else None
 
     def snapshot(self) -> None:
         """Copy the lists and NumPy arrays, since autograd would not notice a change to those."""
@@ -97,8 +97,8 @@ class Request:
         for name in (*traits.data, *traits.weights):
             if arguments[name] is not None:
                 given = as_tensor(arguments[name])
-                wide = torch.complex128 if given.is_complex() else torch.float64
-                arguments[name] = given.to(device, wide)
+                least = torch.float32 if is_inexact(given) else torch.float64
+                arguments[name] = given.to(device, torch.promote_types(given.dtype, least))
         outputs = traits.formula(torch, **arguments)
         return [outputs] if isinstance(outputs, Tensor) else list(outputs)
 
