@@ -57,10 +57,11 @@ nav:
   - Other arrays:
       - GPU: gpu.md
       - torch: torch.md
+      - Drop-ins for torch: drop-ins.md
+      - JAX: from-jax.md
       - Dask: dask.md
   - Moving:
       - From TensorFlow: from-tensorflow.md
-      - JAX: from-jax.md
       - From pandas: from-pandas.md
   - Inside:
       - Architecture: architecture.md

@@ -92,9 +92,6 @@ def embedding_bag(
         raise ArgumentError(*error.args) from None
 
 
-embedding_bag.__module__ = "fastseg.torch"  # which its pickle names
-
-
 class EmbeddingBag(torch.nn.EmbeddingBag):
     """`torch.nn.EmbeddingBag`, with its arguments and ``state_dict``, on `embedding_bag`.
 
@@ -104,8 +101,6 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
     >>> bags(torch.tensor([[0, 1, 1]]))
     tensor([[1., 2.]])
     """
-
-    __module__ = "fastseg.torch"
 
     def forward(
         self,

@@ -1,7 +1,7 @@
-"""The error for a bad value or shape, where the call that is replaced raises a `RuntimeError`."""
+"""The error for a bad value or shape, where the call that is replaced raises another type."""
 
 from fastseg import InvalidArgumentError
 
 
-class ArgumentError(InvalidArgumentError, RuntimeError):
+class ArgumentError(InvalidArgumentError, RuntimeError, IndexError):
     """Handlers written for fastseg catch it, and so do those written for torch."""

@@ -10,6 +10,8 @@ from torch import Tensor
 from fastseg._errors import InvalidArgumentError
 from fastseg._ops.loss_terms import _dense_loss_terms, _sparse_loss_terms
 
+from ._errors import ArgumentError
+
 # With fewer positions than this after the classes, the kernels' vectors would be mostly empty.
 _FEWEST_COLUMNS = 8
 
@@ -61,12 +63,12 @@ def cross_entropy(
     """
     reduction = _chosen_reduction(size_average, reduce, reduction)
     if not input.dim():
-        raise InvalidArgumentError("input must have an axis of classes, but is a scalar")
+        raise ArgumentError("input must have an axis of classes, but is a scalar")
     if not 0 <= label_smoothing <= 1:
-        raise InvalidArgumentError(f"label_smoothing must be in [0, 1], but is {label_smoothing}")
+        raise ArgumentError(f"label_smoothing must be in [0, 1], but is {label_smoothing}")
     axis = min(input.dim() - 1, 1)
     if weight is not None and weight.shape != (input.shape[axis],):
-        raise InvalidArgumentError(
+        raise ArgumentError(
             f"weight must have one value for each of the {input.shape[axis]} classes, "
             f"but has shape {tuple(weight.shape)}"
         )
@@ -84,9 +86,12 @@ def cross_entropy(
         loss, logsumexp = _of_probabilities(input, target, axis, weight, label_smoothing)
         total: Tensor | int = loss.numel() if input.shape[axis] else 0
     else:
-        loss, logsumexp, total = _of_classes(
-            input, target, axis, weight, ignore_index, label_smoothing
-        )
+        try:
+            loss, logsumexp, total = _of_classes(
+                input, target, axis, weight, ignore_index, label_smoothing
+            )
+        except InvalidArgumentError as error:
+            raise ArgumentError(*error.args) from None
     if z_loss:
         loss = loss + z_loss * logsumexp.square()
     if reduction == "sum":
@@ -186,12 +191,12 @@ def _checked_target(target: Tensor, shape: torch.Size, axis: int, ignore_index: 
     """Probabilities of the logits' shape, or int64 classes of that shape without `axis`."""
     if target.is_floating_point():
         if target.shape != shape:
-            raise InvalidArgumentError(
+            raise ArgumentError(
                 f"a target of {target.dtype} holds probabilities, and must have the input's shape "
                 f"{tuple(shape)}, but has shape {tuple(target.shape)}: make classes integers"
             )
         if ignore_index >= 0:
-            raise InvalidArgumentError("ignore_index is not supported for a floating point target")
+            raise ArgumentError("ignore_index is not supported for a floating point target")
         return target
     if target.dtype == torch.bool or target.is_complex():
         raise TypeError(f"target must be integers or floats, not {target.dtype}")
@@ -199,7 +204,7 @@ def _checked_target(target: Tensor, shape: torch.Size, axis: int, ignore_index: 
         target = target[0]
     expected = (*shape[:axis], *shape[axis + 1 :])
     if target.shape != expected:
-        raise InvalidArgumentError(
+        raise ArgumentError(
             f"a target of classes must have shape {expected}, the input's {tuple(shape)} without "
             f"axis {axis}, but has shape {tuple(target.shape)}"
         )
@@ -216,7 +221,7 @@ def _chosen_reduction(size_average: bool | None, reduce: bool | None, reduction:
     elif reduction in ("mean", "sum", "none"):
         return reduction
     else:
-        raise InvalidArgumentError(f"{reduction} is not a valid value for reduction")
+        raise ArgumentError(f"{reduction} is not a valid value for reduction")
     if not torch.compiler.is_compiling():
         warnings.warn(f"{deprecated} are deprecated: use reduction={reduction!r}", stacklevel=3)
     return reduction

@@ -70,7 +70,7 @@ class _Fused(pyg.MessagePassing):  # type: ignore[misc]
             size = graph.num_rows, graph.num_cols
         elif graph.layout != torch.strided:
             size = graph.shape[1], graph.shape[0]
-        counts = [None, None] if size is None else list(size)
+        counts: list[Any] = [None, None] if size is None else list(size)
         for side, x in enumerate((sources, targets)):
             if x is not None:
                 rows = x.shape[self.node_dim]
@@ -251,7 +251,7 @@ def _scores(x: Tensor, *directions: Tensor) -> tuple[Tensor, ...]:
     own_head = torch.eye(heads, dtype=x.dtype, device=x.device)[..., None]
     matrix = (own_head * torch.stack(directions)).flatten(2).flatten(0, 1)
     with torch.autocast(x.device.type, enabled=False):
-        return F.linear(x.flatten(1), matrix).split(heads, 1)
+        return torch.split(F.linear(x.flatten(1), matrix), heads, 1)
 
 
 def _plus(result: Tensor, bias: Tensor | None) -> Tensor:

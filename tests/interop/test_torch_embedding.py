@@ -1,6 +1,5 @@
 """`fastseg.torch.embedding_bag` and `EmbeddingBag`, against torch's."""
 
-import doctest
 import inspect
 import pickle
 
@@ -68,14 +67,6 @@ def test_signatures():
     assert described(embedding_bag) == described(functional.embedding_bag)
     assert described(EmbeddingBag) == described(nn.EmbeddingBag)
     assert described(EmbeddingBag.forward) == described(nn.EmbeddingBag.forward)
-
-
-@pytest.mark.parametrize("thing", [embedding_bag, EmbeddingBag])
-def test_docstring(thing):
-    names = {"torch": torch, "fastseg": fastseg}
-    test = doctest.DocTestParser().get_doctest(thing.__doc__, names, thing.__name__, None, 0)
-    assert test.examples
-    assert not doctest.DocTestRunner(verbose=False).run(test).failed
 
 
 @pytest.mark.parametrize("padding_idx", [None, 2, -8])

@@ -1,6 +1,5 @@
 """`fastseg.torch.scatter`, against a reference that masks one segment at a time."""
 
-import doctest
 import inspect
 import io
 import math
@@ -168,14 +167,6 @@ def test_signatures():
     assert {name: signature(name) for name in dir(ts) if not name.startswith("_")} == expected
     assert set(ts.__all__) == set(expected)
     assert {getattr(ts, name).__module__ for name in expected} == {"fastseg.torch.scatter"}
-
-
-@pytest.mark.parametrize("name", ts.__all__)
-def test_docstring(name):
-    function = getattr(ts, name)
-    (test,) = doctest.DocTestFinder().find(function, globs={"torch": torch, name: function})
-    assert test.examples
-    assert not doctest.DocTestRunner(verbose=False).run(test).failed
 
 
 @pytest.mark.parametrize("name", FOLDS + COMPOSITES)

@@ -33,8 +33,9 @@ DOCUMENTED = {name: getattr(fastseg, name) for name in NAMES} | {
 }
 
 
-def run_examples(text, name):
-    test = doctest.DocTestParser().get_doctest(text, {"fastseg": fastseg, "np": np}, name, name, 0)
+def run_examples(text, name, /, **names):
+    names |= {"fastseg": fastseg, "np": np}
+    test = doctest.DocTestParser().get_doctest(text, names, name, name, 0)
     assert test.examples, f"{name} has no example"
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
@@ -66,7 +67,8 @@ def test_docstring(name):
 
 @pytest.mark.cpu_only
 def test_api_reference_lists_every_public_name():
-    assert sorted(re.findall(r"::: fastseg\.(\w+)", read_page("api.md"))) == sorted(NAMES)
+    listed = re.findall(r"::: fastseg\.(?!torch)(\w+)", read_page("api.md"))
+    assert sorted(listed) == sorted(NAMES)
 
 
 @pytest.mark.cpu_only
