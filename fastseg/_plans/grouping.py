@@ -110,7 +110,15 @@ class Grouping:
 
     def dot(self, terms: Terms, data: Array, out: Array, skipna: bool = False) -> None:
         """Run the `dot` primitive on these members."""
-        self.backend.dot(terms, data, self.member_ids(), self.indices, out, skipna)
+        is_scattered = self.backend is CPU and not self.ordered and self.indices is not None
+        if not (is_scattered and cpu.prefers_dot_by_runs(terms, data, out, skipna)):
+            self.backend.dot(terms, data, self.member_ids(), self.indices, out, skipna)
+            return
+        offsets, members, rows = self.runs()
+        ids = self._keep("slots", lambda: CPU.label_slots(offsets, self.kept()))
+        if len(ids) < self.size:
+            out[...] = 0
+        cpu.plain_dot(terms.scale, data, ids, rows, out, members)
 
     def send_to_rows(self, scale: Array, factor: Array | None, out: Array) -> None:
         """The transpose of a sum: each member adds its segment's `scale` times its own `factor`."""

@@ -53,6 +53,17 @@ def test_many_members(check, backend, rng, row_shape):
     groups.gradient("dot", *operands(rng, groups, rows, row_shape))
 
 
+@pytest.mark.cpu_only
+@pytest.mark.reaches("dot by runs")
+def test_a_large_table_is_read_in_order_of_segment_with_the_same_bits(fs, rng):
+    left, right = (rng.random((rows, 2, 1100), np.float32) for rows in (2000, 50))
+    ids, indices = arrays.ids(rng, 5000, 2000, dropped=0.1), arrays.ids(rng, 5000, 50)
+    found = fs.Segments.from_ids(ids, 2000, indices=indices).dot(left, right)
+    for some in np.array_split(np.arange(5000), 2):  # too few members to go by runs
+        part = fs.Segments.from_ids(ids[some], 2000, indices=indices[some])
+        assert_same_bits(found[some], part.dot(left, right))
+
+
 def test_a_long_row_is_summed_accurately(check, backend):
     row = np.full((1, backend.size(300_000, 20_000)), 0.1, np.float32)
     check.segments("from_ids", [0])("dot", row, np.ones_like(row))

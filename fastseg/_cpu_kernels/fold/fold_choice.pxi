@@ -95,10 +95,10 @@ cdef cnp.ndarray prepare_fold(
     elif not has_contiguous_rows(&job.data):
         data = np.ascontiguousarray(data)
         job.data = block_of(data)
-    job.recipe.heads = 1
+    job.heads = 1
     if joins_heads and is_plain_sum(job, recipe):
         join_heads(job)
-    note_path("joined heads", job.recipe.heads > 1)
+    note_path("joined heads", job.heads > 1)
     job.data_end = end_of(&job.data)
     job.fault = False
     job.needs_positions = fold == ARGMIN or fold == ARGMAX

@@ -15,16 +15,18 @@ cdef inline bint has_heads(const Block* block) noexcept nogil:
 
 
 cdef void join_heads(FoldJob* job) noexcept nogil:
-    """For a plain sum: join the heads, if that can be done, and set `recipe.heads`."""
+    """For a plain sum: join the heads, if that can be done, and set `job.heads`."""
     cdef int64_t heads = job.data.outer
     if not (has_heads(&job.data) and has_heads(&job.out)):
         return
     if job.weights.outer != heads or job.weights.outer_stride != job.weights.item_size:
         return
+    if VECTOR_BYTES == 16 and job.data.outer_stride >= 64:
+        return  # SSE2 has no such shuffle, and its stand-in pays only for narrow heads
     cdef int64_t together = min(heads, VECTOR_BYTES // job.weights.item_size)
     while heads % together:
         together -= 1
-    job.recipe.heads = together
+    job.heads = together
     job.data.width *= together
     job.out.width *= together
     group_outers(&job.data, together)
@@ -42,7 +44,7 @@ cdef cnp.ndarray number_heads(FoldJob* job):
     cdef const Block* data = &job.data
     cdef int64_t columns = data.outer * data.width
     # With room for a whole vector from the last column.
-    cdef cnp.ndarray table = np.arange(columns + VECTOR_BYTES) // (data.width // job.recipe.heads)
-    table = (table % job.recipe.heads).astype(f"i{data.item_size}")
+    cdef cnp.ndarray table = np.arange(columns + VECTOR_BYTES) // (data.width // job.heads)
+    table = (table % job.heads).astype(f"i{data.item_size}")
     job.column_heads = cnp.PyArray_BYTES(table)
     return table

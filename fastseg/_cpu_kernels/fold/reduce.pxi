@@ -7,6 +7,8 @@ cdef enum:
     TOTALS_WORDS = (TOTALS_BYTES + 512) >> 4
     # Up to this many values per segment, it is quicker to give each segment one lane.
     MOST_VALUES_PER_LANE = 12
+    # Beyond this mean length, a column's segments gain nothing by being finished together.
+    MOST_NEIGHBOUR_VALUES = 256
     # Below this mean length, fewer missed branches repay taking rows four at a time.
     MOST_ROWS_BY_FOURS = 56
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
@@ -236,6 +238,8 @@ cdef WriteShort choose_write_short(
         if is_packed(job) and slots >= 16 * job.runs.segments:
             return NULL
         return loops.write_short_members
+    if width == 1 and is_packed(job) and slots > MOST_NEIGHBOUR_VALUES * job.runs.segments:
+        return loops.write_short_columns
     if is_direct(job) and job.out.row_stride == width * job.out.item_size:
         if width == 1 and 0 < job.runs.length <= MOST_VALUES_PER_LANE:
             return loops.write_short_even_columns
@@ -289,7 +293,7 @@ cpdef bint reduce(
     if slots and not rows:
         return True
     data = prepare_fold(&job.fold, &job.loops, <tuple>recipe, data, out, weights, side, slots, True)
-    if job.fold.recipe.heads > 1:
+    if job.fold.heads > 1:
         _heads = number_heads(&job.fold)
     stack_as_segments(&job.fold)
     slots = run_start(&job.fold.runs, job.fold.runs.segments)

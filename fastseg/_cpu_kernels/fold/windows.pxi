@@ -32,6 +32,11 @@ cdef void open_window(
     reset_window(window)
     window.last_wanted = stop_slot
     choose_reach(window, row_bytes)
+    window.stream_lead = 0
+    if job.strip_bytes < row_bytes == window.row_stride <= MOST_LED_ROW_BYTES and is_direct(job):
+        if bytes_of(&job.data, job.data.rows) > NEAR_TABLE_BYTES:
+            window.rows_ahead = 1
+            window.stream_lead = window.short_rows * row_bytes
 
 
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
@@ -79,8 +84,8 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
         return
     if window.fetches_weights:
         find_later_weights(window, first, count)
-    if job.recipe.heads > 1:
-        find_head_weights(window, first, count)
+    if job.heads > 1:
+        gather_head_weights(window, first, count)
     elif job.weights.width > 1:
         find_channel_weights(window, first, count)
     elif not job.runs.members.data:
@@ -117,10 +122,8 @@ cdef void gather_rows(
 
 
 cdef void find_later_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
-    """Single weights are read as the window moves, and rows of them as their members are folded."""
-    cdef const FoldJob* job = window.job
-    cdef bint are_single = job.recipe.heads == 1 and job.weights.width == 1
-    first += WINDOW_SLOTS if are_single else MOST_ROWS_AHEAD
+    """Channels' weights are read as their members are folded, and others as the window moves."""
+    first += MOST_ROWS_AHEAD if window.job.weights.width > 1 else WINDOW_SLOTS
     cdef int64_t known = clamp(window.last_wanted - first, 0, count)
     if known:
         find_weights(window, first, known, window.later_weights)
@@ -166,16 +169,20 @@ cdef void find_channel_weights(Window* window, int64_t first, int64_t count) noe
     window.weight_stride = sizeof(int64_t)
 
 
-cdef void find_head_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
-    cdef HeadWeights* records = <HeadWeights*>window.weight_buffer
+cdef void gather_head_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
+    """See `HeadSum`."""
+    cdef int64_t size = window.job.heads * window.job.weights.item_size
+    cdef int64_t words = 1 + divide_up(size, sizeof(int64_t))
+    cdef int64_t* record = <int64_t*>window.weight_buffer
     cdef const char* found[WINDOW_SLOTS]
     cdef int64_t k
     find_weights(window, first, count, found)
     for k in range(count):
-        records[k].weights = found[k]
-        records[k].to_heads = distance_from_row(window, k, window.job.column_heads)
-    window.weights = <const char*>records
-    window.weight_stride = sizeof(HeadWeights)
+        record[0] = distance_from_row(window, k, window.job.column_heads)
+        copy_bytes(<char*>(record + 1), found[k], size)
+        record += words
+    window.weights = <const char*>window.weight_buffer
+    window.weight_stride = words * sizeof(int64_t)
 
 
 cdef inline int64_t distance_from_row(

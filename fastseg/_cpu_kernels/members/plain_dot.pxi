@@ -8,6 +8,9 @@ cdef enum:
     MOST_HEADS_PER_TASK = 16
     MOST_MEMBERS_AHEAD = 32
     DOT_BYTES_AHEAD = 4096  # in each table
+    # Going by runs reads the segments' table once, but scatters the results. It pays from here on.
+    FAR_SEGMENTS_BYTES = 16 * 1024 * 1024
+    FAR_ROW_BYTES = 256
 
 
 cdef struct DotJob:
@@ -16,6 +19,7 @@ cdef struct DotJob:
     Block out  # with its heads as columns
     Ids ids
     Ids rows
+    Ids places  # of the results, if those are not in order
     int64_t task_heads
     int64_t task_members
 
@@ -134,9 +138,11 @@ cdef void run_dot_task(
     cdef int64_t head_tasks = divide_up(job.out.width, job.task_heads)
     cdef int64_t head = task % head_tasks * job.task_heads
     cdef int64_t first = task // head_tasks * job.task_members
-    cdef int64_t stop = min(first + job.task_members, job.out.rows)
+    cdef int64_t stop = min(first + job.task_members, job.ids.size)
     cdef Tile tile = Tile(0, head, min(job.task_heads, job.out.width - head), 0)
     cdef Pairs pairs
+    cdef int64_t listed[DOTS_PER_TILE]
+    cdef TileRows places
     cdef bint are_kept
     cdef int64_t known
     memset(&pairs, 0, sizeof(pairs))
@@ -148,7 +154,8 @@ cdef void run_dot_task(
         dot_tile(job, &tile, &pairs, stored, sums)
         if not are_kept:
             clear_dropped(job, &tile, first, sums)
-        write_tile(&job.out, &tile, TileRows(first, NULL), sums, False)
+        places = list_rows(&job.places, first, tile.count, job.out.rows, listed)
+        write_tile(&job.out, &tile, places, sums, False)
         first += tile.count
 
 
@@ -166,29 +173,44 @@ cdef void dot_task(void* shared, int64_t task, int _thread) noexcept nogil:
         run_dot_task(job, task, <const bfloat16*>NULL, <float*>sums)
 
 
-cdef bint is_plain_dot(cnp.ndarray scale, cnp.ndarray data, cnp.ndarray out) except -1:
+cdef bint is_plain_dot(terms, cnp.ndarray data, cnp.ndarray out, bint skipna) except -1:
+    cdef cnp.ndarray scale = terms.scale
     cdef Block left = block_of(scale)
     cdef Block right = block_of(data)
-    if scale is None or not (scale.size and data.size and out.size):
+    if skipna or terms.center is not None or scale is None:
+        return False
+    if not (scale.size and data.size and out.size):
         return False
     if left.type != right.type or (right.type == FLOAT64) != (type_of(out) == FLOAT64):
         return False
     return left.column_stride == right.column_stride == right.item_size
 
 
-cdef plain_dot(scale, data, ids, rows, cnp.ndarray out):
+def prefers_dot_by_runs(terms, data, out, bint skipna):
+    """Whether to call `plain_dot` with the members in order of segment. It changes no bits."""
+    if not is_plain_dot(terms, data, out, skipna):
+        return False
+    cdef Block left = block_of(terms.scale)
+    cdef bint is_far = bytes_of(&left, left.rows) > FAR_SEGMENTS_BYTES
+    return is_far and bytes_of(&left, 1) >= FAR_ROW_BYTES and out.shape[1] >= 2 * left.rows
+
+
+def plain_dot(scale, data, ids, rows, cnp.ndarray out, places=None):
+    """Member k's result goes to row `places[k]` of `out`, whose other rows are left as they are."""
     cdef DotJob job
     job.left = block_of(scale)
     job.right = block_of(data)
     job.out = block_of(out)
     job.ids = ids_of(ids)
     job.rows = ids_of(rows)
+    job.places = ids_of(places)
     swap_outer_and_inner(&job.out)
     cdef bint are_interleaved = llabs(job.right.outer_stride) < llabs(job.right.row_stride)
     cdef bint are_few = job.out.rows < DOTS_PER_TILE
     job.task_heads = min(job.out.width, MOST_HEADS_PER_TASK if are_interleaved or are_few else 1)
     job.task_members = divide_up(4 * ITEMS_PER_TASK, job.task_heads * job.right.width)
-    cdef int64_t tasks = divide_up(job.out.rows, job.task_members)
+    cdef int64_t tasks = divide_up(job.ids.size, job.task_members)
     tasks *= divide_up(job.out.width, job.task_heads)
     note_path("plain dot", True)
+    note_path("dot by runs", places is not None)
     run_tasks(dot_task, &job, tasks, 2.0 * out.size * job.right.width * job.right.item_size)

@@ -377,7 +377,7 @@ def spread(int rule, terms, data, ids, rows, cnp.ndarray out, bint skipna=False,
 
 
 def dot(terms, cnp.ndarray data, ids, rows, cnp.ndarray out, bint skipna=False):
-    if terms.center is None and not skipna and is_plain_dot(terms.scale, data, out):
+    if is_plain_dot(terms, data, out, skipna):
         plain_dot(terms.scale, data, ids, rows, out)
     else:
         run_spread(DOT, <tuple>terms, data, ids, rows, out, cnp.PyArray_DIM(data, 2), skipna, 0)

@@ -69,7 +69,6 @@ struct Accumulator<Kind<T>> {
     Dials<V> dials;
     Dials<Wide> wide_dials;
     Finish finish;
-    int64_t heads;
 
     static WORD int64_t lanes() { return N; }
     static WORD int64_t strip_lanes() { return vectors * N; }
@@ -85,7 +84,6 @@ struct Accumulator<Kind<T>> {
         dials = dials_for<V>(*recipe);
         wide_dials = dials_for<Wide>(*recipe);
         finish = recipe->finish;
-        heads = recipe->heads;
     }
 
     // Down the rows: each lane is a column.
@@ -517,25 +515,24 @@ private:
     }
 
     template <class U>
-    WORD U head_weights_of(const char* values, const HeadWeights* member) {
+    static WORD U head_weights_of(const char* values, const void* weight) {
         using Head = Signed<sizeof(T)>;
-        const char* table = beyond(values, member->to_heads);
+        const char* table = beyond(values, load<int64_t>(weight));
+        const char* weights = beyond(weight, sizeof(int64_t));
         if constexpr (std::is_same_v<U, V>) {
-            const char* end = member->weights + heads * sizeof(Narrow);
-            V weights = load_first<Narrow, V>(member->weights, heads, end);
-            return shuffled(weights, load_as<Head, Bits<V>>(table));
+            return shuffled(load<V>(weights), load_as<Head, Bits<V>>(table));
         } else {
             return build<U>([&](int k) {
                 Head head = load<Head>(table + k * sizeof(Head));
-                return Element<U>(load<Narrow>(member->weights + head * sizeof(Narrow)));
+                return Element<U>(load<Narrow>(weights + head * sizeof(Narrow)));
             });
         }
     }
 
     template <class U>
-    WORD U weights_of(const char* values, int64_t count, const void* weight) {
+    static WORD U weights_of(const char* values, int64_t count, const void* weight) {
         if constexpr (Op::weighs_heads) {
-            return head_weights_of<U>(values, static_cast<const HeadWeights*>(weight));
+            return head_weights_of<U>(values, weight);
         } else if constexpr (Op::weighs_channels) {
             const char* weights = beyond(values, load<int64_t>(weight));
             const char* end = weights + count * sizeof(T);

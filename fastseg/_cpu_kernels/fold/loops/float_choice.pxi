@@ -8,7 +8,7 @@ cdef Loops float_loops(stored_float_t* _type, Fold fold, const FoldJob* job) noe
         if stored_float_t is float or stored_float_t is double:
             if job.weights.width > 1:
                 return loops_of(<Accumulator[ChannelSum[stored_float_t]]*>NULL)
-        if job.recipe.heads > 1:
+        if job.heads > 1:
             return loops_of(<Accumulator[HeadSum[stored_float_t]]*>NULL)
         if job.weights.data:
             return loops_of(<Accumulator[WeightedSum[stored_float_t]]*>NULL)

@@ -154,7 +154,8 @@ struct ChannelSum : WeightedSum<T> {
     static constexpr bool weighs_channels = true;
 };
 
-// The same with a weight for each head: see fold/heads.pxi.
+// The same with a weight for each head. A member's "weight" is then the distance in bytes from its
+// values to their entries in the table of fold/heads.pxi, and after that its weights.
 template <class T>
 struct HeadSum : WeightedSum<T> {
     static constexpr bool weighs_heads = true;

@@ -10,11 +10,6 @@ cdef extern from "fold/loops/recipe.h" namespace "fastseg" nogil:
         double ddof
         Type out_type
         int64_t out_size
-        int64_t heads
-
-    ctypedef struct HeadWeights:
-        const char* weights
-        int64_t to_heads
 
     ctypedef struct Destination:
         char* out

@@ -15,13 +15,6 @@ struct Recipe {
     double ddof;
     Type out_type;
     int64_t out_size;
-    int64_t heads;  // how many weights a member has for its row: see fold/heads.pxi
-};
-
-// A member's "weight" in `HeadSum`.
-struct HeadWeights {
-    const char* weights;
-    int64_t to_heads;  // the distance in bytes from its values to their entries in the table
 };
 
 // Where a result goes, with what to write if it is empty.

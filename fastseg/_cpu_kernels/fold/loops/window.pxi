@@ -8,6 +8,7 @@ cdef enum:
     SPARE_ROWS = MOST_ROWS_AHEAD + 4  # `write_group_by_fours` looks at four at a time
     GATHERED_BYTES_AHEAD = 8192
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
+    MOST_LED_ROW_BYTES = 8192  # a batch of longer rows, and the next, would not stay in the cache
     # The rows that are folded in float32 before their sum joins a float64 total. Each may add
     # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6.
     ROWS_PER_BATCH = 64
@@ -26,7 +27,8 @@ cdef struct FoldJob:
     Block weights
     Runs runs
     const char* data_end
-    const char* column_heads  # see fold/heads.pxi
+    int64_t heads  # that have been joined into each row: see fold/heads.pxi
+    const char* column_heads
     char empty[EMPTY_BYTES]  # the empty value, repeated
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint streams  # whether plain results go past the cache
@@ -50,6 +52,7 @@ cdef struct Window:
     int64_t batch_rows
     int64_t short_rows  # the most that go straight to the output
     int64_t rows_ahead  # how far to prefetch; 0 for not at all
+    int64_t stream_lead  # for packed rows of several strips, how many bytes further
 
     int64_t first_slot
     int64_t stop_slot
@@ -58,9 +61,9 @@ cdef struct Window:
     int64_t weight_stride
     const char* rows[WINDOW_SLOTS + SPARE_ROWS]
     int64_t positions[WINDOW_SLOTS]
-    double weight_buffer[2 * WINDOW_SLOTS]
     bint fetches_weights
     const char* later_weights[WINDOW_SLOTS]  # to prefetch, one with each member
+    double weight_buffer[9 * WINDOW_SLOTS]  # `HeadSum` takes a distance and up to a vector
 
 
 cdef inline bint is_direct(const FoldJob* job) noexcept nogil:
