@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import itertools
 from typing import Any
 
@@ -33,6 +34,8 @@ def look_up(known: tuple[Vector, ...] | None, keys: tuple[Any, ...]) -> Vector:
 
 def _joined(known: Vector, given: Vector) -> Vector:
     """Both in one vector, in which two keys are equal just if they were before."""
+    if _are_unlike_dates(known, given):
+        known = _as_times(known, "M")
     kinds = {known.dtype.kind, given.dtype.kind}
     if len(kinds & set("mM")) == 1 and kinds <= set("mMO"):
         kind = (kinds - {"O"}).pop()
@@ -44,6 +47,14 @@ def _joined(known: Vector, given: Vector) -> Vector:
         return np.concatenate([known, given])
     # Times equal nothing else, but `tolist` would make integers of some.
     return _by_dict(known, np.full(len(given), None) if kinds & set("mM") else given)
+
+
+def _are_unlike_dates(known: Vector, given: Vector) -> bool:
+    """In Python, a date equals no datetime, and one with a time zone equals none without."""
+    if not all(isinstance(each, datetime.date) for each in itertools.chain(known, given)):
+        return False
+    firsts = *known[:1], *given[:1]
+    return len({(type(each), getattr(each, "tzinfo", None) is None) for each in firsts}) > 1
 
 
 def _by_dict(known: Vector, given: Vector) -> Vector:
