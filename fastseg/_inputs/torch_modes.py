@@ -21,6 +21,7 @@ __all__ = [
     "carries_tangents",
     "has_saved_tensor_hooks",
     "has_tangent",
+    "is_batched",
     "is_forward_mode",
     "is_jit_tracing",
     "is_plain_mode",
@@ -85,11 +86,21 @@ def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
-def transform_layers(tensor: Tensor) -> list[Tensor]:
-    """A tensor and those that `torch.func` has wrapped in it. Only the last one has memory."""
+def _grad_layers(tensor: Tensor) -> list[Tensor]:
     layers = [tensor]
     while _functorch.is_gradtrackingtensor(layers[-1]):
         layers.append(_functorch.get_unwrapped(layers[-1]))
+    return layers
+
+
+def is_batched(tensor: Tensor) -> bool:
+    """Whether `vmap` gives each example its own values of this tensor."""
+    return is_transforming() and _functorch.is_batchedtensor(_grad_layers(tensor)[-1])
+
+
+def transform_layers(tensor: Tensor) -> list[Tensor]:
+    """A tensor and those that `torch.func` has wrapped in it. Only the last one has memory."""
+    layers = _grad_layers(tensor)
     if _functorch.is_batchedtensor(layers[-1]):
         raise TypeError(
             "vmap cannot batch the ids of a Segments, or a call whose data is not a tensor: "

@@ -36,7 +36,8 @@ REDUCERS: dict[str, Callable[[Segments, Tensor, int], Tensor]] = {
     ),
 }
 _ALIASES = {"add": "sum", "prod": "mul"}
-_NAMES = {getattr(aggr, f"{name.capitalize()}Aggregation"): name for name in REDUCERS}
+_CLASSES = {name: getattr(aggr, f"{name.capitalize()}Aggregation") for name in REDUCERS}
+_NAMES = {kind: name for name, kind in _CLASSES.items()}
 
 
 class SegmentAggregation(aggr.Aggregation):  # type: ignore[misc]
@@ -77,14 +78,25 @@ class SegmentAggregation(aggr.Aggregation):  # type: ignore[misc]
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
+        if torch.jit.is_tracing():  # which would freeze `dim_size`
+            traced: Tensor = self.__prepare_scriptable__().forward(x, index, ptr, dim_size, dim)
+            return traced
         if index is None:
             assert ptr is not None
             groups = Segments.from_offsets(as_plain(ptr))
         else:
             groups = remembered(_by_index, index, dim_size)
         result = REDUCERS[self.name](groups, x, dim)
-        # As in PyG, sums and products of integers keep their dtype.
-        return result.to(x.dtype) if self.name in ("sum", "mul") else result
+        # As in PyG, integers keep their dtype unless they are divided.
+        if self.name in ("mean", "var", "std") and not (x.is_floating_point() or x.is_complex()):
+            return result.to(torch.get_default_dtype())
+        return result.to(x.dtype)
+
+    def __prepare_scriptable__(self) -> aggr.Aggregation:
+        """TorchScript cannot compile this module, so it gets PyG's."""
+        stock = _CLASSES[self.name]()
+        stock._buffers = self._buffers
+        return stock
 
     def __repr__(self) -> str:
         return f"SegmentAggregation({self.name!r})"

@@ -1,14 +1,18 @@
 """torch's embedding bags, as a `Segments` that gathers the rows of a table."""
 
+# TorchScript takes an inline "ignore" for a signature, so this comment stands for them.
+# mypy: disable-error-code="attr-defined, no-untyped-call"
+
 from __future__ import annotations
 
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastseg import InvalidArgumentError, Segments, unsorted_segment_sum
-from fastseg._inputs.torch_modes import is_recorded
+from fastseg._inputs.torch_modes import is_batched, is_recorded
 
 from ._errors import ArgumentError
 from ._selection import select
@@ -67,6 +71,10 @@ def embedding_bag(
     tensor([[0.5000, 0.5000],
             [5.0000, 5.0000]])
     """
+    # A `Segments` cannot be batched, and a trace would freeze its number of bags.
+    if torch.jit.is_tracing() or is_batched(input) or (offsets is not None and is_batched(offsets)):
+        options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, per_sample_weights
+        return F.embedding_bag(input, weight, offsets, *options, include_last_offset, padding_idx)
     _check_mode(mode, sparse, scale_grad_by_freq, per_sample_weights is not None)
     _check_tensors(input, weight, offsets, per_sample_weights)
     if padding_idx is not None:
@@ -78,7 +86,7 @@ def embedding_bag(
     try:
         bags = Segments.from_offsets(bounds, indices=rows)
         if padding_idx is not None:
-            count = len(bounds) - 1
+            count = bounds.shape[0] - 1
             ids = bags.broadcast(torch.arange(count, device=rows.device))
             ids.masked_fill_(rows.long() == padding_idx, -1)
             bags = Segments.from_ids(ids, count, indices=rows)
@@ -86,7 +94,7 @@ def embedding_bag(
             torch.embedding_renorm_(weight.detach(), rows, max_norm, norm_type)
         if scale_grad_by_freq:
             counts = unsorted_segment_sum(torch.ones_like(rows.long()), rows, len(weight))
-            weight = _DivideGradient.apply(weight, counts.clamp(min=1)[:, None])  # type: ignore[no-untyped-call]
+            weight = _DivideGradient.apply(weight, counts.clamp(min=1)[:, None])
         return _reduce(bags, weight, rows, mode, sparse, factors)
     except InvalidArgumentError as error:
         raise ArgumentError(*error.args) from None
@@ -108,7 +116,7 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         offsets: Tensor | None = None,
         per_sample_weights: Tensor | None = None,
     ) -> Tensor:
-        return embedding_bag(
+        arguments = (
             input,
             self.weight,
             offsets,
@@ -121,6 +129,12 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
             self.include_last_offset,
             self.padding_idx,
         )
+        if torch.jit.is_scripting():
+            return F.embedding_bag(*arguments)
+        return embedding_bag(*arguments)
+
+
+torch.fx.wrap("embedding_bag")  # one node of a symbolic trace, as torch's module is
 
 
 def _reduce(
@@ -131,7 +145,7 @@ def _reduce(
         result = bags.sum(weight, weights=factors, sparse_gradient=sparse)
     elif mode == "mean":
         result = bags.mean(weight, fill_value=0, sparse_gradient=sparse)
-    elif is_recorded([weight]) and len(rows):
+    elif is_recorded([weight]) and rows.shape[0] != 0:
         # `Segments.max` would share the gradient among ties.
         members = bags.argmax(weight.detach())
         result = select(weight, 0, rows.long()[members]).where(members >= 0, 0)
@@ -163,9 +177,9 @@ def _flat(tensor: Tensor) -> Tensor:
 def _bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
     """Where each bag starts, and where the last one ends."""
     if input.is_nested:
-        if input.layout != torch.jagged or input.lengths() is not None:  # type: ignore[attr-defined]
+        if input.layout != torch.jagged or input.lengths() is not None:
             raise ArgumentError("a nested input must be jagged and contiguous")
-        offsets, include_last_offset = input.offsets(), True  # type: ignore[attr-defined]
+        offsets, include_last_offset = input.offsets(), True
     if offsets is None:
         return torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
     if include_last_offset:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.utils import to_edge_index
 
-from fastseg._inputs.torch_modes import is_plain_mode, is_traced
+from fastseg._inputs.torch_modes import is_batched, is_plain_mode, is_traced
 from fastseg._segments import Segments
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def as_plain(graph: Tensor) -> Tensor:
 
 def is_readable(graph: Any) -> bool:
     """Whether this is an edge list, or a sparse matrix of constant numbers in a usual layout."""
-    if not isinstance(graph, Tensor):
+    if not isinstance(graph, Tensor) or is_batched(graph):
         return False
     if graph.layout == torch.strided:
         return graph.ndim == 2 and graph.shape[0] == 2

@@ -1,10 +1,14 @@
 """torch's cross-entropy. The kernels give each row's loss and logsumexp, and torch weighs those."""
 
+# TorchScript takes an inline "ignore" for a signature, so this comment stands for them.
+# mypy: disable-error-code="attr-defined, no-untyped-call"
+
 from __future__ import annotations
 
 import warnings
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fastseg._errors import InvalidArgumentError
@@ -127,15 +131,15 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         self.z_loss = z_loss
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return cross_entropy(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-            z_loss=self.z_loss,
-        )
+        options = self.weight, None, self.ignore_index, None, self.reduction, self.label_smoothing
+        if torch.jit.is_scripting():
+            if self.z_loss != 0:
+                raise NotImplementedError("a scripted CrossEntropyLoss cannot have a z_loss")
+            return F.cross_entropy(input, target, *options)
+        return cross_entropy(input, target, *options, z_loss=self.z_loss)
+
+
+torch.fx.wrap("cross_entropy")  # one node of a symbolic trace, as torch's module is
 
 
 def _of_classes(

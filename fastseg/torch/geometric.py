@@ -41,21 +41,29 @@ class _Fused(pyg.MessagePassing):  # type: ignore[misc]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if not vars(cls).keys().isdisjoint({*_STEPS, "update", "edge_updater"}):
-            cls._has_own_steps = True
+        mixins = [
+            each
+            for each in cls.__mro__
+            if not (issubclass(each, _Fused) or each.__module__.startswith("torch_geometric."))
+        ]
+        for each in (cls, *mixins):
+            if not vars(each).keys().isdisjoint({*_STEPS, "update", "edge_updater"}):
+                cls._has_own_steps = True
 
     def __prepare_scriptable__(self) -> Any:
         """TorchScript cannot compile these layers, so it gets PyG's, with the same parameters."""
-        parent = next(each for each in type(self).__mro__ if not issubclass(each, _Fused))
         if _Fused not in type(self).__bases__:
             return self
-        layer = object.__new__(parent)
-        layer.__dict__.update(copy.copy(self.__dict__))
+        layer = object.__new__(type(self).__bases__[1])
+        layer.__dict__.update(self.__dict__)
         return copy.copy(layer)
 
     def _reducer(self, x: Any, graph: Any) -> str | None:
         """The name of the aggregation, or None if the call is left to PyG."""
         if self._has_own_steps or self.explain or not is_readable(graph):
+            return None
+        # A trace would freeze the number of nodes.
+        if torch.jit.is_tracing() or _has_hooks(self.aggr_module):
             return None
         for name in _HOOKS:
             if getattr(self, name):
@@ -67,7 +75,8 @@ class _Fused(pyg.MessagePassing):  # type: ignore[misc]
 
     def _count_targets(self, sources: Tensor, targets: Tensor | None, graph: Any, size: Any) -> int:
         if isinstance(graph, EdgeIndex):
-            size = graph.num_rows, graph.num_cols
+            # Sizes that it has inferred leave out the last nodes, if those are isolated.
+            size = None, (graph.num_cols if targets is None else None)
         elif graph.layout != torch.strided:
             size = graph.shape[1], graph.shape[0]
         counts: list[Any] = [None, None] if size is None else list(size)
@@ -79,6 +88,10 @@ class _Fused(pyg.MessagePassing):  # type: ignore[misc]
                 counts[side] = rows
         count: int = counts[0] if counts[1] is None else counts[1]
         return count
+
+
+def _has_hooks(module: torch.nn.Module | None) -> bool:
+    return module is not None and bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 class GCNConv(_Fused, pyg.GCNConv):  # type: ignore[misc]
@@ -99,7 +112,7 @@ class GCNConv(_Fused, pyg.GCNConv):  # type: ignore[misc]
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         if not isinstance(x, Tensor) or self._reducer(x, edge_index) != "sum":
             return super().forward(x, edge_index, edge_weight)  # type: ignore[no-any-return]
-        nodes = self._count_targets(x, None, edge_index, None)
+        nodes = self._count_targets(x, x, edge_index, None)
         if not self.normalize or self._cached_edge_index is not None:
             graph, weights = self._cached_edge_index or (edge_index, edge_weight)
             neighbours = remembered(neighbours_of, graph, self.flow, nodes)
@@ -147,7 +160,7 @@ class SAGEConv(_Fused, pyg.SAGEConv):  # type: ignore[misc]
         count = self._count_targets(sources, targets, edge_index, size)
         neighbours = remembered(neighbours_of, edge_index, self.flow, count)
         if self.project:
-            sources = self.lin(sources).relu_()
+            sources = self.lin(sources).relu()
         result = self.lin_l(REDUCERS[name](neighbours, sources, self.node_dim))
         if self.root_weight and targets is not None:
             result = result + self.lin_r(targets)
@@ -195,7 +208,7 @@ class GATConv(_Fused, pyg.GATConv):  # type: ignore[misc]
             or (needs_list and edge_index.layout != torch.strided)
         ):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
-        counts = len(sources), self._count_targets(sources, targets, edge_index, size)
+        counts = sources.shape[0], self._count_targets(sources, targets, edge_index, size)
         loops = min(counts) if self.add_self_loops else None
         edges = remembered(_attended, edge_index, self.flow, *counts, loops)
 
@@ -229,9 +242,8 @@ class GATConv(_Fused, pyg.GATConv):  # type: ignore[misc]
     def _edge_scores(self, graph: Tensor, features: Tensor, loops: int | None) -> Tensor:
         """The two linear maps are composed first, so that no edge gets a row of all channels."""
         if loops is not None:
-            features = add_self_loops(*remove_self_loops(graph, features), self.fill_value, loops)[
-                1
-            ]
+            graph, features = remove_self_loops(graph, features)
+            _, features = add_self_loops(graph, features, self.fill_value, loops)
         features = features[:, None] if features.ndim == 1 else features
         basis = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
         return features @ _scores(self._by_head(self.lin_edge, basis), self.att_edge)[0]

@@ -221,10 +221,25 @@ def test_a_compiled_module_takes_batches_of_any_size():
 
 @pytest.mark.filterwarnings("ignore:`torch.jit", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("mode", ["mean", "max"])
-def test_a_trace_replays_with_other_bags(mode):
-    module = EmbeddingBag(8, 3, mode=mode)
-    traced = torch.jit.trace(module, (ROWS[:5], BOUNDS[:3]), check_trace=False)
-    assert_close(traced(ROWS, BOUNDS), module(ROWS, BOUNDS))
+@pytest.mark.parametrize("padding_idx", [None, 2])
+def test_a_captured_module_replays_with_other_bags(mode, padding_idx):
+    module = EmbeddingBag(8, 3, mode=mode, padding_idx=padding_idx)
+    example, any_size = (ROWS[:5], BOUNDS[:3]), {0: torch.export.Dim.DYNAMIC}
+    for captured in (
+        torch.jit.trace(module, example, check_trace=False),
+        torch.jit.script(module),
+        torch.fx.symbolic_trace(module),
+        torch.export.export(module, example, dynamic_shapes=(any_size, any_size)).module(),
+    ):
+        assert_close(captured(ROWS, BOUNDS), module(ROWS, BOUNDS))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_gradients_per_example():
+    table, examples = torch.randn(8, 3), ROWS.reshape(2, 2, 3)
+    gradient = torch.func.grad(lambda table, rows: embedding_bag(rows, table).square().sum())
+    expected = torch.stack([gradient(table, rows) for rows in examples])
+    assert_close(torch.vmap(gradient, (None, 0))(table, examples), expected)
 
 
 def test_narrow_input_is_not_mistaken_for_padding():

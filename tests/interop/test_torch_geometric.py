@@ -272,6 +272,83 @@ def test_a_full_graph(kind):
         ours(x, edges)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_export_takes_graphs_of_any_size(kind):
+    (ours, theirs), any_size = pair_of(kind), torch.export.Dim.DYNAMIC
+    example = features(NODES, WIDTH).detach(), draw_edges()
+    exported = torch.export.export(ours, example, dynamic_shapes=({0: any_size}, {1: any_size}))
+    other = features(20, WIDTH), draw_edges(50, 20, 20)
+    torch.testing.assert_close(exported.module()(*other), theirs(*other))
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_trace_takes_graphs_of_any_size(kind):
+    ours, theirs = pair_of(kind)
+    traced = torch.jit.trace(ours, (features(NODES, WIDTH), draw_edges()), check_trace=False)
+    other = features(20, WIDTH), draw_edges(50, 20, 20)
+    torch.testing.assert_close(traced(*other), theirs(*other))
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", ["sum", "std"])
+def test_an_aggregation_in_torchscript(name):
+    layer = pyg.GraphConv(WIDTH, 4, aggr=geometric.SegmentAggregation(name)).double()
+    other = features(20, WIDTH), draw_edges(50, 20, 20)
+    expected = layer(*other)
+    traced = torch.jit.trace(layer, (features(NODES, WIDTH), draw_edges()), check_trace=False)
+    for each in (traced, torch.jit.script(layer)):
+        torch.testing.assert_close(each(*other), expected)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_vmap_over_graphs():
+    x, graphs = features(2, NODES, WIDTH), torch.stack([draw_edges(), draw_edges()])
+    torch.testing.assert_close(*(torch.vmap(each)(x, graphs) for each in pair_of("SAGEConv")))
+
+
+@pytest.mark.parametrize("kind", ["GCNConv", "GATConv"])
+def test_an_edge_index_that_has_inferred_too_few_nodes(kind):
+    edges = EdgeIndex(draw_edges())
+    assert max(edges.get_sparse_size()) < NODES
+    assert_agree(pair_of(kind), features(NODES, WIDTH), edges)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_hook_on_the_aggregation(kind):
+    layers = pair_of(kind)
+    for layer in layers:
+        layer.aggr_module.register_forward_hook(lambda module, inputs, output: 2 * output)
+    assert_agree(layers, features(NODES, WIDTH), draw_edges(), is_fused=False)
+
+
+def test_a_backward_hook_on_the_projection():
+    layers = pair_of("SAGEConv", project=True)
+    layers[0].lin.register_full_backward_hook(lambda *_: None)
+    assert_agree(layers, features(NODES, WIDTH), draw_edges())
+
+
+def test_a_step_from_a_mixin():
+    class Tripling:
+        def update(self, inputs):
+            return 3 * inputs
+
+    class Tripled(Tripling, geometric.GCNConv):
+        pass
+
+    _, theirs = pair_of("GCNConv", bias=False)
+    ours, x, edges = Tripled(WIDTH, 4, bias=False).double(), features(NODES, WIDTH), draw_edges()
+    ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(ours(x, edges), 3 * theirs(x, edges))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "var"])
+def test_an_aggregation_of_integers(name):
+    layers = geometric.SegmentAggregation(name), pyg.resolver.aggregation_resolver(name)
+    x, index = torch.randint(5, (40, 3)), draw_edges()[0]
+    torch.testing.assert_close(*(layer(x, index) for layer in layers))
+
+
 @pytest.mark.parametrize("name", AGGREGATIONS)
 def test_an_aggregation(name):
     layers = geometric.SegmentAggregation(name), pyg.resolver.aggregation_resolver(name)

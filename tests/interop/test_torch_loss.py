@@ -291,3 +291,14 @@ def test_exported_and_on_the_meta_device():
     program = torch.export.export(CrossEntropyLoss(), (logits, target)).module()
     assert_close(program(2 * logits, target), F.cross_entropy(2 * logits, target))
     assert cross_entropy(logits.to("meta"), target.to("meta"), reduction="none").shape == (2, 3, 7)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_scripted_or_symbolically_traced_module():
+    logits, target = torch.randn(4, 3), torch.tensor([0, 2, 1, 1])
+    module = CrossEntropyLoss(torch.rand(3), ignore_index=2, label_smoothing=0.1)
+    assert_close(torch.jit.script(module)(logits, target), module(logits, target))
+    module.z_loss = 0.1
+    assert_close(torch.fx.symbolic_trace(module)(logits, target), module(logits, target))
+    with pytest.raises(torch.jit.Error, match="cannot have a z_loss"):
+        torch.jit.script(module)(logits, target)

@@ -550,3 +550,15 @@ def test_export_and_meta_tensors():
     exported = torch.export.export(Mean(), (src, torch.zeros_like(index))).module()
     assert_close(exported(src, index), Mean()(src, index))
     assert Mean()(src.to("meta"), index.to("meta")).shape == (SIZE, 3)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_follows_a_dim_size_that_is_a_size():
+    def pool(src, index, nodes):
+        return ts.scatter_add(src, index, 0, dim_size=nodes.size(0))
+
+    src, index = torch.ones(3), torch.tensor([0, 0, 1])
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(pool, (src, index, torch.zeros(2))), saved)
+    saved.seek(0)
+    assert torch.jit.load(saved)(src, index, torch.zeros(4)).tolist() == [2, 1, 0, 0]

@@ -24,12 +24,15 @@ def run(
     option: float = 0.0,
 ) -> list[Tensor]:
     """`form` says what `index` holds: "index" or "indptr". `step` names one of `STEPS`."""
-    if torch.jit.is_scripting() or torch.jit.is_tracing():
-        outputs: list[Tensor] = torch.ops.fastseg.scatter(
-            form, step, src, index, dim, out, dim_size, option
-        )
+    arguments = form, step, src, index, dim, out, dim_size, option
+    if torch.jit.is_scripting():
+        outputs: list[Tensor] = torch.ops.fastseg.scatter(*arguments)
+    elif not torch.jit.is_tracing():
+        outputs = _run(*arguments)
+    elif isinstance(dim_size, Tensor):  # as a traced `size()` is, which an int would freeze
+        outputs = torch.ops.fastseg.scatter_to_traced_size(*arguments)
     else:
-        outputs = _run(form, step, src, index, dim, out, dim_size, option)
+        outputs = torch.ops.fastseg.scatter(*arguments)
     return outputs
 
 
@@ -96,12 +99,13 @@ def _check_out(out: Tensor, src: Tensor, dim: int) -> None:
         )
 
 
-# A saved script names this operator and its arguments. It may write to `out` and return it, which
-# "CONSERVATIVE" makes TorchScript assume. Autograd follows the calls within it.
+# A saved script names these operators and their arguments. They may write to `out` and return it,
+# which "CONSERVATIVE" makes TorchScript assume. Autograd follows the calls within them.
 _LIBRARY = torch.library.Library("fastseg", "FRAGMENT")
-_LIBRARY.define(
-    "scatter(str form, str step, Tensor src, Tensor index, int dim, Tensor? out, int? dim_size, "
-    "float option) -> Tensor[]",
-    alias_analysis="CONSERVATIVE",
-)
-_LIBRARY.impl("scatter", _run, "CompositeImplicitAutograd")
+for _name, _size in (("scatter", "int?"), ("scatter_to_traced_size", "Tensor")):
+    _LIBRARY.define(
+        f"{_name}(str form, str step, Tensor src, Tensor index, int dim, Tensor? out, "
+        f"{_size} dim_size, float option) -> Tensor[]",
+        alias_analysis="CONSERVATIVE",
+    )
+    _LIBRARY.impl(_name, _run, "CompositeImplicitAutograd")
