@@ -359,3 +359,21 @@ def test_inductor():
     traced = compiled(model, "inductor")
     for ids in (IDS, IDS.flip(0)):
         assert_same_as_eager(model, traced, parameter(), ids)
+
+
+@pytest.mark.filterwarnings("ignore:.*should not be instantiated:DeprecationWarning")
+def test_a_call_in_the_backward_of_a_users_function():
+    ids = torch.tensor([0, 0, 1])
+
+    class Gather(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x[ids]
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return fastseg.unsorted_segment_sum(gradient, ids, 2)
+
+    x = torch.ones(2, requires_grad=True)
+    gather = torch.compile(lambda x: Gather.apply(x), fullgraph=True, backend="aot_eager")
+    assert grad(gather(x).sum(), x)[0].tolist() == [2, 1]

@@ -38,8 +38,10 @@ def encode(
     """The leading arguments of the operators. Arrays of other kinds become tensors here."""
     operation, traits = request.operation, request.operation.traits
     slots, tensors = list(request.slots), list(tensors)
-    for tensor in tensors:
-        require_dense(tensor)
+    # Dynamo cannot read a layout in a `Function`'s backward. The operator checks it when it runs.
+    if not torch.compiler.is_dynamo_compiling():
+        for tensor in tensors:
+            require_dense(tensor)
     sizes: list[Any] = []
     handle = None
     spelled = []
