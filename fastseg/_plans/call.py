@@ -43,6 +43,10 @@ class Call(ABC, Generic[Result]):
         """The arrays, or lists of them, that may have gradients, by their arguments' names."""
         return {}
 
+    def without_data(self, data: Array, zeros: Array) -> Call[Result] | None:
+        """This call, now with `zeros` for `data`, which no gradient will read. Or else None."""
+        return None
+
     def gradients(self, names: Collection[str], cotangent: Any) -> dict[str, Any]:
         """The gradients of some `inputs`, for a cotangent of the result's shape and dtype.
 

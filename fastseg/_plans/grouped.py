@@ -81,6 +81,12 @@ class GroupedCall(Call[Array]):
     def operands(self) -> tuple[Array, ...]:
         return self.data, *self.others
 
+    def without_data(self, data: Array, zeros: Array) -> GroupedCall | None:
+        if self.data is not data:
+            return None
+        self.data = zeros
+        return self
+
     def shape_with(self, rows: int) -> tuple[int, ...]:
         """The data's shape, with another number of rows."""
         return with_rows(self.data.shape, self.start, self.stop, rows)

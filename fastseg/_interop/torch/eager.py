@@ -24,7 +24,6 @@ from fastseg._inputs.torch_modes import (
     run_eagerly_after_break,
 )
 from fastseg._plans.call import Call
-from fastseg._plans.grouped import GroupedCall
 from fastseg._registry import Operation
 from fastseg._segments import Segments
 
@@ -126,10 +125,7 @@ class _EagerCall:
             xp = backend_of(data).xp
             zeros = xp.broadcast_to(xp.zeros((), data.dtype), data.shape)
         self.arrays[name] = zeros
-        if isinstance(self.plan, GroupedCall) and self.plan.data is data:
-            self.plan.data = zeros
-        else:
-            self.plan = None
+        self.plan = self.plan and self.plan.without_data(data, zeros)
 
     def gradients(
         self, arrays: dict[str, Any], plan: Call[Any] | None, cotangents: Sequence[Tensor]
@@ -185,7 +181,8 @@ class Finished(Function):
             return None, *autograd.backward(call, saved, ctx.needs_input_grad[1:], cotangents)
         if not call.is_on_gpu:
             return None, *call.gradients(arrays, plan, cotangents)
-        with stream_scope(cotangents):
+        # Beside CPU data, the ids or weights may be the only tensors on the GPU.
+        with stream_scope([*cotangents, *(each for each in saved if each is not None)]):
             pairs = zip(call.gradients(arrays, plan, cotangents), saved, strict=True)
         return None, *(x if x is None or like is None else x.to(like.device) for x, like in pairs)
 
