@@ -55,7 +55,9 @@ empty = kernels.empty
 contiguous = np.ascontiguousarray
 
 _group = _load("group")
+can_compact = _group.can_compact
 check_range = _group.check_range
+compact = _group.compact
 copy_ids = _group.copy_ids
 find_runs = _group.find_runs
 id_range = _group.id_range

@@ -233,20 +233,23 @@ class Grouping:
 
     def _compact(self, rows: int) -> tuple[Array, Runs]:
         """A radix sort of the indices, whose last digit has the sign that drops a member."""
+        if self.backend is CPU and cpu.can_compact(self.size, rows):
+            distinct, *runs = cpu.compact(self.indices, self.member_ids(), rows)
+            return distinct, Runs(*runs)
         xp, sort_members = self.backend.xp, self.backend.sort_members
         indices: Any = self.indices
         row_bits = max(min(rows - 1, np.iinfo(indices.dtype).max), 1).bit_length()
         passes = -(-row_bits // max(self.size.bit_length(), _LEAST_DIGIT_BITS))
         bits = -(-row_bits // passes)
-        members, kept = None, self.size
+        members: Any = None
         for number in range(passes):
             digits = indices >> (number * bits)
             if number < passes - 1:
                 digits &= (1 << bits) - 1
             offsets, order, _ = sort_members(digits, 1 << bits)
             members = order if members is None else self._pick(members, order)
-            indices, kept = self._pick(indices, order), offsets[-1]
-        kept = int(kept)
+            indices = self._pick(indices, order)
+        kept = int(offsets[-1])
         indices, members = indices[:kept], members[:kept]
         is_edge = xp.ones(kept + 1, bool)
         is_edge[1:-1] = indices[1:] != indices[:-1]

@@ -73,9 +73,10 @@ def test_methods(check, rng, op, heads, skipna):
 
 
 @pytest.mark.parametrize("rows", [1, 2, 2**11, 2**11 + 1, 2**22, *HUGE])
-def test_rows_are_sorted_whatever_the_tables_size(fs, rng, rows):
-    indices = rng.choice([0, rows - 1, *rng.integers(0, rows, 300)], 1000)
-    ids = arrays.ids(rng, 1000, 3, dropped=0.1)
+@pytest.mark.parametrize("members", [1000, pytest.param(300_000, marks=pytest.mark.cpu_only)])
+def test_rows_are_sorted_whatever_the_tables_size(fs, rng, rows, members):
+    indices = rng.choice([0, rows - 1, *rng.integers(0, rows, 300)], members)
+    ids = arrays.ids(rng, members, 3, dropped=0.1)
     table = np.broadcast_to(np.ones(1, np.float32), (rows,))
     bags = fs.Segments.from_ids(ids, 3, indices=indices)
     found, values = fs.vjp(bags.sum, table, sparse_gradient=True)[1](np.ones(3))

@@ -3,8 +3,8 @@
 //
 // A state has `parts` numbers. Its step runs in the `Narrow` type for a few dozen rows, and the
 // result is merged into a total of the `Wide` type. `finish` writes one element and says whether
-// it had anything to write; the caller writes the empty value if not. A fold with a float result may
-// state its last step as an `outcome`, which also takes vectors.
+// it had anything to write; the caller writes the empty value if not. A fold with a float result
+// may state its last step as an `outcome`, which also takes vectors.
 #pragma once
 
 #include "simd/exponential.h"
