@@ -34,8 +34,8 @@ cdef void open_window(
     choose_reach(window, row_bytes)
     window.stream_lead = 0
     if job.strip_bytes < row_bytes == window.row_stride <= MOST_LED_ROW_BYTES and is_direct(job):
-        if bytes_of(&job.data, job.data.rows) > NEAR_TABLE_BYTES:
-            window.rows_ahead = 1
+        if bytes_of(&job.data, job.data.rows) > FAR_DATA_BYTES:
+            window.rows_ahead = max(window.rows_ahead, 1)
             window.stream_lead = window.short_rows * row_bytes
 
 

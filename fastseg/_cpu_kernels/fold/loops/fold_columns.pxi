@@ -2,13 +2,13 @@
 
 # One contiguous column, with no gathering and no weights: the lanes run along it.
 
-cdef void accumulate_column(
-    Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
+cdef inline void fold_long_column(
+    Lanes* lanes, const Window* window, int64_t slot, int64_t stop_slot
 ) noexcept nogil:
+    """Leave the result in the total."""
     cdef int64_t strip = lanes.strip_lanes()
     cdef const char* values = window.data + slot * lanes.item_size()
     cdef int64_t count, strips, _strip
-    lanes.tune(&window.job.recipe)
     lanes.start_total()
     while slot < stop_slot:
         count = min(stop_slot - slot, STRIPS_PER_BATCH * strip)
@@ -22,6 +22,13 @@ cdef void accumulate_column(
         lanes.end_strip_along(values, count, window.job.data_end, slot)
         lanes.collapse_vector(False)
         slot += count
+
+
+cdef void accumulate_column(
+    Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* total
+) noexcept nogil:
+    lanes.tune(&window.job.recipe)
+    fold_long_column(lanes, window, slot, stop_slot)
     lanes.save_total(total)
 
 
@@ -111,10 +118,11 @@ cdef int64_t write_short_columns(
     while segment < stop_segment:
         slot = run_start(&runs, segment)
         count = run_start(&runs, segment + 1) - slot
-        if count > STRIPS_PER_BATCH * strip:
-            break
         fits_strip = count <= strip and slot <= last_readable
-        fold_short_column(lanes, window, slot, count, fits_strip, count <= most_in_vector)
+        if count > STRIPS_PER_BATCH * strip:
+            fold_long_column(lanes, window, slot, slot + count)
+        else:
+            fold_short_column(lanes, window, slot, count, fits_strip, count <= most_in_vector)
         lanes.write_total_or(window.job.empty, count, window.out + segment * out_stride)
         segment += 1
     return segment

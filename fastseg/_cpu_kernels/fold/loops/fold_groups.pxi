@@ -4,7 +4,7 @@
 # once, and the window never moves.
 
 cdef inline Strip whole_row(const Window* window) noexcept nogil:
-    return Strip(0, window.width, window.rows_ahead, window.job.data_end)
+    return Strip(0, window.width, window.rows_ahead, window.job.data_end, 0, 0)
 
 
 cdef inline void fold_rounds(

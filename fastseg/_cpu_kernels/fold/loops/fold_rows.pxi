@@ -23,6 +23,9 @@ cdef struct Strip:
     int64_t columns
     int64_t rows_ahead
     const char* limit
+    # What is fetched lies `lead` bytes after a later row's start, and `skew` more at each row.
+    int64_t lead
+    int64_t skew
 
 
 cdef inline int vectors_for(Lanes* lanes, int64_t columns) noexcept nogil:
@@ -49,7 +52,8 @@ cdef inline void step_rows(
         if fetches_weights:
             prefetch(window.later_weights[k])
         if strip.rows_ahead:
-            lanes.prefetch_strip(vectors, strip.columns, beyond(later_rows[k], strip.offset))
+            lanes.prefetch_strip(vectors, strip.columns, beyond(later_rows[k], strip.lead))
+            strip.lead += strip.skew
         lanes.step_strip(
             vectors,
             strip.columns,
@@ -71,6 +75,11 @@ cdef struct Batch:
 cdef inline void finish_strip(
     Lanes* lanes, int vectors, const Window* window, Strip strip, Batch batch, bint writes
 ) noexcept nogil:
+    strip.lead = strip.offset
+    if window.stream_lead:
+        # The batch is read strip by strip, but memory is quickest when fetched in order.
+        strip.lead = window.stream_lead + strip.offset * (batch.stop - batch.first)
+        strip.skew = strip.columns * lanes.item_size() - window.row_stride
     fold_strip(lanes, vectors, window, strip, batch.first, batch.stop)
     if writes:
         lanes.write_strip(
@@ -84,7 +93,7 @@ cdef inline void fold_batch(
     Lanes* lanes, const Window* window, Batch batch, bint writes
 ) noexcept nogil:
     cdef int64_t whole = lanes.longest_strip() * lanes.lanes()
-    cdef Strip strip = Strip(0, whole, window.rows_ahead, window.job.data_end)
+    cdef Strip strip = Strip(0, whole, window.rows_ahead, window.job.data_end, 0, 0)
     cdef int64_t left = window.width
     while left >= whole:
         finish_strip(lanes, lanes.longest_strip(), window, strip, batch, writes)
@@ -188,7 +197,7 @@ cdef int64_t write_short_outcomes(
     cdef Runs runs = window.job.runs
     cdef Recipe recipe = window.job.recipe
     cdef int64_t width = window.width
-    cdef Strip strip = Strip(0, 0, window.rows_ahead, window.job.data_end)
+    cdef Strip strip = Strip(0, 0, window.rows_ahead, window.job.data_end, 0, 0)
     cdef double totals[OUTCOME_TOTALS]
     cdef Destination to
     cdef int64_t slot, count, first, column
@@ -202,7 +211,7 @@ cdef int64_t write_short_outcomes(
         to = destination(window, segment)
         column = 0
         while column < width:
-            strip.offset = column * lanes.item_size()
+            strip.offset = strip.lead = column * lanes.item_size()
             if column + 4 * lanes.lanes() <= width and count and not recipe.skipna:
                 strip.columns = 4 * lanes.lanes()
                 total_strip(lanes, 4, window, strip, first, first + count, totals)
