@@ -190,12 +190,15 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
         name
         for name, value in vars(_cpu_backend).items()
         if callable(value) and value.__module__.startswith("fastseg._cpu")
-    } - {"empty", "prefers_scatter", "prefers_scan_by_ids"}
+        if not name.startswith(("prefers_", "can_"))
+    } - {"empty", "plain_dot"}  # `dot` runs the latter
     inputs = Inputs(60_000, 2)
     names = [*LOSSES, "sparse_segment_sum_grad", "dynamic_partition", "dynamic_stitch"]
     names += ["segment_prod", "shuffled.cumsum", "shuffled.max", "weighted.sum"]
     names += ["weighted.cumsum", "weighted.shift"]
-    names += ["shuffled.first", "shuffled.shift", "shuffled.rank"]
+    names += ["shuffled.first", "shuffled.shift", "shuffled.rank", "gathered.max"]
+    bags = inputs.call("sparse_segment_sum")
+    bags.arguments["sparse_gradient"] = True
     running, seen = [None], set()
 
     def note(_frame, event, function):
@@ -212,6 +215,7 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
         try:
             for _ in range(20):
                 inputs.bits(names)
+                bags.bits()
                 if kernels <= seen:
                     break
         finally:
