@@ -78,7 +78,8 @@ class SegmentAggregation(aggr.Aggregation):  # type: ignore[misc]
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
-        if torch.jit.is_tracing():  # which would freeze `dim_size`
+        # A trace would freeze `dim_size`.
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             traced: Tensor = self.__prepare_scriptable__().forward(x, index, ptr, dim_size, dim)
             return traced
         if index is None:

@@ -54,7 +54,7 @@ class _Fused(pyg.MessagePassing):  # type: ignore[misc]
         """TorchScript cannot compile these layers, so it gets PyG's, with the same parameters."""
         if _Fused not in type(self).__bases__:
             return self
-        layer = object.__new__(type(self).__bases__[1])
+        layer: Any = object.__new__(type(self).__bases__[1])
         layer.__dict__.update(self.__dict__)
         return copy.copy(layer)
 
@@ -63,7 +63,9 @@ class _Fused(pyg.MessagePassing):  # type: ignore[misc]
         if self._has_own_steps or self.explain or not is_readable(graph):
             return None
         # A trace would freeze the number of nodes.
-        if torch.jit.is_tracing() or _has_hooks(self.aggr_module):
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            return None
+        if _has_hooks(self.aggr_module):
             return None
         for name in _HOOKS:
             if getattr(self, name):
