@@ -81,7 +81,7 @@ def test_a_bad_id_is_named(fs, ids, at, bad):
 @pytest.mark.reaches("sort by buckets")
 def test_members_are_sorted_stably(check, rng, segments, skew):
     ids = arrays.ids(rng, 3 * MEMBERS, segments, skew, dropped=0.05)
-    check.by("ids", "shift", arrays.values(rng, len(ids), "int32"), ids, segments)
+    check.by("ids", "shift", arrays.values(rng, len(ids), "int32"), ids, segments, periods=2)
 
 
 @pytest.mark.parametrize("bad", [SEGMENTS, 2**32 + 1])
