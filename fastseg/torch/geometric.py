@@ -212,7 +212,9 @@ class GATConv(_Fused, pyg.GATConv):  # type: ignore[misc]
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         counts = sources.shape[0], self._count_targets(sources, targets, edge_index, size)
         loops = min(counts) if self.add_self_loops else None
-        edges = remembered(_attended, edge_index, self.flow, *counts, loops)
+        # Inductor fails on a stack of layers whose number of edges depends on the graph's contents.
+        masks = torch.compiler.is_compiling() and not needs_list
+        edges = remembered(_attended, edge_index, self.flow, *counts, loops, masks)
 
         values = self._by_head(self.lin or self.lin_src, sources)
         if targets is sources and self.lin is not None:
@@ -251,10 +253,17 @@ class GATConv(_Fused, pyg.GATConv):  # type: ignore[misc]
         return features @ _scores(self._by_head(self.lin_edge, basis), self.att_edge)[0]
 
 
-def _attended(graph: Tensor, flow: str, sources: int, targets: int, loops: int | None) -> _Edges:
-    if loops is not None:
+def _attended(
+    graph: Tensor, flow: str, sources: int, targets: int, loops: int | None, masks: bool
+) -> _Edges:
+    """With `masks`, the graph's own loops keep their places among the edges, but have no target."""
+    if loops is not None and not masks:
         graph = add_self_loops(remove_self_loops(graph)[0], num_nodes=loops)[0]
     source, target = edge_ends(graph, flow)
+    if loops is not None and masks:
+        nodes = torch.arange(loops, device=source.device)
+        target = torch.cat([target.where(source != target, -1), nodes])
+        source = torch.cat([source, nodes])
     by_source, by_target = Segments.from_ids(source, sources), Segments.from_ids(target, targets)
     return _Edges(graph, by_source, by_target, Segments.from_ids(target, targets, indices=source))
 

@@ -8,6 +8,7 @@ import pickle
 import pytest
 import torch
 import torch_geometric
+from torch._dynamo.testing import CompileCounter
 from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
@@ -270,6 +271,16 @@ def test_a_full_graph(kind):
     edges[1, 0] = -1
     with pytest.raises((RuntimeError, ValueError), match=r"out of (range|bounds)"):
         ours(x, edges)
+
+
+def test_compiled_attention_has_no_size_that_depends_on_the_edges():
+    """Such a size breaks a graph that is not full, and Inductor fails on it in a second layer."""
+    torch.compiler.reset()
+    (ours, theirs), edges, counter = pair_of("GATConv"), draw_edges(), CompileCounter()
+    edges[:, :3] = 2
+    ours.compile(backend=counter)
+    assert_agree((ours, theirs), features(NODES, WIDTH), edges)
+    assert counter.frame_count == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
