@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastseg
-from asv_bench import groupby_race, suite, workloads
+from asv_bench import groupby_race, overheads, suite, training_race, workloads
 from asv_bench.agreement import find_difference, take_sample
 from asv_bench.contest import Contest
 from asv_bench.devices import Cpu
@@ -20,6 +20,7 @@ from asv_bench.sweep.__main__ import main as sweep
 from asv_bench.sweep.cliffs import find_cliffs
 from asv_bench.traffic import count_traffic, least_seconds
 from asv_bench.worker import start_workers
+from tests.support.fresh_python import linux_only
 
 pytestmark = pytest.mark.cpu_only
 
@@ -111,6 +112,23 @@ def test_a_group_by_question_has_the_answer_of_polars_and_no_other(frame, questi
     groupby_race.check(question, ours, theirs)
     with pytest.raises(AssertionError):
         groupby_race.check(question, [*ours[:-1], ours[-1] + 1], theirs)
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.frameworks] if name.startswith("Loss") else [])
+        for name in training_race.WORKLOADS
+    ],
+)
+def test_a_training_step_has_the_losses_of_its_peers(name):
+    assert training_race.race(name, scale=0.002, rounds=1)[0].startswith(f"| {name} |")
+
+
+def test_every_overhead_can_be_timed():
+    for _, *calls in overheads.pairs():
+        assert all(call() is not None for call in calls)
 
 
 class ScriptedWorker:
