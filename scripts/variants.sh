@@ -39,7 +39,8 @@ smoke_tests=(
 )
 quick_tests=(
     -q tests/kernels/test_{kernel_shapes,key_paths,order_paths}.py
-    tests/ops/test_{partition,cross_entropy}.py
+    tests/ops/test_{partition,cross_entropy,loss_terms,sparse_gradient}.py
+    tests/segments/test_{dot,broadcast_weights}.py
 )
 kernel_tests=(
     "${quick_tests[@]}" tests/ops/test_{sorted,unsorted,sparse,axis,accuracy,inputs,gradients}.py
