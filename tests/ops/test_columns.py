@@ -114,7 +114,7 @@ def test_every_argument_of_every_operation(holder):
     inputs = Inputs(24, 1)
     inputs.data, inputs.factors = inputs.data[:, 0], inputs.factors[:, 0]
     for name in NAMES:
-        call = inputs.call(name)
+        call = (Inputs(24, 1) if name.endswith("dot") else inputs).call(name)
         assert digest(call.converted(convert).with_gradients()) == call.bits(), name
 
 

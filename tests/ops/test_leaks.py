@@ -9,7 +9,7 @@ import pytest
 
 import fastseg
 from tests.support.every_call import NAMES, Call, Inputs, flatten
-from tests.support.fresh_python import linux_only
+from tests.support.fresh_python import linux_only, run_fresh
 
 pytestmark = [pytest.mark.cpu_only, linux_only]
 
@@ -45,10 +45,8 @@ def resident_kibibytes():
     return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0])
 
 
-@pytest.mark.parametrize(
-    ("count", "kibibytes"), [(20_000, 400), pytest.param(100_000, 1024, marks=pytest.mark.slow)]
-)
-def test_nothing_is_left_behind(count, kibibytes):
+def growth_over(count):
+    """The most that a count of objects or references changes per round, and the new KiB."""
     inputs = Inputs(12, 3)
     calls = [inputs.call(name) for name in NAMES]
     actions = [action for call in calls for action in actions_for(call)]
@@ -70,6 +68,14 @@ def test_nothing_is_left_behind(count, kibibytes):
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, watched)])
 
     counts, memory = counts_after(10), resident_kibibytes()
-    # A leak in any one action would add at least one per round.
-    assert abs(counts_after(rounds) - counts).max() < rounds / 2
-    assert resident_kibibytes() - memory < kibibytes
+    return abs(counts_after(rounds) - counts).max() / rounds, resident_kibibytes() - memory
+
+
+@pytest.mark.parametrize(
+    ("count", "kibibytes"), [(20_000, 400), pytest.param(100_000, 1024, marks=pytest.mark.slow)]
+)
+def test_nothing_is_left_behind(count, kibibytes):
+    # In this process, what earlier tests have left is still being freed.
+    per_round, memory = run_fresh(growth_over, count)
+    assert per_round < 0.5  # a leak in any one action would add at least 1
+    assert memory < kibibytes

@@ -417,7 +417,7 @@ struct Variance : Fold<double, double, 4> {
         } else {
             auto kept = is_kept(x, dials);
             if (!dials.is_anchored) {
-                state[1] = kept & (state[0] == 0) ? x : state[1];
+                state[1] = (kept & (state[0] == 0)) ? x : state[1];
             }
             V distance = multiply_add(x, V{}, x - state[1]);  // NaN for an infinite x
             accumulate(state, kept ? splat<V>(1) : V{}, kept ? distance : V{});
