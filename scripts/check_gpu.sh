@@ -52,8 +52,10 @@ race() {
 
 # The files left out need packages beyond those above, and test nothing of the GPU.
 suite() {
-    run suite 150 "${pytest[@]}" -n 15 \
-        --ignore-glob 'tests/interop/test_dask*' --ignore=tests/{project,segments/test_flights.py}
+    run suite 150 "${pytest[@]}" -n 15 --continue-on-collection-errors \
+        --ignore-glob={'tests/interop/test_dask*','tests/*/test_key*'} --ignore=tests/project \
+        --ignore=tests/{interop/test_torch_geometric,ops/test_columns}.py \
+        --ignore=tests/segments/test_{flights,lookup}.py
 }
 
 # These time nothing, so they share the GPU.

@@ -6,9 +6,12 @@ import pytest
 import torch
 
 import fastseg
+from fastseg.torch import cross_entropy, embedding_bag, scatter
 from tests.support.torch_calls import CALLS, DIFFERENTIABLE, as_list, call, leaves, tensors
 
 pytestmark = pytest.mark.gpu_only
+
+LAYERS = ["GCNConv", "SAGEConv", "GATConv"]
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
@@ -25,6 +28,35 @@ def test_results_and_gradients_match_the_cpu(name, dtype, rng):
         runs.append([each.cpu() for each in outputs])
     tolerance = 0.02 if dtype == "bfloat16" else 1e-10
     torch.testing.assert_close(*runs, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def drop_in(name):
+    """A call of data of 40 x 6, and of 40 ids below 6."""
+    if name.endswith("Conv"):
+        pytest.importorskip("torch_geometric")
+        layer = getattr(importlib.import_module("fastseg.torch.geometric"), name)(6, 3).double()
+        return lambda x, ids: layer.to(x.device)(x, torch.stack([ids.flip(0) * 5, ids]))
+    return {
+        "cross_entropy": lambda x, ids: cross_entropy(x, ids, label_smoothing=0.1, z_loss=0.1),
+        "bags": lambda x, ids: embedding_bag(ids.view(8, 5), x, padding_idx=0),
+        "sparse bags": lambda x, ids: embedding_bag(ids.view(8, 5), x, sparse=True),
+        "scatter_max": lambda x, ids: scatter.scatter_max(x, ids, 0)[0],
+        "scatter_softmax": lambda x, ids: scatter.scatter_softmax(x, ids, 0),
+    }[name]
+
+
+@pytest.mark.parametrize(
+    "name", ["cross_entropy", "bags", "sparse bags", "scatter_max", "scatter_softmax", *LAYERS]
+)
+def test_a_drop_in_matches_the_cpu(name, rng):
+    function, runs = drop_in(name), []
+    data, ids = torch.tensor(rng.normal(size=(40, 6))), torch.tensor(rng.integers(0, 6, 40))
+    for device in ("cuda", "cpu"):
+        x = data.to(device).requires_grad_()
+        result = function(x, ids.to(device))
+        (gradient,) = torch.autograd.grad(result.sin().sum(), x)
+        runs.append([result.cpu(), gradient.to_dense().cpu()])
+    torch.testing.assert_close(*runs)
 
 
 def test_work_is_ordered_on_the_current_stream():
