@@ -327,7 +327,7 @@ def test_a_weight_per_head(check, backend, rng, dtype, heads):
 @pytest.mark.reaches("joined heads", "plain dot", "cut segments", "column tiles")
 @pytest.mark.parametrize("weight", [1, 1e30, 1e-30])
 def test_heads_in_long_runs_and_out_of_float32s_range(check, rng, weight):
-    for lengths, row_shape in [([3, 0, 9000, 70, 600], (4, 6)), ([2, 0, 20], (6, 1500))]:
+    for lengths, row_shape in [([3, 0, 9000, 70, 600], (4, 6)), ([2, 0, 20], (2, 4500))]:
         groups = skewed_graph(check, rng, lengths)
         data = arrays.values(rng, (len(lengths), *row_shape))
         weights = arrays.weights(rng, (len(groups.oracle.ids), row_shape[0]))
