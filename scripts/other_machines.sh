@@ -17,7 +17,8 @@ expect_level() {
 on_processor() {
     local executable
     executable=$("$python" -c 'import sys; print(sys.executable)')
-    local emulated=(qemu-x86_64 -cpu "$1,check=off" "$executable")
+    # NumPy's own AVX2 argsort, which the reference uses, is wrong under qemu 7.2.
+    local emulated=(env NPY_DISABLE_CPU_FEATURES=X86_V3 qemu-x86_64 -cpu "$1,check=off" "$executable")
     expect_level "$2" "${emulated[@]}"
     "${emulated[@]}" -m pytest "${smoke_tests[@]}"
 }
