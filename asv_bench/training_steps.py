@@ -151,6 +151,7 @@ def jitted_sum(is_gathered: bool, scale: float) -> Steps:
     rng, nodes = np.random.default_rng(0), math.ceil(50_000 * scale)
     sources, targets = jax.numpy.asarray(rng.integers(0, nodes, (2, 10 * nodes), np.int32))
     x = jax.numpy.asarray(rng.random((nodes if is_gathered else 10 * nodes, 64), np.float32))
+    x.block_until_ready()  # or the first contestant would be charged for its copy
     if is_gathered:
         ours = fastseg.Segments.from_ids(targets, nodes, indices=sources).sum
     else:

@@ -31,7 +31,7 @@ _PER_ROW = {
 
 def in_groups(data: Array, ids: Array, segments: int, method: str) -> Idioms:
     if method in _PER_ROW and data.ndim > 1 and len(data) < 10 * segments:
-        return  # its cost per group and column makes this over ten times slower than pandas
+        return  # its cost per group and column makes this take minutes, where pandas takes seconds
     frame = pl.from_numpy(data.reshape(len(data), -1), orient="row").fill_nan(None)
     frame = frame.with_columns(id=ids)
 
