@@ -60,8 +60,10 @@ class AxisReduce(Call[Array]):
         spans = self._reduced_spans()
         if not self.data.flags.c_contiguous and self.data.nbytes > SMALL_BYTES:
             spans = [part for span in spans for part in self._mergeable_parts(*span)]
-        # The mean of 64-bit integers has no partial result that an array could hold.
-        needs_128_bits = self._is_integer_mean() and self.data.itemsize == 8
+        # No array could hold the partial sums of a mean that overflow 64 bits.
+        needs_128_bits = self._is_integer_mean() and any(
+            self._length(span) << 8 * self.data.itemsize > 2**63 for span in spans
+        )
         # The kernels write a square root only as a float.
         needs_cast = self.reduction.finish is Finish.ROOT and KINDS[self.recipe.empty.dtype] != "f"
         if needs_cast or (len(spans) > 1 and self.data.size and not needs_128_bits):
@@ -96,6 +98,9 @@ class AxisReduce(Call[Array]):
     def _is_integer_mean(self) -> bool:
         return self.reduction is MEAN and self.data.dtype.kind in "iu"
 
+    def _length(self, span: tuple[int, int]) -> int:
+        return math.prod(self.data.shape[axis] for axis in self.order[slice(*span)])
+
     def _reduced_spans(self) -> list[tuple[int, int]]:
         """The ranges of `order` that are reduced. An axis of one element does not end a range."""
         places = [place for place, axis in enumerate(self.order) if self.data.shape[axis] != 1]
@@ -128,7 +133,7 @@ class AxisReduce(Call[Array]):
         """Fold the longest span into wide partial results, and then reduce the rest of the axes."""
         xp, reduction, dtype = self.backend.xp, self.reduction, self.recipe.empty.dtype
         data = self.data.transpose(self.order)
-        start, stop = max(spans, key=lambda span: math.prod(data.shape[slice(*span)]))
+        start, stop = max(spans, key=self._length)
         shape = (*data.shape[:start], *[1] * (stop - start), *data.shape[stop:])
         axes = [place for place, axis in enumerate(self.order) if axis in self.axes]
 
@@ -138,8 +143,10 @@ class AxisReduce(Call[Array]):
 
         with np.errstate(all="ignore"):
             if self._is_integer_mean():
-                total = then(SUM, widest_dtype(dtype), SUM)
-                total = xp.sign(total) * (abs(total) // total.dtype.type(data.size // total.size))
+                # Truncating twice is truncating once, and a mean has 128 bits for the whole sum.
+                total = then(SUM, widest_dtype(dtype), MEAN)
+                length = total.dtype.type(self._length((start, stop)))
+                total = xp.sign(total) * (abs(total) // length)
             elif reduction in (VAR, STD):
                 # The variance within the parts, which are of one size, and that between them.
                 total = then(VAR, FLOAT64, MEAN) + then(CENTER, widest_dtype(data.dtype), VAR)

@@ -75,10 +75,10 @@ def test_axis():
         assert_marks(fastseg.reduce_max(data.reshape(-1, WIDTH), axis), 3, 5)
 
 
-@pytest.mark.parametrize("value", [np.float32(0.1), np.uint32(2**32 - 1)], ids=["float", "integer"])
+@pytest.mark.parametrize("value", [np.float32(0.1), np.uint32(2**32 - 1), np.int32(1 - 2**31)])
 def test_a_mean_counts_in_64_bits(value):
     mean = fastseg.reduce_mean(np.broadcast_to(np.full(4, value), (SIZE // 4, 4)))
-    assert mean == (value if value.dtype.kind == "u" else pytest.approx(value, rel=5e-6))
+    assert mean == (value if value.dtype.kind in "iu" else pytest.approx(value, rel=5e-6))
 
 
 @pytest.mark.parametrize("width", [1, WIDTH])
