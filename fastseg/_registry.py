@@ -110,6 +110,10 @@ class Operation:
         is_alone = len(wanted) <= 1 and name in traits.data
         return name if is_alone and self.is_linear(name, arguments) else None
 
+    def is_row_sparse(self, name: str, arguments: Arguments) -> bool:
+        """Whether the gradient of this argument is a `RowSparse`."""
+        return name in self.traits.data and bool(arguments.get("sparse_gradient"))
+
     def is_linear(self, name: str, arguments: Arguments) -> bool:
         return name in self.traits.linear_in and not arguments.get("skipna")
 

@@ -51,10 +51,10 @@ def _joined(known: Vector, given: Vector) -> Vector:
 
 def _are_unlike_dates(known: Vector, given: Vector) -> bool:
     """In Python, a date equals no datetime, and one with a time zone equals none without."""
-    if not all(isinstance(each, datetime.date) for each in itertools.chain(known, given)):
-        return False
     firsts = *known[:1], *given[:1]
-    return len({(type(each), getattr(each, "tzinfo", None) is None) for each in firsts}) > 1
+    if len({(type(each), getattr(each, "tzinfo", None) is None) for each in firsts}) < 2:
+        return False
+    return all(isinstance(each, datetime.date) for each in itertools.chain(known, given))
 
 
 def _by_dict(known: Vector, given: Vector) -> Vector:

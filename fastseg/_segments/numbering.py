@@ -21,6 +21,7 @@ from fastseg._inputs.column import Vector
 from fastseg._inputs.dtypes import INT64, UINT64
 
 _WORD_SPAN = 2**64
+_WIDE_SPAN = _WORD_SPAN // 4
 # A table with a place for every word may have this many places per row.
 _MOST_PLACES_PER_ROW = 2
 # Columns of codes that wait for their words to be numbered may take this many bytes per row.
@@ -62,10 +63,10 @@ class Numbered(NamedTuple):
 def measured(digit: Digit) -> Digit:
     """The same digit with the least span that holds its values, unless that is nearly as wide."""
     step = len(digit.values) // _SAMPLE_SIZE + 1
-    if digit.nulls is None and step > 1:
+    if digit.span > _WIDE_SPAN and digit.nulls is None and step > 1:
         sample = digit._replace(values=digit.values[::step])
         least, greatest = kernels.word_range(kernels.PackedColumns([sample]))
-        if greatest - least > _WORD_SPAN // 4:
+        if greatest - least > _WIDE_SPAN:
             return digit
     least, greatest = kernels.word_range(kernels.PackedColumns([digit]))
     return digit._replace(base=digit.base + least, span=greatest - least + 1)

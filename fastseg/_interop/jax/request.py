@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
-from jax.core import Tracer
 
+from fastseg._dispatch import holds_tracers
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import Outline, argument_values, as_array, cast, to_host
 from fastseg._inputs.devices import is_on_gpu
@@ -45,7 +45,7 @@ class Request:
 
     def differentiated(self, wrt: Any) -> list[str]:
         names = self.operation.differentiated(wrt, self.inputs)
-        if self.arguments.get("sparse_gradient") and {*names} & {*self.operation.traits.data}:
+        if any(self.operation.is_row_sparse(name, self.arguments) for name in names):
             raise TypeError("JAX has no row-sparse gradients: leave out sparse_gradient")
         return names
 
@@ -106,7 +106,7 @@ def split(
     operands = []
 
     def stand_in(name: str, position: int | None, value: Any) -> Any:
-        if not any(isinstance(each, Tracer) for each in argument_values((value,), {})):
+        if not holds_tracers(argument_values((value,), {})):
             return _constant(value)
         operand = jax.numpy.asarray(value)
         if name not in operation.arrays and not is_inexact(operand):

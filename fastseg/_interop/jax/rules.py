@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
-from jax.core import Tracer
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.experimental.buffer_callback import buffer_callback
 
+from fastseg._dispatch import holds_tracers
 from fastseg._inputs.arrays import cast
 from fastseg._inputs.devices import CPU
 
@@ -41,7 +41,7 @@ def _launch(
     compute: Callable[..., Sequence[Any]], types: list[ShapeDtypeStruct], *operands: Any
 ) -> list[Array]:
     """Call `compute` on the operands as NumPy arrays, and then any arrays that it may write."""
-    if not any(isinstance(each, Tracer) for each in jax.tree.leaves(operands)):
+    if not holds_tracers(jax.tree.leaves(operands)):
         # As under a bare `grad`, where a callback would be compiled anew for each call.
         found = compute(*jax.tree.map(np.asarray, operands), ())
         return [jnp.asarray(cast(array, to.dtype)) for array, to in zip(found, types, strict=True)]

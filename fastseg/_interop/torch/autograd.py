@@ -72,7 +72,8 @@ def _first_derivatives(
     encoded, arguments = encode(request, tensors), request.fill(tensors)
     found: dict[str, Sequence[Tensor]] = {
         name: [sparse_gradient_operator(*encoded, name, list(cotangents))]
-        for name in filter(request.is_row_sparse, names)
+        for name in names
+        if request.operation.is_row_sparse(name, request.arguments)
     }
     if dense := [name for name in names if name not in found]:
         flat = iter(gradient_operator(*encoded, ",".join(dense), list(cotangents)))

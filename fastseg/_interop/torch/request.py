@@ -57,10 +57,6 @@ class Request:
         kept = {name: each for name, each in self.arguments.items() if name != "sparse_gradient"}
         return Request(self.operation, kept, self.slots)
 
-    def is_row_sparse(self, name: str) -> bool:
-        """Whether the gradient of this argument is a sparse tensor."""
-        return name in self.operation.traits.data and bool(self.arguments.get("sparse_gradient"))
-
     def fill(self, values: Iterable[Any]) -> dict[str, Any]:
         """The arguments, with a value in each slot."""
         arguments = self.arguments.copy()
