@@ -17,6 +17,7 @@ from .worker import LibraryError, Worker
 from .workloads import Workload
 
 DETERMINISTIC_PEER = "deterministic_torch"
+BARE_LOOPS = "bare"
 _CLEARLY_SLOWER = 3
 _SECONDS_PER_PEER = 2.0  # calls this slow are steady, so two rounds of them are enough
 
@@ -53,7 +54,7 @@ class Outcome:
 
     @property
     def peers(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.library != "fastseg"]
+        return [entry for entry in self.entries if entry.library not in ("fastseg", BARE_LOOPS)]
 
     def fastest(self, library: str | None = None) -> Entry | None:
         """Return the best idiom of a library, or else of all the peers."""
@@ -131,7 +132,8 @@ def _still_in_the_running(outcome: Outcome) -> list[Entry]:
     def is_settled(entry: Entry) -> bool:
         if entry.library == "fastseg" or not entry.rounds:
             return False
-        leader = outcome.fastest(entry.library if entry.library == DETERMINISTIC_PEER else None)
+        stands_alone = entry.library in (DETERMINISTIC_PEER, BARE_LOOPS)
+        leader = outcome.fastest(entry.library if stands_alone else None)
         is_beaten = min(entry.rounds) > _CLEARLY_SLOWER * leader.seconds
         return is_beaten or (len(entry.rounds) >= 2 and sum(entry.rounds) > _SECONDS_PER_PEER)
 

@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from ..contest import DETERMINISTIC_PEER, Contest
+from ..contest import BARE_LOOPS, DETERMINISTIC_PEER, Contest
 from ..draw import draw
 from ..worker import start_workers
 from ..workloads import COPY, READ, TABLE, Workload
@@ -40,6 +40,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--seed", type=int, default=0, help="of the drawn workloads (default: 0)")
     add("--peers", nargs="*", choices=sorted({*CPU_PEERS, *GPU_PEERS}), help="default: all")
     add("--against", type=Path, metavar="JSON", help="time fastseg alone, beside an earlier race")
+    add("--bare", action="store_true", help="also time bare loops, which g++ compiles")
     add("--gpu", action="store_true", help="on a GPU, and again with ten times the rows")
     add("--output", type=Path, metavar="FOLDER", help="default: .asv/race; none with --against")
     add("--rounds", type=int, default=5, help="turns for each idiom (default: 5)")
@@ -61,6 +62,8 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error(f"{args.against} was measured with another --gpu or --scale")
     if args.peers is None:
         args.peers = [] if args.earlier else GPU_PEERS if args.gpu else CPU_PEERS
+    if args.bare:
+        args.peers = [*args.peers, BARE_LOOPS]
     if not args.earlier:
         args.output = args.output or Path(".asv/race")
     args.minutes = args.minutes or (2.5 if args.gpu else math.inf)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..contest import DETERMINISTIC_PEER, Entry, Outcome
+from ..contest import BARE_LOOPS, DETERMINISTIC_PEER, Entry, Outcome
 from .results import Results, is_streamed, mean_ratio
 
 
@@ -41,6 +41,9 @@ def _row(results: Results, outcome: Outcome) -> dict[str, str]:
         peak, bound = outcome.peak_bytes, outcome.traffic.memory_bound
         verdict = " OVER" if peak > bound else ""
         row["Extra MB / bound"] = f"{peak / 1e6:.0f} / {bound / 1e6:.0f}{verdict}"
+    if BARE_LOOPS in results.versions:
+        row["Bare loop"] = _time(outcome.fastest(BARE_LOOPS))
+        row["Bare ratio"] = _ratio(outcome.ratio(BARE_LOOPS))
     if results.gpu:
         even = outcome.seconds_without_skew
         row["Deterministic ratio"] = _ratio(outcome.ratio(DETERMINISTIC_PEER))
@@ -55,6 +58,8 @@ def progress_line(results: Results, outcome: Outcome) -> str:
         f"  limit {row['Memory limit']:>6}  {row['Extra MB / bound']:>10} MB"
         f"  {_time(outcome.fastest()):>8} {row['Fastest peer']}"
     )
+    if "Bare loop" in row:
+        line += f"; bare loop {row['Bare loop']}"
     return "\n    ! ".join([line, *outcome.problems])
 
 
@@ -78,6 +83,8 @@ def family_table(results: Results) -> str:
             "Lowest ratio": _ratio(min(ratios, default=None)),
             "Behind": f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)}",
         }
+        if BARE_LOOPS in results.versions:
+            row["Bare mean"] = _ratio(mean_ratio(outcomes, BARE_LOOPS))
         if results.gpu:
             row["Deterministic mean"] = _ratio(mean_ratio(outcomes, DETERMINISTIC_PEER))
         rows.append(row)

@@ -88,6 +88,16 @@ def test_the_race_reports_every_workload_and_can_be_rerun_against(tmp_path, caps
     assert all("numpy" in line for line in lines)
 
 
+@linux_only
+def test_the_bare_loops_agree_with_fastseg_and_are_no_peer():
+    with start_workers(["bare"]) as workers:
+        for workload in draw(0)[::8]:
+            outcome = Contest(workers, 1, 1e-4).run(workload.scaled(0.02))
+            assert outcome.problems == []
+            assert outcome.ratio("bare") > 0
+            assert outcome.ratio() is None
+
+
 @pytest.mark.usefixtures("shared_workers")
 def test_the_sweep_runs_a_series_and_every_scaling_check(capsys, monkeypatch):
     for name in ("LARGE_CALLS", "GIANT_SEGMENTS"):
