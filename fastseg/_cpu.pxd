@@ -25,7 +25,6 @@ cdef extern from "runtime/enums.h" namespace "fastseg" nogil:
 ctypedef void (*Task)(void* job, int64_t task, int thread) noexcept nogil
 
 # _cpu_kernels/runtime/threads.pxi
-cpdef int thread_limit() except -1
 cdef int threads_for(double work_bytes) except -1
 cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) except -1
 cdef int run_on_threads(

@@ -8,7 +8,7 @@ import pytest
 from numpy._core.multiarray import get_handler_name
 
 import fastseg
-from tests.support.fresh_python import linux_only, run_with_each_setting
+from tests.support.fresh_python import linux_only, run_fresh, run_with_each_setting
 
 pytestmark = pytest.mark.cpu_only
 
@@ -94,6 +94,23 @@ def test_the_pool_keeps_few_blocks_and_no_more_than_its_limit():
     expected = {"": 8 * 16, "40": 2 * 16, "0": 0}
     kept = run_with_each_setting(mebibytes_kept_of_twelve_blocks, "FASTSEG_POOL_MB", [*expected])
     assert kept == pytest.approx(expected, abs=4)
+
+
+def lazily_freed_mebibytes():
+    """What the system may take back, as each of five blocks of 16 MiB is freed."""
+    groups = fastseg.Segments.from_lengths([1])
+    results = [groups.broadcast(np.ones((1, 4 * MIB), np.float32)) for _ in range(5)]
+    found = []
+    while results:
+        results.pop()
+        kibibytes = Path("/proc/self/smaps_rollup").read_text().split("LazyFree:")[1].split()[0]
+        found.append(int(kibibytes) / 1024)
+    return found
+
+
+@linux_only
+def test_the_system_may_take_back_all_but_the_first_blocks():
+    assert run_fresh(lazily_freed_mebibytes) == pytest.approx([0, 0, 0, 0, 16], abs=3)
 
 
 def mebibytes_of_live_results():

@@ -91,9 +91,15 @@ def attempts_under_a_rising_cap(attempt):
             return
 
 
+def grow_the_stack(levels=800):
+    """Recurse through C. Under a cap, a kernel that is the first to need more stack would die."""
+    return levels and next(map(grow_the_stack, [levels - 1]))
+
+
 def memory_errors():
     """Count each call's, without and with `out`, and name the calls that one of them spoiled."""
     fastseg.set_num_threads(2)
+    grow_the_stack()
     np.setbufsize(16)  # NumPy itself crashes if a ufunc cannot allocate its buffer
     inputs = Inputs(20_000, 12)
     errors = {"counts": [], "wrong results": [], "counts with out": [], "changed outs": []}

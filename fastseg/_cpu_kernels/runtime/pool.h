@@ -1,8 +1,8 @@
 // Memory for large results and scratch, which NumPy allocates and frees through these functions.
 //
 // Fresh pages cost more to fault in and clear than most kernels take to fill them, so a few freed
-// mappings are kept for the next call. The system may take their pages back when it needs them.
-// NumPy holds the GIL around each of these calls.
+// mappings are kept for the next call. Beyond the first few megabytes, the system may take their
+// pages back when it needs them. NumPy holds the GIL around each of these calls.
 #pragma once
 
 #include <sys/mman.h>
@@ -43,8 +43,11 @@ public:
             return;
         }
         keep_at_most(MOST_MAPPINGS - 1, limit - mapping.size);
+        mapping.is_resident = resident_bytes() + mapping.size <= MOST_RESIDENT_BYTES;
 #ifdef MADV_FREE
-        madvise(mapping.start, mapping.size, MADV_FREE);
+        if (!mapping.is_resident) {
+            madvise(mapping.start, mapping.size, MADV_FREE);
+        }
 #endif
         kept[count++] = mapping;
     }
@@ -56,10 +59,14 @@ private:
     struct Mapping {
         char* start;
         size_t size;
+        bool is_resident = false;
     };
 
     static constexpr size_t HUGE_PAGE = 2 << 20;
     static constexpr int MOST_MAPPINGS = 8;
+    // Offering pages back interrupts every core, which costs a fifth of filling a few megabytes.
+    // glibc keeps as much as this at the top of its heap.
+    static constexpr size_t MOST_RESIDENT_BYTES = 64 << 20;
 
     size_t page = sysconf(_SC_PAGESIZE);
     Mapping kept[MOST_MAPPINGS];  // oldest first
@@ -109,6 +116,14 @@ private:
         count--;
         std::memmove(kept + index, kept + index + 1, (count - index) * sizeof(Mapping));
         return mapping;
+    }
+
+    size_t resident_bytes() const {
+        size_t total = 0;
+        for (int index = 0; index < count; index++) {
+            total += kept[index].is_resident ? kept[index].size : 0;
+        }
+        return total;
     }
 
     void keep_at_most(int mappings, size_t bytes) {

@@ -70,6 +70,17 @@ inline double seconds_now() {
     return duration<double>(steady_clock::now().time_since_epoch()).count();
 }
 
+// The same as of at most a millisecond ago, since asking takes as long as a small call.
+inline int recent_cores_in_affinity() {
+    static thread_local double expires = 0;
+    static thread_local int cores = 0;
+    if (double now = seconds_now(); now >= expires) {
+        cores = cores_in_affinity();
+        expires = now + 1e-3;
+    }
+    return cores;
+}
+
 inline int* single_threaded_depth() {
     static thread_local int depth = 0;
     return &depth;

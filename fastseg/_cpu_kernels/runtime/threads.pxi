@@ -11,6 +11,7 @@ cdef extern from "runtime/system.h" namespace "fastseg" nogil:
     int supported_simd_level()
     int openmp_threads()
     int cores_in_affinity()
+    int recent_cores_in_affinity()
     bint openmp_binds_threads()
     double seconds_now()
     int* single_threaded_depth()
@@ -62,7 +63,11 @@ cdef void note_fork() noexcept nogil:
 pthread_atfork(NULL, NULL, note_fork)
 
 
-cpdef int thread_limit() except -1:
+def thread_limit():
+    return limit_on(cores_in_affinity())
+
+
+cdef int limit_on(int cores) except -1:
     global allowed_cores
     if not OPENMP_VERSION or is_forked or single_threaded_depth()[0]:
         return 1
@@ -76,7 +81,7 @@ cpdef int thread_limit() except -1:
         import joblib  # slow to import, but it knows a container's quota
 
         allowed_cores = joblib.cpu_count()
-    return min(current, allowed_cores, cores_in_affinity())
+    return min(current, allowed_cores, cores)
 
 
 def choose_threads(int threads):
@@ -107,7 +112,7 @@ cdef int threads_for(double work_bytes) except -1:
         return 1
     if stall_guard is not None and not stall_guard.allows_threads(seconds_now(), work_bytes):
         return 1
-    return <int>min(<double>thread_limit(), work_bytes / BYTES_PER_THREAD)
+    return <int>min(<double>limit_on(recent_cores_in_affinity()), work_bytes / BYTES_PER_THREAD)
 
 
 cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) except -1:
@@ -137,7 +142,7 @@ cdef int run_in_parallel(Task task, void* job, int64_t count, int threads) excep
         queues[worker].next = split_at(count, queue_count, worker)
         queues[worker].stop = split_at(count, queue_count, worker + 1)
     # libgomp ends the spare threads whenever a team shrinks, so always ask for a full team.
-    cdef int team = max(threads, thread_limit())
+    cdef int team = max(threads, limit_on(recent_cores_in_affinity()))
     cdef double busy = 0
     cdef double elapsed
     with nogil:
