@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from fastseg._backend.primitives import Array
 from fastseg._dispatch import operation
+from fastseg._plans import quick
 from fastseg._plans.call import Call, Layout, with_rows
 from fastseg._plans.partition import Partition, Stitch
 from fastseg._registry import Arguments, Traits
@@ -29,6 +30,7 @@ _PARTITION = Traits(
     outputs=_parts,
     ids=("partitions",),
     pack=list,
+    quick=quick.partition,
     differentiable=("data",),
     linear_in=("data",),
 )

@@ -17,10 +17,19 @@ from fastseg._inputs.dtypes import KINDS
 from fastseg._plans.grouping import Grouping
 
 cimport numpy as cnp
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from fastseg._cpu cimport new_array
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(
+        PyTypeObject* kind, cnp.dtype dtype, int rank, cnp.npy_intp* shape, cnp.npy_intp* strides,
+        void* data, int flags, void* model,
+    )
 
 cnp.import_array()
 
@@ -143,6 +152,19 @@ cdef class Reducer:
         return None if grouping.fold(recipe, block, out) else result
 
 
+cdef class SortedIds:
+    """A `Grouping` of sorted ids for one fold on the CPU, which has nothing to choose or keep."""
+
+    cdef object ids, indices, segments
+
+    def __cinit__(self, ids, indices, segments):
+        self.ids, self.indices, self.segments = ids, indices, segments
+
+    def fold(self, recipe, data, out):
+        offsets, fault = cpu.find_runs(self.ids, self.segments)
+        return fault or cpu.reduce(recipe, data, (offsets, None, self.indices), out)
+
+
 cdef class ByIds(Reducer):
     """For a segment function whose arrays are the data, perhaps the indices, and the ids."""
 
@@ -174,7 +196,9 @@ cdef class ByIds(Reducer):
             segments = <object>last_id(ids) + 1
         if type(segments) is not int or (self.is_sorted and last_id(ids) >= segments):
             return None
-        grouping = Grouping(cpu, members, segments, ids, None, self.is_sorted, indices)
+        if self.is_sorted:
+            return self.fold_rows(data, SortedIds(ids, indices, segments), segments)
+        grouping = Grouping(cpu, members, segments, ids, None, False, indices)
         return self.fold_rows(data, grouping, segments)
 
     cdef run_on_gpu(self, data, indices, ids, segments):
@@ -294,8 +318,10 @@ cdef class ByAxes(Reducer):
         cdef int removed = 0 if is_later_first else first.stop - first.start
         partial = self.fold_axes(wide, data, first.start, first.stop)
         result = self.fold_axes(wide, partial, second.start - removed, second.stop - removed)
+        if wide is recipe:
+            return result
         with np.errstate(all="ignore"):
-            return result.astype(data.dtype, copy=False)
+            return result.astype(data.dtype)
 
     cdef fold_axes(self, recipe, cnp.ndarray data, int start, int stop):
         cdef cnp.npy_intp shape[64]
@@ -308,6 +334,41 @@ cdef class ByAxes(Reducer):
         result = new_array(start + after, shape, dtype_of_result(recipe))
         cpu.reduce(recipe, as_block(data, outer, rows), ALL_ROWS, as_block(result, outer, 1))
         return result if start + after else result[()]
+
+
+def partition(tuple args, dict kwargs):
+    """For one id per row, and few enough parts that their list is sure to fit."""
+    if len(args) + len(kwargs) != 3 or len(args) < 2:
+        return None
+    data, ids = args[0], args[1]
+    parts = kwargs.get("num_partitions") if kwargs else args[2]
+    if not (is_ready(data) and are_ready_ids(ids) and type(parts) is int and 0 < parts < 2**16):
+        return None
+    if len(ids) != len(data) or data.dtype.kind not in "biufc":
+        return None
+    rows, offsets, fault = cpu.partition(data.reshape(len(data), -1), ids, parts)
+    return None if fault else slices_of(rows, data, offsets)
+
+
+cdef list slices_of(cnp.ndarray rows, cnp.ndarray like, cnp.ndarray offsets):
+    """The rows between each two offsets, shaped `like`. Indexing would take three times as long."""
+    cdef const int64_t* bounds = <const int64_t*>cnp.PyArray_DATA(offsets)
+    cdef int64_t row_bytes = cnp.PyArray_NBYTES(rows) // len(rows)
+    cdef int rank = cnp.PyArray_NDIM(like)
+    cdef cnp.npy_intp shape[64]
+    cdef list slices = []
+    cdef int64_t k
+    memcpy(shape, cnp.PyArray_DIMS(like), rank * sizeof(cnp.npy_intp))
+    for k in range(len(offsets) - 1):
+        shape[0] = bounds[k + 1] - bounds[k]
+        start = cnp.PyArray_BYTES(rows) + bounds[k] * row_bytes
+        Py_INCREF(rows.descr)  # PyArray_NewFromDescr takes a reference
+        view = PyArray_NewFromDescr(
+            &PyArray_Type, rows.descr, rank, shape, NULL, start, cnp.NPY_ARRAY_CARRAY, NULL
+        )
+        cnp.set_array_base(view, rows)
+        slices.append(view)
+    return slices
 
 
 cdef class Loss:

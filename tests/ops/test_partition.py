@@ -115,9 +115,16 @@ def test_large_partition(check, backend, paths, rng, count, skew, width):
     rows = backend.size(700_001, 40_001) // width
     data = arrays.values(rng, (rows, width), "int32")
     check("dynamic_partition", data, arrays.ids(rng, rows, count, skew), count)
-    assert (
-        backend.name != "cpu" or ("direct" if count > 3000 else "buffered") + " partition" in paths
-    )
+    is_buffered = count == 3000 or (width == 1 and count in (2, 33))
+    assert backend.name != "cpu" or ("buffered partition" in paths) == is_buffered
+
+
+@pytest.mark.parametrize(("count", "path"), [(7, "direct"), (300, "buffered")])
+def test_every_size_of_narrow_row(check, backend, paths, rng, count, path):
+    for size in backend.size([*range(1, 70), 256], [3, 33]):
+        data = arrays.values(rng, (531, size), "uint8")
+        check("dynamic_partition", data, arrays.ids(rng, len(data), count, "zipf"), count)
+    assert backend.name != "cpu" or f"{path} partition" in paths
 
 
 @pytest.mark.parametrize("skew", ["even", "giant"])

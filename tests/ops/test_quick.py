@@ -102,6 +102,22 @@ def test_other_axes_are_left_to_the_plan(axis, order):
     assert quick(fastseg.reduce_sum, (np.ones((2, 3), order=order), axis), {}) is None
 
 
+@pytest.mark.parametrize("shape", [(9,), (300, 3), (200, 2, 20)], ids=str)
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float64", "complex64"])
+def test_partitions(rng, shape, dtype):
+    function = fastseg.dynamic_partition
+    data, ids = arrays.values(rng, shape, dtype), arrays.ids(rng, shape[0], 10)
+    planned = planned_result(function, data, ids, 12)
+    for args, kwargs in [((data, ids, 12), {}), ((data, ids), {"num_partitions": 12})]:
+        found = quick(function, args, kwargs)
+        for each, expected in zip(found, planned, strict=True):
+            assert_same_bits(each, expected)
+            assert each.flags == expected.flags
+            assert each.base is found[0].base
+    assert quick(function, (data, ids, int(ids.max())), {}) is None
+    assert quick(function, (data, ids), {"parts": 12}) is None
+
+
 @pytest.mark.parametrize("family", ["", "sparse_"])
 @pytest.mark.parametrize("result", ["logits", "backprop"])
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3), (3, 1500)], ids=str)

@@ -7,11 +7,14 @@
 #     out       b d a c e          with the offsets 0 2 5
 #
 # A task sorts narrow rows in a buffer that stays in the cache, and then copies out each part's run
-# in whole cache lines. Wide rows, or rows of very many parts, go straight to the output.
+# in whole cache lines. Wide rows, or rows of very many parts, go straight to the output. So do
+# narrow ones if the output stays in the cache, and has so few parts that each one's next line does.
 
 cdef enum:
     MOST_BUFFERED_PARTS = 4096
     MOST_BUFFERED_ROW_BYTES = 256
+    MOST_FOLLOWED_PARTS = 32  # the processor fetches ahead in about this many streams
+    MOST_UNBUFFERED_PARTS = 256
     IDS_PER_COUNT_BATCH = 4096
     BYTES_PER_PARTITION_TASK = 128 * 1024
 
@@ -27,6 +30,7 @@ cdef struct PartitionJob:
     int64_t* starts  # per task and part: its first output row; then one row of the parts' ends
     char* buffers  # one per thread, for rows or for cursors
     int64_t buffer_bytes
+    bint is_buffered
     bint streams
     int fault
 
@@ -104,8 +108,13 @@ cdef int64_t split_rows(
     return 0
 
 
-cdef inline void buffer_batch(
-    const char* rows, int64_t row_bytes, const int32_t* parts, int count, char** cursors
+cdef struct Places:
+    char** cursors  # per part, and one for bad ids
+    char* last  # the last row that may be written, in case the ids have changed since the count
+
+
+cdef inline void place_batch(
+    const char* rows, int64_t row_bytes, const int32_t* parts, int count, Places to
 ) noexcept nogil:
     cdef int64_t batch[BATCH]
     cdef char* places[BATCH]
@@ -113,43 +122,60 @@ cdef inline void buffer_batch(
     for k in range(count):
         batch[k] = read_once(parts + k)
     for k in range(count):
-        places[k] = cursors[batch[k]]
-        cursors[batch[k]] = places[k] + row_bytes
+        places[k] = to.cursors[batch[k]]
+        if is_rare(places[k] > to.last):
+            places[k] = to.last
+        to.cursors[batch[k]] = places[k] + row_bytes
     for k in range(count):
         copy_row(places[k], rows + k * row_bytes, row_bytes)
 
 
-cdef inline void buffer_rows_of(
-    const char* rows, int64_t row_bytes, const int32_t* parts, int64_t size, char** cursors
+cdef inline void place_batches(
+    const char* rows, int64_t row_bytes, const int32_t* parts, int64_t size, Places to
 ) noexcept nogil:
     cdef const int32_t* stop = parts + size
     while stop - parts >= BATCH:
         prefetch_span(beyond(rows, 2 * BYTES_AHEAD), BATCH * row_bytes)
-        buffer_batch(rows, row_bytes, parts, BATCH, cursors)
+        place_batch(rows, row_bytes, parts, BATCH, to)
         rows += BATCH * row_bytes
         parts += BATCH
     while parts < stop:
-        buffer_batch(rows, row_bytes, parts, 1, cursors)
+        place_batch(rows, row_bytes, parts, 1, to)
         rows += row_bytes
         parts += 1
 
 
-cdef void buffer_rows(
-    const char* rows, int64_t row_bytes, const int32_t* parts, int64_t size, char** cursors
+cdef void place_narrow_rows(
+    const PartitionJob* job, int64_t first, int64_t stop, Places to
 ) noexcept nogil:
-    """The commonest sizes of row each get a copy of the loop, in which the size is a constant."""
-    if row_bytes == 16:
-        buffer_rows_of(rows, 16, parts, size, cursors)
-    elif row_bytes == 8:
-        buffer_rows_of(rows, 8, parts, size, cursors)
-    elif row_bytes == 4:
-        buffer_rows_of(rows, 4, parts, size, cursors)
-    elif row_bytes == 2:
-        buffer_rows_of(rows, 2, parts, size, cursors)
-    elif row_bytes == 1:
-        buffer_rows_of(rows, 1, parts, size, cursors)
-    else:
-        buffer_rows_of(rows, row_bytes, parts, size, cursors)
+    """Each size of row, or range of sizes, gets a copy of the loop whose moves need no branch."""
+    cdef int64_t row_bytes = job.row_bytes
+    cdef int32_t parts[IDS_PER_BATCH]
+    cdef const char* rows
+    cdef int64_t size
+    while first < stop:
+        size = min(stop - first, IDS_PER_BATCH)
+        rows = job.data + first * row_bytes
+        clean_ids(&job.ids, first, size, job.parts, &parts[0])
+        if row_bytes == 1:
+            place_batches(rows, 1, parts, size, to)
+        elif row_bytes == 2:
+            place_batches(rows, 2, parts, size, to)
+        elif row_bytes == 4:
+            place_batches(rows, 4, parts, size, to)
+        elif row_bytes == 8:
+            place_batches(rows, 8, parts, size, to)
+        elif row_bytes == 16:
+            place_batches(rows, 16, parts, size, to)
+        elif 8 < row_bytes < 16:
+            place_batches(rows, row_bytes, parts, size, to)
+        elif 16 < row_bytes < 32:
+            place_batches(rows, row_bytes, parts, size, to)
+        elif 32 < row_bytes <= 64:
+            place_batches(rows, row_bytes, parts, size, to)
+        else:
+            place_batches(rows, row_bytes, parts, size, to)
+        first += size
 
 
 cdef bint place_through_buffer(
@@ -159,9 +185,8 @@ cdef bint place_through_buffer(
     """Move one task's rows. Return False if the ids have changed since they were counted."""
     cdef const int64_t* ends = starts + job.task_stride
     cdef char* cursors[MOST_BUFFERED_PARTS + 1]
-    cdef int32_t clean[IDS_PER_BATCH]
     cdef char* run = buffer
-    cdef int64_t part, run_bytes, count
+    cdef int64_t part, run_bytes
     for part in range(job.parts):
         cursors[part] = run
         # Leave a gap, since `split_items` stores whole vectors past a run's end.
@@ -169,11 +194,7 @@ cdef bint place_through_buffer(
     cursors[job.parts] = run
     if job.parts == 2:
         first += split_rows(job, first, ids + first, stop - first, cursors)
-    while first < stop:
-        count = min(stop - first, IDS_PER_BATCH)
-        clean_from(ids + first, count, job.parts, &clean[0])
-        buffer_rows(job.data + first * job.row_bytes, job.row_bytes, clean, count, cursors)
-        first += count
+    place_narrow_rows(job, first, stop, Places(&cursors[0], run))
     run = buffer
     for part in range(job.parts):
         run_bytes = (ends[part] - starts[part]) * job.row_bytes
@@ -184,6 +205,23 @@ cdef bint place_through_buffer(
             prefetch(job.out + ends[part + 4] * job.row_bytes)
         move_bytes(job.out + starts[part] * job.row_bytes, run, run_bytes, job.streams)
         run += run_bytes + 64
+    return True
+
+
+cdef bint place_in_few_parts(
+    const PartitionJob* job, int64_t first, int64_t stop, const int64_t* starts
+) noexcept nogil:
+    cdef const int64_t* ends = starts + job.task_stride
+    cdef char* cursors[MOST_BUFFERED_PARTS + 1]
+    cdef char* last = job.out + (job.ids.size - 1) * job.row_bytes
+    cdef int64_t part
+    for part in range(job.parts):
+        cursors[part] = job.out + starts[part] * job.row_bytes
+    cursors[job.parts] = last
+    place_narrow_rows(job, first, stop, Places(&cursors[0], last))
+    for part in range(job.parts):
+        if cursors[part] != job.out + ends[part] * job.row_bytes:
+            return False
     return True
 
 
@@ -234,8 +272,10 @@ cdef bint run_place_task(
     cdef int64_t size = split_at(job.ids.size, job.tasks, task + 1) - first
     cdef const int64_t* starts = job.starts + task * job.task_stride
     cdef const char* rows = job.data + first * job.row_bytes
-    if is_buffered(job):
+    if job.is_buffered:
         return place_through_buffer(job, first, first + size, ids, starts, buffer)
+    if has_narrow_rows(job):
+        return place_in_few_parts(job, first, first + size, starts)
     return place_directly(job, rows, ids + first, size, starts, <int64_t*>buffer)
 
 
@@ -251,8 +291,21 @@ cdef void place_task(void* shared, int64_t task, int thread) noexcept nogil:
         raise_flag(&job.fault)
 
 
-cdef inline bint is_buffered(const PartitionJob* job) noexcept nogil:
+cdef inline bint has_narrow_rows(const PartitionJob* job) noexcept nogil:
     return job.parts <= MOST_BUFFERED_PARTS and 0 < job.row_bytes <= MOST_BUFFERED_ROW_BYTES
+
+
+cdef bint needs_buffer(const PartitionJob* job) noexcept nogil:
+    cdef double size = <double>job.ids.size * job.row_bytes
+    if not has_narrow_rows(job):
+        return False
+    if not size or (job.parts == 2 and job.row_bytes in (4, 8)):
+        return True
+    if job.parts <= MOST_FOLLOWED_PARTS:
+        return size > 2 * STREAMED_BYTES
+    if job.parts > MOST_UNBUFFERED_PARTS:
+        return True
+    return size > (STREAMED_BYTES if job.row_bytes >= 32 else 4 * NEAR_TABLE_BYTES)
 
 
 def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
@@ -273,8 +326,9 @@ def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
     cdef double work = 2.0 * cnp.PyArray_NBYTES(data) + id_bytes(&job.ids)
     cdef int threads = threads_for(work)
     cdef int64_t task_rows
-    note_path("buffered partition" if is_buffered(&job) else "direct partition", True)
-    if is_buffered(&job):
+    job.is_buffered = needs_buffer(&job)
+    note_path("buffered partition" if job.is_buffered else "direct partition", True)
+    if job.is_buffered:
         task_rows = max(BYTES_PER_PARTITION_TASK, 256 * parts) // job.row_bytes
         job.tasks = divide_up(max(job.ids.size, 1), task_rows)
         # Room for twice the task's rows, so ids that change after the count cannot overrun it.
