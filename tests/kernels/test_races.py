@@ -112,6 +112,16 @@ def test_ids_that_change_among_more_segments_than_the_cache_holds(paths, rng, wi
     assert path in paths
 
 
+@pytest.mark.parametrize("width", [3, 5, 12])
+@pytest.mark.parametrize("segments", [1_000, 40_000])
+def test_sorted_ids_and_indices_that_change_in_short_segments(rng, width, segments):
+    indices, ids = rng.integers(0, 900, 40_000), np.sort(rng.integers(0, segments, 40_000))
+    data = rng.random((900, width), np.float32)
+    arguments = {"data": data, "indices": indices, "segment_ids": ids, "num_segments": segments}
+    call = Call(fastseg.sparse_segment_sum, arguments)
+    assert_survives_changing_ids(rng, call.bits, [indices, ids])
+
+
 def flipping_the_last(values, wild):
     """Have another thread switch the last value between 0 and `wild`."""
 

@@ -1,7 +1,6 @@
 # Scattering one column into more segments than the cache can hold: bucket by bucket.
 
 cdef enum:
-    FAR_TABLE_BYTES = 4 * 1024 * 1024
     BUCKET_TABLE_BYTES = 256 * 1024
 
 
@@ -27,9 +26,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
     cdef int64_t first = bucket << buckets.shift
     cdef int64_t segments = min(scatter.segments, (bucket + 1) << buckets.shift) - first
     cdef Table table = table_at(scatter, thread, segments)
-    # Shift the table's addresses so that a segment's id indexes it directly.
-    cdef char* totals = <char*>beyond(table.totals, -first * scatter.loops.total_size)
-    cdef int64_t* counts = <int64_t*>beyond(table.counts, -first * 8) if table.counts else NULL
+    cdef Table by_id = from_row(table, -first)
     cdef Records records
     cdef Column column
     cdef int64_t task
@@ -43,13 +40,13 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
         column.values = records.first + 4
         column.bytes_ahead = records.bytes_ahead
         column.size = records.count
-        scatter.loops.scatter_column(&scatter.fold.recipe, &column, totals, counts)
-    write_table(scatter, scatter.outer, table, 0, segments, first)
+        scatter.loops.scatter_column(&scatter.fold.recipe, &column, by_id)
+    write_table(scatter, scatter.outer, table, first)
 
 
 cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     cdef const Block* data = &scatter.fold.data
-    cdef int64_t cell_bytes = scatter.loops.total_size + 8 * scatter.has_counts
+    cdef int64_t cell_bytes = scatter.loops.total_size + scatter.count_bytes
     cdef double work = 16.0 * scatter.ids.size
     cdef int threads = threads_for(work)
     cdef FarScatterJob job

@@ -3,6 +3,11 @@
 # The copy has no branches to miss, so its cache misses overlap. The fold then sees a contiguous
 # column, and can fill its vectors along that.
 
+cdef enum:
+    # Beyond this mean length, rows of 16 bytes are quicker to fold where they lie.
+    MOST_PACKED_ROWS = 32
+
+
 cdef struct Packing:
     Ids indices  # null if the rows are not packed
     int64_t table_stride
@@ -10,16 +15,19 @@ cdef struct Packing:
     int64_t buffer_bytes
 
 
-cdef void choose_packing(Packing* packing, FoldJob* job, const Loops* loops) noexcept:
+cdef void choose_packing(
+    Packing* packing, FoldJob* job, const Loops* loops, int64_t slots
+) noexcept:
     """If its rows are to be packed, make `job` describe them as they will be then."""
     cdef int64_t row_bytes = job.data.width * job.data.item_size
     packing.indices = ids_of(None)
-    if job.runs.rows.data != NULL and job.is_plain and loops.neighbours:
-        if row_bytes in (4, 8, 16):
-            packing.indices = job.runs.rows
-            packing.table_stride = job.data.row_stride
-            job.runs.rows = job.runs.members = ids_of(None)
-            job.data.row_stride = row_bytes
+    if job.runs.rows.data == NULL or not (job.is_plain and loops.neighbours):
+        return
+    if row_bytes in (4, 8) or (row_bytes == 16 and slots < MOST_PACKED_ROWS * job.runs.segments):
+        packing.indices = job.runs.rows
+        packing.table_stride = job.data.row_stride
+        job.runs.rows = job.runs.members = ids_of(None)
+        job.data.row_stride = row_bytes
 
 
 cdef cnp.ndarray allot_buffers(Packing* packing, FoldJob* job, const Cuts* plan, int threads):
@@ -27,7 +35,7 @@ cdef cnp.ndarray allot_buffers(Packing* packing, FoldJob* job, const Cuts* plan,
     cdef int64_t task
     for task in range(plan.row_tasks):
         rows = max(rows, plan.cuts[task + 1].slot - plan.cuts[task].slot)
-    # With room for the rows that `copy_rows` adds, and the strip that a loop may read past the end.
+    # With room for the strip that a loop may read past the end.
     packing.buffer_bytes = divide_up(rows * job.data.row_stride + 256, 128) * 128
     cdef cnp.ndarray memory = new_scratch(threads * packing.buffer_bytes)
     packing.buffers = aligned(memory)
@@ -35,40 +43,55 @@ cdef cnp.ndarray allot_buffers(Packing* packing, FoldJob* job, const Cuts* plan,
     return memory
 
 
+cdef inline int64_t checked(const Window* window, const id_t* at, int64_t rows) noexcept nogil:
+    cdef int64_t index = read_once(at)
+    if is_rare(not is_within(index, rows)):
+        raise_flag(&window.job.fault)
+        return 0
+    return index
+
+
 cdef inline void copy_rows(
-    const char* const* rows, int64_t count, char* buffer, int64_t row_bytes, const char* upcoming,
-    int64_t index_bytes,
+    const Window* window, const id_t* indices, int64_t count, int64_t stride, char* to, int64_t size
 ) noexcept nogil:
-    """Copy eight rows at a time, even past `count`, and fetch the next indices meanwhile."""
-    cdef int64_t k, row
-    for k in range(0, count, 8):
-        prefetch(beyond(upcoming, k * index_bytes))
-        for row in range(8):
-            copy_row(buffer + (k + row) * row_bytes, rows[k + row], row_bytes)
+    cdef const char* table = window.data
+    cdef int64_t rows = window.job.data.rows
+    cdef const id_t* stop = indices + count
+    cdef bint is_far = rows * size > FAR_TABLE_BYTES
+    cdef int64_t k
+    while indices + BATCH <= stop:
+        prefetch(beyond(indices, BYTES_AHEAD))
+        if is_far and stop - indices >= NARROW_ROWS_AHEAD + BATCH:
+            for k in range(BATCH):
+                prefetch(beyond(table, indices[NARROW_ROWS_AHEAD + k] * stride))
+        for k in range(BATCH):
+            copy_row(to + k * size, table + checked(window, indices + k, rows) * stride, size)
+        indices += BATCH
+        to += BATCH * size
+    for k in range(stop - indices):
+        copy_row(to + k * size, table + checked(window, indices + k, rows) * stride, size)
+
+
+cdef void pack_rows(
+    const Window* window, const id_t* indices, int64_t count, int64_t stride, char* to
+) noexcept nogil:
+    if window.row_stride == 4:
+        copy_rows(window, indices, count, stride, to, 4)
+    elif window.row_stride == 8:
+        copy_rows(window, indices, count, stride, to, 8)
+    else:
+        copy_rows(window, indices, count, stride, to, 16)
 
 
 cdef void pack_window(
     const Packing* packing, Window* window, int64_t first, int thread
 ) noexcept nogil:
     """Pack the window's rows from slot `first` on, and point it at them."""
-    cdef int64_t row_bytes = window.row_stride
-    cdef int64_t index_bytes = 8 if packing.indices.is_wide else 4
     cdef char* to = packing.buffers + thread * packing.buffer_bytes
-    cdef const char* slot_zero = beyond(to, -first * row_bytes)
-    cdef const char* upcoming
-    cdef int64_t count, k
-    while first < window.last_wanted:
-        count = min(window.last_wanted - first, WINDOW_SLOTS)
-        gather_rows(window, &packing.indices, first, count, packing.table_stride)
-        for k in range(7):
-            window.rows[count + k] = window.data
-        first += count
-        upcoming = beyond(packing.indices.data, first * index_bytes)
-        if row_bytes == 4:
-            copy_rows(window.rows, count, to, 4, upcoming, index_bytes)
-        elif row_bytes == 8:
-            copy_rows(window.rows, count, to, 8, upcoming, index_bytes)
-        else:
-            copy_rows(window.rows, count, to, 16, upcoming, index_bytes)
-        to += count * row_bytes
-    window.data = slot_zero
+    cdef const void* indices = packing.indices.data
+    cdef int64_t count = window.last_wanted - first
+    if packing.indices.is_wide:
+        pack_rows(window, <const int64_t*>indices + first, count, packing.table_stride, to)
+    else:
+        pack_rows(window, <const int32_t*>indices + first, count, packing.table_stride, to)
+    window.data = beyond(to, -first * window.row_stride)

@@ -11,8 +11,13 @@ cdef enum:
     MOST_NEIGHBOUR_VALUES = 256
     # Below this mean length, fewer missed branches repay taking rows four at a time.
     MOST_ROWS_BY_FOURS = 56
+    # Below this mean length, missing no branch repays writing after every row.
+    MOST_ROWS_BY_SLOTS = 3
+    # Below this mean length, gathering rows only to mask them costs more than listing addresses.
+    LEAST_NARROW_GATHERED_ROWS = 12
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
     MOST_NARROW_ROWS = 128
+    BYTES_PER_RAGGED_SEGMENT = 64  # that could be moved while its length is dealt with
 
 
 cdef struct ReduceJob:
@@ -64,7 +69,7 @@ cdef void accumulate_in_lanes(
 ) noexcept nogil:
     if slot == stop_slot:
         job.loops.start(totals, window.width)
-    elif job.rows_as_one and stop_slot - slot >= 16 * job.rows_as_one:
+    elif job.rows_as_one and stop_slot - slot >= 8 * job.rows_as_one:
         accumulate_as_wide_rows(job, window, slot, stop_slot, totals)
     else:
         job.accumulate(window, slot, stop_slot, totals)
@@ -79,14 +84,18 @@ cdef void accumulate_as_wide_rows(
     cdef int64_t row_totals = window.width * job.loops.total_size
     cdef int128 wide_totals[TOTALS_WORDS]
     cdef Window wide
-    cdef int64_t k
+    cdef char* rows = <char*>wide_totals
+    cdef int64_t half
     open_window(&wide, window.job, 0, 0, window.width * together, wide_rows)
     wide.data = window.data + slot * window.row_stride
     wide.row_stride = window.row_stride * together
-    job.accumulate(&wide, 0, wide_rows, <char*>wide_totals)
+    job.accumulate(&wide, 0, wide_rows, rows)
     accumulate_in_lanes(job, window, slot + wide_rows * together, stop_slot, totals)
-    for k in range(together):
-        job.loops.merge(totals, <char*>wide_totals + k * row_totals, window.width)
+    while together > 1:
+        half = together // 2
+        together -= half
+        job.loops.merge(rows, rows + together * row_totals, half * window.width)
+    job.loops.merge(totals, rows, window.width)
 
 
 cdef void write_long_segment(
@@ -95,7 +104,11 @@ cdef void write_long_segment(
     cdef int64_t slot = run_start(&job.fold.runs, segment)
     cdef int64_t count = run_length(&job.fold.runs, segment)
     accumulate_slots(job, window, slot, slot + count, totals)
-    job.loops.finish(window, Table(totals, &count, 1, 0), segment)
+    job.loops.finish(window, Table(totals, 1, 0, &count, NULL, NULL), segment)
+
+
+cdef inline bint goes_by_slots(const ReduceJob* job) noexcept nogil:
+    return job.write_group and job.write_group == job.loops.write_group_by_slots
 
 
 cdef int64_t write_groups(
@@ -120,9 +133,26 @@ cdef int64_t write_groups(
         else:
             for k in range(group.segments + 1):
                 even_offsets[k] = slot + k * runs.length
-        job.write_group(window, group)
-        segment = stop
+        if not goes_by_slots(job):
+            job.write_group(window, group)
+        elif run_length(runs, segment) > ROWS_PER_BATCH:
+            group.segments = 1
+            job.loops.write_group_by_strips(window, group)
+        else:
+            group.segments = short_runs(group.offsets, group.segments)
+            job.write_group(window, group)
+        segment += group.segments
     return segment
+
+
+cdef int64_t short_runs(const int64_t* offsets, int64_t count) noexcept nogil:
+    """How many runs there are before the first that outgrows a batch."""
+    cdef int64_t k = 0
+    while k + 16 <= count and offsets[k + 16] - offsets[k] <= ROWS_PER_BATCH:
+        k += 16
+    while k < count and offsets[k + 1] - offsets[k] <= ROWS_PER_BATCH:
+        k += 1
+    return k
 
 
 cdef int64_t last_run_by(
@@ -203,7 +233,7 @@ cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
         for carry in range(own.index + 1, own.index + pieces):
             job.loops.merge(totals, carry_at(job, carry, outer, own.first_column), own.width)
         open_window(&window, &job.fold, outer, own.first_column, own.width, 0)
-        job.loops.finish(&window, Table(totals, &count, 1, 0), segment)
+        job.loops.finish(&window, Table(totals, 1, 0, &count, NULL, NULL), segment)
 
 
 cdef void stack_as_segments(FoldJob* job) noexcept nogil:
@@ -217,8 +247,12 @@ cdef void stack_as_segments(FoldJob* job) noexcept nogil:
         stack_outers(&job.side)
 
 
+cdef inline bint has_packed_rows(const Block* block) noexcept nogil:
+    return block.row_stride == block.width * block.item_size
+
+
 cdef inline bint is_packed(const FoldJob* job) noexcept nogil:
-    return is_direct(job) and job.data.row_stride == job.data.width * job.data.item_size
+    return is_direct(job) and has_packed_rows(&job.data)
 
 
 cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
@@ -240,12 +274,16 @@ cdef WriteShort choose_write_short(
         return loops.write_short_members
     if width == 1 and is_packed(job) and slots > MOST_NEIGHBOUR_VALUES * job.runs.segments:
         return loops.write_short_columns
-    if is_direct(job) and job.out.row_stride == width * job.out.item_size:
+    if is_direct(job) and has_packed_rows(&job.out):
         if width == 1 and 0 < job.runs.length <= MOST_VALUES_PER_LANE:
             return loops.write_short_even_columns
         if is_packed(job) and width <= loops.neighbours and loops.neighbours % width == 0:
-            return loops.write_short_neighbours
-        if is_packed(job) and loops.neighbours and width <= loops.lanes:
+            if job.runs.offsets or 0 < job.runs.length * width <= ROWS_PER_ROUND * loops.lanes:
+                return loops.write_short_neighbours
+        if is_packed(job) and loops.neighbours and 1 < width <= loops.lanes:
+            return loops.write_short_narrow_rows
+    if job.runs.rows.data and slots >= LEAST_NARROW_GATHERED_ROWS * job.runs.segments:
+        if loops.neighbours and 1 < width <= loops.lanes and has_packed_rows(&job.out):
             return loops.write_short_narrow_rows
     if width == 1:
         return loops.write_short_columns if is_packed(job) else loops.write_short_members
@@ -259,6 +297,9 @@ cdef WriteGroup choose_write_group(
     cdef bint are_short = 0 < slots < MOST_ROWS_BY_FOURS * job.runs.segments
     if are_short and job.data.width <= loops.lanes and not job.weights.data:
         return loops.write_group_by_fours
+    if job.runs.offsets and slots < MOST_ROWS_BY_SLOTS * job.runs.segments:
+        if loops.lanes < job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out):
+            return loops.write_group_by_slots
     return loops.write_group_by_strips
 
 
@@ -266,7 +307,7 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const FoldJob* fold = &job.fold
     cdef const Loops* loops = &job.loops
     cdef int64_t width = fold.data.width
-    cdef int64_t together = 4 * loops.lanes // width
+    cdef int64_t together = max(4 * loops.lanes, loops.most_lanes) // width
     job.write_short = choose_write_short(fold, loops, slots)
     job.write_group = NULL
     if fold.is_plain and not job.write_short:
@@ -278,6 +319,15 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     job.accumulate = loops.accumulate_rows
     if is_packed(fold) and together > 1 and not fold.needs_positions:
         job.rows_as_one = together
+
+
+cdef double work_of(const ReduceJob* job, int64_t slots) noexcept nogil:
+    """As bytes to be moved. Those that are only read, and in order, pass in under half the time."""
+    cdef const FoldJob* fold = &job.fold
+    cdef bint is_in_order = fold.is_plain and is_direct(fold) and not job.packing.indices.data
+    cdef double read = bytes_of(&fold.data, slots) * (0.4 if is_in_order else 1)
+    cdef double ragged = fold.runs.segments * fold.data.outer if fold.runs.offsets else 0
+    return read + bytes_of(&fold.out, fold.runs.segments) + ragged * BYTES_PER_RAGGED_SEGMENT
 
 
 cpdef bint reduce(
@@ -297,9 +347,10 @@ cpdef bint reduce(
         _heads = number_heads(&job.fold)
     stack_as_segments(&job.fold)
     slots = run_start(&job.fold.runs, job.fold.runs.segments)
-    choose_packing(&job.packing, &job.fold, &job.loops)
+    choose_packing(&job.packing, &job.fold, &job.loops, slots)
     note_path("packed rows", job.packing.indices.data != NULL)
     choose_shape(&job, slots)
+    note_path("by slots", goes_by_slots(&job))
 
     cdef const Block* block = &job.fold.data
     cdef int64_t most_columns = TOTALS_BYTES // job.loops.total_size
@@ -310,7 +361,7 @@ cpdef bint reduce(
     cdef cnp.ndarray carries = new_scratch(carry_bytes + VECTOR_BYTES) if job.plan.carries else None
     job.carries = aligned(carries) if job.plan.carries else NULL
 
-    cdef double work = bytes_of(block, slots) + bytes_of(&job.fold.out, job.fold.runs.segments)
+    cdef double work = work_of(&job, slots)
     cdef int64_t tasks = tasks_for(&job.plan, job.plan.row_tasks)
     cdef int threads = min(threads_for(work), tasks)
     if job.packing.indices.data:

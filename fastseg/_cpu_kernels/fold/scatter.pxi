@@ -2,14 +2,18 @@
 #
 # The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
 # The tables are then merged in order. A table has a spare last row for dropped members.
+#
+# A sum's totals are wider than its data, which doubles the work and the cache that a row takes. So
+# where segments have many members, those go into a row of *partial* sums of the narrow type. That
+# is *settled* into the totals after each ROWS_PER_BATCH members of its segment, and at the end.
 
 cdef enum:
     MOST_TABLES = 64
     LEAST_BYTES_PER_TABLE = 192 * 1024  # of its members' rows and ids
     # With this many outer slices, each thread takes whole ones.
     OUTERS_FOR_ALL_THREADS = 16
-    SEGMENTS_PER_MERGE = 4096
-    MOST_SCATTERED_COLUMNS = 128
+    MERGED_BYTES = 16 * 1024  # of a table, at a time
+    MOST_SCATTERED_COLUMNS = 512
     MOST_TABLE_BYTES = 48 * 1024 * 1024
     # Gathering rows is much slower from data that no cache holds. This is not the machine's own
     # size, which would make a result's last bits depend on the core that a process started on.
@@ -21,13 +25,16 @@ cdef struct ScatterJob:
     Loops loops
     Ids ids
     int64_t segments
-    bint has_counts  # whether a table has the segments' counts, after its totals
+    int64_t count_bytes  # per segment, after a table's totals: 8 for counts, 1 for marks, or 0
+    bint has_partials
+    int left_range  # whether a partial sum has overflowed or underflowed
     int64_t outer  # the current outer slice, when all threads work on the same one
     int64_t tables
     char* memory
     int64_t row_bytes
     int64_t table_bytes
     int64_t counts_offset
+    int64_t partials_offset
 
 
 cdef int64_t padded(int64_t row_bytes) noexcept nogil:
@@ -38,28 +45,50 @@ cdef int64_t padded(int64_t row_bytes) noexcept nogil:
 
 cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
     job.row_bytes = job.fold.data.width * job.loops.total_size
-    if job.loops.has_plain_result and job.fold.data.width > 1:
+    if job.has_partials:
+        job.row_bytes = 2 * divide_up(job.row_bytes // 2, VECTOR_BYTES) * VECTOR_BYTES
+    elif job.loops.has_plain_result and job.fold.data.width > 1:
         job.row_bytes = padded(job.row_bytes)
     cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + VECTOR_BYTES
     job.counts_offset = divide_up(totals_bytes, 128) * 128
-    job.table_bytes = job.counts_offset
-    if job.has_counts:
-        job.table_bytes += divide_up((segments + 1) * sizeof(int64_t), 128) * 128
+    job.partials_offset = job.counts_offset + divide_up((segments + 1) * job.count_bytes, 128) * 128
+    job.table_bytes = job.partials_offset + job.has_partials * divide_up(totals_bytes, 256) * 128
 
 
 cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segments) noexcept nogil:
-    cdef Table table
-    table.totals = job.memory + index * job.table_bytes
-    table.counts = <int64_t*>(table.totals + job.counts_offset) if job.has_counts else NULL
-    table.segments = segments
-    table.row_bytes = job.row_bytes
+    cdef char* totals = job.memory + index * job.table_bytes
+    cdef Table table = Table(totals, segments, job.row_bytes, NULL, NULL, NULL)
+    if job.count_bytes == 1:
+        table.marks = <uint8_t*>(totals + job.counts_offset)
+    elif job.count_bytes:
+        table.counts = <int64_t*>(totals + job.counts_offset)
+    if job.has_partials:
+        table.partials = totals + job.partials_offset
+    return table
+
+
+cdef inline Table from_row(Table table, int64_t first) noexcept nogil:
+    """The table as seen from one of its rows, or from one that lies before it."""
+    table.totals = <char*>beyond(table.totals, first * table.row_bytes)
+    if table.counts:
+        table.counts = <int64_t*>beyond(table.counts, first * sizeof(int64_t))
+    if table.marks:
+        table.marks = <uint8_t*>beyond(table.marks, first)
+    if table.partials:
+        table.partials += first * table.row_bytes // 2
     return table
 
 
 cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
-    job.loops.start(table.totals, (table.segments + 1) * table.row_bytes // job.loops.total_size)
-    if table.counts:
-        memset(table.counts, 0, (table.segments + 1) * sizeof(int64_t))
+    cdef int64_t rows = table.segments + 1
+    cdef int64_t partial_bytes = table.row_bytes // 2
+    memset(table.totals + job.counts_offset, 0, rows * job.count_bytes)
+    if not table.partials:
+        job.loops.start(table.totals, rows * table.row_bytes // job.loops.total_size)
+        return
+    memset(table.partials, 0, table.segments * partial_bytes)
+    # Dropped members are added to NaN, so that they cannot raise the flag of an overflow.
+    memset(table.partials + table.segments * partial_bytes, 0xff, partial_bytes)
 
 
 cdef inline void read_segments(
@@ -74,20 +103,16 @@ cdef void fill_by_rows(
 ) noexcept nogil:
     cdef int32_t segments[WINDOW_SLOTS + CELLS_AHEAD]
     cdef Window window
-    cdef int32_t row_totals = table.row_bytes // job.loops.total_size
-    cdef int64_t count, known, k
+    cdef int64_t count, known
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
+    if is_direct(&job.fold):
+        window.rows_ahead = bytes_of(&job.fold.data, job.fold.data.rows) > FAR_DATA_BYTES
     while first < stop:
-        move_window(&window, first)
-        count = window.stop_slot - first
+        count = min(stop - first, WINDOW_SLOTS)
         known = min(stop - first, count + CELLS_AHEAD)
         read_segments(job, first, known, segments)
         memset(segments + known, 0, (count + CELLS_AHEAD - known) * sizeof(int32_t))
-        if table.counts:
-            count_ids(<const int32_t*>segments, count, table.counts)
-        for k in range(known):
-            segments[k] *= row_totals
-        job.loops.scatter_window(&window, segments, count, table)
+        job.loops.scatter_window(&window, first, segments, count, table)
         first += count
 
 
@@ -97,10 +122,9 @@ cdef void fill_by_columns(
     cdef const Block* data = &job.fold.data
     cdef int32_t width = data.width
     cdef int32_t cells[IDS_PER_BATCH]
-    cdef int64_t* counts = table.counts if width == 1 else NULL
+    cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, NULL)
     cdef Column column
-    cdef char* totals
-    cdef int64_t k
+    cdef int64_t k, segment
     column.cells = <const char*>cells
     column.cell_stride = sizeof(int32_t)
     column.value_stride = data.row_stride
@@ -111,37 +135,64 @@ cdef void fill_by_columns(
         column.first_position = first
         read_segments(job, first, column.size, cells)
         if width > 1:
-            if table.counts:
-                count_ids(<const int32_t*>cells, column.size, table.counts)
             for k in range(column.size):
+                segment = cells[k]
+                note_members(table, &segment, 1)
                 cells[k] *= width
         for k in range(width):
             column.values = element(data, outer, first, k)
-            totals = table.totals + k * job.loops.total_size
-            job.loops.scatter_column(&job.fold.recipe, &column, totals, counts)
+            own.totals = table.totals + k * job.loops.total_size
+            job.loops.scatter_column(&job.fold.recipe, &column, own)
         first += column.size
 
 
 cdef void fill_table(
     ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
+    take_flags(job.fold.range_flags)
     start_table(job, table)
     if is_direct(&job.fold) and (job.fold.data.width == 1 or not job.loops.has_plain_result):
         fill_by_columns(job, outer, first, stop, table)
     else:
         fill_by_rows(job, outer, first, stop, table)
+    if take_flags(job.fold.range_flags):
+        raise_flag(&job.left_range)
 
 
-cdef void write_table(
-    ScatterJob* job, int64_t outer, Table table, int64_t first, int64_t count, int64_t segment
-) noexcept nogil:
-    """Finish `count` rows of a table, starting at row `first`, which holds `segment`."""
+cdef void write_table(ScatterJob* job, int64_t outer, Table table, int64_t segment) noexcept nogil:
     cdef Window window
-    table.totals += first * table.row_bytes
-    table.counts = table.counts + first if table.counts else NULL
-    table.segments = count
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
     job.loops.finish(&window, table, segment)
+
+
+cdef inline int64_t rows_per_merge(const ScatterJob* job) noexcept nogil:
+    return MERGED_BYTES // job.row_bytes
+
+
+cdef void merge_and_write(
+    ScatterJob* job, int64_t outer, int64_t first_table, int64_t first
+) noexcept nogil:
+    """Take some rows of every table, starting with the row of segment `first`."""
+    cdef int64_t count = min(rows_per_merge(job), job.segments - first)
+    cdef int64_t width = job.row_bytes // job.loops.total_size
+    cdef Table table = from_row(table_at(job, first_table, count), first)
+    cdef int128 settled[(MERGED_BYTES + 64) >> 4]
+    cdef Table later
+    cdef int64_t index, k
+    if job.has_partials:
+        job.loops.settle(table, <char*>settled, True)
+        table.totals = <char*>settled
+    for index in range(first_table + 1, first_table + job.tables):
+        later = from_row(table_at(job, index, count), first)
+        if job.has_partials:
+            job.loops.settle(later, table.totals, False)
+        else:
+            job.loops.merge(table.totals, later.totals, count * width)
+        for k in range(count if table.counts else 0):
+            table.counts[k] += later.counts[k]
+        for k in range(count if table.marks else 0):
+            table.marks[k] |= later.marks[k]
+    write_table(job, outer, table, first)
 
 
 cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
@@ -153,27 +204,15 @@ cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
 
 cdef void merge_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    cdef int64_t first = task * SEGMENTS_PER_MERGE
-    cdef int64_t count = min(SEGMENTS_PER_MERGE, job.segments - first)
-    cdef int64_t width = job.row_bytes // job.loops.total_size
-    cdef int64_t offset = first * job.row_bytes
-    cdef Table table = table_at(job, 0, job.segments)
-    cdef Table later
-    cdef int64_t index, segment
-    for index in range(1, job.tables):
-        later = table_at(job, index, job.segments)
-        job.loops.merge(table.totals + offset, later.totals + offset, count * width)
-        if table.counts:
-            for segment in range(first, first + count):
-                table.counts[segment] += later.counts[segment]
-    write_table(job, job.outer, table, first, count, first)
+    merge_and_write(job, job.outer, 0, task * rows_per_merge(job))
 
 
 cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    cdef Table table = table_at(job, thread, job.segments)
-    fill_table(job, outer, 0, job.ids.size, table)
-    write_table(job, outer, table, 0, job.segments, 0)
+    cdef int64_t merge
+    fill_table(job, outer, 0, job.ids.size, table_at(job, thread, job.segments))
+    for merge in range(divide_up(job.segments, rows_per_merge(job))):
+        merge_and_write(job, outer, thread, merge * rows_per_merge(job))
 
 
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
@@ -214,18 +253,20 @@ cdef int scatter_into_tables(ScatterJob* job) except -1:
     for outer in range(block.outer):
         job.outer = outer
         run_tasks(fill_task, job, job.tables, slice_work)
-        run_tasks(merge_task, job, divide_up(job.segments, SEGMENTS_PER_MERGE), table_work)
+        run_tasks(merge_task, job, divide_up(job.segments, rows_per_merge(job)), table_work)
     return 0
 
 
-cdef bint needs_counts(const ScatterJob* job, Fold fold) noexcept nogil:
-    """Whether counts are needed beside the totals, to find empty segments or to divide by."""
+cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:
+    """Counts are needed to divide by or to settle by, and marks to find the empty segments."""
     cdef const FoldJob* base = &job.fold
     cdef char zeros[EMPTY_BYTES]
     if job.loops.counts_members:
-        return False
+        return 0
+    if job.has_partials or base.recipe.finish != TOTAL:
+        return sizeof(int64_t)
     memset(zeros, 0, EMPTY_BYTES)
-    return fold != SUM or base.recipe.finish != TOTAL or memcmp(base.empty, zeros, EMPTY_BYTES)
+    return fold != SUM or memcmp(base.empty, zeros, EMPTY_BYTES) != 0
 
 
 cpdef bint prefers_scatter(
@@ -246,10 +287,24 @@ cpdef bint prefers_scatter(
     if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
         return False
     # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
-    # With more members than rows, those are gathered either way, and scattering streams nothing.
     if members <= block.rows and bytes_of(&block, members) > FAR_DATA_BYTES:
         return members >= segments * min(width / 2, width * width / 32)
-    return width <= 8 * block.item_size and members >= segments * width * width / 32
+    # With more members than rows, those are gathered either way, and scattering streams nothing.
+    if width > (MOST_SCATTERED_COLUMNS // 2 if members <= block.rows else 8 * block.item_size):
+        return False
+    return members >= segments * min(width * 0.75, width * width / 32)
+
+
+cdef void scatter_once(ScatterJob* job, Fold fold, bint has_partials):
+    note_path("partial sums", has_partials)
+    job.has_partials = has_partials
+    job.left_range = False
+    job.count_bytes = count_bytes_for(job, fold)
+    size_tables(job, job.segments)
+    if needs_buckets(job):
+        scatter_by_buckets(job)
+    else:
+        scatter_into_tables(job)
 
 
 cpdef bint scatter(
@@ -267,10 +322,8 @@ cpdef bint scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False
     )
-    job.has_counts = needs_counts(&job, fold_of(<tuple>recipe))
-    size_tables(&job, job.segments)
-    if needs_buckets(&job):
-        scatter_by_buckets(&job)
-    else:
-        scatter_into_tables(&job)
+    cdef bint is_wide = job.fold.data.width * job.loops.total_size > 64
+    scatter_once(&job, fold_of(<tuple>recipe), job.loops.has_partials and is_wide)
+    if job.has_partials and job.left_range:
+        scatter_once(&job, SUM, False)
     return job.fold.fault

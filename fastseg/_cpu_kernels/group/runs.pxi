@@ -10,10 +10,21 @@
 #
 # A task writes only the offsets of the segments after the id before it, up to its own last id, so
 # no two tasks write the same offset, even if the ids are bad.
+#
+# Where most ids are changes, it is quicker to have each id note where its segment ends. The last
+# note stands, and an empty segment ends where the one before it does:
+#
+#     ids        0 0 1 1 1 4 4
+#     ends       2 5 . . 7    ->    2 5 5 5 7
 
 cdef enum:
     IDS_PER_RUNS_BATCH = 1024
     SPARE_OFFSETS = 8
+    # A batch is dense if it spans a number of segments between these two.
+    LEAST_DENSE_SEGMENTS = IDS_PER_RUNS_BATCH // 4
+    MOST_DENSE_SEGMENTS = IDS_PER_RUNS_BATCH * 8
+    # With no more segments than this, most stretches of 64 ids have no change.
+    MOST_LONG_SEGMENTS = IDS_PER_RUNS_BATCH // 200
 
 
 cdef struct RunsJob:
@@ -29,7 +40,9 @@ cdef struct Changes:
     bint are_consecutive  # whether no change skips a segment
 
 
-cdef inline Changes list_changes(const id_t* ids, int64_t size, int32_t* changed) noexcept nogil:
+cdef inline Changes list_changes(
+    const id_t* ids, int64_t size, bint are_long, int32_t* changed
+) noexcept nogil:
     """List where an id differs from the one before it. The last `size % 64` are all listed."""
     cdef Steps[id_t] steps
     cdef int64_t count = 0
@@ -37,7 +50,8 @@ cdef inline Changes list_changes(const id_t* ids, int64_t size, int32_t* changed
     cdef int64_t k
     while first + 64 <= size:
         prefetch_stream(ids + first, 64 * sizeof(id_t))
-        count += list_bits(steps.changes(ids + first), first, changed + count)
+        if not (are_long and steps.are_all_zero(ids + first)):
+            count += list_bits(steps.changes(ids + first), first, changed + count)
         first += 64
     for k in range(first, size):
         changed[count] = k
@@ -66,6 +80,29 @@ cdef inline bint mark_run(
             return True
 
 
+cdef bint mark_dense_runs(
+    const id_t* ids, int64_t first, int64_t current, int64_t spanned, int64_t* offsets
+) noexcept nogil:
+    """For a whole batch, whose last id is `current + spanned`. Return whether it is in order."""
+    cdef int16_t ends[MOST_DENSE_SEGMENTS + SPARE_OFFSETS]
+    cdef id_t falls = 0
+    cdef int64_t k, step
+    cdef int member
+    ids += first
+    for k in range(IDS_PER_RUNS_BATCH):
+        falls |= ids[k] < ids[k - 1]
+    memset(ends, 0, (spanned + SPARE_OFFSETS) * sizeof(int16_t))
+    for k in range(0, IDS_PER_RUNS_BATCH, 8):
+        prefetch(ids + k + IDS_PER_RUNS_BATCH)
+        for member in range(8):
+            step = read_once(ids + k + member) - current
+            if is_rare(not is_within(step, spanned + 1)):
+                return False
+            ends[step] = k + member + 1
+    write_running_largest(ends, spanned, first, offsets + current + 1)
+    return not falls
+
+
 cdef bint mark_runs(
     const id_t* ids, int64_t first, int64_t stop, int64_t current, int64_t last, int64_t* offsets
 ) noexcept nogil:
@@ -73,10 +110,19 @@ cdef bint mark_runs(
     cdef int32_t changed[IDS_PER_RUNS_BATCH + 8]
     cdef id_t found[IDS_PER_RUNS_BATCH]
     cdef Changes changes
-    cdef int64_t size, k
+    cdef int64_t size, spanned, k
     while first < stop:
         size = min(stop - first, IDS_PER_RUNS_BATCH) if first else 1  # id 0 has no predecessor
-        changes = list_changes(ids + first, size, changed)
+        prefetch(beyond(ids + first, (2 * size - 1) * sizeof(id_t)))
+        spanned = read_once(ids + first + size - 1) - current
+        if size == IDS_PER_RUNS_BATCH and LEAST_DENSE_SEGMENTS <= spanned <= MOST_DENSE_SEGMENTS:
+            if current + spanned <= last - SPARE_OFFSETS:
+                if not mark_dense_runs(ids, first, current, spanned, offsets):
+                    return False
+                current += spanned
+                first += size
+                continue
+        changes = list_changes(ids + first, size, spanned <= MOST_LONG_SEGMENTS, changed)
         if changes.are_consecutive and current + changes.count <= last:
             prefetch_span(beyond(offsets, 8 * current + BYTES_AHEAD), 8 * changes.count)
             for k in range(changes.count):

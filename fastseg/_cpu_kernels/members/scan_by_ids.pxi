@@ -5,6 +5,7 @@
 # table. Those are totalled, passed on and used as the carries of scan.pxi are.
 
 cdef enum:
+    MOST_SCAN_TASKS = 256
     MOST_STREAMED_COLUMNS = 8
     ROWS_PER_TABLE_ITEM = 32
     LEAST_ROWS_PER_RANGE = 32768
@@ -179,7 +180,7 @@ def scan_by_ids(
     cdef double work = 4 * bytes_of(&job.out, job.out.rows)
     cdef int threads = threads_for(work)
     cdef int64_t least_rows = least_rows_per_range(segments, job.data.width)
-    job.ranges = min(job.ids.size // least_rows, WANTED_TASKS // job.data.outer)
+    job.ranges = min(job.ids.size // least_rows, MOST_SCAN_TASKS // job.data.outer)
     cdef bint rounds = not is_integer(job.data.type) and (kind == ADD or kind == MULTIPLY)
     cdef bint is_narrow = job.data.width <= MOST_STREAMED_COLUMNS
     if job.ranges < LEAST_RANGES or (threads <= 1 + is_narrow and not rounds):

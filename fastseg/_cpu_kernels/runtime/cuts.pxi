@@ -14,12 +14,14 @@
 # Wide rows are also cut into tiles of columns, and outer slices into groups. A task takes one
 # range of slots, one tile and one group.
 
+from libc.math cimport sqrt
+
 cdef enum:
     # A piece has at least this many rows, which keeps the carries far smaller than the input.
-    LEAST_PIECE_ROWS = 256
+    LEAST_PIECE_ROWS = 64
+    SHORT_TILE_BYTES = 4096
     LEAST_TASK_BYTES = 64 * 1024
     MOST_TASK_BYTES = 1024 * 1024
-    WANTED_TASKS = 256
 
 
 cdef struct Cut:
@@ -119,6 +121,9 @@ cdef cnp.ndarray plan_cuts(
     if run_start(runs, runs.segments) >= <int64_t>1 << 62:
         raise MemoryError("Unable to allocate the scratch memory for 2**62 rows")
     cdef int64_t work = run_start(runs, runs.segments) + runs.segments
+    if <double>work * data.outer < 8 * LEAST_PIECE_ROWS:
+        # So few rows cannot be shared out evenly, but their columns can.
+        most_columns = min(most_columns, SHORT_TILE_BYTES // data.item_size)
     most_columns -= most_columns % 64  # so that no tile splits a complex number
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
@@ -127,7 +132,8 @@ cdef cnp.ndarray plan_cuts(
         plan.tiles = divide_up(data.width, plan.tile_width)
 
     cdef int64_t row_bytes = max(plan.tile_width * data.item_size, 4)
-    cdef double even_bytes = min(bytes_of(data, work) / WANTED_TASKS, most_task_bytes)
+    # The tasks grow in both number and size: 16 of 64 KiB, 64 of 256 KiB, 256 of 1 MiB.
+    cdef double even_bytes = min(64 * sqrt(bytes_of(data, work)), most_task_bytes)
     cdef int64_t task_bytes = max(<int64_t>even_bytes, LEAST_TASK_BYTES)
     # Outer slices that share cache lines go in one task, so that each line is fetched once.
     cdef bint are_interleaved = llabs(data.outer_stride) < llabs(data.row_stride)

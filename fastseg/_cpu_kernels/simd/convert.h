@@ -12,6 +12,11 @@ WORD Like<To, V> convert(V value) {
     if constexpr (lanes_of<V> == 1) {
         return To(value);
     } else {
+#ifdef __SSE2__
+        if constexpr (std::is_same_v<V, Vector<float, 2>> && std::is_same_v<To, double>) {
+            return _mm_cvtps_pd(__m128(Vector<double, 2>{bit_cast<double>(value)}));
+        }
+#endif
 #ifdef FULL_WIDTH
         // GCC 12 widens by halves, or lane by lane, unless it is given the instruction.
         if constexpr (sizeof(Result) == VECTOR_BYTES && sizeof(To) > sizeof(From)) {
@@ -174,6 +179,9 @@ __attribute__((noinline, cold)) Raw load_before(const char* from, const char* li
 template <class T, class V>
 WORD V load_first(const char* from, int64_t count, const char* limit) {
     using Raw = Stored<T, V>;
+    if (__builtin_constant_p(count) && count == lanes_of<V>) {
+        return load_as<T, V>(from);
+    }
 #if defined(__AVX2__)
     if constexpr (lanes_of<V> > 1 && sizeof(T) >= 4 && sizeof(Raw) >= 16) {
         auto mask = load<Bits<Raw>>(first_lanes_mask<Raw>(count));
@@ -186,6 +194,18 @@ WORD V load_first(const char* from, int64_t count, const char* limit) {
         raw = first_lanes_or(count, raw, Raw{});
     }
     return from_stored<T, V>(raw);
+}
+
+// Vector: the same by a load of only `bytes`, a constant power of two from 16 up.
+template <class V>
+WORD V load_within(const char* from, int bytes, int64_t count, const char* limit) {
+    if constexpr (sizeof(V) > 16) {
+        using Half = Vector<Element<V>, lanes_of<V> / 2>;
+        if (bytes < int(sizeof(V))) {
+            return with_zeros(load_within<Half>(from, bytes, count, limit));
+        }
+    }
+    return load_first<Element<V>, V>(from, count, limit);
 }
 
 template <class T, class V>

@@ -203,6 +203,12 @@ WORD auto half_of(V value) {
     return pick_lanes<Which * HALF, 1>(value, value, std::make_integer_sequence<int, HALF>{});
 }
 
+// Vector: one of twice the size, whose upper half is zeros.
+template <class V>
+WORD auto with_zeros(V value) {
+    return pick_lanes<0, 1>(value, V{}, std::make_integer_sequence<int, 2 * lanes_of<V>>{});
+}
+
 // Vector: the even (0) or odd (1) lanes of `a`, and then those of `b`.
 template <int Which, class V>
 WORD V alternate_lanes(V a, V b) {
@@ -220,6 +226,19 @@ WORD V larger(V a, V b) {
     }
 #endif
     return a > b ? a : b;
+}
+
+// Vector: all ones in the lanes where either is NaN.
+template <class V>
+WORD Bits<V> is_either_nan(V a, V b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (std::is_same_v<V, Vector<float>>) {
+        return Bits<V>(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+    } else if constexpr (std::is_same_v<V, Vector<double>>) {
+        return Bits<V>(_mm256_cmp_pd(a, b, _CMP_UNORD_Q));
+    }
+#endif
+    return (a != a) | (b != b);
 }
 
 template <class V>
@@ -382,6 +401,19 @@ inline void stream_bytes(char* to, const char* from, int64_t bytes) {
         }
     }
     copy_bytes(to + at, from + at, bytes - at);
+}
+
+// Repeat a vector's worth of `pattern`, whose period divides `bytes`. Streams must be aligned.
+WORD void fill_bytes(char* to, const char* pattern, int64_t bytes, bool streams) {
+    if (bytes < VECTOR_BYTES) {
+        return copy_few_bytes(to, pattern, bytes);
+    }
+    auto whole = load<Vector<char>>(pattern);
+    for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES) {
+        streams ? stream(to + at, whole) : store(to + at, whole);
+    }
+    char* last = to + bytes - VECTOR_BYTES;
+    streams ? stream(last, whole) : store(last, whole);
 }
 
 // Streaming only part of a cache line is slow, so a short unaligned copy is not streamed.

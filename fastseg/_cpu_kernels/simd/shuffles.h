@@ -31,6 +31,7 @@ WORD bool find_rows(const Id* indices, int64_t count, int64_t limit, const char*
     // The quick multiplication takes 32 bits of each side.
     int64_t stop = limit <= INT32_MAX && stride == int32_t(stride) ? count : 0;
     for (; k + lanes_of<V> <= stop; k += lanes_of<V>) {
+        prefetch_stream(indices + k, 1, 2 * BYTES_AHEAD);
         V index = convert<int64_t>(read_lanes_once<Id, lanes_of<V>>(indices + k));
         outside |= index | (limit - 1 - index);
         V offset = V(FULL_WIDTH(mul_epi32)(Words(index), Words(splat<V>(stride))));
@@ -106,6 +107,12 @@ WORD bool is_rare(bool condition) {
     return false;
 }
 
+// The value, but one whose multiples the compiler won't share with earlier code, and spill meanwhile.
+WORD int64_t unshared(int64_t value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
 WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
 // Write `base` plus the index of each set bit, and return how many there are. It writes six at a
@@ -122,25 +129,78 @@ WORD int list_bits(uint64_t bits, int32_t base, int32_t* list) {
     return count;
 }
 
+// Write `base` plus the largest so far of some `ends`, which are not negative. It reads them eight
+// at a time, and so writes too, even past the last.
+WORD void write_running_largest(const int16_t* ends, int64_t count, int64_t base, int64_t* to) {
+    using V = Vector<int16_t, 8>;
+    V carried = {};
+    for (int64_t at = 0; at < count; at += 8) {
+        V own = load<V>(ends + at);
+        own = larger(own, __builtin_shufflevector(own, V{}, 15, 0, 1, 2, 3, 4, 5, 6));
+        own = larger(own, __builtin_shufflevector(own, V{}, 14, 15, 0, 1, 2, 3, 4, 5));
+        own = larger(own, __builtin_shufflevector(own, V{}, 12, 13, 14, 15, 0, 1, 2, 3));
+        own = larger(own, carried);
+        carried = splat<V>(own[7]);
+        using Offsets = Vector<int64_t>;
+        repeat<8 / lanes_of<Offsets>>([&](int k) {
+            auto part = reinterpret_cast<const int16_t*>(&own) + k * lanes_of<Offsets>;
+            store(to + at + k * lanes_of<Offsets>, load_as<int16_t, Offsets>(part) + base);
+        });
+        prefetch_stream(to + at, 64);
+    }
+}
+
 // Compares ids with those before them.
 template <class Id>
 struct Steps {
     using V = Vector<Id>;
-    V all_bits = {};  // the OR of every difference so far
+    V large_bits = {};  // of every difference so far, but for the lowest
 
     // A bit for each of 64 ids that differs from the one before it.
     WORD uint64_t changes(const Id* ids) {
         uint64_t same = 0;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+        if constexpr (sizeof(Id) == 4) {
+            repeat<2>([&](int k) { same |= uint64_t(same_by_bytes(ids + 32 * k)) << 32 * k; });
+            return ~same;
+        }
+#endif
 #pragma GCC unroll 32
         for (int at = 0; at < 64; at += lanes_of<V>) {
             V step = load<V>(ids + at) - load<V>(ids + at - 1);
-            all_bits |= step;
+            large_bits |= step & ~1;
             same |= uint64_t(mask_bits(step == 0)) << at;
         }
         return ~same;
     }
 
-    WORD bool are_zero_or_one() const { return !mask_bits((all_bits >> 1) != 0); }
+    // Whether none of 64 ids does.
+    static WORD bool are_all_zero(const Id* ids) {
+        V before = splat<V>(ids[-1]);
+        V differences = {};
+        repeat<64 / lanes_of<V>>([&](int k) {
+            differences |= load<V>(ids + k * lanes_of<V>) ^ before;
+        });
+        return !mask_bits(differences != 0);
+    }
+
+    WORD bool are_zero_or_one() const { return !mask_bits(large_bits != 0); }
+
+private:
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    // A bit for each of 32 ids that equals the one before it. Narrowing the steps keeps large ones
+    // large, and leaves a quarter as many to test.
+    WORD uint32_t same_by_bytes(const Id* ids) {
+        auto step = [&](int at) { return __m256i(load<V>(ids + at) - load<V>(ids + at - 1)); };
+        __m256i earlier = _mm256_packs_epi32(step(0), step(8));
+        __m256i later = _mm256_packs_epi32(step(16), step(24));
+        __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+        __m256i mixed = _mm256_packs_epi16(earlier, later);
+        auto steps = Vector<int8_t>(_mm256_permutevar8x32_epi32(mixed, order));
+        large_bits |= V(steps) & ~0x01010101;
+        return _mm256_movemask_epi8(__m256i(steps == 0));
+    }
+#endif
 };
 
 // Splits a vector of 4- or 8-byte items in two by their ids, with one instruction per side.

@@ -9,6 +9,7 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     const char* beyond(const void* address, int64_t bytes)
     void copy_bytes(char* to, const char* source, int64_t bytes)
     void copy_row(char* to, const char* source, int64_t bytes)
+    void fill_bytes(char* to, const char* pattern, int64_t bytes, bint streams)
     void stream_bytes(char* to, const char* source, int64_t bytes)
     void move_bytes(char* to, const char* source, int64_t bytes, bint streams)
     T read_once[T](const T* address)
@@ -17,12 +18,15 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
         const char** rows,
     )
     bint is_rare(bint condition)
+    int64_t unshared(int64_t value)
     int list_bits(uint64_t bits, int32_t base, int32_t* listed)
+    void write_running_largest(const int16_t* ends, int64_t count, int64_t base, int64_t* to)
     void prefetch_span(const char* first, int64_t bytes)
     int count_bits(uint64_t bits)
 
     cppclass Steps[Id]:
         uint64_t changes(const Id* ids)
+        bint are_all_zero(const Id* ids)
         bint are_zero_or_one()
 
     cppclass float16:

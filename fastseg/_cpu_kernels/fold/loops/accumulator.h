@@ -62,6 +62,8 @@ struct Accumulator<Kind<T>> {
     // A fold with an outcome takes four in `write_short_outcomes` alone.
     static constexpr int strip_room = Op::has_outcome ? 4 : most_vectors;
 
+    static constexpr bool widens_plainly = Op::has_plain_result && !std::is_same_v<Narrow, Wide>;
+
     V strip[strip_room][parts];
     V held[strip_room][parts];
     V empty;  // as it is stored
@@ -76,6 +78,7 @@ struct Accumulator<Kind<T>> {
     static WORD int64_t item_size() { return sizeof(T); }
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
+    static WORD bool has_partials() { return widens_plainly; }
     static WORD bool is_weighted() { return Op::weighted; }
     // Whether a total knows if it is empty, and its own divisor.
     static WORD bool counts_members() { return parts > 1 || std::is_same_v<Op, Truth<T>>; }
@@ -92,16 +95,40 @@ struct Accumulator<Kind<T>> {
         repeat<strip_room>([&](int k) { Op::start(strip[k]); });
     }
 
+    // For plain folds: the same if `starts` is not 0, with no branch on that.
+    WORD void start_strip_if(int count, int32_t starts) {
+        if constexpr (Op::has_plain_result) {
+            V nothing;
+            Op::start(&nothing);
+            auto mask = Bits<V>(splat<Vector<int32_t>>(starts) == 0);
+            first_of_strip(count, [&](int k) { strip[k][0] = blend(mask, strip[k][0], nothing); });
+        }
+    }
+
     // Step `count` vectors with `columns` values. Their second half starts early enough to end with
     // the last value, so they fit any width above a half. A single vector is masked instead.
     WORD void step_strip(int count, int64_t columns, const char* row, const char* limit,
                          const void* weight, int64_t position) {
         first_of_strip(count, [&](int k) {
             const char* values = row + offset_in_strip(k, count, columns);
-            V x = count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
+            V x = load_in_strip(k, count, columns, row, limit);
             V weights = weights_of<V>(values, count == 1 ? columns : N, weight);
             Op::step(strip[k], x, weights, at<V>(position), dials);
         });
+    }
+
+    static WORD bool steps_twice() { return Op::has_plain_result && !Op::weighted; }
+
+    // The same with two rows.
+    WORD void step_strip_twice(int count, int64_t columns, const char* const* rows,
+                               const char* limit) {
+        if constexpr (Op::has_plain_result) {
+            first_of_strip(count, [&](int k) {
+                V x = load_in_strip(k, count, columns, rows[0], limit);
+                V y = load_in_strip(k, count, columns, rows[1], limit);
+                Op::step_twice(strip[k], x, y, dials);
+            });
+        }
     }
 
     static WORD void prefetch_strip(int count, int64_t columns, const char* row) {
@@ -140,24 +167,25 @@ struct Accumulator<Kind<T>> {
         }
     }
 
-    // For plain folds of rows that fit in a vector: each of four vectors steps with one row. Lanes
-    // past a row's end take the values that follow it, and are never used.
-    WORD void step_four_rows(const char* first, int64_t stride) {
+    // For plain folds of rows that fit in `bytes`, a constant: each of four vectors steps with one.
+    WORD void step_four_rows(const char* const* rows, int bytes, int64_t columns,
+                             const char* limit) {
         if constexpr (has_quick_shuffles) {
             each_of_strip([&](int k) {
-                step_unweighted(strip[k], load<V>(first + k * stride), V{});
+                step_unweighted(strip[k], load_within<V>(rows[k], bytes, columns, limit), V{});
             });
         }
     }
 
     // The same with the first `count` of the four. It then merges the strip into its first vector.
-    WORD void end_four_rows(const char* first, int64_t stride, int64_t count) {
+    WORD void end_four_rows(const char* const* rows, int bytes, int64_t columns, const char* limit,
+                            int64_t count) {
         if constexpr (has_quick_shuffles) {
             V nothing;
             Op::start(&nothing);
             const int8_t* masks = first_lanes_mask<V>(count * N);
             each_of_strip([&](int k) {
-                V alone = Op::plain(load<V>(first + k * stride), dials);
+                V alone = Op::plain(load_within<V>(rows[k], bytes, columns, limit), dials);
                 alone = blend(load<Bits<V>>(masks + k * sizeof(V)), alone, nothing);
                 Op::merge(strip[k], &alone);
             });
@@ -271,6 +299,17 @@ struct Accumulator<Kind<T>> {
         });
     }
 
+    // For plain folds: each vector steps twice in its own stream, `spacing` bytes after the last.
+    WORD void step_strip_apart(const char* first, int64_t spacing) {
+        if constexpr (Op::has_plain_result) {
+            each_of_strip([&](int k) {
+                V x = load_as<T, V>(first + k * spacing);
+                V y = load_as<T, V>(first + k * spacing + N * sizeof(T));
+                Op::step_twice(strip[k], x, y, dials);
+            });
+        }
+    }
+
     // For plain folds: make the first vector from `count` members, which fit in `used` vectors that
     // can all be read. This and the next use masks, as a branch on the count would be missed.
     WORD void set_along(int used, const char* first, int64_t count) {
@@ -346,37 +385,61 @@ struct Accumulator<Kind<T>> {
         step_wide(reinterpret_cast<Wide*>(cell), value, weight, position);
     }
 
-    // For plain folds: the same for a whole vector of neighbouring totals.
-    WORD void step_cells(char* cells, const char* values, const void* weight) {
-        if constexpr (Op::has_plain_result) {
-            using Totals = Vector<Wide>;
-            Totals weights = weights_of<Totals>(values, lanes_of<Totals>, weight);
-            step_in_memory(cells, load_as<T, Totals>(values), weights);
-        }
+    // For plain folds: the same for a whole vector of neighbouring totals, or of partial ones.
+    WORD void step_cells(bool are_partial, char* cells, const char* values, const void* weight) {
+        as_cells(are_partial, [&]<class Cell>(Cell) {
+            using Cells = Vector<Cell>;
+            Cells weights = weights_of<Cells>(values, lanes_of<Cells>, weight);
+            step_in_memory(cells, load_as<T, Cells>(values), weights);
+        });
     }
 
     // The same for `bytes` of totals, of which the first `count` have values.
-    WORD void step_last_cells(int bytes, char* cells, const char* values, int64_t count,
-                              const char* limit, const void* weight) {
-        if constexpr (Op::has_plain_result) {
-            auto step_as = [&](auto kind) {
-                using Totals = decltype(kind);
-                Totals weights = weights_of<Totals>(values, count, weight);
-                step_in_memory(cells, load_first<T, Totals>(values, count, limit), weights);
-            };
+    WORD void step_last_cells(bool are_partial, int bytes, char* cells, const char* values,
+                              int64_t count, const char* limit, const void* weight) {
+        auto step_as = [&]<class Cells>(Cells) {
+            Cells weights = weights_of<Cells>(values, count, weight);
+            step_in_memory(cells, load_first<T, Cells>(values, count, limit), weights);
+        };
+        as_cells(are_partial, [&]<class Cell>(Cell) {
             if (bytes == VECTOR_BYTES) {
-                step_as(Vector<Wide>{});
+                step_as(Vector<Cell>{});
             } else if (bytes == 16) {
-                step_as(Vector<Wide, 16 / sizeof(Wide)>{});
+                step_as(Vector<Cell, 16 / sizeof(Cell)>{});
             } else if constexpr (VECTOR_BYTES > 32) {
-                step_as(Vector<Wide, 32 / sizeof(Wide)>{});
+                step_as(Vector<Cell, 32 / sizeof(Cell)>{});
+            }
+        });
+    }
+
+    // As `save_strip`, for a row of partial sums in memory, whose totals have `bytes`.
+    static WORD void save_partials(const char* partials, char* totals, int64_t bytes, bool fresh) {
+        if constexpr (widens_plainly) {
+            for (int64_t at = 0; at < bytes; at += 2 * VECTOR_BYTES) {
+                V state = load<V>(partials + at / 2);
+                save(&state, totals + at, N, fresh);
             }
         }
+    }
+
+    // The same, after which they start again.
+    static __attribute__((noinline)) void move_partials(char* partials, char* totals, int64_t bytes,
+                                                        bool fresh) {
+        save_partials(partials, totals, bytes, fresh);
+        std::memset(partials, 0, bytes / 2);
     }
 
     // `step_cell` for a weight of 1. It passes on no NaN that is to be skipped, so needs no masks.
     WORD void step_unweighted_cell(char* cell, const char* value, int64_t position) {
         Wide x = load_as<T, Wide>(value);
+        if constexpr (std::is_same_v<Op, Extreme<T>> && is_real<T>) {
+            // In a vector's first lane, since the scalar step keeps NaN by way of integer registers.
+            using First = Vector<Wide, 16 / sizeof(Wide)>;
+            First state = {load<Wide>(cell)};
+            Dials<First> tuned = {splat<First>(wide_dials.order)};
+            Op::step(&state, First{x}, First{}, First{}, tuned);
+            return store(cell, state[0]);
+        }
         Dials<Wide> keeping_all = {wide_dials.order, Wide{}, wide_dials.squares};
         if (parts == 1 || __builtin_expect(x == x, 1) || wide_dials.skipna == Wide{}) {
             Op::step(reinterpret_cast<Wide*>(cell), x, Wide(1), at<Wide>(position), keeping_all);
@@ -428,6 +491,12 @@ private:
         return (2 * k < count ? k * N : columns - (count - k) * N) * int64_t(sizeof(T));
     }
 
+    static WORD V load_in_strip(int k, int count, int64_t columns, const char* row,
+                                const char* limit) {
+        const char* values = row + offset_in_strip(k, count, columns);
+        return count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
+    }
+
     template <class ResultAt>
     static WORD void store_strip(int count, int64_t columns, char* out, bool streams,
                                  ResultAt result) {
@@ -441,6 +510,13 @@ private:
             first_of_strip(count, [&](int k) {
                 store(out + offset_in_strip(k, count, columns), result(k));
             });
+        }
+    }
+
+    template <class Body>
+    static WORD void as_cells(bool are_partial, Body body) {
+        if constexpr (Op::has_plain_result) {
+            are_partial ? body(Narrow{}) : body(Wide{});
         }
     }
 

@@ -50,6 +50,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         int64_t item_size()
         int64_t total_size()
         bint has_plain_result()
+        bint has_partials()
         bint is_weighted()
         bint counts_members()
         bint can_write_totals()
@@ -57,9 +58,14 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void tune(const Recipe* recipe)
 
         void start_strip()
+        void start_strip_if(int vectors, int32_t starts)
         void step_strip(
             int vectors, int64_t columns, const char* row, const char* limit, const void* weight,
             int64_t position,
+        )
+        bint steps_twice()
+        void step_strip_twice(
+            int vectors, int64_t columns, const char* const* rows, const char* limit
         )
         void prefetch_strip(int vectors, int64_t columns, const char* row)
         void start_holding()
@@ -84,11 +90,14 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void write_totals(const char* totals, char* out, int64_t count, int64_t members)
 
         void step_strip_along(const char* first, int64_t position)
+        void step_strip_apart(const char* first, int64_t spacing)
         void set_along(int vectors, const char* first, int64_t count)
         void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
         void collapse_vector(bint fresh)
-        void step_four_rows(const char* first, int64_t stride)
-        void end_four_rows(const char* first, int64_t stride, int64_t count)
+        void step_four_rows(const char* const* rows, int size, int64_t columns, const char* limit)
+        void end_four_rows(
+            const char* const* rows, int size, int64_t columns, const char* limit, int64_t count
+        )
         void write_even_neighbours(const char* first, int64_t length, char* out)
         void write_equal_neighbours(
             const char* first, int64_t length, int64_t width, const char* empty, char* out
@@ -103,11 +112,13 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void save_total(char* to)
         void step_total(const char* value, const void* weight, int64_t position)
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)
-        void step_cells(char* cells, const char* values, const void* weight)
+        void step_cells(bint are_partial, char* cells, const char* values, const void* weight)
         void step_last_cells(
-            int size, char* cells, const char* values, int64_t count, const char* limit,
-            const void* weight,
+            bint are_partial, int size, char* cells, const char* values, int64_t count,
+            const char* limit, const void* weight,
         )
+        void save_partials(const char* partials, char* totals, int64_t size, bint fresh)
+        void move_partials(char* partials, char* totals, int64_t size, bint fresh)
         void step_unweighted_cell(char* cell, const char* value, int64_t position)
         void merge_total(const char* source)
         void write_total_or(const char* empty, int64_t members, char* out)

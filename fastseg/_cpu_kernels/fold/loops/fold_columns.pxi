@@ -2,6 +2,28 @@
 
 # One contiguous column, with no gathering and no weights: the lanes run along it.
 
+cdef enum:
+    LEAST_QUARTER_BYTES = 8192
+
+
+cdef inline int64_t fold_quarters(Lanes* lanes, const char* values, int64_t count) noexcept nogil:
+    """Fold most of a column into the total, and return how much. Four streams outrun one."""
+    cdef int64_t vector = lanes.lanes() * lanes.item_size()
+    cdef int64_t pairs = <uint64_t>count // <uint64_t>(8 * lanes.lanes())
+    cdef int64_t spacing = 2 * pairs * vector
+    cdef int64_t done = 0
+    cdef int64_t _pair
+    while done < pairs:
+        lanes.start_strip()
+        for _pair in range(min(pairs - done, STRIPS_PER_BATCH)):
+            lanes.step_strip_apart(values, spacing)
+            values += 2 * vector
+        lanes.end_strip_along(values, 0, values, 0)
+        lanes.collapse_vector(False)
+        done += STRIPS_PER_BATCH
+    return pairs * 8 * lanes.lanes()
+
+
 cdef inline void fold_long_column(
     Lanes* lanes, const Window* window, int64_t slot, int64_t stop_slot
 ) noexcept nogil:
@@ -10,6 +32,9 @@ cdef inline void fold_long_column(
     cdef const char* values = window.data + slot * lanes.item_size()
     cdef int64_t count, strips, _strip
     lanes.start_total()
+    if lanes.steps_twice() and (stop_slot - slot) * lanes.item_size() >= 4 * LEAST_QUARTER_BYTES:
+        slot += fold_quarters(lanes, values, stop_slot - slot)
+        values = window.data + slot * lanes.item_size()
     while slot < stop_slot:
         count = min(stop_slot - slot, STRIPS_PER_BATCH * strip)
         strips = <uint64_t>count // <uint64_t>strip
@@ -37,46 +62,60 @@ cdef inline int64_t last_strip_start(Lanes* lanes, const Window* window) noexcep
     return (window.job.data_end - window.data) // lanes.item_size() - lanes.strip_lanes()
 
 
+cdef inline int64_t write_ragged_segments(
+    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment, int64_t width
+) noexcept nogil:
+    cdef const int64_t* offsets = window.job.runs.offsets + segment
+    cdef const int64_t* stop = window.job.runs.offsets + stop_segment
+    cdef const char* data = window.data
+    cdef const char* empty = window.job.empty
+    cdef int64_t together = lanes.neighbours()
+    cdef int64_t most = STRIPS_PER_BATCH * lanes.strip_lanes()
+    cdef int64_t last_readable = last_strip_start(lanes, window)
+    cdef int64_t usual = <int64_t>(1.5 * width * (stop[0] - offsets[0]) / (stop - offsets))
+    cdef char* out = window.out + segment * width * lanes.item_size()
+    while stop - offsets >= together:
+        if is_rare(offsets[together] * width > last_readable) and offsets[together] > offsets[0]:
+            break
+        if not lanes.write_ragged_neighbours(data, offsets, width, most, usual, empty, out):
+            break
+        offsets += together
+        out += together * width * lanes.item_size()
+    return offsets - window.job.runs.offsets
+
+
+cdef inline int64_t write_equal_segments(
+    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    cdef int64_t length = window.job.runs.length
+    cdef int64_t width = window.width
+    cdef int64_t values = length * width
+    cdef int64_t together = lanes.neighbours()
+    cdef const char* first
+    cdef char* out
+    stop_segment = min(stop_segment, last_strip_start(lanes, window) // values)
+    while segment + together <= stop_segment:
+        first = window.data + segment * values * lanes.item_size()
+        out = window.out + segment * width * lanes.item_size()
+        lanes.write_equal_neighbours(first, length, width, window.job.empty, out)
+        segment += together
+    return segment
+
+
 cdef int64_t write_short_neighbours(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
     """For a contiguous output. It also takes rows of 2 or 4 values, as one longer column."""
     if not lanes.neighbours():
         return segment
-    cdef Runs runs = window.job.runs
-    cdef const char* data = window.data
-    cdef const char* empty = window.job.empty
-    cdef int64_t width = window.width
-    cdef int64_t together = lanes.neighbours()
-    cdef int64_t most = STRIPS_PER_BATCH * lanes.strip_lanes()
-    cdef int64_t last_readable = last_strip_start(lanes, window)
-    cdef int64_t values = (run_start(&runs, stop_segment) - run_start(&runs, segment)) * width
-    cdef int64_t usual = <int64_t>(values * (1.5 if runs.offsets else 1) / (stop_segment - segment))
-    cdef int64_t even_offsets[5]
-    cdef const int64_t* offsets = even_offsets
-    cdef char* out
-    cdef int k
     lanes.tune(&window.job.recipe)
-    if not runs.offsets and 0 < usual <= STRIPS_PER_BATCH * lanes.lanes():
-        while segment + together <= stop_segment and (segment + together) * usual <= last_readable:
-            out = window.out + segment * width * lanes.item_size()
-            lanes.write_equal_neighbours(
-                data + segment * usual * lanes.item_size(), runs.length, width, empty, out
-            )
-            segment += together
-    while segment + together <= stop_segment:
-        if runs.offsets:
-            offsets = runs.offsets + segment
-        else:
-            for k in range(together + 1):
-                even_offsets[k] = (segment + k) * runs.length
-        out = window.out + segment * width * lanes.item_size()
-        if offsets[together] * width > last_readable and offsets[together] > offsets[0]:
-            break
-        if not lanes.write_ragged_neighbours(data, offsets, width, most, usual, empty, out):
-            break
-        segment += together
-    return segment
+    if not window.job.runs.offsets:
+        return write_equal_segments(lanes, window, segment, stop_segment)
+    if window.width == 1:
+        return write_ragged_segments(lanes, window, segment, stop_segment, 1)
+    if window.width == 2 or lanes.neighbours() == 2:
+        return write_ragged_segments(lanes, window, segment, stop_segment, 2)
+    return write_ragged_segments(lanes, window, segment, stop_segment, 4)
 
 
 cdef inline void fold_short_column(

@@ -12,7 +12,7 @@ cdef inline void fold_rounds(
 ) noexcept nogil:
     lanes.start_holding()
     while True:
-        fold_strip(lanes, vectors, window, strip, first, min(stop, first + ROWS_PER_ROUND))
+        fold_long_strip(lanes, vectors, window, strip, first, min(stop, first + ROWS_PER_ROUND))
         lanes.hold_strip(vectors)
         first += ROWS_PER_ROUND
         if first >= stop:

@@ -42,18 +42,42 @@ cdef inline void fold_strip(
     step_rows(lanes, vectors, window, strip, first, stop)
 
 
+cdef inline void fold_long_strip(
+    Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop
+) noexcept nogil:
+    """The same, two rows at a time. It has one more branch to miss, and half the wait per row."""
+    cdef const char* pair[2]
+    cdef int k
+    lanes.start_strip()
+    while lanes.steps_twice() and first + 2 <= stop:
+        for k in range(2):
+            pair[k] = window.rows[first + k] + strip.offset
+        if strip.rows_ahead:
+            for k in range(2):
+                prefetch_later_strip(lanes, vectors, window, &strip, first + k)
+        lanes.step_strip_twice(vectors, strip.columns, pair, strip.limit)
+        first += 2
+    step_rows(lanes, vectors, window, strip, first, stop)
+
+
+cdef inline void prefetch_later_strip(
+    Lanes* lanes, int vectors, const Window* window, Strip* strip, int64_t row
+) noexcept nogil:
+    cdef const char* later = window.rows[row + strip.rows_ahead]
+    lanes.prefetch_strip(vectors, strip.columns, beyond(later, strip.lead))
+    strip.lead += strip.skew
+
+
 cdef inline void step_rows(
     Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop
 ) noexcept nogil:
-    cdef const char* const* later_rows = &window.rows[strip.rows_ahead]
     cdef bint fetches_weights = lanes.is_weighted() and window.fetches_weights
     cdef int64_t k
     for k in range(first, stop):
         if fetches_weights:
             prefetch(window.later_weights[k])
         if strip.rows_ahead:
-            lanes.prefetch_strip(vectors, strip.columns, beyond(later_rows[k], strip.lead))
-            strip.lead += strip.skew
+            prefetch_later_strip(lanes, vectors, window, &strip, k)
         lanes.step_strip(
             vectors,
             strip.columns,
@@ -80,12 +104,13 @@ cdef inline void finish_strip(
         # The batch is read strip by strip, but memory is quickest when fetched in order.
         strip.lead = window.stream_lead + strip.offset * (batch.stop - batch.first)
         strip.skew = strip.columns * lanes.item_size() - window.row_stride
-    fold_strip(lanes, vectors, window, strip, batch.first, batch.stop)
     if writes:
+        fold_strip(lanes, vectors, window, strip, batch.first, batch.stop)
         lanes.write_strip(
             vectors, strip.columns, batch.to, batch.stop - batch.first, window.streams
         )
     else:
+        fold_long_strip(lanes, vectors, window, strip, batch.first, batch.stop)
         lanes.save_strip(vectors, strip.columns, batch.to, batch.is_fresh)
 
 
@@ -221,57 +246,5 @@ cdef int64_t write_short_outcomes(
                 total_strip(lanes, 1, window, strip, first, first + count, totals)
             lanes.write_outcomes(totals, &recipe, to, column, strip.columns)
             column += strip.columns
-        segment += 1
-    return segment
-
-
-cdef inline void fold_narrow_rows(
-    Lanes* lanes, const char* row, int64_t stride, int64_t count
-) noexcept nogil:
-    while count > 4:
-        prefetch_stream(row, 4 * VECTOR_BYTES)
-        lanes.step_four_rows(row, stride)
-        row += 4 * stride
-        count -= 4
-    prefetch_stream(row, 4 * VECTOR_BYTES)
-    lanes.end_four_rows(row, stride, count)
-
-
-cdef int64_t write_short_narrow_rows(
-    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
-) noexcept nogil:
-    """For packed rows that fit in a vector, and a contiguous output. It needs no row addresses."""
-    if not lanes.neighbours():
-        return segment
-    cdef Runs runs = window.job.runs
-    cdef const char* data = window.data
-    cdef int64_t width = window.width
-    cdef int64_t stride = width * lanes.item_size()
-    # The last step reads four rows, as whole vectors.
-    cdef int64_t last_readable = (window.job.data_end - data - VECTOR_BYTES) // stride - 4
-    # A whole vector may be stored if it only spills into segments that are still to be written.
-    cdef int64_t spilling = stop_segment - lanes.lanes() // width
-    # Each of four vectors takes a batch, less the two additions that merge them.
-    cdef int64_t most_rows = 4 * (ROWS_PER_BATCH - 2)
-    cdef char* out = window.out + segment * stride
-    cdef int64_t stop = run_start(&runs, segment)
-    cdef int64_t slot, count
-    lanes.tune(&window.job.recipe)
-    lanes.set_empty(window.job.empty)
-    while segment < stop_segment:
-        slot = stop
-        stop = run_start(&runs, segment + 1)
-        count = stop - slot
-        lanes.start_strip()
-        if is_rare(count > most_rows or stop > last_readable):
-            if count:
-                break
-        else:
-            fold_narrow_rows(lanes, data + slot * stride, stride, count)
-        if is_rare(segment >= spilling):
-            lanes.write_vector_or_empty(count, out, width)
-        else:
-            lanes.write_vector_or_empty(count, out, lanes.lanes())
-        out += stride
         segment += 1
     return segment

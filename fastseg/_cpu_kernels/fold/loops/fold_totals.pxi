@@ -33,7 +33,7 @@ cdef inline void write_totals(
 cdef void finish_totals(
     Lanes* lanes, const Window* window, Table table, int64_t first_segment
 ) noexcept nogil:
-    """Write the table's rows to the output. Without counts, none is empty."""
+    """Write the table's rows to the output. Without counts or marks, none is empty."""
     cdef Recipe recipe = window.job.recipe
     cdef int64_t width = window.width
     cdef bint by_vectors = lanes.can_write_totals() and window.job.is_plain
@@ -44,13 +44,14 @@ cdef void finish_totals(
     cdef int64_t k, count, column
     cdef char* row
     lanes.tune(&recipe)
-    if by_vectors and not table.counts and out.row_stride == width * out.item_size:
+    cdef bint are_alike = not (table.counts or table.marks)
+    if by_vectors and are_alike and out.row_stride == width * out.item_size:
         if table.row_bytes == width * lanes.total_size():
             # Nothing tells the rows apart, so they are one long one.
             width *= table.segments
             table.segments = 1
     for k in range(table.segments):
-        count = table.counts[k] if table.counts else 1
+        count = table.counts[k] if table.counts else table.marks[k] if table.marks else 1
         row = first.out + k * out.row_stride
         if by_vectors and width > 1 and count:
             write_totals(lanes, table.totals, row, width, count)

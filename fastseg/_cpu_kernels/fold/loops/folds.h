@@ -23,10 +23,13 @@ struct Dials {
 
 template <class V>
 WORD V ordered(V x, V order) {
-    if constexpr (std::is_floating_point_v<Element<V>>) {
+    if constexpr (!std::is_floating_point_v<Element<V>>) {
+        return x ^ order;
+    } else if constexpr (lanes_of<V> == 1) {
         return x * order;
     } else {
-        return x ^ order;
+        // Flipping the sign bit leaves the multipliers' ports to the comparisons.
+        return V(Bits<V>(x) ^ (Bits<V>(order) & Bits<V>(-V{})));
     }
 }
 
@@ -104,6 +107,12 @@ struct Fold {
         for (int part = 0; part < Parts; part++) {
             state[part] += other[part];
         }
+    }
+
+    // For unweighted plain folds: two steps, of which only one waits for the state.
+    template <class V>
+    static WORD void step_twice(V* state, V x, V y, const Dials<V>&) {
+        state[0] += x + y;
     }
 
     template <class V>
@@ -308,6 +317,12 @@ struct Extreme : Fold<std::conditional_t<is_half<T>, float, T>> {
     START { state[0] = splat<V>(lowest<Element<V>>()); }
     STEP { state[0] = larger_or_nan(state[0], ordered(x, dials.order)); }
     MERGE { state[0] = larger_or_nan(state[0], other[0]); }
+    template <class V>
+    static WORD void step_twice(V* state, V x, V y, const Dials<V>& dials) {
+        x = ordered(x, dials.order);
+        y = ordered(y, dials.order);
+        state[0] = V(Bits<V>(larger(larger(y, x), state[0])) | is_either_nan(x, y));
+    }
     template <class V>
     static WORD V plain(V state, const Dials<V>& dials) {
         return ordered(state, dials.order);

@@ -35,9 +35,22 @@ cdef struct Group:
 
 cdef struct Table:
     char* totals  # with room to read a whole vector from the last one
-    int64_t* counts  # or null
     int64_t segments
     int64_t row_bytes
+    # A table has at most one of these two, or neither if no segment need be told from an empty one.
+    int64_t* counts
+    uint8_t* marks  # 1 for a segment with members
+    char* partials  # or null; rows of half the size, which fold/scatter.pxi explains
+
+
+cdef inline void note_members(Table table, const int64_t* segments, int count) noexcept nogil:
+    cdef int k
+    if table.counts:
+        for k in range(count):
+            table.counts[unshared(segments[k])] += 1
+    elif table.marks:
+        for k in range(count):
+            table.marks[segments[k]] = 1
 
 
 cdef struct Column:
@@ -57,8 +70,9 @@ ctypedef void (*WriteGroup)(const Window*, Group) noexcept nogil
 ctypedef void (*Start)(char*, int64_t) noexcept nogil
 ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
 ctypedef void (*Write)(const Window*, Table, int64_t) noexcept nogil
-ctypedef void (*Scatter)(const Window*, const int32_t*, int64_t, Table) noexcept nogil
-ctypedef void (*ScatterColumn)(const Recipe*, const Column*, char*, int64_t*) noexcept nogil
+ctypedef void (*Scatter)(Window*, int64_t, const int32_t*, int64_t, Table) noexcept nogil
+ctypedef void (*ScatterColumn)(const Recipe*, const Column*, Table) noexcept nogil
+ctypedef void (*Settle)(Table, char*, bint) noexcept nogil
 
 
 cdef struct Loops:
@@ -67,12 +81,14 @@ cdef struct Loops:
     int64_t neighbours
     int64_t total_size
     bint has_plain_result
+    bint has_partials
     bint counts_members
     Accumulate accumulate_rows
     Accumulate accumulate_column
     Accumulate accumulate_members
     WriteShort write_short_rows
     WriteGroup write_group_by_strips
+    WriteGroup write_group_by_slots
     WriteGroup write_group_by_fours
     WriteShort write_short_neighbours
     WriteShort write_short_narrow_rows
@@ -85,6 +101,7 @@ cdef struct Loops:
     Write finish
     Scatter scatter_window
     ScatterColumn scatter_column
+    Settle settle
 
 
 # Each module of loops exports one of these, as the capsule `chooser`. It returns a table whose

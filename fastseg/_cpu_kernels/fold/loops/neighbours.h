@@ -74,7 +74,10 @@ struct Neighbours {
         } else if (usual <= PAIR && all_fit(PAIR)) {
             repeat<N>([&](int k) { states[k] = by_pair(first(k), members(k) * width); });
         } else if (all_fit(most)) {
-            repeat<N>([&](int k) { states[k] = by_strips(first(k), members(k) * width); });
+#pragma GCC unroll 4
+            for (int k = 0; k < N; k++) {
+                states[k] = by_strips(first(k), members(k) * width);
+            }
         } else {
             return false;
         }

@@ -9,9 +9,12 @@ include "fold/loops/interface.pxi"
 include "fold/loops/accumulator.pxi"
 include "fold/loops/fold_rows.pxi"
 include "fold/loops/fold_groups.pxi"
+include "fold/loops/fold_slots.pxi"
+include "fold/loops/fold_narrow.pxi"
 include "fold/loops/fold_columns.pxi"
 include "fold/loops/fold_totals.pxi"
-include "fold/loops/scatter_loops.pxi"
+include "fold/loops/scatter_columns.pxi"
+include "fold/loops/scatter_rows.pxi"
 
 cdef extern from "fold/loops/accumulator.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
@@ -24,6 +27,7 @@ cdef extern from "fold/loops/accumulator.h" nogil:
     Write as_write "SPECIALISED"(Lanes* kind, ...)
     Scatter as_scatter "SPECIALISED"(Lanes* kind, ...)
     ScatterColumn as_scatter_column "SPECIALISED"(Lanes* kind, ...)
+    Settle as_settle "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
 
 
 cdef Loops loops_of(Lanes* kind) noexcept nogil:
@@ -34,6 +38,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.neighbours = kind.neighbours()
     loops.total_size = kind.total_size()
     loops.has_plain_result = kind.has_plain_result()
+    loops.has_partials = kind.has_partials()
     loops.counts_members = kind.counts_members()
     loops.accumulate_rows = as_accumulate(kind, accumulate_rows)
     loops.accumulate_column = as_accumulate(kind, accumulate_column)
@@ -42,6 +47,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.write_short_narrow_rows = as_write_plain(kind, write_short_narrow_rows)
     loops.write_short_outcomes = as_write_outcomes(kind, write_short_outcomes)
     loops.write_group_by_strips = as_write_group(kind, write_group_by_strips)
+    loops.write_group_by_slots = as_write_group(kind, write_group_by_slots)
     loops.write_group_by_fours = as_write_group(kind, write_group_by_fours)
     loops.write_short_neighbours = as_write_plain(kind, write_short_neighbours)
     loops.write_short_columns = as_write_plain(kind, write_short_columns)
@@ -52,6 +58,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.finish = as_write(kind, finish_totals)
     loops.scatter_window = as_scatter(kind, scatter_window)
     loops.scatter_column = as_scatter_column(kind, scatter_column)
+    loops.settle = as_settle(kind, settle_partials)
     return loops
 
 

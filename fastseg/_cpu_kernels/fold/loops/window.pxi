@@ -5,6 +5,7 @@
 cdef enum:
     WINDOW_SLOTS = 512
     MOST_ROWS_AHEAD = 32
+    NARROW_ROWS_AHEAD = 64  # for loops that read the indices themselves
     SPARE_ROWS = MOST_ROWS_AHEAD + 4  # `write_group_by_fours` looks at four at a time
     GATHERED_BYTES_AHEAD = 8192
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
@@ -17,6 +18,7 @@ cdef enum:
     ROWS_PER_ROUND = 48
     TOTALS_BYTES = 32 * 1024
     EMPTY_BYTES = 64
+    FAR_TABLE_BYTES = 4 * 1024 * 1024  # beyond this, rows in random order often miss every cache
 
 
 cdef struct FoldJob:
@@ -91,8 +93,4 @@ cdef inline Destination destination(const Window* window, int64_t segment) noexc
 cdef inline void write_empty_row(const Window* window, char* out) noexcept nogil:
     """For plain results, whose rows are contiguous."""
     cdef int64_t row_bytes = window.width * window.job.out.item_size
-    while row_bytes > EMPTY_BYTES:
-        move_bytes(out, window.job.empty, EMPTY_BYTES, window.streams)
-        out += EMPTY_BYTES
-        row_bytes -= EMPTY_BYTES
-    move_bytes(out, window.job.empty, row_bytes, window.streams)
+    fill_bytes(out, window.job.empty, row_bytes, window.streams)

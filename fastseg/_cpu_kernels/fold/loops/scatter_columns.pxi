@@ -1,0 +1,48 @@
+# The loop, compiled like those of fold_rows.pxi, that scatters a column into a table of totals.
+
+cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int count) noexcept nogil:
+    """Fold the column's first few members, and move it past them."""
+    cdef const char* records = column.cells
+    cdef int64_t batch[BATCH]
+    cdef int64_t position
+    cdef char* cell
+    cdef int k
+    for k in range(count):
+        batch[k] = read_once(<const int32_t*>column.cells)
+        column.cells += column.cell_stride
+    for k in range(count):
+        position = column.first_position + k
+        if column.has_positions:
+            position = (<const int32_t*>(records + (k + 1) * column.cell_stride - 4))[0]
+        if k % 4 == 0:
+            prefetch(beyond(column.values, column.bytes_ahead))
+        cell = table.totals + batch[k] * lanes.total_size()
+        lanes.step_unweighted_cell(cell, column.values, position)
+        column.values = beyond(column.values, column.value_stride)
+    column.first_position += count
+    if not lanes.counts_members():
+        note_members(table, batch, count)
+
+
+cdef void scatter_column(
+    Lanes* lanes, const Recipe* recipe, const Column* given, Table table
+) noexcept nogil:
+    """Fold one value per member, with no weights."""
+    cdef Column column = given[0]
+    # A costlier step leaves too few registers for a whole batch.
+    cdef int count = BATCH if lanes.has_plain_result() else BATCH // 2
+    cdef bint is_packed = column.cell_stride == 4 and column.value_stride == lanes.item_size()
+    lanes.tune(recipe)
+    if lanes.has_plain_result() and is_packed:
+        # As constants, the strides take no registers.
+        column.cell_stride = 4
+        column.value_stride = lanes.item_size()
+        while column.size >= count:
+            scatter_batch(lanes, &column, table, count)
+            column.size -= count
+    while column.size >= count:
+        scatter_batch(lanes, &column, table, count)
+        column.size -= count
+    while column.size:
+        scatter_batch(lanes, &column, table, 1)
+        column.size -= 1

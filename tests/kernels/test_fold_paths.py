@@ -1,0 +1,125 @@
+"""The CPU's loops for particular shapes: each on both sides of its limits, and with bad input."""
+
+import numpy as np
+import pytest
+
+from tests.support import arrays
+from tests.support.checks import assert_same_bits, invalid
+
+pytestmark = pytest.mark.cpu_only
+
+PLAIN = [
+    *[(op, "float32") for op in ("sum", "mean", "max")],
+    *[("mean", "float64"), ("min", "float64"), ("mean", "float16"), ("max", "bfloat16")],
+    *[("sum", "complex64"), ("sum", "int64"), ("min", "uint32"), ("max", "int16")],
+]
+
+
+@pytest.mark.reaches("by slots")
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+def test_segments_of_a_row_or_two_with_a_few_long_ones(check, rng, op, dtype):
+    lengths = rng.poisson(0.8, 1300)
+    lengths[[0, 7, 8, 600, 900, -1]] = 0, 64, 65, 513, 200, 0
+    indices = rng.integers(0, 40, lengths.sum())
+    for width in (3, 5, 9, 12, 16, 17, 24, 31, 33, 64):
+        direct = check.segments("from_lengths", lengths)
+        direct(op, arrays.values(rng, (len(indices), width), dtype, "holes"))
+        gathered = check.segments("from_lengths", lengths, indices=indices)
+        gathered(op, arrays.values(rng, (40, width), dtype))
+
+
+@pytest.mark.reaches("by slots")
+@pytest.mark.parametrize("row_shape", [(10,), (20,), (4, 3), (4, 7)], ids=str)
+def test_weighted_segments_of_a_row_or_two(check, rng, row_shape):
+    ids = arrays.ids(rng, 1500, 1400, dropped=0.1)
+    for dtype in ("float32", "float64"):
+        data = arrays.values(rng, (len(ids), *row_shape), dtype)
+        for each in (ids, np.sort(ids).clip(0)):
+            groups = check.segments("from_ids", each, 1400)
+            for shape in (data.shape[:1], (*data.shape[:2], *[1] * (data.ndim - 2))):
+                groups("sum", data, weights=arrays.weights(rng, shape, dtype))
+
+
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 11])
+def test_narrow_rows_around_their_longest_round(check, rng, op, dtype, width):
+    lengths = [0, 1, 4, 5, 191, 192, 193, 0, 385, 2047, 2048, 2049, 3, 30, 2, 0, 0]
+    check.segments("from_lengths", lengths)(op, arrays.values(rng, (sum(lengths), width), dtype))
+    for rows in (1, 50):
+        groups = check.segments(
+            "from_lengths", lengths, indices=rng.integers(0, rows, sum(lengths))
+        )
+        groups(op, arrays.values(rng, (rows, width + 1), dtype, "holes")[::-1, 1:])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("width", [1, 3, 4, 7])
+@pytest.mark.parametrize("rows", [50, 1_100_000])
+def test_every_index_of_narrow_rows_is_checked(fs, check, rng, dtype, width, rows):
+    table = arrays.values(rng, (rows, width))
+    indices, ids = rng.integers(0, rows, 400).astype(dtype), np.arange(400) // 45
+    check("sparse_segment_sum", table, indices, ids)
+    for position in (*range(41, 50), 330, 399):
+        for wild in (-1, rows, np.iinfo(dtype).min):
+            bad = indices.copy()
+            bad[position] = wild
+            with invalid(f"indices[{position}]"):
+                fs.sparse_segment_sum(table, bad, ids)
+
+
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+def test_a_column_that_is_read_in_quarters(check, rng, op, dtype):
+    lengths = [4095, 4096, 8191, 8192, 8193, 16_384 + 63, 20_001]
+    check.segments("from_lengths", lengths)(op, arrays.values(rng, sum(lengths), dtype))
+
+
+@pytest.mark.parametrize("op", ["min", "max"])
+@pytest.mark.parametrize("shape", [(9000,), (130, 5), (130, 70)], ids=str)
+def test_nan_in_either_of_two_rows_that_are_taken_together(fs, rng, op, shape):
+    for dtype in ("float32", "float64"):
+        data = arrays.values(rng, shape, dtype)
+        for row in (*range(36), *range(len(data) - 4, len(data))):
+            holed = data.copy()
+            holed[row] = np.nan
+            assert np.isnan(getattr(fs, f"reduce_{op}")(holed, 0)).all()
+
+
+@pytest.mark.reaches("partial sums")
+@pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int16"])
+@pytest.mark.parametrize("width", [9, 16, 17, 32, 65, 72, 120])
+def test_partial_sums_around_each_batch(check, rng, dtype, width):
+    lengths = [0, 1, 63, 64, 65, 127, 128, 129, 0, 3000]
+    ids = rng.permutation(np.r_[arrays.ids_of_lengths(lengths), [-1] * 200])
+    data = arrays.values(rng, (len(ids), width), dtype)
+    check("unsorted_segment_mean", data, ids, len(lengths))
+    check("unsorted_segment_sum", data, ids, len(lengths))
+    if dtype == "float32":
+        groups = check.segments("from_ids", ids, len(lengths), indices=rng.permutation(len(ids)))
+        groups("sum", data, weights=arrays.weights(rng, len(ids)))
+
+
+@pytest.mark.reaches("partial sums", "several tables")
+@pytest.mark.parametrize("width", [12, 40])
+def test_partial_sums_keep_small_terms_and_ignore_dropped_rows(fs, check, rng, width):
+    ids = arrays.ids(rng, 30_000, 300, "giant", dropped=0.1)
+    data = np.full((len(ids), width), 0.1, np.float32)
+    data[np.flatnonzero(ids == 150)[0]] = 2**20
+    expected = check("unsorted_segment_sum", data, ids, 300)
+    data[ids < 0] = 3e38
+    assert_same_bits(fs.unsorted_segment_sum(data, ids, 300), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("rows_per_segment", [0.1, 0.13, 1, 3.9, 4.2, 190, 700])
+def test_sorted_ids_of_every_density(fs, check, rng, dtype, rows_per_segment):
+    rows = 5000
+    segments = int(rows / rows_per_segment)
+    ids = arrays.sorted_ids(rng, rows, segments).astype(dtype)
+    data = arrays.values(rng, rows, "int32")
+    check("segment_sum", data, ids, segments)
+    for position in (1, 700, 1024, 1025, 2047, 2048, 3001):
+        for wild in (ids[position - 1] - 1, ids[position + 1] + 1, ids[position] + 2**16):
+            bad = ids.copy()
+            bad[position] = wild
+            with pytest.raises(fs.InvalidArgumentError):
+                fs.segment_sum(data, bad, segments)
