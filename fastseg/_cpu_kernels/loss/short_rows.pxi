@@ -8,11 +8,12 @@ cdef struct ShortRows:
     int64_t classes
     int64_t count
     Upcoming ahead
+    const int64_t* true_classes  # if the labels are a 1 for these, and have not been written out
 
 
 cdef inline real_t lower_row(
-    int64_t classes, const real_t* logits, const real_t* labels, real_t* label_sum,
-    real_t* label_dot, real_t* below,
+    int64_t classes, const real_t* logits, bint has_labels, const real_t* labels,
+    real_t* label_sum, real_t* label_dot, real_t* below,
 ) noexcept nogil:
     """Return the row's peak, and write each logit less that. This may spill into the next row."""
     cdef Floats[real_t] v, zero, peak, value, label, sums, dots
@@ -27,9 +28,14 @@ cdef inline real_t lower_row(
     peak = v.all(largest)
     value = (v.at(logits + last) - peak).first_or(classes - last, zero)
     value.put(below + last)
+    k = 0
+    if not has_labels:
+        while k < last:
+            (v.at(logits + k) - peak).put(below + k)
+            k += v.lanes()
+        return largest
     sums = v.at(labels + last).first_or(classes - last, zero)
     dots = sums * value.where_unequal(sums, zero)
-    k = 0
     while k < last:
         value = v.at(logits + k) - peak
         value.put(below + k)
@@ -110,8 +116,12 @@ cdef void do_rows_in_steps(
     for row in range(rows.count):
         at = row * classes
         logsumexps[row] = lower_row(
-            classes, logits + at, labels + at, label_sums + row, losses + row, below + at
+            classes, logits + at, not rows.true_classes, labels + at, label_sums + row,
+            losses + row, below + at,
         )
+        if rows.true_classes:
+            label_sums[row] = 1
+            losses[row] = logits[at + max(rows.true_classes[row], 0)] - logsumexps[row]
     exponentiate_all(below, exponentials, rows.count * classes, rows.ahead)
     for row in range(rows.count):
         rests[row] = rest_of_row(classes, exponentials + row * classes)
@@ -131,10 +141,16 @@ cdef void do_rows_in_steps(
         while at < (row + 1) * classes:
             if rows.derivative == LABELS:
                 value = factor - v.at(below + at)
+            elif rows.true_classes:
+                value = v.at(exponentials + at) * factor
             else:
                 value = v.at(exponentials + at).times_plus(factor, v.all(0) - v.at(labels + at))
             (value * cotangent).put(gradients + at)
             at += v.lanes()
+        if rows.true_classes:
+            at = row * classes + max(rows.true_classes[row], 0)
+            value = v.all(exponentials[at]).times_plus(factor, v.all(-1)) * cotangent
+            gradients[at] = value.first()
         if logsumexp_cotangents and logsumexp_cotangents[row]:
             at = row * classes
             add_multiple(
@@ -194,12 +210,11 @@ cdef inline const real_t* view_rows(
 
 
 cdef void make_labels(
-    EntropyJob* job, const Tile* tile, int64_t first, int64_t* true_classes, real_t* labels
+    EntropyJob* job, const Tile* tile, const int64_t* true_classes, real_t* labels
 ) noexcept nogil:
     cdef int64_t row
     fill(labels, tile.count * tile.width, <real_t>(job.smoothing / tile.width))
     for row in range(tile.count):
-        true_classes[row] = true_class(job, first + row)
         labels[row * tile.width + max(true_classes[row], 0)] += 1 - job.smoothing
 
 
@@ -224,8 +239,11 @@ cdef void do_short_rows(
     cdef int64_t row
     rows.derivative = job.derivative
     rows.classes = classes
+    rows.true_classes = NULL
     if has_few_classes(classes, kind):
         most_rows -= most_rows % v.lanes()
+    elif not (job.labels.data or job.smoothing):
+        rows.true_classes = true_classes
     fill(cotangents, min(stop - first + 16, most_rows), 1)
     while first < stop:
         rows.count = min(stop - first, most_rows)
@@ -236,7 +254,10 @@ cdef void do_short_rows(
         if job.labels.data:
             labels = view_rows(&job.labels, &tile, first, may_spill, <real_t*>buffers.labels)
         else:
-            make_labels(job, &tile, first, true_classes, <real_t*>buffers.labels)
+            for row in range(rows.count):
+                true_classes[row] = true_class(job, first + row)
+            if not rows.true_classes:
+                make_labels(job, &tile, true_classes, <real_t*>buffers.labels)
         if job.cotangent.data:
             read_tile(&job.cotangent, &column, TileRows(first, NULL), cotangents)
         if job.logsumexp_cotangent.data:

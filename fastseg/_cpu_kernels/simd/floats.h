@@ -38,6 +38,7 @@ struct Floats {
     // NaN in `other` is ignored.
     WORD Floats max(Floats other) const { return {larger(other.value, value)}; }
     WORD T largest() const { return largest_lane(value); }
+    WORD T first() const { return value[0]; }
     WORD T sum() const { return sum_of_lanes(value); }
 
     // These keep the lanes where the condition holds, and give 0 in the others.

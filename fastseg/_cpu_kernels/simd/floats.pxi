@@ -17,6 +17,7 @@ cdef extern from "simd/floats.h" namespace "fastseg" nogil:
         Floats[T] log1p()
         Floats[T] max(Floats[T] other)
         T largest()
+        T first()
         T sum()
         Floats[T] where_equal(Floats[T] a, Floats[T] b)
         Floats[T] where_unequal(Floats[T] a, Floats[T] b)
