@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastseg._backend.primitives import DType, Recipe
+from fastseg._plans.grouping import Grouping
 
 class _Quick:
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
@@ -17,6 +18,7 @@ class BySegments(_Quick):
 class ByAxes(_Quick):
     def __init__(self, recipe_for: Callable[[DType], Recipe]) -> None: ...
 
+def grouping_of(given: Any, segments: Any) -> Grouping | None: ...
 def partition(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 class Loss(_Quick):

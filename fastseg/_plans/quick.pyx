@@ -212,6 +212,16 @@ cdef class ByIds(Reducer):
         return fold_rows_on_gpu(self.recipe(data), data, grouping, True)
 
 
+def grouping_of(given, segments):
+    """For `Segments.from_ids` without indices. The grouping has its own copy of the ids."""
+    if not (are_ready_ids(given) and type(segments) is int and 0 <= segments < 2**31):
+        return None
+    ids, least, greatest, rising = cpu.copy_ids(given)
+    if greatest >= segments:
+        return None
+    return Grouping(cpu, len(ids), segments, ids, None, rising and least >= 0)
+
+
 cdef class BySegments(Reducer):
     """For a `Segments` method that is given nothing but its data."""
 

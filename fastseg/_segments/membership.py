@@ -30,6 +30,7 @@ from fastseg._inputs.explain import (
     ids_changed,
 )
 from fastseg._plans.grouping import Grouping
+from fastseg._plans.quick import grouping_of
 
 from .keys import factorize
 
@@ -172,8 +173,13 @@ def _built_where_given(name: str, droppable: bool = False) -> Callable[[Builder]
     return decorate
 
 
+def from_ids(given: Any, num_segments: Any, indices: Any) -> Membership:
+    home = grouping_of(given, num_segments) if indices is None else None
+    return Membership(home) if home else _from_any_ids(given, num_segments, indices)
+
+
 @_built_where_given("segment_ids", droppable=True)
-def from_ids(given: Array, num_segments: Any, indices: Any) -> Membership:
+def _from_any_ids(given: Array, num_segments: Any, indices: Any) -> Membership:
     backend = backend_of(given)
     ids, least, greatest, rising = backend.copy_ids(kernel_ids(given, backend))
     segments = max(greatest + 1, 0)
