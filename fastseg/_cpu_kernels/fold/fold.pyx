@@ -2,6 +2,7 @@
 
 include "runtime/prelude.pxi"
 include "runtime/ids.pxi"
+include "runtime/addresses.pxi"
 include "runtime/buckets.pxi"
 include "runtime/cuts.pxi"
 include "fold/loops/interface.pxi"

@@ -3,9 +3,10 @@
 # The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
 # The tables are then merged in order. A table has a spare last row for dropped members.
 #
-# A sum's totals are wider than its data, which doubles the work and the cache that a row takes. So
-# where segments have many members, those go into a row of *partial* sums of the narrow type. That
-# is *settled* into the totals after each ROWS_PER_BATCH members of its segment, and at the end.
+# A float32 sum's totals are twice as wide as its data, which doubles the work and the cache that a
+# row takes. So members of all but narrow rows and small segments go into a row of *partial* sums,
+# of the narrow type. That moves into the totals after each ROWS_PER_BATCH members of its segment.
+# A row of totals is not touched before then, and the merge *settles* what is left in both.
 
 cdef enum:
     MOST_TABLES = 64
@@ -14,6 +15,7 @@ cdef enum:
     OUTERS_FOR_ALL_THREADS = 16
     MERGED_BYTES = 16 * 1024  # of a table, at a time
     MOST_SCATTERED_COLUMNS = 512
+    LEAST_MEMBERS_PER_PARTIAL = 8
     MOST_TABLE_BYTES = 48 * 1024 * 1024
     # Gathering rows is much slower from data that no cache holds. This is not the machine's own
     # size, which would make a result's last bits depend on the core that a process started on.
@@ -322,8 +324,12 @@ cpdef bint scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False
     )
-    cdef bint is_wide = job.fold.data.width * job.loops.total_size > 64
-    scatter_once(&job, fold_of(<tuple>recipe), job.loops.has_partials and is_wide)
+    cdef bint has_partials = (
+        job.loops.has_partials
+        and job.fold.data.width * job.loops.total_size > 64
+        and job.ids.size >= LEAST_MEMBERS_PER_PARTIAL * job.segments
+    )
+    scatter_once(&job, fold_of(<tuple>recipe), has_partials)
     if job.has_partials and job.left_range:
         scatter_once(&job, SUM, False)
     return job.fold.fault

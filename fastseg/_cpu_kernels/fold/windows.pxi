@@ -32,27 +32,24 @@ cdef void open_window(
     reset_window(window)
     window.last_wanted = stop_slot
     choose_reach(window, row_bytes)
-    window.stream_lead = 0
-    if job.strip_bytes < row_bytes == window.row_stride <= MOST_LED_ROW_BYTES and is_direct(job):
-        if bytes_of(&job.data, job.data.rows) > FAR_DATA_BYTES:
-            window.rows_ahead = max(window.rows_ahead, 1)
-            window.stream_lead = window.short_rows * row_bytes
 
 
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     """Narrow rows with gaps between them are fetched ahead. The processor follows the others."""
     cdef const FoldJob* job = window.job
     cdef bint gathers = job.runs.rows.data != NULL
-    window.rows_ahead = 0
-    if row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES):
-        # Each row is a stream, and it follows only so many at once.
-        window.batch_rows = 8
-        window.short_rows = 16
-        return
-    window.short_rows = ROWS_PER_BATCH
+    cdef double all_bytes = bytes_of(&job.data, job.data.rows)
+    # Each such row is a stream, and it follows only so many at once.
+    cdef bint are_streams = row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES)
+    window.short_rows = 16 if are_streams else ROWS_PER_BATCH
     # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
-    window.batch_rows = ROWS_PER_BATCH if job.is_plain else ROWS_PER_BATCH // 2
-    if bytes_of(&job.data, job.data.rows) <= NEAR_TABLE_BYTES:
+    window.batch_rows = 8 if are_streams else ROWS_PER_BATCH // (1 if job.is_plain else 2)
+    window.rows_ahead = window.stream_lead = 0
+    if job.strip_bytes < row_bytes == window.row_stride <= MOST_LED_ROW_BYTES and is_direct(job):
+        if all_bytes > LEAST_LED_BYTES:
+            window.stream_lead = window.short_rows * row_bytes
+            window.rows_ahead = 1
+    if are_streams or all_bytes <= NEAR_TABLE_BYTES:
         return
     if gathers:
         # Rows that hit the cache pass quickly, so those that miss it need a long lead.
@@ -71,10 +68,8 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
     cdef int64_t k
     window.first_slot = first
     window.stop_slot = first + count
-    if not job.runs.rows.data:
-        space_rows(rows, row + first * stride, stride, known)
-    else:
-        gather_rows(window, &job.runs.rows, first, known, stride)
+    if not list_addresses(&job.runs.rows, first, known, job.data.rows, row, stride, rows):
+        raise_flag(&job.fault)
     for k in range(known, count + SPARE_ROWS):
         rows[k] = row
     if job.needs_positions:
@@ -97,30 +92,6 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
         gather_weights(window, <float*>window.weight_buffer, first, count)
 
 
-cdef void space_rows(
-    const char** rows, const char* row, int64_t stride, int64_t count
-) noexcept nogil:
-    cdef int64_t k
-    for k in range(count):
-        rows[k] = row
-        row = beyond(row, stride)
-
-
-cdef void gather_rows(
-    Window* window, const Ids* indices, int64_t first, int64_t count, int64_t stride
-) noexcept nogil:
-    cdef int64_t limit = window.job.data.rows
-    cdef const int64_t* wide = <const int64_t*>indices.data
-    cdef const int32_t* narrow = <const int32_t*>indices.data
-    cdef bint are_valid
-    if indices.is_wide:
-        are_valid = find_rows(wide + first, count, limit, window.data, stride, window.rows)
-    else:
-        are_valid = find_rows(narrow + first, count, limit, window.data, stride, window.rows)
-    if not are_valid:
-        raise_flag(&window.job.fault)
-
-
 cdef void find_later_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
     """Channels' weights are read as their members are folded, and others as the window moves."""
     first += MOST_ROWS_AHEAD if window.job.weights.width > 1 else WINDOW_SLOTS
@@ -133,16 +104,11 @@ cdef void find_later_weights(Window* window, int64_t first, int64_t count) noexc
 cdef void find_weights(
     const Window* window, int64_t first, int64_t count, const char** weights
 ) noexcept nogil:
-    cdef const Ids* members = &window.job.runs.members
+    cdef const FoldJob* job = window.job
     cdef const char* start = window.all_weights
-    cdef int64_t stride = window.job.weights.row_stride
-    cdef int64_t limit = window.job.weights.rows
-    if not members.data:
-        space_rows(weights, start + first * stride, stride, count)
-    elif members.is_wide:
-        find_rows(<const int64_t*>members.data + first, count, limit, start, stride, weights)
-    else:
-        find_rows(<const int32_t*>members.data + first, count, limit, start, stride, weights)
+    list_addresses(
+        &job.runs.members, first, count, job.weights.rows, start, job.weights.row_stride, weights
+    )
 
 
 cdef void gather_weights(

@@ -60,6 +60,14 @@ cdef inline Changes list_changes(
     return Changes(count, are_consecutive)
 
 
+cdef inline void start_all(
+    int64_t* offsets, int64_t current, int64_t last, int64_t position
+) noexcept nogil:
+    cdef int64_t segment
+    for segment in range(current + 1, last + 1):
+        offsets[segment] = position
+
+
 cdef inline bint mark_run(
     int64_t* offsets, int64_t current, int64_t found, int64_t last, int64_t position
 ) noexcept nogil:
@@ -68,8 +76,7 @@ cdef inline bint mark_run(
     if is_rare(found < current or found > last - SPARE_OFFSETS):
         if found < current or found > last:
             return False
-        for segment in range(current + 1, found + 1):
-            offsets[segment] = position
+        start_all(offsets, current, found, position)
         return True
     # Writing spare offsets, which later runs overwrite, avoids most branches on the gap's size.
     while True:
@@ -158,7 +165,7 @@ cdef void runs_task(void* shared, int64_t task, int _thread) noexcept nogil:
 cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
     cdef cnp.ndarray offsets = new_vector(num_segments + 1.0, cnp.NPY_INT64)
     cdef RunsJob job
-    cdef int64_t task, segment, last = -1
+    cdef int64_t task, last = -1
     job.ids = ids_of(ids)
     job.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
     job.tasks = tasks_for_ids(&job.ids) if job.ids.size else 0
@@ -174,6 +181,5 @@ cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
         job.fault = job.fault or (job.tasks and job.offsets[0] != 0)
     if job.fault:
         return np.zeros(num_segments + 1, np.int64), True
-    for segment in range(last + 1, num_segments + 1):
-        job.offsets[segment] = job.ids.size
+    start_all(job.offsets, last, num_segments, job.ids.size)
     return offsets, False

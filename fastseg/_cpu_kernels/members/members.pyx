@@ -3,6 +3,7 @@
 include "runtime/prelude.pxi"
 include "simd/floats.pxi"
 include "runtime/ids.pxi"
+include "runtime/addresses.pxi"
 include "runtime/cuts.pxi"
 include "runtime/staging.pxi"
 include "members/readers.pxi"

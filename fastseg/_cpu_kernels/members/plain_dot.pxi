@@ -36,15 +36,7 @@ cdef bint find_operands(
 ) noexcept nogil:
     """Return whether all the rows exist. Row 0 stands in for one that does not."""
     cdef const char* start = element(table, head, 0, 0)
-    cdef int64_t stride = table.row_stride
-    cdef int64_t k
-    if ids.is_wide:
-        return find_rows(<const int64_t*>ids.data + first, count, table.rows, start, stride, rows)
-    if ids.data:
-        return find_rows(<const int32_t*>ids.data + first, count, table.rows, start, stride, rows)
-    for k in range(count):
-        rows[k] = start + (first + k) * stride
-    return True
+    return list_addresses(ids, first, count, table.rows, start, table.row_stride, rows)
 
 
 cdef inline Floats[real_t] partial_sums(

@@ -82,7 +82,9 @@ cdef Cut cut_at(const Runs* runs, int64_t work, int64_t first) noexcept nogil:
 
 
 cdef void place_cuts(Cuts* plan, const Runs* runs, int64_t step, int64_t steps) noexcept nogil:
-    cdef int64_t steps_per_piece = divide_up(LEAST_PIECE_ROWS, step)
+    # Tiles are tasks that need no carries, so with enough of those the pieces can be longer.
+    cdef int64_t piece_rows = LEAST_PIECE_ROWS * (4 if plan.tiles >= 4 else 1)
+    cdef int64_t steps_per_piece = divide_up(piece_rows, step)
     cdef int64_t least_long_run = 2 * step * steps_per_piece
     cdef int64_t index
     cdef Cut cut
@@ -128,6 +130,7 @@ cdef cnp.ndarray plan_cuts(
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
     if plan.tiles > 1:
+        plan.tiles += plan.tiles % 2
         plan.tile_width = min(divide_up(data.width, 64 * plan.tiles) * 64, most_columns)
         plan.tiles = divide_up(data.width, plan.tile_width)
 

@@ -215,6 +215,16 @@ WORD V alternate_lanes(V a, V b) {
     return pick_lanes<Which, 2>(a, b, std::make_integer_sequence<int, lanes_of<V>>{});
 }
 
+// Vector: lane k is `value[from[k]]`.
+template <class V>
+WORD V shuffled(V value, Bits<V> from) {
+#ifdef __clang__
+    return build<V>([&](int k) { return value[from[k]]; });
+#else
+    return __builtin_shuffle(value, from);
+#endif
+}
+
 template <class V>
 WORD V larger(V a, V b) {
 #ifdef FULL_WIDTH

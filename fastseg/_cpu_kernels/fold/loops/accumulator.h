@@ -5,40 +5,9 @@
 #pragma once
 
 #include "neighbours.h"
+#include "outcomes.h"
 
 namespace fastseg {
-
-// Vector: lane k is `value[from[k]]`.
-template <class V>
-WORD V shuffled(V value, Bits<V> from) {
-#ifdef __clang__
-    return build<V>([&](int k) { return value[from[k]]; });
-#else
-    return __builtin_shuffle(value, from);
-#endif
-}
-
-template <class V>
-WORD void write_outcome_lanes(Outcome<V> outcome, const Recipe& recipe, Destination to,
-                              int64_t column, int64_t count) {
-    auto write_wide = [&](char* row, bool is_double, V value) {
-        is_double ? store_first(row + column * 8, value, count)
-                  : store_first(row + column * 4, convert<float>(value), count);
-    };
-    if (to.side) {
-        write_wide(to.side, to.side_is_double, outcome.side);
-    }
-    count = count < lanes_of<V> ? count : lanes_of<V>;
-    if (recipe.out_size > 2 && !(mask_bits(outcome.members == 0) & ((1 << count) - 1))) {
-        return write_wide(to.out, recipe.out_size == 8, outcome.value);
-    }
-    for (int k = 0; k < count; k++) {
-        char* out = to.out + (column + k) * recipe.out_size;
-        const char* empty = to.empty + (k & 1) * recipe.out_size;
-        outcome.members[k] ? write_real(recipe, out, outcome.value[k])
-                           : write_empty(recipe, out, empty);
-    }
-}
 
 template <class Op>
 struct Accumulator;
@@ -253,28 +222,19 @@ struct Accumulator<Kind<T>> {
         }
     }
 
-    // As `save_strip`, for folds with an outcome. The totals are vectors of float64, part by part.
+    // As `save_strip`, for folds with an outcome: see outcomes.h.
     WORD void widen_strip(int count, double* totals, bool fresh) {
         double later[strip_room * N * parts];
         double* to = fresh ? totals : later;
-        first_of_strip(count, [&](int k) {
-            each_part([&](int part) {
-                store_widened(to + k * N * parts + part * lanes_of<Doubles>, strip[k][part]);
-            });
-        });
+        first_of_strip(count, [&](int k) { Outcomes<Op>::widen(strip[k], to + k * N * parts); });
         if (!fresh) {
-            merge_widened(totals, later, count * N);
+            Outcomes<Op>::merge(totals, later, count * N);
         }
     }
 
-    // Finish `count` such totals, into contiguous rows of floats from `column` on.
     static WORD void write_outcomes(const double* totals, const Recipe* recipe, Destination to,
                                     int64_t column, int64_t count) {
-        for (int64_t k = 0; k < count; k += lanes_of<Doubles>) {
-            Doubles total[parts];
-            load_parts(totals + k * parts, total);
-            write_outcome_lanes(Op::outcome(total, *recipe), *recipe, to, column + k, count - k);
-        }
+        Outcomes<Op>::write(totals, *recipe, to, column, count);
     }
 
     // Plain results from a vector of totals in memory. Halves go one by one, to round once.
@@ -560,33 +520,6 @@ private:
             return splat<U>(position) + lane_numbers<U>();
         } else {
             return U{};
-        }
-    }
-
-    using Doubles = Vector<double>;
-
-    static WORD void load_parts(const double* from, Doubles* total) {
-        each_part([&](int part) { total[part] = load<Doubles>(from + part * lanes_of<Doubles>); });
-    }
-
-    static WORD void store_widened(double* to, V value) {
-        if constexpr (std::is_same_v<V, Doubles>) {
-            store(to, value);
-        } else {
-            store(to, convert<double>(half_of<0>(value)));
-            store(to + parts * lanes_of<Doubles>, convert<double>(half_of<1>(value)));
-        }
-    }
-
-    static __attribute__((noinline)) void merge_widened(double* totals, const double* later,
-                                                        int64_t count) {
-        for (int64_t at = 0; at < count * parts; at += lanes_of<Doubles> * parts) {
-            Doubles total[parts];
-            Doubles other[parts];
-            load_parts(totals + at, total);
-            load_parts(later + at, other);
-            Op::merge(total, other);
-            std::memcpy(totals + at, total, sizeof total);
         }
     }
 

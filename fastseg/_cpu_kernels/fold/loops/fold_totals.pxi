@@ -30,6 +30,10 @@ cdef inline void write_totals(
     lanes.write_totals(totals, out, width, members)
 
 
+cdef inline int64_t members_of(Table table, int64_t row) noexcept nogil:
+    return table.counts[row] if table.counts else table.marks[row] if table.marks else 1
+
+
 cdef void finish_totals(
     Lanes* lanes, const Window* window, Table table, int64_t first_segment
 ) noexcept nogil:
@@ -50,12 +54,17 @@ cdef void finish_totals(
             # Nothing tells the rows apart, so they are one long one.
             width *= table.segments
             table.segments = 1
+    if window.job.is_plain and width == 1:
+        for k in range(table.segments):
+            lanes.load_total(table.totals + k * table.row_bytes)
+            lanes.write_total_or(first.empty, members_of(table, k), first.out + k * out.row_stride)
+        return
     for k in range(table.segments):
-        count = table.counts[k] if table.counts else table.marks[k] if table.marks else 1
+        count = members_of(table, k)
         row = first.out + k * out.row_stride
-        if by_vectors and width > 1 and count:
+        if by_vectors and count:
             write_totals(lanes, table.totals, row, width, count)
-        elif by_vectors and width > 1:
+        elif by_vectors:
             write_empty_row(window, row)
         else:
             for column in range(width):

@@ -96,7 +96,7 @@ cdef inline void scatter_narrow_batch(
         )
         members.weight += members.weight_stride * lanes.is_weighted()
     if cells.are_partial:
-        # So a partial sum may take three more than ROWS_PER_BATCH, for which there is room.
+        # So a partial sum may take 3 members more than ROWS_PER_BATCH, still within the bound.
         for k in range(count):
             count_partial(lanes, table, batch[k])
     else:

@@ -10,6 +10,7 @@ cdef enum:
     GATHERED_BYTES_AHEAD = 8192
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
     MOST_LED_ROW_BYTES = 8192  # a batch of longer rows, and the next, would not stay in the cache
+    LEAST_LED_BYTES = 20 * 1024 * 1024  # less is likely to be cached, and then a lead only costs
     # The rows that are folded in float32 before their sum joins a float64 total. Each may add
     # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6.
     ROWS_PER_BATCH = 64
