@@ -107,7 +107,7 @@ WORD bool is_rare(bool condition) {
     return false;
 }
 
-// The value, but one whose multiples the compiler won't share with earlier code, and spill meanwhile.
+// The same value. The compiler can't reuse its multiples from earlier code, so needn't spill them.
 WORD int64_t unshared(int64_t value) {
     asm("" : "+r"(value));
     return value;

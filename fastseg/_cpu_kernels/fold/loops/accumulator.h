@@ -393,7 +393,7 @@ struct Accumulator<Kind<T>> {
     WORD void step_unweighted_cell(char* cell, const char* value, int64_t position) {
         Wide x = load_as<T, Wide>(value);
         if constexpr (std::is_same_v<Op, Extreme<T>> && is_real<T>) {
-            // In a vector's first lane, since the scalar step keeps NaN by way of integer registers.
+            // In a vector's first lane, as the scalar step keeps NaN by way of integer registers.
             using First = Vector<Wide, 16 / sizeof(Wide)>;
             First state = {load<Wide>(cell)};
             Dials<First> tuned = {splat<First>(wide_dials.order)};
