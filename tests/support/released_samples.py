@@ -147,7 +147,7 @@ def dtypes_from(column):
 
 
 class Model(torch.nn.Module):
-    """It uses each of the operators, and spells each kind of argument."""
+    """It uses each of the core operators, and spells each kind of argument."""
 
     def forward(self, x, ids, labels):
         groups = Segments.from_ids(ids, 3)
