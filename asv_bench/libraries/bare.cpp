@@ -14,7 +14,7 @@ enum Reduction { SUM, MEAN, MAX };
 constexpr T START = REDUCTION == MAX ? -3e38 : 0;
 constexpr int LANES = __BIGGEST_ALIGNMENT__ / sizeof(T);
 constexpr int64_t STRIP = 8 * LANES;
-constexpr int MOST_THREADS = 256;
+constexpr int MOST_THREADS = 1024;
 
 template <class V>
 static inline V join(V a, V b) {
@@ -125,7 +125,7 @@ static inline void fold_runs(RowAt row_at, StartOf start_of, int64_t segments, T
         int64_t last = std::min<int64_t>(start_of(segment + 1), stop);
         fold_rows(row_at, start_of(segment), last, scale_of(segment), out + segment * WIDTH);
     }
-    T* piece = spare + omp_get_thread_num() * (WIDTH + STRIP);
+    T* piece = spare + omp_get_thread_num() * (WIDTH + PADDING);
     const int64_t piece_stop = std::min<int64_t>(start_of(begin), stop);
     if (first < piece_stop) {
         fold_rows(row_at, first, piece_stop, scale_of(begin - 1), piece);
@@ -137,7 +137,7 @@ static inline void fold_runs(RowAt row_at, StartOf start_of, int64_t segments, T
     }
 }
 
-static T pieces[MOST_THREADS * (WIDTH + STRIP)];
+static T pieces[MOST_THREADS * (WIDTH + PADDING)];
 
 // It is given the offsets. It only reads the ids, as any function that takes those must.
 extern "C" int sorted(int64_t threads, const T* data, const int32_t* indices, const int32_t* ids,
@@ -167,7 +167,7 @@ extern "C" void axis(int64_t threads, const T* data, int64_t outer, int64_t rows
 // Each thread has a table and counts. The first table is the output.
 extern "C" void unsorted(int64_t threads, const T* data, const int32_t* ids, int64_t members,
                          int64_t segments, T* tables, int32_t* counts) {
-    const int64_t stride = segments + STRIP;
+    const int64_t stride = segments + PADDING;
 #pragma omp parallel num_threads(threads)
     {
         T* table = tables + omp_get_thread_num() * stride * WIDTH;
@@ -198,7 +198,7 @@ extern "C" void unsorted(int64_t threads, const T* data, const int32_t* ids, int
 // `counts` has a padded row per thread, and `bounds` gets where each part ends.
 extern "C" void partition(int64_t threads, const T* data, const int32_t* ids, int64_t members,
                           int64_t parts, T* out, int64_t* counts, int64_t* bounds) {
-    const int64_t stride = parts + STRIP;
+    const int64_t stride = parts + PADDING;
 #pragma omp parallel num_threads(threads)
     {
         int64_t* cursors = counts + omp_get_thread_num() * stride;

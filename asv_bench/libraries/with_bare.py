@@ -21,7 +21,7 @@ VERSION = "g++ " + subprocess.check_output(["g++", "-dumpversion"], text=True).s
 
 _CORES = len(os.sched_getaffinity(0))
 _TYPES = {"float32": "float", "float64": "double"}
-_PADDING = 128  # at least STRIP
+_PADDING = 32  # rows between the tables of two threads, so that they share no cache line
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def _compiled(dtype: str, width: int, reduction: str) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         run = functools.partial(subprocess.run, cwd=folder, check=True)
         flags = "-std=c++17", "-Ofast", "-march=native", "-funroll-loops", "-fopenmp", "-fPIC"
-        run(["g++", *flags, *constants, "-c", source])
+        run(["g++", *flags, *constants, f"-DPADDING={_PADDING}", "-c", source])
         # Linked without -Ofast, which would set flush-to-zero for the process.
         run(["g++", "-shared", "-fopenmp", "bare.o", "-lmvec", "-o", "bare.so"])
         return ctypes.CDLL(f"{folder}/bare.so")
@@ -82,6 +82,8 @@ def unsorted_segments(data: Array, ids: Array, segments: int, reduction: str) ->
 
 
 def partition(data: Array, ids: Array, segments: int) -> Idioms:
+    if data.dtype.kind == "c":
+        return iter(())
     out = _empty(data.shape, data.dtype)
     counts = np.empty((_CORES, segments + _PADDING), np.int64)
     bounds = np.zeros(segments + 1, np.int64)

@@ -1,6 +1,6 @@
 """The quick way in: clean arguments go straight to a `Grouping` or a primitive.
 
-Planning a call in Python takes longer than reducing a small array. Each class here takes only
+Planning a call in Python takes longer than reducing a small array. Each entry here takes only
 arguments that a kernel can read as they are, and gives the bits that the plan would. It returns
 None for all others, and after a fault, which leaves every check and error to the plan.
 """

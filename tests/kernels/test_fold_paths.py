@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from fastseg._backend import cpu
+from fastseg._backend.primitives import Runs
+from fastseg._plans.grouping import total_recipe
 from tests.support import arrays
 from tests.support.checks import assert_same_bits, invalid
 
@@ -29,10 +32,10 @@ def test_segments_of_a_row_or_two_with_a_few_long_ones(check, rng, op, dtype):
 
 
 @pytest.mark.reaches("by slots")
-@pytest.mark.parametrize("row_shape", [(10,), (20,), (4, 3), (4, 7)], ids=str)
-def test_weighted_segments_of_a_row_or_two(check, rng, row_shape):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_weighted_segments_of_a_row_or_two(check, rng, dtype):
     ids = arrays.ids(rng, 1500, 1400, dropped=0.1)
-    for dtype in ("float32", "float64"):
+    for row_shape in [(7,), (10,), (20,), (4, 3), (4, 7)]:
         data = arrays.values(rng, (len(ids), *row_shape), dtype)
         for each in (ids, np.sort(ids).clip(0)):
             groups = check.segments("from_ids", each, 1400)
@@ -65,6 +68,16 @@ def test_every_index_of_narrow_rows_is_checked(fs, check, rng, dtype, width, row
             bad[position] = wild
             with invalid(f"indices[{position}]"):
                 fs.sparse_segment_sum(table, bad, ids)
+
+
+@pytest.mark.parametrize("width", [1, 3, 4, 8, 12])
+@pytest.mark.parametrize("length", [1, 13, 40])
+def test_the_slots_past_the_last_segment_are_no_fault(width, length):
+    rows = np.int32([*range(2 * length), *[-1] * 80])
+    data, out = np.ones((len(rows), width), np.float32), np.empty((2, width), np.float32)
+    runs = Runs(np.arange(3) * length, rows, rows)
+    assert not cpu.reduce(total_recipe(data.dtype), data, runs, out)
+    assert (out == length).all()
 
 
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
@@ -107,6 +120,15 @@ def test_partial_sums_keep_small_terms_and_ignore_dropped_rows(fs, check, rng, w
     expected = check("unsorted_segment_sum", data, ids, 300)
     data[ids < 0] = 3e38
     assert_same_bits(fs.unsorted_segment_sum(data, ids, 300), expected)
+
+
+@pytest.mark.reaches("partial sums")
+@pytest.mark.parametrize("width", [9, 16, 70])
+@pytest.mark.parametrize("rows", [400, 20_000])
+def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
+    data, ids = arrays.values(rng, (rows, width)), arrays.ids(rng, rows, 3)
+    data[:4, -1], ids[:4] = [3e38, 3e38, -3e38, -2e38], 1
+    assert np.isfinite(check("unsorted_segment_sum", data, ids, 4)).all()
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

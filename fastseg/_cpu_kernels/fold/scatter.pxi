@@ -89,7 +89,7 @@ cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
         job.loops.start(table.totals, rows * table.row_bytes // job.loops.total_size)
         return
     memset(table.partials, 0, table.segments * partial_bytes)
-    # Dropped members are added to NaN, so that they cannot raise the flag of an overflow.
+    # Dropped members are added to NaN, so that their sum raises no flag of an overflow.
     memset(table.partials + table.segments * partial_bytes, 0xff, partial_bytes)
 
 
@@ -168,7 +168,7 @@ cdef void write_table(ScatterJob* job, int64_t outer, Table table, int64_t segme
 
 
 cdef inline int64_t rows_per_merge(const ScatterJob* job) noexcept nogil:
-    return MERGED_BYTES // job.row_bytes
+    return max(MERGED_BYTES // job.row_bytes, 1)
 
 
 cdef void merge_and_write(
@@ -245,17 +245,30 @@ cdef int scatter_into_tables(ScatterJob* job) except -1:
     cdef double table_work = <double>job.tables * job.table_bytes
     cdef double slice_work = job.ids.size * (block.width * block.item_size + 8.0) + table_work
     cdef int threads = 1
-    cdef int64_t outer
     if job.tables == 1:
         threads = min(threads_for(block.outer * slice_work), block.outer)
     cdef cnp.ndarray memory = new_scratch(threads * table_work)
     job.memory = aligned(memory)
+    job.left_range = False
+    fill_and_merge(job, threads, slice_work)
+    if job.has_partials and job.left_range:
+        # The same memory serves, so nothing can fail now that the output has been written.
+        job.has_partials = False
+        size_tables(job, job.segments)
+        fill_and_merge(job, threads, slice_work)
+    return 0
+
+
+cdef int fill_and_merge(ScatterJob* job, int threads, double slice_work) except -1:
+    cdef int64_t outers = job.fold.data.outer
+    cdef int64_t merges = divide_up(job.segments, rows_per_merge(job))
+    cdef int64_t outer
     if job.tables == 1:
-        return run_on_threads(whole_slice_task, job, block.outer, threads, block.outer * slice_work)
-    for outer in range(block.outer):
+        return run_on_threads(whole_slice_task, job, outers, threads, outers * slice_work)
+    for outer in range(outers):
         job.outer = outer
         run_tasks(fill_task, job, job.tables, slice_work)
-        run_tasks(merge_task, job, divide_up(job.segments, rows_per_merge(job)), table_work)
+        run_tasks(merge_task, job, merges, <double>job.tables * job.table_bytes)
     return 0
 
 
@@ -277,8 +290,8 @@ cpdef bint prefers_scatter(
     cdef Fold fold = fold_of(<tuple>recipe)
     cdef Block block = block_of(data)
     cdef double width = block.outer if is_transposed(&block) else block.width
-    # A row's place in a table, padding included, must fit in 32 bits.
-    if fold == LOGSUMEXP or (segments + 1.0) * (width + 64 * (width > 1)) > INT32_MAX:
+    # `fill_by_columns` numbers a table's cells in 32 bits.
+    if fold == LOGSUMEXP or (segments + 1.0) * width > INT32_MAX:
         return False
     if has_heads(&block):
         return False
@@ -297,18 +310,6 @@ cpdef bint prefers_scatter(
     return members >= segments * min(width * 0.75, width * width / 32)
 
 
-cdef void scatter_once(ScatterJob* job, Fold fold, bint has_partials):
-    note_path("partial sums", has_partials)
-    job.has_partials = has_partials
-    job.left_range = False
-    job.count_bytes = count_bytes_for(job, fold)
-    size_tables(job, job.segments)
-    if needs_buckets(job):
-        scatter_by_buckets(job)
-    else:
-        scatter_into_tables(job)
-
-
 cpdef bint scatter(
     recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
     cnp.ndarray weights=None, cnp.ndarray side=None,
@@ -324,12 +325,16 @@ cpdef bint scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False
     )
-    cdef bint has_partials = (
+    job.has_partials = (
         job.loops.has_partials
-        and job.fold.data.width * job.loops.total_size > 64
+        and 64 < job.fold.data.width * job.loops.total_size <= MERGED_BYTES
         and job.ids.size >= LEAST_MEMBERS_PER_PARTIAL * job.segments
     )
-    scatter_once(&job, fold_of(<tuple>recipe), has_partials)
-    if job.has_partials and job.left_range:
-        scatter_once(&job, SUM, False)
+    note_path("partial sums", job.has_partials)
+    job.count_bytes = count_bytes_for(&job, fold_of(<tuple>recipe))
+    size_tables(&job, job.segments)
+    if needs_buckets(&job):
+        scatter_by_buckets(&job)
+    else:
+        scatter_into_tables(&job)
     return job.fold.fault

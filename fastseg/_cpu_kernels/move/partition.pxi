@@ -167,6 +167,7 @@ cdef void place_narrow_rows(
             place_batches(rows, 8, parts, size, to)
         elif row_bytes == 16:
             place_batches(rows, 16, parts, size, to)
+        # These calls look alike, but the compiler knows the range of `row_bytes` in each.
         elif 8 < row_bytes < 16:
             place_batches(rows, row_bytes, parts, size, to)
         elif 16 < row_bytes < 32:
@@ -331,7 +332,7 @@ def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
     if job.is_buffered:
         task_rows = max(BYTES_PER_PARTITION_TASK, 256 * parts) // job.row_bytes
         job.tasks = divide_up(max(job.ids.size, 1), task_rows)
-        # Room for twice the task's rows, so ids that change after the count cannot overrun it.
+        # Room for twice the task's rows, so `split_rows` cannot overrun it if the ids change.
         job.buffer_bytes = 2 * min(task_rows, job.ids.size) * job.row_bytes + 64 * (parts + 2)
         job.buffer_bytes = divide_up(job.buffer_bytes, 128) * 128
     else:

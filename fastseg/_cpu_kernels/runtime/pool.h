@@ -1,8 +1,8 @@
 // Memory for large results and scratch, which NumPy allocates and frees through these functions.
 //
 // Fresh pages cost more to fault in and clear than most kernels take to fill them, so a few freed
-// mappings are kept for the next call. Beyond the first few megabytes, the system may take their
-// pages back when it needs them. NumPy holds the GIL around each of these calls.
+// mappings are kept for the next call. The system may take back all but MOST_RESIDENT_BYTES of
+// their pages. NumPy holds the GIL around each of these calls.
 #pragma once
 
 #include <sys/mman.h>

@@ -88,7 +88,8 @@ cdef inline int64_t write_narrow_segments(
     cdef int64_t width = window.width
     # Packed rows need no mask, since more rows follow them.
     cdef int64_t columns = width if index_size else size // lanes.item_size()
-    cdef int64_t last_stop = runs.rows.size - 4 - rows.is_far * NARROW_ROWS_AHEAD
+    # The slots past the last segment may hold anything.
+    cdef int64_t last_stop = run_start(&runs, runs.segments) - 4 - rows.is_far * NARROW_ROWS_AHEAD
     if not index_size:
         last_stop = (job.data_end - rows.data - size) // rows.stride - 4
     # A whole vector may be stored if it only spills into segments that are still to be written.
