@@ -86,6 +86,16 @@ def test_a_column_that_is_read_in_quarters(check, rng, op, dtype):
     check.segments("from_lengths", lengths)(op, arrays.values(rng, sum(lengths), dtype))
 
 
+@pytest.mark.parametrize("op", ["sum", "mean"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int16", "uint8"])
+def test_the_wide_partial_results_of_two_runs_of_axes(check, rng, op, dtype):
+    for length in (3, 8, 9, 33, 97, 192, 193, 384, 385, 1100):
+        check(f"reduce_{op}", arrays.values(rng, (2, 11, length), dtype), (0, 2))
+        check(f"reduce_{op}", arrays.values(rng, (length, 11, 2), dtype), (0, 2))
+    if dtype == "float32":
+        assert np.isfinite(check("reduce_mean", np.full((2, 11, 40), 3e38, dtype), (0, 2))).all()
+
+
 @pytest.mark.parametrize("op", ["min", "max"])
 @pytest.mark.parametrize("shape", [(9000,), (130, 5), (130, 70)], ids=str)
 def test_nan_in_either_of_two_rows_that_are_taken_together(fs, rng, op, shape):

@@ -126,6 +126,10 @@ cdef cnp.ndarray prepare_fold(
         and has_contiguous_rows(&job.out)
         and (job.recipe.finish == TOTAL or not is_integer(job.data.type))
     )
+    job.writes_totals = has_contiguous_rows(&job.out) and (
+        job.out.type in (INT64, UINT64) and job.recipe.finish == TOTAL
+        if is_integer(job.data.type) else job.out.type == FLOAT64
+    )
     cdef int64_t extents = job.out.outer_stride | job.out.row_stride
     extents |= job.out.width * job.out.item_size
     job.streams = (

@@ -266,9 +266,16 @@ cdef WriteShort choose_write_short(
     const FoldJob* job, const Loops* loops, int64_t slots
 ) noexcept nogil:
     cdef int64_t width = job.data.width
+    # Runs with offsets have a `length` of 0.
+    cdef bint are_equal = 0 < job.runs.length * width <= ROWS_PER_ROUND * loops.lanes
     if not job.is_plain:
         if width > 1:
             return loops.write_short_outcomes if has_float_rows(job) else NULL
+        if is_packed(job) and are_equal and loops.neighbours and loops.has_partials:
+            if job.writes_totals and has_packed_rows(&job.out):
+                return loops.write_short_neighbours
+        if is_packed(job) and loops.has_plain_result:
+            return loops.write_short_columns
         if is_packed(job) and slots >= 16 * job.runs.segments:
             return NULL
         return loops.write_short_members
@@ -278,7 +285,7 @@ cdef WriteShort choose_write_short(
         if width == 1 and 0 < job.runs.length <= MOST_VALUES_PER_LANE:
             return loops.write_short_even_columns
         if is_packed(job) and width <= loops.neighbours and loops.neighbours % width == 0:
-            if job.runs.offsets or 0 < job.runs.length * width <= ROWS_PER_ROUND * loops.lanes:
+            if job.runs.offsets or are_equal:
                 return loops.write_short_neighbours
         if is_packed(job) and loops.neighbours and 1 < width <= loops.lanes:
             return loops.write_short_narrow_rows

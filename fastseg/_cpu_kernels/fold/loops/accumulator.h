@@ -240,13 +240,19 @@ struct Accumulator<Kind<T>> {
     // Plain results from a vector of totals in memory. Halves go one by one, to round once.
     static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
 
-    WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members) {
-        if constexpr (Op::has_plain_result && !is_half<T>) {
+    WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members,
+                           bool stay_wide) {
+        if constexpr (Op::has_plain_result) {
             auto value = load<Vector<Wide>>(totals);
             if constexpr (std::is_same_v<Narrow, Wide>) {
                 value = Op::plain(value, dials);
             }
-            store_first(out, to_stored<T>(divided(value, members)), count);
+            value = divided(value, members);
+            if (widens_plainly && stay_wide) {
+                store_first(out, value, count);
+            } else if constexpr (!is_half<T>) {
+                store_first(out, to_stored<T>(value), count);
+            }
         }
     }
 
@@ -292,8 +298,8 @@ struct Accumulator<Kind<T>> {
         merge_strip(vectors);
     }
 
-    // Merge the first vector's lanes into the total or, if `fresh`, overwrite it.
-    WORD void collapse_vector(bool fresh) { collapse<V>(strip[0], fresh); }
+    // Merge the first vector's lanes into the total.
+    WORD void collapse_vector() { collapse<V>(strip[0]); }
 
     // Short segments, some at a time: see neighbours.h.
 
@@ -415,10 +421,7 @@ struct Accumulator<Kind<T>> {
     WORD void write_total_or(const char* empty, int64_t members, char* out) {
         if constexpr (Op::has_plain_result) {
             using Raw = Signed<sizeof(T)>;
-            Wide started;  // `set_along` has no start, which a sum of -0.0 needs to be 0.0
-            Op::start(&started);
-            Op::merge(&started, total);
-            Wide result = divided(Op::plain(started, wide_dials), members);
+            Wide result = divided(Op::plain(total[0], wide_dials), members);
             Raw bits = bit_cast<Raw>(to_stored<T>(result));
             Raw mask = -Raw(members > 0);
             store(out, Raw((bits & mask) | (load<Raw>(empty) & ~mask)));
@@ -636,15 +639,11 @@ private:
     }
 
     template <class U>
-    WORD void collapse(const U* state, bool fresh) {
+    WORD void collapse(const U* state) {
         if constexpr (lanes_of<U> == 1) {
             Wide own[parts];
             each_part([&](int part) { own[part] = state[part]; });
-            if (fresh) {
-                each_part([&](int part) { total[part] = own[part]; });
-            } else {
-                Op::merge(total, own);
-            }
+            Op::merge(total, own);
         } else {
             using Half = Vector<Narrow, lanes_of<U> / 2>;
             Half lower[parts];
@@ -654,7 +653,7 @@ private:
                 upper[part] = half_of<1>(state[part]);
             });
             Op::merge(lower, upper);
-            collapse<Half>(lower, fresh);
+            collapse<Half>(lower);
         }
     }
 };

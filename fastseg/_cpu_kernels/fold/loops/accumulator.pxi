@@ -87,13 +87,15 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             const double* totals, const Recipe* recipe, Destination to, int64_t column,
             int64_t count,
         )
-        void write_totals(const char* totals, char* out, int64_t count, int64_t members)
+        void write_totals(
+            const char* totals, char* out, int64_t count, int64_t members, bint stay_wide
+        )
 
         void step_strip_along(const char* first, int64_t position)
         void step_strip_apart(const char* first, int64_t spacing)
         void set_along(int vectors, const char* first, int64_t count)
         void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
-        void collapse_vector(bint fresh)
+        void collapse_vector()
         void step_four_rows(const char* const* rows, int size, int64_t columns, const char* limit)
         void end_four_rows(
             const char* const* rows, int size, int64_t columns, const char* limit, int64_t count

@@ -19,7 +19,7 @@ cdef inline int64_t fold_quarters(Lanes* lanes, const char* values, int64_t coun
             lanes.step_strip_apart(values, spacing)
             values += 2 * vector
         lanes.end_strip_along(values, 0, values, 0)
-        lanes.collapse_vector(False)
+        lanes.collapse_vector()
         done += STRIPS_PER_BATCH
     return pairs * 8 * lanes.lanes()
 
@@ -45,7 +45,7 @@ cdef inline void fold_long_column(
             slot += strip
         count -= strips * strip
         lanes.end_strip_along(values, count, window.job.data_end, slot)
-        lanes.collapse_vector(False)
+        lanes.collapse_vector()
         slot += count
 
 
@@ -91,13 +91,20 @@ cdef inline int64_t write_equal_segments(
     cdef int64_t width = window.width
     cdef int64_t values = length * width
     cdef int64_t together = lanes.neighbours()
+    cdef float narrow[4]  # for a float32 column whose sums are wanted in float64
     cdef const char* first
+    cdef int k
     cdef char* out
     stop_segment = min(stop_segment, last_strip_start(lanes, window) // values)
     while segment + together <= stop_segment:
         first = window.data + segment * values * lanes.item_size()
-        out = window.out + segment * width * lanes.item_size()
-        lanes.write_equal_neighbours(first, length, width, window.job.empty, out)
+        out = window.out + segment * window.job.out.row_stride
+        if lanes.has_partials() and window.job.writes_totals:
+            lanes.write_equal_neighbours(first, length, 1, window.job.empty, <char*>narrow)
+            for k in range(4):
+                (<double*>out)[k] = narrow[k]
+        else:
+            lanes.write_equal_neighbours(first, length, width, window.job.empty, out)
         segment += together
     return segment
 
@@ -137,7 +144,8 @@ cdef inline void fold_short_column(
             prefetch_stream(values, strip * lanes.item_size())
             count -= strip
         lanes.end_strip_along(values, count, window.job.data_end, 0)
-    lanes.collapse_vector(True)
+    lanes.start_total()
+    lanes.collapse_vector()
 
 
 cdef int64_t write_short_columns(
@@ -152,6 +160,8 @@ cdef int64_t write_short_columns(
     # Where most segments fit in a vector, three of a strip's four would be wasted.
     cdef int64_t most_in_vector = lanes.lanes() if 3 * mean_length <= 2 * lanes.lanes() else -1
     cdef int64_t slot, count
+    cdef Recipe recipe = window.job.recipe
+    cdef bint is_plain = window.job.is_plain
     cdef bint fits_strip
     lanes.tune(&window.job.recipe)
     while segment < stop_segment:
@@ -162,7 +172,10 @@ cdef int64_t write_short_columns(
             fold_long_column(lanes, window, slot, slot + count)
         else:
             fold_short_column(lanes, window, slot, count, fits_strip, count <= most_in_vector)
-        lanes.write_total_or(window.job.empty, count, window.out + segment * out_stride)
+        if is_plain:
+            lanes.write_total_or(window.job.empty, count, window.out + segment * out_stride)
+        else:
+            lanes.finish_total(&recipe, count, destination(window, segment))
         segment += 1
     return segment
 

@@ -18,16 +18,16 @@ cdef void merge_totals(
 
 
 cdef inline void write_totals(
-    Lanes* lanes, const char* totals, char* out, int64_t width, int64_t members
+    Lanes* lanes, const char* totals, char* out, int64_t width, int64_t members, bint stay_wide
 ) noexcept nogil:
-    """For plain results. It reads whole vectors."""
+    """For plain results, or the totals as they are. It reads whole vectors."""
     cdef int64_t step = VECTOR_BYTES // lanes.total_size()
     while width > step:
-        lanes.write_totals(totals, out, step, members)
+        lanes.write_totals(totals, out, step, members, stay_wide)
         totals += VECTOR_BYTES
-        out += step * lanes.item_size()
+        out += VECTOR_BYTES if stay_wide else step * lanes.item_size()
         width -= step
-    lanes.write_totals(totals, out, width, members)
+    lanes.write_totals(totals, out, width, members, stay_wide)
 
 
 cdef inline int64_t members_of(Table table, int64_t row) noexcept nogil:
@@ -40,7 +40,8 @@ cdef void finish_totals(
     """Write the table's rows to the output. Without counts or marks, none is empty."""
     cdef Recipe recipe = window.job.recipe
     cdef int64_t width = window.width
-    cdef bint by_vectors = lanes.can_write_totals() and window.job.is_plain
+    cdef bint stay_wide = lanes.has_partials() and window.job.writes_totals
+    cdef bint by_vectors = stay_wide or (lanes.can_write_totals() and window.job.is_plain)
     cdef Destination first = destination(window, first_segment)
     cdef Block out = window.job.out
     cdef Block side = window.job.side
@@ -63,7 +64,7 @@ cdef void finish_totals(
         count = members_of(table, k)
         row = first.out + k * out.row_stride
         if by_vectors and count:
-            write_totals(lanes, table.totals, row, width, count)
+            write_totals(lanes, table.totals, row, width, count, stay_wide)
         elif by_vectors:
             write_empty_row(window, row)
         else:

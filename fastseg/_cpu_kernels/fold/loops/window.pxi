@@ -35,6 +35,7 @@ cdef struct FoldJob:
     const char* column_heads
     char empty[EMPTY_BYTES]  # the empty value, repeated
     bint is_plain  # whether results go from registers to the output, with no scalar last step
+    bint writes_totals  # whether a sum's output has contiguous rows of its totals' own type
     bint streams  # whether plain results go past the cache
     bint needs_positions
     int64_t strip_bytes  # the most of a row that is read in one pass
