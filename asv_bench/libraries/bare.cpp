@@ -14,7 +14,6 @@ enum Reduction { SUM, MEAN, MAX };
 constexpr T START = REDUCTION == MAX ? -3e38 : 0;
 constexpr int LANES = __BIGGEST_ALIGNMENT__ / sizeof(T);
 constexpr int64_t STRIP = 8 * LANES;
-constexpr int MOST_THREADS = 1024;
 
 template <class V>
 static inline V join(V a, V b) {
@@ -137,7 +136,7 @@ static inline void fold_runs(RowAt row_at, StartOf start_of, int64_t segments, T
     }
 }
 
-static T pieces[MOST_THREADS * (WIDTH + PADDING)];
+static T* const pieces = new T[omp_get_num_procs() * (WIDTH + PADDING)];
 
 // It is given the offsets. It only reads the ids, as any function that takes those must.
 extern "C" int sorted(int64_t threads, const T* data, const int32_t* indices, const int32_t* ids,
