@@ -19,7 +19,7 @@ from libc.math cimport sqrt
 cdef enum:
     # A piece has at least this many rows, which keeps the carries far smaller than the input.
     LEAST_PIECE_ROWS = 64
-    SHORT_TILE_BYTES = 4096
+    LEAST_TILE_BYTES = 4096
     LEAST_TASK_BYTES = 64 * 1024
     MOST_TASK_BYTES = 1024 * 1024
 
@@ -123,9 +123,11 @@ cdef cnp.ndarray plan_cuts(
     if run_start(runs, runs.segments) >= <int64_t>1 << 62:
         raise MemoryError("Unable to allocate the scratch memory for 2**62 rows")
     cdef int64_t work = run_start(runs, runs.segments) + runs.segments
+    cdef int64_t quarter
     if <double>work * data.outer < 8 * LEAST_PIECE_ROWS:
-        # So few rows cannot be shared out evenly, but their columns can.
-        most_columns = min(most_columns, SHORT_TILE_BYTES // data.item_size)
+        # So few rows cannot be shared out evenly, but their columns can. Long tiles stream best.
+        quarter = max(divide_up(data.width, 4 * 64) * 64, LEAST_TILE_BYTES // data.item_size)
+        most_columns = min(most_columns, quarter)
     most_columns -= most_columns % 64  # so that no tile splits a complex number
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
