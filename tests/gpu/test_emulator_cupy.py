@@ -31,7 +31,7 @@ def parameters_of(value):
         return None
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return None
-    return [parameter.name for parameter in parameters]
+    return [each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY]
 
 
 def public_paths(owner, prefix=""):

@@ -127,8 +127,8 @@ def shape(a):
     return _np.shape(a._host if isinstance(a, ndarray) else a)
 
 
-def reshape(a, newshape, order="C", *, copy=None):
-    return _require_array(a).reshape(newshape, order=order, copy=copy)
+def reshape(a, shape, /, order="C", *, copy=None):  # CuPy 14.3 renamed the second
+    return _require_array(a).reshape(shape, order=order, copy=copy)
 
 
 def moveaxis(a, source, destination):
