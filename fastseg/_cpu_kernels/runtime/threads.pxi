@@ -6,6 +6,10 @@
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)() noexcept nogil)
 
+cdef extern from "simd/lanes.h" namespace "fastseg" nogil:
+    void prefetch(const void* address)
+    const char* beyond(const void* address, int64_t bytes)
+
 cdef extern from "runtime/system.h" namespace "fastseg" nogil:
     const int OPENMP_VERSION
     int supported_simd_level()
@@ -29,6 +33,7 @@ cdef enum:
     BYTES_WITH_GIL = 16 * 1024
     FORKED_WITHOUT_EXEC = 0x40  # a bit of the flags in /proc/self/stat
     MOST_QUEUES = 64
+    JOB_BYTES = 1024  # about the largest
 
 
 cdef struct Queue:
@@ -167,6 +172,9 @@ cdef double take_tasks(
     cdef Queue* queue
     cdef int64_t left, taken, first
     cdef int turn
+    # The job is in the caller's cache, and a task would wait for one line of it after another.
+    for turn in range(0, JOB_BYTES if worker else 0, 64):
+        prefetch(beyond(job, turn))
     for turn in range(queue_count):
         queue = queues + (worker + turn) % queue_count
         left = queue.stop - read_atomically(&queue.next)
