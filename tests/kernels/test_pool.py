@@ -1,6 +1,8 @@
 """Large results reuse freed memory, and are ordinary arrays all the same."""
 
+import platform
 import re
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +113,20 @@ def lazily_freed_mebibytes():
 @linux_only
 def test_the_system_may_take_back_all_but_the_first_blocks():
     assert run_fresh(lazily_freed_mebibytes) == pytest.approx([0, 0, 0, 0, 16], abs=3)
+
+
+def faults_of_calls_with_several_smaller_arrays():
+    data, ids = np.ones((130_000, 5), np.float32), np.arange(130_000, dtype=np.int32)[::-1].copy()
+    counts = []
+    for _ in range(10):
+        fastseg.unsorted_segment_sum(data, ids, len(ids) + 1)
+        counts.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+    return counts[-1] - counts[4]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="about glibc's heap")
+def test_smaller_arrays_keep_their_pages_between_calls():
+    assert run_fresh(faults_of_calls_with_several_smaller_arrays) < 200
 
 
 def mebibytes_of_live_results():

@@ -65,6 +65,11 @@ pool_handler.allocator.realloc = pool_realloc
 pool_handler.allocator.free = pool_free
 cdef object pool_capsule = PyCapsule_New(&pool_handler, "mem_handler", NULL)
 
+# glibc keeps twice the largest block that has been freed, and the pool frees none of the large
+# ones. Without this one, a call with a few smaller arrays would fault their pages in every time.
+if pool.limit:
+    PyMem_RawFree(PyMem_RawMalloc(2 * LEAST_POOLED_BYTES))
+
 
 cdef cnp.ndarray new_array(int rank, cnp.npy_intp* shape, cnp.dtype dtype):
     cdef double size = dtype.itemsize
