@@ -11,7 +11,7 @@
 # A task writes only the offsets of the segments after the id before it, up to its own last id, so
 # no two tasks write the same offset, even if the ids are bad.
 #
-# Where most ids are changes, it is quicker to have each id note where its segment ends. The last
+# Where many ids are changes, it is quicker to have each id note where its segment ends. The last
 # note stands, and an empty segment ends where the one before it does:
 #
 #     ids        0 0 1 1 1 4 4
@@ -21,10 +21,13 @@ cdef enum:
     IDS_PER_RUNS_BATCH = 1024
     SPARE_OFFSETS = 8
     # A batch is dense if it spans a number of segments between these two.
-    LEAST_DENSE_SEGMENTS = IDS_PER_RUNS_BATCH // 4
+    LEAST_DENSE_SEGMENTS = IDS_PER_RUNS_BATCH * 2 // 11
     MOST_DENSE_SEGMENTS = IDS_PER_RUNS_BATCH * 8
     # With no more segments than this, most stretches of 64 ids have no change.
     MOST_LONG_SEGMENTS = IDS_PER_RUNS_BATCH // 200
+    # With no more than this, few have over two.
+    MOST_MIDDLING_SEGMENTS = IDS_PER_RUNS_BATCH // 40
+    BYTES_PER_OFFSET = 48  # that could be moved while one is found
 
 
 cdef struct RunsJob:
@@ -41,7 +44,7 @@ cdef struct Changes:
 
 
 cdef inline Changes list_changes(
-    const id_t* ids, int64_t size, bint are_long, int32_t* changed
+    const id_t* ids, int64_t size, bint are_long, int step, int32_t* changed
 ) noexcept nogil:
     """List where an id differs from the one before it. The last `size % 64` are all listed."""
     cdef Steps[id_t] steps
@@ -51,7 +54,7 @@ cdef inline Changes list_changes(
     while first + 64 <= size:
         prefetch_stream(ids + first, 64 * sizeof(id_t))
         if not (are_long and steps.are_all_zero(ids + first)):
-            count += list_bits(steps.changes(ids + first), first, changed + count)
+            count += list_bits(steps.changes(ids + first), first, changed + count, step)
         first += 64
     for k in range(first, size):
         changed[count] = k
@@ -129,7 +132,10 @@ cdef bint mark_runs(
                 current += spanned
                 first += size
                 continue
-        changes = list_changes(ids + first, size, spanned <= MOST_LONG_SEGMENTS, changed)
+        if spanned <= MOST_MIDDLING_SEGMENTS:
+            changes = list_changes(ids + first, size, spanned <= MOST_LONG_SEGMENTS, 2, changed)
+        else:
+            changes = list_changes(ids + first, size, False, 6, changed)
         if changes.are_consecutive and current + changes.count <= last:
             prefetch_span(beyond(offsets, 8 * current + BYTES_AHEAD), 8 * changes.count)
             for k in range(changes.count):
@@ -162,13 +168,20 @@ cdef void runs_task(void* shared, int64_t task, int _thread) noexcept nogil:
         raise_flag(&job.fault)
 
 
+cdef int64_t tasks_for_runs(double work) except -1:
+    """The offsets do not depend on them. Each has an end that is slower than whole batches."""
+    cdef int threads = threads_for(work)
+    return 1 if threads == 1 else min(threads * clamp(<int64_t>work >> 19, 1, 16), MOST_ID_TASKS)
+
+
 cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
     cdef cnp.ndarray offsets = new_vector(num_segments + 1.0, cnp.NPY_INT64)
     cdef RunsJob job
     cdef int64_t task, last = -1
     job.ids = ids_of(ids)
     job.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
-    job.tasks = tasks_for_ids(&job.ids) if job.ids.size else 0
+    cdef double work = id_bytes(&job.ids) + BYTES_PER_OFFSET * min(num_segments, job.ids.size)
+    job.tasks = min(tasks_for_runs(work), job.ids.size)
     job.fault = job.ids.size and id_at(&job.ids, 0) < 0
     job.last_before[0] = last
     for task in range(1, job.tasks + 1):
@@ -176,7 +189,7 @@ cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
         job.fault |= last < job.last_before[task - 1] or not is_within(last, num_segments)
         job.last_before[task] = last
     if not job.fault:
-        run_tasks(runs_task, &job, job.tasks, id_bytes(&job.ids) + 8.0 * last)
+        run_tasks(runs_task, &job, job.tasks, max(work, 8.0 * last))
         # Another thread may have made the first id negative since it was checked.
         job.fault = job.fault or (job.tasks and job.offsets[0] != 0)
     if job.fault:

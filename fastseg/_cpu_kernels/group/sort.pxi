@@ -100,6 +100,9 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     job.segments = num_segments
     # A stable order is unique, so here the number of tasks may depend on the threads.
     job.tasks = clamp(2 * job.ids.size // (num_segments + 1), 1, threads_for(work))
+    if job.ids.size < LEAST_MEMBERS_FOR_BUCKETS:
+        # Tasks with few members of each segment would keep taking cache lines from each other.
+        job.tasks = clamp(job.ids.size // (128 * num_segments + 1), 1, job.tasks)
     job.task_stride = divide_up((num_segments + 1) * position_size, 64) * 64
     cdef cnp.ndarray cursors = new_scratch(<double>job.tasks * job.task_stride)
     job.cursors = aligned(cursors)

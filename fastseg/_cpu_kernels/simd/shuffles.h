@@ -115,16 +115,17 @@ WORD int64_t unshared(int64_t value) {
 
 WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
-// Write `base` plus the index of each set bit, and return how many there are. It writes six at a
-// time, even past the last, since a branch per bit would often be mispredicted.
-WORD int list_bits(uint64_t bits, int32_t base, int32_t* list) {
+// Write `base` plus the index of each set bit, and return how many there are. It writes a constant
+// `step` of them at a time, even past the last, since a branch per bit would often be mispredicted.
+WORD int list_bits(uint64_t bits, int32_t base, int32_t* list, int step = 6) {
     int count = count_bits(bits);
     do {
-        repeat<6>([&](int k) {
-            list[k] = base + __builtin_ctzll(bits | uint64_t(1) << 63);
+#pragma GCC unroll 8
+        for (int k = 0; k < step; k++) {
+            list[k] = unshared(base + __builtin_ctzll(bits | uint64_t(1) << 63));
             bits &= bits - 1;
-        });
-        list += 6;
+        }
+        list += step;
     } while (bits);
     return count;
 }
