@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastseg._backend import cpu
-from fastseg._backend.primitives import Runs
+from fastseg._backend.primitives import Fold, Runs
 from fastseg._plans.grouping import total_recipe
 from tests.support import arrays
 from tests.support.checks import assert_same_bits, invalid
@@ -107,6 +107,69 @@ def test_nan_in_either_of_two_rows_that_are_taken_together(fs, rng, op, shape):
             assert np.isnan(getattr(fs, f"reduce_{op}")(holed, 0)).all()
 
 
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+@pytest.mark.parametrize("width", [5, 9, 16, 17, 24, 31, 32, 49, 64])
+def test_packed_rows_of_a_few_vectors_in_odd_and_even_numbers(check, rng, op, dtype, width):
+    lengths = [1, 2, 3, 0, 4, 47, 48, 49, 50, 97, 0, 511, 512, 513, 7, 1]
+    check.segments("from_lengths", lengths)(op, arrays.values(rng, (sum(lengths), width), dtype))
+    for length in (1, 2, 49):
+        check(f"reduce_{op}", arrays.values(rng, (5, length, width), dtype), 1)
+
+
+@pytest.mark.parametrize("op", ["min", "max"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 7, 12, 20, 40, 70, 150])
+@pytest.mark.parametrize("length", [1, 2, 5, 20, 70, 600])
+def test_a_lone_nan_is_never_dropped(fs, rng, op, dtype, width, length):
+    """With several, any one would send the task to the loops that keep them all."""
+    rows = 13 * length
+    data, ids = arrays.values(rng, (rows, width), dtype), np.arange(rows) // length
+    order = rng.permutation(rows)
+    gathered = fs.Segments.from_ids(ids, indices=np.arange(rows))
+    folds = [
+        lambda: getattr(fs, f"segment_{op}")(data, ids),
+        lambda: getattr(fs, f"unsorted_segment_{op}")(data[order], ids[order], 13),
+        lambda: getattr(fs, f"reduce_{op}")(data.reshape(13, length, width), 1),
+        lambda: getattr(gathered, op)(data),
+    ]
+    for position in (0, data.size - 1, *rng.integers(0, data.size, 12)):
+        data.flat[position], before = rng.choice([np.nan, -np.nan]), data.flat[position]
+        expected = getattr(np, op)(data.reshape(13, length, width), 1)
+        for fold in folds:
+            np.testing.assert_array_equal(fold(), expected)
+        data.flat[position] = before
+
+
+@pytest.mark.parametrize("width", [1, 3, 12, 100])
+def test_tasks_after_a_nan_give_the_bits_that_they_would_without(fs, set_threads, rng, width):
+    rows = 600_000 // width
+    data, ids = rng.choice(np.float32([0.0, -0.0, -1]), (rows, width)), np.arange(rows) // 9
+    expected = fs.segment_max(data, ids)
+    data[0] = np.nan
+    for threads in (1, 3):
+        set_threads(threads)
+        result = fs.segment_max(data, ids)
+        assert np.isnan(result[0]).all()
+        assert_same_bits(result[1:], expected[1:])
+    indices = np.r_[np.arange(rows - 1), rows]
+    out = np.empty_like(expected)
+    recipe = total_recipe(data.dtype)._replace(fold=Fold.MAX)
+    assert cpu.reduce(recipe, data, Runs(cpu.find_runs(ids, len(out))[0], None, indices), out)
+
+
+@pytest.mark.parametrize("width", [1, 5, 20])
+@pytest.mark.parametrize("position", [0, 2047, 2048, 8999])
+@pytest.mark.parametrize("segments", [7, 8])
+def test_a_table_of_extremes_that_meets_nan_or_its_last_segment_late(
+    check, rng, width, position, segments
+):
+    data, ids = arrays.values(rng, (9000, width)), rng.integers(-1, 6, 9000)
+    ids[position], data[position] = 6, -np.inf
+    check("unsorted_segment_max", data, ids, segments)
+    data[position - 1, -1], ids[position - 1] = np.nan, 2
+    check("unsorted_segment_min", data, ids, segments)
+
+
 @pytest.mark.reaches("partial sums")
 @pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int16"])
 @pytest.mark.parametrize("width", [9, 16, 17, 32, 65, 72, 120])
@@ -142,7 +205,7 @@ def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("rows_per_segment", [0.1, 0.13, 1, 3.9, 4.2, 190, 700])
+@pytest.mark.parametrize("rows_per_segment", [0.1, 0.13, 1, 5.2, 5.8, 36, 45, 190, 700])
 def test_sorted_ids_of_every_density(fs, check, rng, dtype, rows_per_segment):
     rows = 5000
     segments = int(rows / rows_per_segment)

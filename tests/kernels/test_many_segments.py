@@ -67,6 +67,27 @@ def test_the_same_bits_on_any_thread_count(fs, set_threads, rng, ids):
         assert_same_bits(fs.unsorted_segment_sum(data, np.tile(ids, 8), SEGMENTS), first)
 
 
+@pytest.mark.parametrize(
+    ("op", "segments"),
+    [("sum", 530_000), ("mean", 270_000), ("var", 135_000), ("argmax", 270_000), ("min", 470_000)],
+)
+@pytest.mark.parametrize("members_per_segment", [1, 5])
+def test_few_threads_fill_whole_tables_to_the_same_bits(
+    fs, set_threads, paths, rng, op, segments, members_per_segment
+):
+    ids = rng.integers(-1, segments, members_per_segment * segments + 77)
+    data = arrays.values(rng, len(ids), "float64")
+    data[rng.integers(0, len(ids), 3)] = np.nan
+    fold = getattr(fs.Segments.from_ids(ids, segments), op)
+    set_threads(1)
+    by_tables = fold(data)
+    assert "scatter by buckets" not in paths
+    assert ("several tables" in paths) == (members_per_segment > 1)
+    set_threads(4)
+    assert_same_bits(fold(data), by_tables)
+    assert "scatter by buckets" in paths
+
+
 @pytest.mark.parametrize("at", [0, 16_384, MEMBERS - 1])
 @pytest.mark.parametrize("bad", [SEGMENTS, 2**32 + 1, 2**63 - 1])
 @pytest.mark.reaches("scatter by buckets")

@@ -1,4 +1,8 @@
 # Scattering one column into more segments than the cache can hold: bucket by bucket.
+#
+# That shares the work among any number of threads, but is twice as much as filling whole tables.
+# So a bucket has as many tables as scatter.pxi would fill, with the same members in each. The bits
+# are then the same either way, and the choice may depend on the threads.
 
 cdef enum:
     BUCKET_TABLE_BYTES = 256 * 1024
@@ -9,7 +13,7 @@ cdef struct FarScatterJob:
     Buckets buckets
 
 
-cdef bint needs_buckets(const ScatterJob* job) noexcept nogil:
+cdef bint is_far_column(const ScatterJob* job) noexcept nogil:
     return (
         is_direct(&job.fold)
         and job.fold.data.width == 1
@@ -20,28 +24,37 @@ cdef bint needs_buckets(const ScatterJob* job) noexcept nogil:
     )
 
 
+cdef bint prefers_buckets(const ScatterJob* job) except -1:
+    if job.table_bytes > FAR_DATA_BYTES or job.ids.size < job.segments:
+        return True
+    return threads_for(16.0 * job.ids.size) >= 2 * job.tables
+
+
 cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept nogil:
     cdef const Buckets* buckets = &(<const FarScatterJob*>shared).buckets
     cdef ScatterJob* scatter = (<FarScatterJob*>shared).scatter
     cdef int64_t first = bucket << buckets.shift
     cdef int64_t segments = min(scatter.segments, (bucket + 1) << buckets.shift) - first
-    cdef Table table = table_at(scatter, thread, segments)
-    cdef Table by_id = from_row(table, -first)
+    cdef int64_t first_table = thread * scatter.tables
+    cdef Table table
     cdef Records records
     cdef Column column
-    cdef int64_t task
+    cdef int64_t index, task, stop
     column.has_positions = buckets.has_positions
     column.first_position = 0
     column.cell_stride = column.value_stride = buckets.record_bytes
-    start_table(scatter, table)
-    for task in range(buckets.tasks):
-        records = records_of(buckets, task, bucket)
-        column.cells = records.first
-        column.values = records.first + 4
-        column.bytes_ahead = records.bytes_ahead
-        column.size = records.count
-        scatter.loops.scatter_column(&scatter.fold.recipe, &column, by_id)
-    write_table(scatter, scatter.outer, table, first)
+    for index in range(scatter.tables):
+        table = table_at(scatter, first_table + index, segments)
+        start_table(scatter, table)
+        stop = split_at(buckets.tasks, scatter.tables, index + 1)
+        for task in range(split_at(buckets.tasks, scatter.tables, index), stop):
+            records = records_of(buckets, task, bucket)
+            column.cells = records.first
+            column.values = records.first + 4
+            column.bytes_ahead = records.bytes_ahead
+            column.size = records.count
+            scatter.loops.scatter_column(&scatter.fold.recipe, &column, from_row(table, -first))
+    merge_and_write(scatter, scatter.outer, first_table, 0, segments, first)
 
 
 cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
@@ -52,6 +65,8 @@ cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     cdef FarScatterJob job
     cdef Buckets* buckets = &job.buckets
     cdef int64_t outer
+    if scatter.fold.flags_nan:
+        scatter.loops = loops_that_keep_nan(&scatter.fold)
     job.scatter = scatter
     buckets.ids = scatter.ids
     buckets.segments = scatter.segments
@@ -62,7 +77,8 @@ cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     _memory = plan_buckets(buckets, BUCKET_TABLE_BYTES // cell_bytes, threads)
     note_path("scatter by buckets", buckets.tasks > 1 and buckets.count > 1)
     size_tables(scatter, <int64_t>1 << buckets.shift)
-    cdef cnp.ndarray tables = new_scratch(min(threads, buckets.count) * scatter.table_bytes)
+    cdef int64_t all_tables = min(threads, buckets.count) * scatter.tables
+    cdef cnp.ndarray tables = new_scratch(all_tables * scatter.table_bytes)
     scatter.memory = aligned(tables)
     for outer in range(data.outer):
         scatter.outer = outer

@@ -5,6 +5,7 @@ from importlib import import_module
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
 cdef int FOLD_COUNT = len(import_module("fastseg._cpu").Fold.__members__)
+cdef bint CAN_FLAG_NAN = larger_flags_nan()
 
 
 cdef Chooser load_chooser(str name) except NULL:
@@ -26,6 +27,13 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
     if stored == FLOAT16 or stored == BFLOAT16:
         return half_loops(fold, job, members)
     return float_loops(fold, job, members)
+
+
+cdef Loops loops_that_keep_nan(const FoldJob* job) noexcept nogil:
+    """For a job that `flags_nan`. Without NaN, they give the same bits as its own."""
+    cdef FoldJob keeping = job[0]
+    keeping.flags_nan = False
+    return float_loops(MAX, &keeping, 0)
 
 
 cdef int64_t sign_bits_of(const Block* data) noexcept nogil:
@@ -116,7 +124,9 @@ cdef cnp.ndarray prepare_fold(
     job.recipe.out_size = job.out.item_size
 
     job.range_flags = range_flags_for(fold, job)
+    job.flags_nan = CAN_FLAG_NAN and fold in (MIN, MAX) and job.data.type in (FLOAT32, FLOAT64)
     loops[0] = choose_loops(fold, job, members)
+    job.flags_nan &= loops.has_plain_result
     if not loops.lanes:
         raise ValueError(f"the CPU kernels have no fold {<int>fold} for {data.dtype}")
     job.strip_bytes = loops.most_lanes * job.data.item_size

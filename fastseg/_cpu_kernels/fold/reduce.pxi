@@ -30,6 +30,7 @@ cdef struct ReduceJob:
     int64_t rows_as_one  # how many narrow rows to fold as one wide row; 0 if that cannot be done
     char* carries
     Packing packing
+    int has_met_nan
 
 
 cdef inline char* carry_at(
@@ -217,6 +218,22 @@ cdef void reduce_task(void* shared, int64_t task, int thread) noexcept nogil:
             memcpy(carry_at(job, cut[1].carry - 1, outer, own.first_column), totals, carry_bytes)
 
 
+cdef void flagging_task(void* shared, int64_t task, int thread) noexcept nogil:
+    """A task that meets NaN is done again, by loops that keep it. Later ones start with those."""
+    cdef ReduceJob* job = <ReduceJob*>shared
+    if not read_once(&job.has_met_nan):
+        reduce_task(job, task, thread)
+        if not take_flags(INVALID):
+            return
+        raise_flag(&job.has_met_nan)
+    cdef ReduceJob keeping = job[0]
+    keeping.loops = loops_that_keep_nan(&job.fold)
+    choose_shape(&keeping, run_start(&job.fold.runs, job.fold.runs.segments))
+    reduce_task(&keeping, task, thread)
+    if keeping.fold.fault:
+        raise_flag(&job.fold.fault)
+
+
 cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>shared
     cdef Assignment own = assignment_of(&job.plan, &job.fold.data, task)
@@ -245,14 +262,6 @@ cdef void stack_as_segments(FoldJob* job) noexcept nogil:
         stack_outers(&job.data)
         stack_outers(&job.out)
         stack_outers(&job.side)
-
-
-cdef inline bint has_packed_rows(const Block* block) noexcept nogil:
-    return block.row_stride == block.width * block.item_size
-
-
-cdef inline bint is_packed(const FoldJob* job) noexcept nogil:
-    return is_direct(job) and has_packed_rows(&job.data)
 
 
 cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
@@ -289,6 +298,9 @@ cdef WriteShort choose_write_short(
                 return loops.write_short_neighbours
         if is_packed(job) and loops.neighbours and 1 < width <= loops.lanes:
             return loops.write_short_narrow_rows
+        if is_packed(job) and loops.neighbours and loops.lanes < width <= 4 * loops.lanes:
+            if slots >= MOST_ROWS_BY_SLOTS * job.runs.segments or not job.runs.offsets:
+                return loops.write_short_packed_rows
     if job.runs.rows.data and slots >= LEAST_NARROW_GATHERED_ROWS * job.runs.segments:
         if loops.neighbours and 1 < width <= loops.lanes and has_packed_rows(&job.out):
             return loops.write_short_narrow_rows
@@ -373,7 +385,8 @@ cpdef bint reduce(
     cdef int threads = min(threads_for(work), tasks)
     if job.packing.indices.data:
         _buffers = allot_buffers(&job.packing, &job.fold, &job.plan, threads)
-    run_on_threads(reduce_task, &job, tasks, threads, work)
+    job.has_met_nan = False
+    run_on_threads(flagging_task if job.fold.flags_nan else reduce_task, &job, tasks, threads, work)
     if job.plan.carries:
         run_tasks(carry_task, &job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
     return job.fold.fault != 0

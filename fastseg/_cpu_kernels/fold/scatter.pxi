@@ -16,10 +16,12 @@ cdef enum:
     MERGED_BYTES = 16 * 1024  # of a table, at a time
     MOST_SCATTERED_COLUMNS = 512
     LEAST_MEMBERS_PER_PARTIAL = 8
+    MEMBERS_PER_LOOK = 2048  # at the flag for NaN
     MOST_TABLE_BYTES = 48 * 1024 * 1024
     # Gathering rows is much slower from data that no cache holds. This is not the machine's own
     # size, which would make a result's last bits depend on the core that a process started on.
     FAR_DATA_BYTES = 12 * 1024 * 1024
+    SHORT_CALL_BYTES = 6 * 1024 * 1024
 
 
 cdef struct ScatterJob:
@@ -29,6 +31,7 @@ cdef struct ScatterJob:
     int64_t segments
     int64_t count_bytes  # per segment, after a table's totals: 8 for counts, 1 for marks, or 0
     bint has_partials
+    bint is_far  # whether far_scatter.pxi may take it
     int left_range  # whether a partial sum has overflowed or underflowed
     int64_t outer  # the current outer slice, when all threads work on the same one
     int64_t tables
@@ -101,7 +104,7 @@ cdef inline void read_segments(
 
 
 cdef void fill_by_rows(
-    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
+    ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
     cdef int32_t segments[WINDOW_SLOTS + CELLS_AHEAD]
     cdef Window window
@@ -114,16 +117,17 @@ cdef void fill_by_rows(
         known = min(stop - first, count + CELLS_AHEAD)
         read_segments(job, first, known, segments)
         memset(segments + known, 0, (count + CELLS_AHEAD - known) * sizeof(int32_t))
-        job.loops.scatter_window(&window, first, segments, count, table)
+        loops.scatter_window(&window, first, segments, count, table)
         first += count
 
 
 cdef void fill_by_columns(
-    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
+    ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
     cdef const Block* data = &job.fold.data
     cdef int32_t width = data.width
-    cdef int32_t cells[IDS_PER_BATCH]
+    cdef int32_t cells[4 * IDS_PER_BATCH]
+    cdef int64_t most = IDS_PER_BATCH * (4 if width == 1 else 1)
     cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, NULL)
     cdef Column column
     cdef int64_t k, segment
@@ -133,7 +137,7 @@ cdef void fill_by_columns(
     column.bytes_ahead = BYTES_AHEAD if width == 1 else IDS_PER_BATCH * data.row_stride
     column.has_positions = False
     while first < stop:
-        column.size = min(stop - first, IDS_PER_BATCH)
+        column.size = min(stop - first, most)
         column.first_position = first
         read_segments(job, first, column.size, cells)
         if width > 1:
@@ -144,27 +148,49 @@ cdef void fill_by_columns(
         for k in range(width):
             column.values = element(data, outer, first, k)
             own.totals = table.totals + k * job.loops.total_size
-            job.loops.scatter_column(&job.fold.recipe, &column, own)
+            loops.scatter_column(&job.fold.recipe, &column, own)
         first += column.size
+
+
+cdef void fill_with(
+    ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
+) noexcept nogil:
+    if is_direct(&job.fold) and (job.fold.data.width == 1 or not loops.has_plain_result):
+        fill_by_columns(job, loops, outer, first, stop, table)
+    else:
+        fill_by_rows(job, loops, outer, first, stop, table)
+
+
+cdef void fill_with_extremes(
+    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
+) noexcept nogil:
+    """From the first stretch with NaN on, use loops that keep it. No extreme minds a repeat."""
+    cdef Loops keeping
+    cdef int64_t marked = 0
+    while first < stop:
+        fill_with(job, &job.loops, outer, first, min(first + MEMBERS_PER_LOOK, stop), table)
+        if take_flags(INVALID):
+            keeping = loops_that_keep_nan(&job.fold)
+            fill_with(job, &keeping, outer, first, stop, table)
+            return
+        first += MEMBERS_PER_LOOK
+        while table.marks and marked < table.segments and table.marks[marked]:
+            marked += 1
+        if marked == table.segments:
+            table.marks = NULL  # which spares each later member a store
 
 
 cdef void fill_table(
     ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
-    take_flags(job.fold.range_flags)
+    take_flags(job.fold.range_flags | INVALID)
     start_table(job, table)
-    if is_direct(&job.fold) and (job.fold.data.width == 1 or not job.loops.has_plain_result):
-        fill_by_columns(job, outer, first, stop, table)
+    if job.fold.flags_nan:
+        fill_with_extremes(job, outer, first, stop, table)
     else:
-        fill_by_rows(job, outer, first, stop, table)
+        fill_with(job, &job.loops, outer, first, stop, table)
     if take_flags(job.fold.range_flags):
         raise_flag(&job.left_range)
-
-
-cdef void write_table(ScatterJob* job, int64_t outer, Table table, int64_t segment) noexcept nogil:
-    cdef Window window
-    open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
-    job.loops.finish(&window, table, segment)
 
 
 cdef inline int64_t rows_per_merge(const ScatterJob* job) noexcept nogil:
@@ -172,14 +198,15 @@ cdef inline int64_t rows_per_merge(const ScatterJob* job) noexcept nogil:
 
 
 cdef void merge_and_write(
-    ScatterJob* job, int64_t outer, int64_t first_table, int64_t first
+    ScatterJob* job, int64_t outer, int64_t first_table, int64_t first, int64_t count,
+    int64_t segment,
 ) noexcept nogil:
-    """Take some rows of every table, starting with the row of segment `first`."""
-    cdef int64_t count = min(rows_per_merge(job), job.segments - first)
+    """Take `count` rows of every table, from row `first` on, which belongs to `segment`."""
     cdef int64_t width = job.row_bytes // job.loops.total_size
     cdef Table table = from_row(table_at(job, first_table, count), first)
     cdef int128 settled[(MERGED_BYTES + 64) >> 4]
     cdef Table later
+    cdef Window window
     cdef int64_t index, k
     if job.has_partials:
         job.loops.settle(table, <char*>settled, True)
@@ -194,19 +221,33 @@ cdef void merge_and_write(
             table.counts[k] += later.counts[k]
         for k in range(count if table.marks else 0):
             table.marks[k] |= later.marks[k]
-    write_table(job, outer, table, first)
+    open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
+    job.loops.finish(&window, table, segment)
+
+
+cdef void merge_some(
+    ScatterJob* job, int64_t outer, int64_t first_table, int64_t merge
+) noexcept nogil:
+    cdef int64_t first = merge * rows_per_merge(job)
+    cdef int64_t count = min(rows_per_merge(job), job.segments - first)
+    merge_and_write(job, outer, first_table, first, count, first)
+
+
+cdef inline int64_t first_member(const ScatterJob* job, int64_t table) noexcept nogil:
+    cdef int64_t unit = MEMBERS_PER_TASK if job.is_far else 1
+    return min(split_at(divide_up(job.ids.size, unit), job.tables, table) * unit, job.ids.size)
 
 
 cdef void fill_task(void* shared, int64_t index, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    cdef int64_t first = split_at(job.ids.size, job.tables, index)
-    cdef int64_t stop = split_at(job.ids.size, job.tables, index + 1)
+    cdef int64_t first = first_member(job, index)
+    cdef int64_t stop = first_member(job, index + 1)
     fill_table(job, job.outer, first, stop, table_at(job, index, job.segments))
 
 
 cdef void merge_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef ScatterJob* job = <ScatterJob*>shared
-    merge_and_write(job, job.outer, 0, task * rows_per_merge(job))
+    merge_some(job, job.outer, 0, task)
 
 
 cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nogil:
@@ -214,7 +255,7 @@ cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nog
     cdef int64_t merge
     fill_table(job, outer, 0, job.ids.size, table_at(job, thread, job.segments))
     for merge in range(divide_up(job.segments, rows_per_merge(job))):
-        merge_and_write(job, outer, thread, merge * rows_per_merge(job))
+        merge_some(job, outer, thread, merge)
 
 
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
@@ -228,7 +269,7 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
         return 1
     while (
-        tables < MOST_TABLES
+        tables < (2 if job.is_far else MOST_TABLES)
         and work >= 2 * tables * LEAST_BYTES_PER_TABLE
         and members >= 2 * tables * members_per_segment * job.segments
         and 2 * tables * job.table_bytes <= most_bytes
@@ -240,7 +281,6 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
 
 cdef int scatter_into_tables(ScatterJob* job) except -1:
     cdef const Block* block = &job.fold.data
-    job.tables = tables_for(job)
     note_path("several tables", job.tables > 1)
     cdef double table_work = <double>job.tables * job.table_bytes
     cdef double slice_work = job.ids.size * (block.width * block.item_size + 8.0) + table_work
@@ -301,13 +341,15 @@ cpdef bint prefers_scatter(
         return False
     if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
         return False
-    # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
-    if members <= block.rows and bytes_of(&block, members) > FAR_DATA_BYTES:
-        return members >= segments * min(width / 2, width * width / 32)
+    cdef double size = bytes_of(&block, members)
     # With more members than rows, those are gathered either way, and scattering streams nothing.
-    if width > (MOST_SCATTERED_COLUMNS // 2 if members <= block.rows else 8 * block.item_size):
+    if members > block.rows and width > 8 * block.item_size:
         return False
-    return members >= segments * min(width * 0.75, width * width / 32)
+    if size <= FAR_DATA_BYTES and width > MOST_SCATTERED_COLUMNS // 2:
+        return False
+    # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
+    # Sorting can use more threads than there are tables, but a short call gains little by that.
+    return members >= segments * width * min(width / 32, 0.3 if size <= SHORT_CALL_BYTES else 0.5)
 
 
 cpdef bint scatter(
@@ -333,7 +375,9 @@ cpdef bint scatter(
     note_path("partial sums", job.has_partials)
     job.count_bytes = count_bytes_for(&job, fold_of(<tuple>recipe))
     size_tables(&job, job.segments)
-    if needs_buckets(&job):
+    job.is_far = is_far_column(&job)
+    job.tables = tables_for(&job)
+    if job.is_far and prefers_buckets(&job):
         scatter_by_buckets(&job)
     else:
         scatter_into_tables(&job)

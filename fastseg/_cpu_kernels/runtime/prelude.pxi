@@ -17,6 +17,8 @@ cnp.import_array()
 cdef extern from "runtime/flags.h" namespace "fastseg" nogil:
     const int OVERFLOWED
     const int UNDERFLOWED
+    const int INVALID
+    bint larger_flags_nan()
     bint take_flags(int flags)
     void raise_flag(int* flag)
 

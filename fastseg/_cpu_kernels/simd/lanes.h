@@ -225,16 +225,27 @@ WORD V shuffled(V value, Bits<V> from) {
 #endif
 }
 
+// It gives `b` if either is NaN. On x86, a vector of floats then raises the INVALID flag.
 template <class V>
 WORD V larger(V a, V b) {
-#ifdef FULL_WIDTH
-    // GCC finds this instruction only if neither side is a constant.
-    if constexpr (std::is_same_v<V, Vector<float>>) {
-        return FULL_WIDTH(max_ps)(a, b);
-    } else if constexpr (std::is_same_v<V, Vector<double>>) {
-        return FULL_WIDTH(max_pd)(a, b);
+    // A compiler may not find these instructions, if one side is a constant.
+#define LARGER(T, bytes, instruction)                                \
+    if constexpr (std::is_same_v<V, Vector<T, bytes / sizeof(T)>>) { \
+        return instruction(a, b);                                    \
     }
+#if defined(__SSE2__)
+    LARGER(float, 16, _mm_max_ps)
+    LARGER(double, 16, _mm_max_pd)
 #endif
+#if defined(__AVX2__)
+    LARGER(float, 32, _mm256_max_ps)
+    LARGER(double, 32, _mm256_max_pd)
+#endif
+#if defined(__AVX512F__)
+    LARGER(float, 64, _mm512_max_ps)
+    LARGER(double, 64, _mm512_max_pd)
+#endif
+#undef LARGER
     return a > b ? a : b;
 }
 

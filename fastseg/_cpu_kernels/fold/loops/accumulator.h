@@ -9,6 +9,14 @@
 
 namespace fastseg {
 
+// A few members, and the row of a table that each is folded into.
+struct RowBatch {
+    static constexpr int most = 4;
+    char* cells[most];
+    const char* rows[most];
+    const char* weights[most];
+};
+
 template <class Op>
 struct Accumulator;
 
@@ -88,7 +96,20 @@ struct Accumulator<Kind<T>> {
 
     static WORD bool steps_twice() { return Op::has_plain_result && !Op::weighted; }
 
-    // The same with two rows.
+    // For such folds: start with one row or, unless it `counts`, with none; with no branch on that.
+    WORD void start_strip_from(int count, int64_t columns, const char* row, const char* limit,
+                               bool counts) {
+        start_strip();
+        if constexpr (Op::has_plain_result) {
+            auto mask = load<Bits<V>>(first_lanes_mask<V>(counts * N));
+            first_of_strip(count, [&](int k) {
+                V alone = Op::plain(load_in_strip(k, count, columns, row, limit), dials);
+                strip[k][0] = blend(mask, alone, strip[k][0]);
+            });
+        }
+    }
+
+    // As `step_strip`, with two rows.
     WORD void step_strip_twice(int count, int64_t columns, const char* const* rows,
                                const char* limit) {
         if constexpr (Op::has_plain_result) {
@@ -351,21 +372,22 @@ struct Accumulator<Kind<T>> {
         step_wide(reinterpret_cast<Wide*>(cell), value, weight, position);
     }
 
-    // For plain folds: the same for a whole vector of neighbouring totals, or of partial ones.
-    WORD void step_cells(bool are_partial, char* cells, const char* values, const void* weight) {
+    // For plain folds: the same for a whole vector of each member's cells, from `column` on.
+    WORD void step_cells(bool are_partial, const RowBatch* batch, int members, int64_t column) {
         as_cells(are_partial, [&]<class Cell>(Cell) {
-            using Cells = Vector<Cell>;
-            Cells weights = weights_of<Cells>(values, lanes_of<Cells>, weight);
-            step_in_memory(cells, load_as<T, Cells>(values), weights);
+            step_batch<Vector<Cell>>(batch, members, column, lanes_of<Vector<Cell>>, [](const char* values) {
+                return load_as<T, Vector<Cell>>(values);
+            });
         });
     }
 
-    // The same for `bytes` of totals, of which the first `count` have values.
-    WORD void step_last_cells(bool are_partial, int bytes, char* cells, const char* values,
-                              int64_t count, const char* limit, const void* weight) {
+    // The same for `bytes` of cells, of which the first `count` have values.
+    WORD void step_last_cells(bool are_partial, const RowBatch* batch, int members, int64_t column,
+                              int64_t count, int bytes, const char* limit) {
         auto step_as = [&]<class Cells>(Cells) {
-            Cells weights = weights_of<Cells>(values, count, weight);
-            step_in_memory(cells, load_first<T, Cells>(values, count, limit), weights);
+            step_batch<Cells>(batch, members, column, count, [&](const char* values) {
+                return load_first<T, Cells>(values, count, limit);
+            });
         };
         as_cells(are_partial, [&]<class Cell>(Cell) {
             if (bytes == VECTOR_BYTES) {
@@ -398,7 +420,7 @@ struct Accumulator<Kind<T>> {
     // `step_cell` for a weight of 1. It passes on no NaN that is to be skipped, so needs no masks.
     WORD void step_unweighted_cell(char* cell, const char* value, int64_t position) {
         Wide x = load_as<T, Wide>(value);
-        if constexpr (std::is_same_v<Op, Extreme<T>> && is_real<T>) {
+        if constexpr (std::is_base_of_v<Extreme<T>, Op> && is_real<T>) {
             // In a vector's first lane, as the scalar step keeps NaN by way of integer registers.
             using First = Vector<Wide, 16 / sizeof(Wide)>;
             First state = {load<Wide>(cell)};
@@ -483,12 +505,23 @@ private:
         }
     }
 
-    template <class Totals>
-    WORD void step_in_memory(char* cells, Totals x, Totals weights) {
-        Dials<Totals> tuned = {splat<Totals>(wide_dials.order)};
-        Totals state = load<Totals>(cells);
-        Op::step(&state, x, weights, Totals{}, tuned);
-        store(cells, state);
+    // All values are read first, so that they share one mask.
+    template <class Cells, class Read>
+    WORD void step_batch(const RowBatch* batch, int members, int64_t column, int64_t count,
+                         Read read) {
+        Dials<Cells> tuned = {splat<Cells>(wide_dials.order)};
+        Cells x[RowBatch::most];
+        for (int k = 0; k < members; k++) {
+            x[k] = read(batch->rows[k] + column * sizeof(T));
+        }
+        for (int k = 0; k < members; k++) {
+            const char* values = batch->rows[k] + column * sizeof(T);
+            char* cells = batch->cells[k] + column * sizeof(Element<Cells>);
+            Cells weights = weights_of<Cells>(values, count, batch->weights[k]);
+            Cells state = load<Cells>(cells);
+            Op::step(&state, x[k], weights, Cells{}, tuned);
+            store(cells, state);
+        }
     }
 
     template <class Body>

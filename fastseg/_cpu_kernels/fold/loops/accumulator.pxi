@@ -28,6 +28,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         pass
     cppclass Extreme[T]:
         pass
+    cppclass FlaggingExtreme[T]:
+        pass
     cppclass TiedExtreme[T]:
         pass
     cppclass ArgExtreme[T]:
@@ -40,6 +42,11 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         pass
     cppclass LogSumExp[T]:
         pass
+
+    ctypedef struct RowBatch:
+        char* cells[4]
+        const char* rows[4]
+        const char* weights[4]
 
     # A function with an `auto` parameter is a C++ template. So Cython translates each loop over
     # `Lanes` once, and the C++ compiler specialises it; fused types take Cython ten times as long.
@@ -64,6 +71,9 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             int64_t position,
         )
         bint steps_twice()
+        void start_strip_from(
+            int vectors, int64_t columns, const char* row, const char* limit, bint counts
+        )
         void step_strip_twice(
             int vectors, int64_t columns, const char* const* rows, const char* limit
         )
@@ -114,10 +124,10 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void save_total(char* to)
         void step_total(const char* value, const void* weight, int64_t position)
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)
-        void step_cells(bint are_partial, char* cells, const char* values, const void* weight)
+        void step_cells(bint are_partial, const RowBatch* batch, int members, int64_t column)
         void step_last_cells(
-            bint are_partial, int size, char* cells, const char* values, int64_t count,
-            const char* limit, const void* weight,
+            bint are_partial, const RowBatch* batch, int members, int64_t column, int64_t count,
+            int size, const char* limit,
         )
         void save_partials(const char* partials, char* totals, int64_t size, bint fresh)
         void move_partials(char* partials, char* totals, int64_t size, bint fresh)

@@ -18,6 +18,9 @@ cdef Loops float_loops(stored_float_t* _type, Fold fold, const FoldJob* job) noe
     if fold == MIN or fold == MAX:
         if counts_members:
             return loops_of(<Accumulator[TiedExtreme[stored_float_t]]*>NULL)
+        if stored_float_t is float or stored_float_t is double:
+            if job.flags_nan:
+                return loops_of(<Accumulator[FlaggingExtreme[stored_float_t]]*>NULL)
         return loops_of(<Accumulator[Extreme[stored_float_t]]*>NULL)
     if fold == ARGMIN or fold == ARGMAX:
         return loops_of(<Accumulator[ArgExtreme[stored_float_t]]*>NULL)

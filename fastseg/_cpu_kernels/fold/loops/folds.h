@@ -338,6 +338,22 @@ struct Extreme : Fold<std::conditional_t<is_half<T>, float, T>> {
     }
 };
 
+// The same in half the instructions. Its vectors drop NaN, and leave only the INVALID flag to show
+// for it, so the caller must look at that, and fold again with `Extreme` if it is raised.
+template <class T>
+struct FlaggingExtreme : Extreme<T> {
+    STEP { state[0] = joined(state[0], ordered(x, dials.order)); }
+    MERGE { state[0] = joined(state[0], other[0]); }
+    template <class V>
+    static WORD void step_twice(V* state, V x, V y, const Dials<V>& dials) {
+        state[0] = joined(state[0], joined(ordered(x, dials.order), ordered(y, dials.order)));
+    }
+    template <class V>
+    static WORD V joined(V best, V x) {
+        return sizeof(V) >= 16 ? larger(x, best) : larger_or_nan(best, x);
+    }
+};
+
 // (extreme, members that equal it), leaving out NaN if asked.
 template <class T>
 struct TiedExtreme : Fold<Working<T>, double, 2> {

@@ -92,6 +92,7 @@ cdef struct Loops:
     WriteGroup write_group_by_fours
     WriteShort write_short_neighbours
     WriteShort write_short_narrow_rows
+    WriteShort write_short_packed_rows
     WriteShort write_short_outcomes
     WriteShort write_short_columns
     WriteShort write_short_even_columns

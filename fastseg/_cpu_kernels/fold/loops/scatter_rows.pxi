@@ -3,7 +3,7 @@
 # fold/scatter.pxi explains the table, and its partial sums.
 
 cdef enum:
-    NARROW_BATCH = 4
+    ROW_BATCH = 4
 
 
 cdef struct Cells:
@@ -11,21 +11,7 @@ cdef struct Cells:
     bint are_partial
     char* first
     int64_t row_bytes
-    int64_t step  # the bytes of data for each vector of them
-    int64_t last_count  # the values in a row's last vector, which is masked
-
-
-cdef inline Cells cells_of(
-    Lanes* lanes, Table table, int64_t width, bint are_partial
-) noexcept nogil:
-    cdef int64_t per_vector = (VECTOR_BYTES // lanes.total_size()) << are_partial
-    cdef Cells cells
-    cells.are_partial = are_partial
-    cells.first = table.partials if are_partial else table.totals
-    cells.row_bytes = table.row_bytes >> are_partial
-    cells.step = per_vector * lanes.item_size()
-    cells.last_count = width - (cells.row_bytes - 1) // VECTOR_BYTES * per_vector
-    return cells
+    int64_t width
 
 
 cdef inline void count_partial(Lanes* lanes, Table table, int64_t segment) noexcept nogil:
@@ -48,10 +34,10 @@ cdef void settle_partials(Lanes* lanes, Table table, char* totals, bint is_fresh
             merge_totals(lanes, totals + at, table.totals + at, width)
 
 
-# Rows of up to two vectors and one cache line. A batch shares each branch on what is to be done.
+# Plain folds, a vector at a time. A batch of members shares each branch and each loop's counter.
 
 cdef struct Members:
-    bint are_direct  # a constant: whether `stride` leads from each row to the next
+    bint are_packed  # a constant: whether each row follows the one before it
     const char* row
     int64_t stride
     const char* const* rows
@@ -63,70 +49,87 @@ cdef struct Members:
     bint fetches_cells
 
 
-cdef inline const char* row_of(const Members* members, int64_t k) noexcept nogil:
-    return beyond(members.row, k * members.stride) if members.are_direct else members.rows[k]
+cdef inline void prefetch_batch(
+    Lanes* lanes, const Members* members, int count, Cells cells
+) noexcept nogil:
+    cdef int64_t segment
+    cdef int k
+    if members.fetches_rows and not members.are_packed:
+        for k in range(count):
+            prefetch_row(members.rows[k + MOST_ROWS_AHEAD], cells.width * lanes.item_size())
+    if members.fetches_cells:
+        for k in range(count):
+            segment = members.segments[k + CELLS_AHEAD]
+            prefetch_span(cells.first + segment * cells.row_bytes, cells.row_bytes)
 
 
-cdef inline void scatter_narrow_batch(
+cdef inline void scatter_batch_of_rows(
     Lanes* lanes, Members* members, int count, Table table, Cells cells
 ) noexcept nogil:
     """Fold the first few members, and move past them."""
-    cdef int last_bytes = min(cells.row_bytes, VECTOR_BYTES)
-    cdef int64_t batch[NARROW_BATCH]
-    cdef const char* row
-    cdef char* to
+    cdef int64_t cell_size = lanes.total_size() >> cells.are_partial
+    cdef int64_t step = VECTOR_BYTES // cell_size
+    cdef int64_t batch_bytes = count * step * lanes.item_size()
+    cdef int64_t last = <uint64_t>(cells.row_bytes - 1) // VECTOR_BYTES * step
+    cdef const char* later = beyond(members.row, 2 * BYTES_AHEAD)
+    cdef int64_t segments[ROW_BATCH]
+    cdef RowBatch batch
+    cdef int64_t column = 0
     cdef int k
     for k in range(count):
-        batch[k] = read_once(members.segments + k)
-    if members.fetches_rows:
-        for k in range(count):
-            prefetch(row_of(members, k + MOST_ROWS_AHEAD * (1 + members.are_direct)))
-    if members.fetches_cells:
-        for k in range(count):
-            prefetch(cells.first + members.segments[k + CELLS_AHEAD] * cells.row_bytes)
-    for k in range(count):
-        row = row_of(members, k)
-        to = cells.first + batch[k] * cells.row_bytes
-        if cells.row_bytes > VECTOR_BYTES:
-            lanes.step_cells(cells.are_partial, to, row, members.weight)
-            to += VECTOR_BYTES
-            row += cells.step
-        lanes.step_last_cells(
-            cells.are_partial, last_bytes, to, row, cells.last_count, members.limit, members.weight
-        )
-        members.weight += members.weight_stride * lanes.is_weighted()
+        segments[k] = read_once(members.segments + k)
+    prefetch_batch(lanes, members, count, cells)
     if cells.are_partial:
         # So a partial sum may take 3 members more than ROWS_PER_BATCH, still within the bound.
         for k in range(count):
-            count_partial(lanes, table, batch[k])
+            count_partial(lanes, table, segments[k])
     else:
-        note_members(table, batch, count)
-    members.row = beyond(members.row, count * members.stride)
+        note_members(table, segments, count)
+    for k in range(count):
+        batch.cells[k] = cells.first + unshared(segments[k]) * cells.row_bytes
+        batch.rows[k] = members.row if members.are_packed else members.rows[k]
+        batch.weights[k] = members.weight
+        members.row = beyond(members.row, members.stride)
+        members.weight += members.weight_stride * lanes.is_weighted()
+    while True:
+        if members.are_packed:
+            prefetch_stream(later, batch_bytes, column * count * lanes.item_size())
+        if column == last:
+            break
+        lanes.step_cells(cells.are_partial, &batch, count, column)
+        column += step
+    lanes.step_last_cells(
+        cells.are_partial, &batch, count, last, cells.width - last,
+        min(cells.row_bytes, VECTOR_BYTES), members.limit,
+    )
+    members.row = <const char*>unshared(<int64_t>members.row)
     members.rows += count
     members.segments += count
 
 
-cdef inline void scatter_narrow_batches(
+cdef inline void scatter_batches(
     Lanes* lanes, Members members, int64_t count, Table table, Cells cells, int64_t row_bytes
 ) noexcept nogil:
     cdef const int32_t* stop = members.segments + count
     cells.row_bytes = row_bytes
     if row_bytes == 2 * lanes.total_size() and not cells.are_partial:
-        cells.last_count = 2  # as a constant, it needs no mask
-    while members.segments + NARROW_BATCH <= stop:
-        scatter_narrow_batch(lanes, &members, NARROW_BATCH, table, cells)
+        cells.width = 2  # as a constant, it needs no mask
+    while members.segments + ROW_BATCH <= stop:
+        scatter_batch_of_rows(lanes, &members, ROW_BATCH, table, cells)
     while members.segments < stop:
-        scatter_narrow_batch(lanes, &members, 1, table, cells)
+        scatter_batch_of_rows(lanes, &members, 1, table, cells)
 
 
-cdef inline void scatter_narrow_rows(
+cdef inline void scatter_rows(
     Lanes* lanes, Window* window, int64_t slot, const int32_t* segments, int64_t count, Table table,
-    Cells cells, bint are_direct,
+    bint are_partial, bint are_packed,
 ) noexcept nogil:
+    cdef char* first = table.partials if are_partial else table.totals
+    cdef Cells cells = Cells(are_partial, first, table.row_bytes >> are_partial, window.width)
     cdef Members members
-    if not are_direct:
+    if not are_packed:
         window.move(window, slot)
-    members.are_direct = are_direct
+    members.are_packed = are_packed
     members.row = beyond(window.data, slot * window.row_stride)
     members.stride = window.row_stride
     members.rows = window.rows
@@ -136,89 +139,25 @@ cdef inline void scatter_narrow_rows(
     members.limit = window.job.data_end
     members.fetches_rows = window.rows_ahead
     members.fetches_cells = table.segments * cells.row_bytes > NEAR_TABLE_BYTES
-    if cells.row_bytes == 64 and VECTOR_BYTES >= 32:
-        scatter_narrow_batches(lanes, members, count, table, cells, 64)
-    elif cells.row_bytes == 32 and not cells.are_partial:
-        scatter_narrow_batches(lanes, members, count, table, cells, 32)
-    elif not cells.are_partial:
-        scatter_narrow_batches(lanes, members, count, table, cells, 16)
-
-
-# Wider rows.
-
-cdef inline void step_whole_cells(
-    Lanes* lanes, Cells cells, char* to, const char* row, const char* later_cells,
-    const char* later_row, const char* weight, int64_t vectors,
-) noexcept nogil:
-    """Up to eight vectors. Leaving the unrolled loop early costs less than counting through one."""
-    cdef int k
-    for k in range(8):
-        if k * VECTOR_BYTES % 64 == 0:
-            prefetch(beyond(later_cells, k * VECTOR_BYTES))
-        if k * cells.step % 64 == 0:
-            prefetch(beyond(later_row, k * cells.step))
-        if k == vectors:
-            return
-        lanes.step_cells(cells.are_partial, to + k * VECTOR_BYTES, row + k * cells.step, weight)
-
-
-cdef inline void scatter_wide_rows(
-    Lanes* lanes, const Window* window, const int32_t* segments, int64_t count, Table table,
-    Cells cells,
-) noexcept nogil:
-    cdef int64_t whole = cells.row_bytes // VECTOR_BYTES - 1
-    cdef int64_t ahead = clamp(2 * BYTES_AHEAD // (whole * cells.step), 2, MOST_ROWS_AHEAD)
-    cdef const char* const* later_rows = &window.rows[ahead]
-    cdef const int32_t* later_segments = segments + min(ahead, CELLS_AHEAD)
-    cdef const char* limit = window.job.data_end
-    cdef const char* weight = window.weights
-    cdef int64_t next_segment = segments[0]
-    cdef const char* row
-    cdef const char* later_row
-    cdef const char* later_cells
-    cdef char* to
-    cdef int64_t k, segment, left
-    for k in range(count):
-        segment = next_segment
-        row = window.rows[k]
-        to = cells.first + segment * cells.row_bytes
-        later_row = later_rows[k]
-        later_cells = cells.first + later_segments[k] * cells.row_bytes
-        # Read before this member's stores, for the reason that BATCH gives.
-        next_segment = read_once(segments + k + 1)
-        left = whole
-        while left >= 8:
-            step_whole_cells(lanes, cells, to, row, later_cells, later_row, weight, 8)
-            to += 8 * VECTOR_BYTES
-            later_cells += 8 * VECTOR_BYTES
-            row += 8 * cells.step
-            later_row += 8 * cells.step
-            left -= 8
-        step_whole_cells(lanes, cells, to, row, later_cells, later_row, weight, left)
-        lanes.step_last_cells(
-            cells.are_partial, VECTOR_BYTES, to + left * VECTOR_BYTES, row + left * cells.step,
-            cells.last_count, limit, weight,
-        )
-        if cells.are_partial:
-            count_partial(lanes, table, segment)
-        else:
-            note_members(table, &segment, 1)
-        if lanes.is_weighted():
-            weight += window.weight_stride
+    # As a constant, the size of a row of cells leaves no loop over its vectors.
+    if cells.row_bytes == 16 and not are_partial:
+        scatter_batches(lanes, members, count, table, cells, 16)
+    elif cells.row_bytes == 32 and not are_partial:
+        scatter_batches(lanes, members, count, table, cells, 32)
+    elif cells.row_bytes == 64 and VECTOR_BYTES >= 32:
+        scatter_batches(lanes, members, count, table, cells, 64)
+    else:
+        scatter_batches(lanes, members, count, table, cells, max(cells.row_bytes, VECTOR_BYTES))
 
 
 cdef inline void scatter_vectors(
     Lanes* lanes, Window* window, int64_t slot, const int32_t* segments, int64_t count, Table table,
     bint are_partial,
 ) noexcept nogil:
-    cdef Cells cells = cells_of(lanes, table, window.width, are_partial)
-    if cells.row_bytes > min(64, 2 * VECTOR_BYTES):
-        window.move(window, slot)
-        scatter_wide_rows(lanes, window, segments, count, table, cells)
-    elif not lanes.is_weighted() and is_direct(window.job):
-        scatter_narrow_rows(lanes, window, slot, segments, count, table, cells, True)
+    if not lanes.is_weighted() and is_packed(window.job):
+        scatter_rows(lanes, window, slot, segments, count, table, are_partial, True)
     else:
-        scatter_narrow_rows(lanes, window, slot, segments, count, table, cells, False)
+        scatter_rows(lanes, window, slot, segments, count, table, are_partial, False)
 
 
 # Any fold, a value at a time.

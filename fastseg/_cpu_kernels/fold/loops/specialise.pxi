@@ -45,6 +45,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.accumulate_members = as_accumulate(kind, accumulate_members)
     loops.write_short_rows = as_write_plain(kind, write_short_rows)
     loops.write_short_narrow_rows = as_write_plain(kind, write_short_narrow_rows)
+    loops.write_short_packed_rows = as_write_plain(kind, write_short_packed_rows)
     loops.write_short_outcomes = as_write_outcomes(kind, write_short_outcomes)
     loops.write_group_by_strips = as_write_group(kind, write_group_by_strips)
     loops.write_group_by_slots = as_write_group(kind, write_group_by_slots)

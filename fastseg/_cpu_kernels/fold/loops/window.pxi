@@ -40,6 +40,7 @@ cdef struct FoldJob:
     bint needs_positions
     int64_t strip_bytes  # the most of a row that is read in one pass
     int range_flags  # those that say that a sum in float32 must be done again in float64
+    bint flags_nan  # whether its loops are those of `FlaggingExtreme`
     int fault
 
 
@@ -73,6 +74,14 @@ cdef struct Window:
 
 cdef inline bint is_direct(const FoldJob* job) noexcept nogil:
     return not (job.runs.rows.data or job.runs.members.data or job.weights.data)
+
+
+cdef inline bint has_packed_rows(const Block* block) noexcept nogil:
+    return block.row_stride == block.width * block.item_size
+
+
+cdef inline bint is_packed(const FoldJob* job) noexcept nogil:
+    return is_direct(job) and has_packed_rows(&job.data)
 
 
 cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept nogil:
