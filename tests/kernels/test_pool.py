@@ -116,10 +116,10 @@ def test_the_system_may_take_back_all_but_the_first_blocks():
 
 
 def faults_of_calls_with_several_smaller_arrays():
-    data, ids = np.ones((130_000, 5), np.float32), np.arange(130_000, dtype=np.int32)[::-1].copy()
+    data, ids = np.ones((350_000, 2), np.float32), np.arange(350_000, dtype=np.int32)
     counts = []
     for _ in range(10):
-        fastseg.unsorted_segment_sum(data, ids, len(ids) + 1)
+        fastseg.segment_sum(data, ids)
         counts.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
     return counts[-1] - counts[4]
 
