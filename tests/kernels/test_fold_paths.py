@@ -110,10 +110,46 @@ def test_nan_in_either_of_two_rows_that_are_taken_together(fs, rng, op, shape):
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
 @pytest.mark.parametrize("width", [5, 9, 16, 17, 24, 31, 32, 49, 64])
 def test_packed_rows_of_a_few_vectors_in_odd_and_even_numbers(check, rng, op, dtype, width):
-    lengths = [1, 2, 3, 0, 4, 47, 48, 49, 50, 97, 0, 511, 512, 513, 7, 1]
+    lengths = [1, 2, 3, 0, 4, 127, 128, 129, 130, 193, 0, 2047, 2048, 2049, 7, 1]
     check.segments("from_lengths", lengths)(op, arrays.values(rng, (sum(lengths), width), dtype))
-    for length in (1, 2, 49):
+    for length in (1, 2, 129):
         check(f"reduce_{op}", arrays.values(rng, (5, length, width), dtype), 1)
+
+
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 8, 11])
+def test_narrow_rows_that_share_a_vector_or_a_length(check, rng, op, dtype, width):
+    lengths = [*range(70), 383, 385, 767, 769, 1537, 4095, 4097, 8193, 1, 0]
+    check.segments("from_lengths", lengths)(op, arrays.values(rng, (sum(lengths), width), dtype))
+    for segments, length in [(4, 2), (13, 1), (30, 2), (31, 3), (17, 16), (17, 17), (9, 64)]:
+        check(f"reduce_{op}", arrays.values(rng, (segments, length, width), dtype), 1)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 12, 40, 70])
+@pytest.mark.parametrize("length", [1, 2, 3, 70, 200])
+def test_a_sum_of_negative_zeros_is_zero(fs, width, length):
+    data = np.full((20, length, width), -0.0, np.float32)
+    assert not np.signbit(fs.reduce_sum(data, 1)).any()
+    ids = np.arange(20 * length) // length
+    assert not np.signbit(fs.segment_sum(data.reshape(-1, width), ids)).any()
+
+
+@pytest.mark.parametrize("width", [3, 12, 64])
+@pytest.mark.parametrize("length", [128, 2048, 8192, 20_000])
+def test_the_most_roundings_of_packed_rows_stay_within_the_bound(check, width, length):
+    data = np.full((2, length, width), 0.99 * 2**-24, np.float32)
+    data[:, 0] = 1
+    data[0, 1:] *= 0.5  # so that a pair of them is lost too
+    check("reduce_sum", data, 1)
+
+
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+@pytest.mark.parametrize("width", [2, 3, 5, 9])
+def test_a_table_whose_last_rows_are_empty_or_not(check, rng, op, dtype, width):
+    for segments in (1, 2, 9, 40):
+        ids = rng.choice(rng.integers(0, segments, 12), 400)
+        data = arrays.values(rng, (len(ids), width), dtype)
+        check(f"unsorted_segment_{op}", data, ids, segments)
 
 
 @pytest.mark.parametrize("op", ["min", "max"])

@@ -22,7 +22,8 @@ def run_fresh(function, *args, **variables):
         f"import json; from {function.__module__} import {function.__name__} as function; "
         f"print(json.dumps(function(*{args!r})))"
     )
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("OMP_")}
+    settings = ("OMP_", "MALLOC_")  # a Dask cluster leaves some of each behind
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
     with subprocess.Popen(
         [sys.executable, "-c", script],
         cwd=ROOT,

@@ -75,7 +75,12 @@ cdef inline void copy_rows(
 cdef void pack_rows(
     const Window* window, const id_t* indices, int64_t count, int64_t stride, char* to
 ) noexcept nogil:
-    if window.row_stride == 4:
+    # As a constant, the stride of a packed table takes no multiplication.
+    if window.row_stride == stride == 4:
+        copy_rows(window, indices, count, 4, to, 4)
+    elif window.row_stride == stride == 8:
+        copy_rows(window, indices, count, 8, to, 8)
+    elif window.row_stride == 4:
         copy_rows(window, indices, count, stride, to, 4)
     elif window.row_stride == 8:
         copy_rows(window, indices, count, stride, to, 8)

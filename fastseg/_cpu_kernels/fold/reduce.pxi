@@ -9,6 +9,7 @@ cdef enum:
     MOST_VALUES_PER_LANE = 12
     # Beyond this mean length, a column's segments gain nothing by being finished together.
     MOST_NEIGHBOUR_VALUES = 256
+    MOST_NEIGHBOUR_ROWS = 64  # the same for two or four columns
     # Below this mean length, fewer missed branches repay taking rows four at a time.
     MOST_ROWS_BY_FOURS = 56
     # Below this mean length, missing no branch repays writing after every row.
@@ -271,6 +272,18 @@ cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
     return has_contiguous_rows(&job.out) and has_contiguous_rows(&job.side)
 
 
+cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
+    if job.data.width == 1 or loops.neighbours % job.data.width:
+        return job.data.width == 1
+    return slots < MOST_NEIGHBOUR_ROWS * job.runs.segments and not 0 < job.runs.length < 4
+
+
+cdef bint prefers_slots(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
+    if not job.runs.offsets or slots >= MOST_ROWS_BY_SLOTS * job.runs.segments:
+        return False
+    return loops.lanes < job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out)
+
+
 cdef WriteShort choose_write_short(
     const FoldJob* job, const Loops* loops, int64_t slots
 ) noexcept nogil:
@@ -293,13 +306,12 @@ cdef WriteShort choose_write_short(
     if is_direct(job) and has_packed_rows(&job.out):
         if width == 1 and 0 < job.runs.length <= MOST_VALUES_PER_LANE:
             return loops.write_short_even_columns
-        if is_packed(job) and width <= loops.neighbours and loops.neighbours % width == 0:
-            if job.runs.offsets or are_equal:
+        if is_packed(job) and loops.neighbours:
+            if (job.runs.offsets or are_equal) and prefers_neighbours(job, loops, slots):
                 return loops.write_short_neighbours
-        if is_packed(job) and loops.neighbours and 1 < width <= loops.lanes:
-            return loops.write_short_narrow_rows
-        if is_packed(job) and loops.neighbours and loops.lanes < width <= 4 * loops.lanes:
-            if slots >= MOST_ROWS_BY_SLOTS * job.runs.segments or not job.runs.offsets:
+            if 1 < width <= loops.lanes:
+                return loops.write_short_narrow_rows
+            if loops.lanes < width <= loops.most_lanes and not prefers_slots(job, loops, slots):
                 return loops.write_short_packed_rows
     if job.runs.rows.data and slots >= LEAST_NARROW_GATHERED_ROWS * job.runs.segments:
         if loops.neighbours and 1 < width <= loops.lanes and has_packed_rows(&job.out):
@@ -316,9 +328,8 @@ cdef WriteGroup choose_write_group(
     cdef bint are_short = 0 < slots < MOST_ROWS_BY_FOURS * job.runs.segments
     if are_short and job.data.width <= loops.lanes and not job.weights.data:
         return loops.write_group_by_fours
-    if job.runs.offsets and slots < MOST_ROWS_BY_SLOTS * job.runs.segments:
-        if loops.lanes < job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out):
-            return loops.write_group_by_slots
+    if prefers_slots(job, loops, slots):
+        return loops.write_group_by_slots
     return loops.write_group_by_strips
 
 
@@ -336,6 +347,8 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
         job.accumulate = loops.accumulate_column if is_packed(fold) else loops.accumulate_members
         return
     job.accumulate = loops.accumulate_rows
+    if is_packed(fold) and loops.neighbours and width <= loops.most_lanes:
+        job.accumulate = loops.accumulate_packed_rows
     if is_packed(fold) and together > 1 and not fold.needs_positions:
         job.rows_as_one = together
 

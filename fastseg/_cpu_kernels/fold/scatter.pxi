@@ -335,10 +335,16 @@ cpdef bint prefers_scatter(
         return False
     if has_heads(&block):
         return False
-    if width <= 2:
+    if width <= 1:
         return True
     if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
+        return width == 2
+    # So few members get one table and one thread, and a count is a second miss of the cache.
+    cdef double least_members = segments * (0.75 if (<tuple>recipe)[1] == TOTAL else 1.5)
+    if members < least_members and 8 * width * segments > 2 * NEAR_TABLE_BYTES:
         return False
+    if width == 2:
+        return True
     if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
         return False
     cdef double size = bytes_of(&block, members)

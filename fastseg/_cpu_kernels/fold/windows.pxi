@@ -49,6 +49,7 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
         if all_bytes > LEAST_LED_BYTES:
             window.stream_lead = window.short_rows * row_bytes
             window.rows_ahead = 1
+        return
     if are_streams or all_bytes <= NEAR_TABLE_BYTES:
         return
     if gathers:

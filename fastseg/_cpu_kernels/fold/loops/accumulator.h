@@ -104,7 +104,8 @@ struct Accumulator<Kind<T>> {
             auto mask = load<Bits<V>>(first_lanes_mask<V>(counts * N));
             first_of_strip(count, [&](int k) {
                 V alone = Op::plain(load_in_strip(k, count, columns, row, limit), dials);
-                strip[k][0] = blend(mask, alone, strip[k][0]);
+                alone = blend(mask, alone, strip[k][0]);
+                Op::merge(strip[k], &alone);  // a sum of -0.0 is 0.0
             });
         }
     }
@@ -167,19 +168,40 @@ struct Accumulator<Kind<T>> {
         }
     }
 
-    // The same with the first `count` of the four. It then merges the strip into its first vector.
+    // The same with their first `count` lanes, if each has `step` of them. It then merges the strip
+    // into its first vector.
     WORD void end_four_rows(const char* const* rows, int bytes, int64_t columns, const char* limit,
-                            int64_t count) {
+                            int64_t count, int64_t step) {
         if constexpr (has_quick_shuffles) {
             V nothing;
             Op::start(&nothing);
-            const int8_t* masks = first_lanes_mask<V>(count * N);
             each_of_strip([&](int k) {
                 V alone = Op::plain(load_within<V>(rows[k], bytes, columns, limit), dials);
-                alone = blend(load<Bits<V>>(masks + k * sizeof(V)), alone, nothing);
+                alone = first_lanes_or(count - k * step, alone, nothing);
                 Op::merge(strip[k], &alone);
             });
             merge_strip(vectors);
+        }
+    }
+
+    // Merge `rows`, a constant power of two, that lie side by side in the first vector.
+    WORD void merge_within_vector(int rows, int64_t columns) {
+        if constexpr (has_quick_shuffles) {
+#pragma GCC unroll 4
+            for (int half = rows / 2; half; half /= 2) {
+                Bits<V> from = lane_numbers<Bits<V>>() + splat<Bits<V>>(half * columns);
+                V later = shuffled(strip[0][0], from & (N - 1));
+                Op::merge(strip[0], &later);
+            }
+        }
+    }
+
+    // Write the four vectors whole, `stride` bytes apart, each over the end of the last.
+    WORD void write_four_rows(int64_t members, char* out, int64_t stride) {
+        if constexpr (has_quick_shuffles) {
+            each_of_strip([&](int k) {
+                store(out + k * stride, divided(Op::plain(strip[k][0], dials), members));
+            });
         }
     }
 
@@ -261,18 +283,23 @@ struct Accumulator<Kind<T>> {
     // Plain results from a vector of totals in memory. Halves go one by one, to round once.
     static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
 
+    // With no members it writes the `empty` pattern, with no branch on that.
     WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members,
-                           bool stay_wide) {
+                           bool stay_wide, const char* empty) {
         if constexpr (Op::has_plain_result) {
+            auto write = [&]<class Raw>(Raw result) {
+                int64_t kept = (members > 0) * lanes_of<Raw>;
+                store_first(out, first_lanes_or(kept, result, load<Raw>(empty)), count);
+            };
             auto value = load<Vector<Wide>>(totals);
             if constexpr (std::is_same_v<Narrow, Wide>) {
                 value = Op::plain(value, dials);
             }
             value = divided(value, members);
             if (widens_plainly && stay_wide) {
-                store_first(out, value, count);
+                write(value);
             } else if constexpr (!is_half<T>) {
-                store_first(out, to_stored<T>(value), count);
+                write(to_stored<T>(value));
             }
         }
     }
@@ -705,11 +732,12 @@ private:
 // loop is not even instantiated, which shortens the build.
 #define SPECIALISED_IF(trait, kind, loop)                                 \
     [](auto* type) {                                                      \
-        if constexpr (std::remove_pointer_t<decltype(type)>::Op::trait) { \
+        if constexpr (std::remove_pointer_t<decltype(type)>::trait) {     \
             return SPECIALISED(type, loop);                               \
         } else {                                                          \
             return nullptr;                                               \
         }                                                                 \
     }(kind)
-#define SPECIALISED_IF_PLAIN(kind, loop) SPECIALISED_IF(has_plain_result, kind, loop)
-#define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(has_outcome, kind, loop)
+#define SPECIALISED_IF_PLAIN(kind, loop) SPECIALISED_IF(Op::has_plain_result, kind, loop)
+#define SPECIALISED_IF_QUICK(kind, loop) SPECIALISED_IF(has_quick_shuffles, kind, loop)
+#define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(Op::has_outcome, kind, loop)

@@ -98,7 +98,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             int64_t count,
         )
         void write_totals(
-            const char* totals, char* out, int64_t count, int64_t members, bint stay_wide
+            const char* totals, char* out, int64_t count, int64_t members, bint stay_wide,
+            const char* empty,
         )
 
         void step_strip_along(const char* first, int64_t position)
@@ -108,8 +109,11 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void collapse_vector()
         void step_four_rows(const char* const* rows, int size, int64_t columns, const char* limit)
         void end_four_rows(
-            const char* const* rows, int size, int64_t columns, const char* limit, int64_t count
+            const char* const* rows, int size, int64_t columns, const char* limit, int64_t count,
+            int64_t step,
         )
+        void merge_within_vector(int rows, int64_t columns)
+        void write_four_rows(int64_t members, char* out, int64_t stride)
         void write_even_neighbours(const char* first, int64_t length, char* out)
         void write_equal_neighbours(
             const char* first, int64_t length, int64_t width, const char* empty, char* out

@@ -113,8 +113,6 @@ cdef int64_t write_short_neighbours(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
     """For a contiguous output. It also takes rows of 2 or 4 values, as one longer column."""
-    if not lanes.neighbours():
-        return segment
     lanes.tune(&window.job.recipe)
     if not window.job.runs.offsets:
         return write_equal_segments(lanes, window, segment, stop_segment)

@@ -3,6 +3,10 @@
 # Most segments are short, so these keep the work per segment small: the number of vectors is chosen
 # once, and the window never moves.
 
+cdef inline Strip whole_row(const Window* window) noexcept nogil:
+    return Strip(0, window.width, window.rows_ahead, window.job.data_end, 0, 0)
+
+
 cdef inline void fold_rounds(
     Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop
 ) noexcept nogil:
@@ -15,26 +19,10 @@ cdef inline void fold_rounds(
             return
 
 
-cdef inline void write_segment(
-    Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop,
-    char* out,
-) noexcept nogil:
-    if first == stop:
-        lanes.write_empty_strip(vectors, strip.columns, out, window.job.empty, window.streams)
-        return
-    if is_rare(stop - first > ROWS_PER_ROUND):
-        fold_rounds(lanes, vectors, window, strip, first, stop)
-    elif strip.is_packed:
-        fold_long_strip(lanes, vectors, window, strip, first, stop)
-    else:
-        fold_strip(lanes, vectors, window, strip, first, stop)
-    lanes.write_strip(vectors, strip.columns, out, stop - first, window.streams)
-
-
 cdef inline void write_strips(
     Lanes* lanes, int vectors, const Window* window, Group group
 ) noexcept nogil:
-    cdef Strip strip = listed_strip(window, window.width)
+    cdef Strip strip = whole_row(window)
     cdef int64_t out_stride = window.job.out.row_stride
     cdef char* out = group.out
     cdef int64_t stop = group.offsets[0] - window.first_slot
@@ -42,42 +30,15 @@ cdef inline void write_strips(
     for k in range(group.segments):
         first = stop
         stop = group.offsets[k + 1] - window.first_slot
-        write_segment(lanes, vectors, window, strip, first, stop, out)
+        if first == stop:
+            lanes.write_empty_strip(vectors, strip.columns, out, window.job.empty, window.streams)
+        else:
+            if is_rare(stop - first > ROWS_PER_ROUND):
+                fold_rounds(lanes, vectors, window, strip, first, stop)
+            else:
+                fold_strip(lanes, vectors, window, strip, first, stop)
+            lanes.write_strip(vectors, strip.columns, out, stop - first, window.streams)
         out += out_stride
-
-
-cdef inline int64_t write_packed_strips(
-    Lanes* lanes, int vectors, const Window* window, int64_t segment, int64_t stop_segment
-) noexcept nogil:
-    cdef Runs runs = window.job.runs
-    cdef Strip strip = Strip(0, window.width, 0, NULL, 0, 0, True, window.data, window.row_stride)
-    cdef char* out = window.out + segment * strip.stride
-    cdef int64_t stop = run_start(&runs, segment)
-    cdef int64_t first
-    while segment < stop_segment:
-        first = stop
-        stop = run_start(&runs, segment + 1)
-        if stop - first > WINDOW_SLOTS:
-            break
-        write_segment(lanes, vectors, window, strip, first, stop, out)
-        out += strip.stride
-        segment += 1
-    return segment
-
-
-cdef int64_t write_short_packed_rows(
-    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
-) noexcept nogil:
-    """For packed rows of two to four vectors, in and out, whose addresses need no list."""
-    cdef int vectors = vectors_for(lanes, window.width)
-    if not lanes.neighbours():
-        return segment
-    lanes.tune(&window.job.recipe)
-    if vectors == 2:
-        return write_packed_strips(lanes, 2, window, segment, stop_segment)
-    if vectors == 3:
-        return write_packed_strips(lanes, 3, window, segment, stop_segment)
-    return write_packed_strips(lanes, 4, window, segment, stop_segment)
 
 
 cdef void write_group_by_strips(Lanes* lanes, const Window* window, Group group) noexcept nogil:
@@ -101,7 +62,7 @@ cdef void write_group_by_fours(Lanes* lanes, const Window* window, Group group) 
     """For a few unweighted rows that fit in a vector. Few branches then hang on their number."""
     if lanes.is_weighted():
         return
-    cdef Strip strip = listed_strip(window, window.width)
+    cdef Strip strip = whole_row(window)
     cdef int64_t out_stride = window.job.out.row_stride
     cdef const char* const* rows
     cdef int64_t count, left, k, row

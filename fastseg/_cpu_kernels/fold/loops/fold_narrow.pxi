@@ -2,15 +2,22 @@
 #
 # Such a row costs less than listing its address would, so this loop does without the window. It
 # takes four rows at a time, and masks those of the last four that lie past the segment's end.
+#
+# Where several packed rows fit in a vector, it takes four such vectors instead, and merges the rows
+# within a vector last. With 8 lanes and 3 columns, for rows a to k:
+#
+#     first step    a a a b b b . .    c c c d d d . .    e e e f f f . .    g g g h h h . .
+#     last step     i i i j j j . .    k k k 0 0 0 0 0    0 0 0 0 0 0 0 0    0 0 0 0 0 0 0 0
 
 cdef enum:
     MOST_NARROW_SLOTS = 4 * WINDOW_SLOTS
 
 
 cdef struct NarrowRows:
-    # These two are constants, so that each pair of them gets its own code.
+    # These three are constants, so that each choice of them gets its own code.
     int index_size  # 0 for packed rows, which are read with whatever follows them
     int size  # of the loads
+    int together  # the rows in each load
     const void* indices
     const char* data
     int64_t stride
@@ -37,7 +44,7 @@ cdef inline void find_four_rows(
         for k in range(4):
             prefetch(beyond(rows.data, index_at(rows, slot + NARROW_ROWS_AHEAD + k) * rows.stride))
     for k in range(4):
-        index = index_at(rows, slot + k) if rows.index_size else slot + k
+        index = index_at(rows, slot + k) if rows.index_size else slot + k * rows.together
         if rows.index_size and is_rare(not is_within(index, rows.limit)):
             raise_flag(&window.job.fault)
             index = 0
@@ -49,15 +56,21 @@ cdef inline void fold_narrow_rows(
     int64_t stop_slot,
 ) noexcept nogil:
     cdef const char* limit = window.job.data_end
+    cdef int64_t lanes_per_row = rows.stride // <uint64_t>lanes.item_size()
     cdef const char* found[4]
+    if rows.together == 1:
+        lanes_per_row = lanes.lanes()
     lanes.start_strip()
     while True:
         find_four_rows(window, rows, slot, found)
-        if stop_slot - slot <= 4:
+        if stop_slot - slot <= 4 * rows.together:
             break
         lanes.step_four_rows(found, rows.size, columns, limit)
-        slot += 4
-    lanes.end_four_rows(found, rows.size, columns, limit, stop_slot - slot)
+        slot += 4 * rows.together
+    lanes.end_four_rows(
+        found, rows.size, columns, limit, (stop_slot - slot) * lanes_per_row,
+        rows.together * lanes_per_row,
+    )
 
 
 cdef inline void fold_narrow_rounds(
@@ -67,7 +80,7 @@ cdef inline void fold_narrow_rounds(
     cdef int64_t stop
     lanes.start_holding()
     while True:
-        stop = min(slot + 4 * ROWS_PER_ROUND, stop_slot)
+        stop = min(slot + 4 * ROWS_PER_ROUND * rows.together, stop_slot)
         fold_narrow_rows(lanes, window, rows, columns, slot, stop)
         lanes.hold_strip(1)
         slot = stop
@@ -75,25 +88,54 @@ cdef inline void fold_narrow_rounds(
             return
 
 
+cdef inline int64_t write_even_segments(
+    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment, int size
+) noexcept nogil:
+    """Packed segments of one length need no masks: the four rows come from four of them."""
+    cdef int64_t length = window.job.runs.length
+    cdef int64_t stride = window.row_stride
+    cdef const char* row = window.data + segment * length * stride
+    cdef char* out = window.out + segment * stride
+    cdef const char* found[4]
+    cdef int64_t step
+    cdef int k
+    while segment + 4 <= stop_segment:
+        lanes.start_strip()
+        for step in range(length):
+            prefetch_stream(row + 4 * step * stride, 4 * size)
+            for k in range(4):
+                found[k] = row + (k * length + step) * stride
+            lanes.step_four_rows(found, size, size // lanes.item_size(), window.job.data_end)
+        lanes.write_four_rows(length, out, stride)
+        row += 4 * length * stride
+        out += 4 * stride
+        segment += 4
+    return segment
+
+
 cdef inline int64_t write_narrow_segments(
     Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment, int index_size,
-    int size,
+    int size, int together,
 ) noexcept nogil:
     cdef const FoldJob* job = window.job
     cdef Runs runs = job.runs
     cdef NarrowRows rows = NarrowRows(
-        index_size, size, runs.rows.data, window.data, window.row_stride, job.data.rows,
-        job.data.rows * window.row_stride > FAR_TABLE_BYTES,
+        index_size, size * together, together, runs.rows.data, window.data, window.row_stride,
+        job.data.rows, job.data.rows * window.row_stride > FAR_TABLE_BYTES,
     )
     cdef int64_t width = window.width
     # Packed rows need no mask, since more rows follow them.
-    cdef int64_t columns = width if index_size else size // lanes.item_size()
+    cdef int64_t columns = width if index_size else rows.size // lanes.item_size()
     # The slots past the last segment may hold anything.
     cdef int64_t last_stop = run_start(&runs, runs.segments) - 4 - rows.is_far * NARROW_ROWS_AHEAD
     if not index_size:
-        last_stop = (job.data_end - rows.data - size) // rows.stride - 4
+        last_stop = (job.data_end - rows.data - rows.size) // rows.stride - 4 * together
     # A whole vector may be stored if it only spills into segments that are still to be written.
     cdef int64_t spilling = stop_segment - lanes.lanes() // width
+    if not index_size and together == 1 and 0 < runs.length <= MOST_EVEN_ROWS:
+        segment = write_even_segments(
+            lanes, window, segment, min(spilling, last_stop // runs.length), size
+        )
     cdef char* out = window.out + segment * width * lanes.item_size()
     cdef int64_t stop = run_start(&runs, segment)
     cdef int64_t slot, count
@@ -101,14 +143,15 @@ cdef inline int64_t write_narrow_segments(
         slot = stop
         stop = run_start(&runs, segment + 1)
         count = stop - slot
-        if is_rare(count > MOST_NARROW_SLOTS or stop > last_stop):
+        if is_rare(count > MOST_NARROW_SLOTS * together or stop > last_stop):
             if count:
                 break
             lanes.start_strip()
-        elif is_rare(count > 4 * ROWS_PER_ROUND):
+        elif is_rare(count > 4 * ROWS_PER_ROUND * together):
             fold_narrow_rounds(lanes, window, &rows, columns, slot, stop)
         else:
             fold_narrow_rows(lanes, window, &rows, columns, slot, stop)
+        lanes.merge_within_vector(together, width)
         if is_rare(segment >= spilling):
             lanes.write_vector_or_empty(count, out, width)
         else:
@@ -124,22 +167,38 @@ cdef inline int64_t write_narrow_by_size(
     """The shortest load is the least likely to touch a second cache line."""
     cdef int64_t row_bytes = window.width * lanes.item_size()
     if row_bytes <= 16 or VECTOR_BYTES == 16:
-        return write_narrow_segments(lanes, window, segment, stop_segment, index_size, 16)
+        return write_narrow_segments(lanes, window, segment, stop_segment, index_size, 16, 1)
     if row_bytes <= 32 or VECTOR_BYTES == 32:
-        return write_narrow_segments(lanes, window, segment, stop_segment, index_size, 32)
-    return write_narrow_segments(lanes, window, segment, stop_segment, index_size, 64)
+        return write_narrow_segments(lanes, window, segment, stop_segment, index_size, 32, 1)
+    return write_narrow_segments(lanes, window, segment, stop_segment, index_size, 64, 1)
+
+
+cdef inline int64_t write_packed_narrow_rows(
+    Lanes* lanes, const Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    cdef const Runs* runs = &window.job.runs
+    cdef int64_t slots = run_start(runs, stop_segment) - run_start(runs, segment)
+    cdef int64_t row_bytes = window.row_stride
+    cdef int64_t least_length = VECTOR_BYTES // 8 if runs.offsets else MOST_EVEN_ROWS + 1
+    if 2 * row_bytes > VECTOR_BYTES or slots < least_length * (stop_segment - segment):
+        return write_narrow_by_size(lanes, window, segment, stop_segment, 0)
+    if row_bytes <= 8 and lanes.item_size() == 4 or VECTOR_BYTES == 16:
+        return write_narrow_segments(lanes, window, segment, stop_segment, 0, 8, VECTOR_BYTES // 8)
+    if row_bytes <= 16 or VECTOR_BYTES == 32:
+        return write_narrow_segments(
+            lanes, window, segment, stop_segment, 0, 16, VECTOR_BYTES // 16
+        )
+    return write_narrow_segments(lanes, window, segment, stop_segment, 0, 32, 2)
 
 
 cdef int64_t write_short_narrow_rows(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
     """For packed or gathered rows, and a contiguous output."""
-    if not lanes.neighbours():
-        return segment
     lanes.tune(&window.job.recipe)
     lanes.set_empty(window.job.empty)
     if not window.job.runs.rows.data:
-        return write_narrow_by_size(lanes, window, segment, stop_segment, 0)
+        return write_packed_narrow_rows(lanes, window, segment, stop_segment)
     if window.job.runs.rows.is_wide:
         return write_narrow_by_size(lanes, window, segment, stop_segment, 8)
     return write_narrow_by_size(lanes, window, segment, stop_segment, 4)

@@ -26,20 +26,6 @@ cdef struct Strip:
     # What is fetched lies `lead` bytes after a later row's start, and `skew` more at each row.
     int64_t lead
     int64_t skew
-    # A constant. If it is set, row k starts at `first_row + k * stride`, and the window is idle.
-    bint is_packed
-    const char* first_row
-    int64_t stride
-
-
-cdef inline Strip listed_strip(const Window* window, int64_t columns) noexcept nogil:
-    return Strip(0, columns, window.rows_ahead, window.job.data_end, 0, 0, False, NULL, 0)
-
-
-cdef inline const char* strip_in_row(const Window* window, Strip strip, int64_t row) noexcept nogil:
-    if strip.is_packed:
-        return strip.first_row + row * strip.stride
-    return window.rows[row] + strip.offset
 
 
 cdef inline int vectors_for(Lanes* lanes, int64_t columns) noexcept nogil:
@@ -59,29 +45,19 @@ cdef inline void fold_strip(
 cdef inline void fold_long_strip(
     Lanes* lanes, int vectors, const Window* window, Strip strip, int64_t first, int64_t stop
 ) noexcept nogil:
-    """The same for at least one row, two at a time, which halves the wait per row."""
+    """The same, two rows at a time. It has one more branch to miss, and half the wait per row."""
     cdef const char* pair[2]
-    cdef int is_odd = (stop - first) & 1
     cdef int k
-    if not lanes.steps_twice():
-        fold_strip(lanes, vectors, window, strip, first, stop)
-        return
-    # The first row counts only if the number is odd. A branch on that would often be missed.
-    if strip.rows_ahead:
-        prefetch_later_strip(lanes, vectors, window, &strip, first)
-        strip.lead -= strip.skew * (1 - is_odd)
-    lanes.start_strip_from(
-        vectors, strip.columns, strip_in_row(window, strip, first), strip.limit, is_odd
-    )
-    first += is_odd
-    while first < stop:
+    lanes.start_strip()
+    while lanes.steps_twice() and first + 2 <= stop:
         for k in range(2):
-            pair[k] = strip_in_row(window, strip, first + k)
+            pair[k] = window.rows[first + k] + strip.offset
         if strip.rows_ahead:
             for k in range(2):
                 prefetch_later_strip(lanes, vectors, window, &strip, first + k)
         lanes.step_strip_twice(vectors, strip.columns, pair, strip.limit)
         first += 2
+    step_rows(lanes, vectors, window, strip, first, stop)
 
 
 cdef inline void prefetch_later_strip(
@@ -105,7 +81,7 @@ cdef inline void step_rows(
         lanes.step_strip(
             vectors,
             strip.columns,
-            strip_in_row(window, strip, k),
+            window.rows[k] + strip.offset,
             strip.limit,
             window.weights + k * window.weight_stride,
             window.positions[k],
@@ -142,7 +118,7 @@ cdef inline void fold_batch(
     Lanes* lanes, const Window* window, Batch batch, bint writes
 ) noexcept nogil:
     cdef int64_t whole = lanes.longest_strip() * lanes.lanes()
-    cdef Strip strip = listed_strip(window, whole)
+    cdef Strip strip = Strip(0, whole, window.rows_ahead, window.job.data_end, 0, 0)
     cdef int64_t left = window.width
     while left >= whole:
         finish_strip(lanes, lanes.longest_strip(), window, strip, batch, writes)
@@ -246,7 +222,7 @@ cdef int64_t write_short_outcomes(
     cdef Runs runs = window.job.runs
     cdef Recipe recipe = window.job.recipe
     cdef int64_t width = window.width
-    cdef Strip strip = listed_strip(window, 0)
+    cdef Strip strip = Strip(0, 0, window.rows_ahead, window.job.data_end, 0, 0)
     cdef double totals[OUTCOME_TOTALS]
     cdef Destination to
     cdef int64_t slot, count, first, column

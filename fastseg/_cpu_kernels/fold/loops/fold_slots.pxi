@@ -11,7 +11,7 @@
 cdef inline void write_slots(
     Lanes* lanes, int vectors, const Window* window, Group group, const int32_t* starting
 ) noexcept nogil:
-    cdef Strip strip = listed_strip(window, window.width)
+    cdef Strip strip = whole_row(window)
     cdef int64_t out_stride = strip.columns * lanes.item_size()
     cdef int64_t first = group.offsets[0] - window.first_slot
     cdef const char* const* rows = &window.rows[first]

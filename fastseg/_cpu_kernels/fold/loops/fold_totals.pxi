@@ -17,21 +17,40 @@ cdef void merge_totals(
         lanes.save_total(totals + k * lanes.total_size())
 
 
+cdef inline int64_t members_of(Table table, int64_t row) noexcept nogil:
+    return table.counts[row] if table.counts else table.marks[row] if table.marks else 1
+
+
 cdef inline void write_totals(
-    Lanes* lanes, const char* totals, char* out, int64_t width, int64_t members, bint stay_wide
+    Lanes* lanes, const Window* window, Table table, char* out, bint stay_wide
 ) noexcept nogil:
     """For plain results, or the totals as they are. It reads whole vectors."""
     cdef int64_t step = VECTOR_BYTES // lanes.total_size()
-    while width > step:
-        lanes.write_totals(totals, out, step, members, stay_wide)
-        totals += VECTOR_BYTES
-        out += VECTOR_BYTES if stay_wide else step * lanes.item_size()
-        width -= step
-    lanes.write_totals(totals, out, width, members, stay_wide)
-
-
-cdef inline int64_t members_of(Table table, int64_t row) noexcept nogil:
-    return table.counts[row] if table.counts else table.marks[row] if table.marks else 1
+    cdef int64_t out_size = lanes.total_size() if stay_wide else lanes.item_size()
+    cdef int64_t out_stride = window.job.out.row_stride
+    cdef const char* empty = window.job.empty
+    cdef int64_t width = window.width
+    cdef int64_t spilling = 0
+    cdef int64_t k, members, column, count
+    if out_stride == width * out_size:
+        if not (table.counts or table.marks) and table.row_bytes == width * lanes.total_size():
+            # Nothing tells the rows apart, so they are one long one.
+            width *= table.segments
+            table.segments = 1
+        # A whole vector may be stored if it only spills into rows that are still to be written.
+        spilling = table.segments - divide_up(step, width)
+    for k in range(table.segments):
+        members = members_of(table, k)
+        column = 0
+        while column < width:
+            count = step if k < spilling else width - column
+            lanes.write_totals(
+                table.totals + column * lanes.total_size(), out + column * out_size, count, members,
+                stay_wide, empty,
+            )
+            column += step
+        table.totals += table.row_bytes
+        out += out_stride
 
 
 cdef void finish_totals(
@@ -49,29 +68,24 @@ cdef void finish_totals(
     cdef int64_t k, count, column
     cdef char* row
     lanes.tune(&recipe)
-    cdef bint are_alike = not (table.counts or table.marks)
-    if by_vectors and are_alike and out.row_stride == width * out.item_size:
-        if table.row_bytes == width * lanes.total_size():
-            # Nothing tells the rows apart, so they are one long one.
-            width *= table.segments
-            table.segments = 1
-    if window.job.is_plain and width == 1:
+    if window.job.is_plain and width == 1 and (table.counts or table.marks or not by_vectors):
         for k in range(table.segments):
             lanes.load_total(table.totals + k * table.row_bytes)
             lanes.write_total_or(first.empty, members_of(table, k), first.out + k * out.row_stride)
         return
+    if stay_wide:
+        write_totals(lanes, window, table, first.out, True)
+        return
+    if by_vectors:
+        write_totals(lanes, window, table, first.out, False)
+        return
     for k in range(table.segments):
         count = members_of(table, k)
         row = first.out + k * out.row_stride
-        if by_vectors and count:
-            write_totals(lanes, table.totals, row, width, count, stay_wide)
-        elif by_vectors:
-            write_empty_row(window, row)
-        else:
-            for column in range(width):
-                to.out = row + column * out.column_stride
-                to.side = first.side + k * side.row_stride + column * side.column_stride
-                to.empty = first.empty + (column & 1) * out.item_size
-                lanes.load_total(table.totals + column * lanes.total_size())
-                lanes.finish_total(&recipe, count, to)
+        for column in range(width):
+            to.out = row + column * out.column_stride
+            to.side = first.side + k * side.row_stride + column * side.column_stride
+            to.empty = first.empty + (column & 1) * out.item_size
+            lanes.load_total(table.totals + column * lanes.total_size())
+            lanes.finish_total(&recipe, count, to)
         table.totals += table.row_bytes

@@ -84,6 +84,7 @@ cdef struct Loops:
     bint has_partials
     bint counts_members
     Accumulate accumulate_rows
+    Accumulate accumulate_packed_rows
     Accumulate accumulate_column
     Accumulate accumulate_members
     WriteShort write_short_rows

@@ -10,6 +10,7 @@ include "fold/loops/accumulator.pxi"
 include "fold/loops/fold_rows.pxi"
 include "fold/loops/fold_groups.pxi"
 include "fold/loops/fold_slots.pxi"
+include "fold/loops/fold_packed.pxi"
 include "fold/loops/fold_narrow.pxi"
 include "fold/loops/fold_columns.pxi"
 include "fold/loops/fold_totals.pxi"
@@ -20,6 +21,8 @@ cdef extern from "fold/loops/accumulator.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
     WriteShort as_write_short "SPECIALISED"(Lanes* kind, ...)
     WriteShort as_write_plain "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
+    Accumulate as_accumulate_quick "SPECIALISED_IF_QUICK"(Lanes* kind, ...)
+    WriteShort as_write_quick "SPECIALISED_IF_QUICK"(Lanes* kind, ...)
     WriteGroup as_write_group "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
     WriteShort as_write_outcomes "SPECIALISED_IF_OUTCOME"(Lanes* kind, ...)
     Start as_start "SPECIALISED"(Lanes* kind, ...)
@@ -41,16 +44,17 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.has_partials = kind.has_partials()
     loops.counts_members = kind.counts_members()
     loops.accumulate_rows = as_accumulate(kind, accumulate_rows)
+    loops.accumulate_packed_rows = as_accumulate_quick(kind, accumulate_packed_rows)
     loops.accumulate_column = as_accumulate(kind, accumulate_column)
     loops.accumulate_members = as_accumulate(kind, accumulate_members)
     loops.write_short_rows = as_write_plain(kind, write_short_rows)
-    loops.write_short_narrow_rows = as_write_plain(kind, write_short_narrow_rows)
-    loops.write_short_packed_rows = as_write_plain(kind, write_short_packed_rows)
+    loops.write_short_narrow_rows = as_write_quick(kind, write_short_narrow_rows)
+    loops.write_short_packed_rows = as_write_quick(kind, write_short_packed_rows)
     loops.write_short_outcomes = as_write_outcomes(kind, write_short_outcomes)
     loops.write_group_by_strips = as_write_group(kind, write_group_by_strips)
     loops.write_group_by_slots = as_write_group(kind, write_group_by_slots)
     loops.write_group_by_fours = as_write_group(kind, write_group_by_fours)
-    loops.write_short_neighbours = as_write_plain(kind, write_short_neighbours)
+    loops.write_short_neighbours = as_write_quick(kind, write_short_neighbours)
     loops.write_short_columns = as_write_plain(kind, write_short_columns)
     loops.write_short_even_columns = as_write_plain(kind, write_short_even_columns)
     loops.write_short_members = as_write_short(kind, write_short_members)

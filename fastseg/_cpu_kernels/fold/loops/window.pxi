@@ -18,6 +18,7 @@ cdef enum:
     STRIPS_PER_BATCH = 32  # the same along a column, where the lanes are then summed too
     # Summing rounds of rows, and then the rounds, takes a dozen rounds within the same error.
     ROWS_PER_ROUND = 48
+    MOST_EVEN_ROWS = 16  # beyond this, four narrow segments at a time are fetched too late
     TOTALS_BYTES = 32 * 1024
     EMPTY_BYTES = 64
     FAR_TABLE_BYTES = 4 * 1024 * 1024  # beyond this, rows in random order often miss every cache

@@ -1,0 +1,122 @@
+# The loops for packed rows of a single strip, for plain unweighted folds of 4 or 8 bytes.
+#
+# Each row follows the last, so these need no window. They take two rows at a time, which halves
+# both the wait for the totals and the roundings that a value goes through.
+
+cdef enum:
+    PACKED_ROWS_PER_BATCH = 2 * ROWS_PER_BATCH
+    PACKED_ROWS_PER_ROUND = 64  # these are 33 roundings, and summing the rounds is 31 more
+    MOST_PACKED_SLOTS = 32 * PACKED_ROWS_PER_ROUND
+
+
+cdef struct PackedRows:
+    const char* next
+    int64_t stride
+    int64_t columns
+    const char* limit
+
+
+cdef inline PackedRows rows_from(const Window* window, int64_t slot) noexcept nogil:
+    cdef int64_t stride = window.row_stride
+    return PackedRows(window.data + slot * stride, stride, window.width, window.job.data_end)
+
+
+cdef inline void fold_packed_rows(
+    Lanes* lanes, int vectors, PackedRows* rows, int64_t count
+) noexcept nogil:
+    """Fold the next rows, of which there is at least one, into the registers."""
+    cdef const char* stop = rows.next + count * rows.stride
+    cdef const char* pair[2]
+    # The first row goes alone if the number is odd. A branch on that would often be missed.
+    lanes.start_strip_from(vectors, rows.columns, rows.next, rows.limit, count & 1)
+    pair[0] = rows.next + (count & 1) * rows.stride
+    while pair[0] != stop:
+        pair[1] = pair[0] + rows.stride
+        lanes.step_strip_twice(vectors, rows.columns, pair, rows.limit)
+        pair[0] = pair[1] + rows.stride
+    rows.next = stop
+
+
+cdef inline void fold_packed_rounds(
+    Lanes* lanes, int vectors, PackedRows* rows, int64_t count
+) noexcept nogil:
+    lanes.start_holding()
+    while count > 0:
+        fold_packed_rows(lanes, vectors, rows, min(count, PACKED_ROWS_PER_ROUND))
+        lanes.hold_strip(vectors)
+        count -= PACKED_ROWS_PER_ROUND
+
+
+cdef inline void accumulate_packed_strip(
+    Lanes* lanes, int vectors, PackedRows rows, int64_t count, char* totals
+) noexcept nogil:
+    cdef bint is_fresh = True
+    while count > 0:
+        fold_packed_rows(lanes, vectors, &rows, min(count, PACKED_ROWS_PER_BATCH))
+        lanes.save_strip(vectors, rows.columns, totals, is_fresh)
+        count -= PACKED_ROWS_PER_BATCH
+        is_fresh = False
+
+
+cdef void accumulate_packed_rows(
+    Lanes* lanes, Window* window, int64_t slot, int64_t stop_slot, char* totals
+) noexcept nogil:
+    cdef PackedRows rows = rows_from(window, slot)
+    cdef int vectors = vectors_for(lanes, window.width)
+    cdef int64_t count = stop_slot - slot
+    lanes.tune(&window.job.recipe)
+    if vectors == 1:
+        accumulate_packed_strip(lanes, 1, rows, count, totals)
+    elif vectors == 2:
+        accumulate_packed_strip(lanes, 2, rows, count, totals)
+    elif vectors == 3:
+        accumulate_packed_strip(lanes, 3, rows, count, totals)
+    elif lanes.longest_strip() == 4 or vectors == 4:
+        accumulate_packed_strip(lanes, 4, rows, count, totals)
+    elif vectors == 6:
+        accumulate_packed_strip(lanes, 6, rows, count, totals)
+    else:
+        accumulate_packed_strip(lanes, 8, rows, count, totals)
+    close_overlap(lanes, totals, window.width)
+
+
+cdef inline int64_t write_packed_strips(
+    Lanes* lanes, int vectors, const Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    cdef Runs runs = window.job.runs
+    cdef PackedRows rows = rows_from(window, run_start(&runs, segment))
+    cdef char* out = window.out + segment * rows.stride
+    cdef bint streams = window.streams
+    cdef int64_t count
+    while segment < stop_segment:
+        count = runs.offsets[segment + 1] - runs.offsets[segment] if runs.offsets else runs.length
+        if is_within(count - 1, PACKED_ROWS_PER_BATCH):
+            fold_packed_rows(lanes, vectors, &rows, count)
+            lanes.write_strip(vectors, rows.columns, out, count, streams)
+        elif not count:
+            lanes.write_empty_strip(vectors, rows.columns, out, window.job.empty, streams)
+        elif count <= MOST_PACKED_SLOTS:
+            fold_packed_rounds(lanes, vectors, &rows, count)
+            lanes.write_strip(vectors, rows.columns, out, count, streams)
+        else:
+            break
+        out += rows.stride
+        segment += 1
+    return segment
+
+
+cdef int64_t write_short_packed_rows(
+    Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
+) noexcept nogil:
+    """For rows of more than a vector, and a packed output."""
+    cdef int vectors = vectors_for(lanes, window.width)
+    lanes.tune(&window.job.recipe)
+    if vectors == 2:
+        return write_packed_strips(lanes, 2, window, segment, stop_segment)
+    if vectors == 3:
+        return write_packed_strips(lanes, 3, window, segment, stop_segment)
+    if lanes.longest_strip() == 4 or vectors == 4:
+        return write_packed_strips(lanes, 4, window, segment, stop_segment)
+    if vectors == 6:
+        return write_packed_strips(lanes, 6, window, segment, stop_segment)
+    return write_packed_strips(lanes, 8, window, segment, stop_segment)
