@@ -14,7 +14,7 @@ cdef enum Parking:
 
 cdef enum:
     FEW_CLASSES = 24
-    SHORT_ROW_CLASSES = 128
+    SHORT_ROW_CLASSES = 255
     # A row with more tiles than this is split into tasks, as are rows too few for the threads.
     MOST_TILES_PER_THREAD = 256
     TILES_PER_TASK = 16
