@@ -5,17 +5,6 @@
 cdef enum:
     # In 16-byte words, with room for a whole vector past the last total.
     TOTALS_WORDS = (TOTALS_BYTES + 512) >> 4
-    # Up to this many values per segment, it is quicker to give each segment one lane.
-    MOST_VALUES_PER_LANE = 12
-    # Beyond this mean length, a column's segments gain nothing by being finished together.
-    MOST_NEIGHBOUR_VALUES = 256
-    MOST_NEIGHBOUR_ROWS = 64  # the same for two or four columns
-    # Below this mean length, fewer missed branches repay taking rows four at a time.
-    MOST_ROWS_BY_FOURS = 56
-    # Below this mean length, missing no branch repays writing after every row.
-    MOST_ROWS_BY_SLOTS = 3
-    # Below this mean length, gathering rows only to mask them costs more than listing addresses.
-    LEAST_NARROW_GATHERED_ROWS = 12
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
     MOST_NARROW_ROWS = 128
     BYTES_PER_RAGGED_SEGMENT = 64  # that could be moved while its length is dealt with
@@ -263,94 +252,6 @@ cdef void stack_as_segments(FoldJob* job) noexcept nogil:
         stack_outers(&job.data)
         stack_outers(&job.out)
         stack_outers(&job.side)
-
-
-cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
-    """Whether its results are floats, in contiguous rows."""
-    if job.recipe.finish == COUNT:
-        return False
-    return has_contiguous_rows(&job.out) and has_contiguous_rows(&job.side)
-
-
-cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
-    if job.data.width == 1 or loops.neighbours % job.data.width:
-        return job.data.width == 1
-    return slots < MOST_NEIGHBOUR_ROWS * job.runs.segments and not 0 < job.runs.length < 4
-
-
-cdef bint prefers_slots(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
-    if not job.runs.offsets or slots >= MOST_ROWS_BY_SLOTS * job.runs.segments:
-        return False
-    return loops.lanes < job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out)
-
-
-cdef WriteShort choose_write_short(
-    const FoldJob* job, const Loops* loops, int64_t slots
-) noexcept nogil:
-    cdef int64_t width = job.data.width
-    # Runs with offsets have a `length` of 0.
-    cdef bint are_equal = 0 < job.runs.length * width <= ROWS_PER_ROUND * loops.lanes
-    if not job.is_plain:
-        if width > 1:
-            return loops.write_short_outcomes if has_float_rows(job) else NULL
-        if is_packed(job) and are_equal and loops.neighbours and loops.has_partials:
-            if job.writes_totals and has_packed_rows(&job.out):
-                return loops.write_short_neighbours
-        if is_packed(job) and loops.has_plain_result:
-            return loops.write_short_columns
-        if is_packed(job) and slots >= 16 * job.runs.segments:
-            return NULL
-        return loops.write_short_members
-    if width == 1 and is_packed(job) and slots > MOST_NEIGHBOUR_VALUES * job.runs.segments:
-        return loops.write_short_columns
-    if is_direct(job) and has_packed_rows(&job.out):
-        if width == 1 and 0 < job.runs.length <= MOST_VALUES_PER_LANE:
-            return loops.write_short_even_columns
-        if is_packed(job) and loops.neighbours:
-            if (job.runs.offsets or are_equal) and prefers_neighbours(job, loops, slots):
-                return loops.write_short_neighbours
-            if 1 < width <= loops.lanes:
-                return loops.write_short_narrow_rows
-            if loops.lanes < width <= loops.most_lanes and not prefers_slots(job, loops, slots):
-                return loops.write_short_packed_rows
-    if job.runs.rows.data and slots >= LEAST_NARROW_GATHERED_ROWS * job.runs.segments:
-        if loops.neighbours and 1 < width <= loops.lanes and has_packed_rows(&job.out):
-            return loops.write_short_narrow_rows
-    if width == 1:
-        return loops.write_short_columns if is_packed(job) else loops.write_short_members
-    return loops.write_short_rows if width > loops.most_lanes else NULL
-
-
-cdef WriteGroup choose_write_group(
-    const FoldJob* job, const Loops* loops, int64_t slots
-) noexcept nogil:
-    # The loop by fours reads a row even for an empty segment, and with no slots there may be none.
-    cdef bint are_short = 0 < slots < MOST_ROWS_BY_FOURS * job.runs.segments
-    if are_short and job.data.width <= loops.lanes and not job.weights.data:
-        return loops.write_group_by_fours
-    if prefers_slots(job, loops, slots):
-        return loops.write_group_by_slots
-    return loops.write_group_by_strips
-
-
-cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
-    cdef const FoldJob* fold = &job.fold
-    cdef const Loops* loops = &job.loops
-    cdef int64_t width = fold.data.width
-    cdef int64_t together = max(4 * loops.lanes, loops.most_lanes) // width
-    job.write_short = choose_write_short(fold, loops, slots)
-    job.write_group = NULL
-    if fold.is_plain and not job.write_short:
-        job.write_group = choose_write_group(fold, loops, slots)
-    job.rows_as_one = 0
-    if width == 1:
-        job.accumulate = loops.accumulate_column if is_packed(fold) else loops.accumulate_members
-        return
-    job.accumulate = loops.accumulate_rows
-    if is_packed(fold) and loops.neighbours and width <= loops.most_lanes:
-        job.accumulate = loops.accumulate_packed_rows
-    if is_packed(fold) and together > 1 and not fold.needs_positions:
-        job.rows_as_one = together
 
 
 cdef double work_of(const ReduceJob* job, int64_t slots) noexcept nogil:

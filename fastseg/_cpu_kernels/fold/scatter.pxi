@@ -16,7 +16,6 @@ cdef enum:
     MERGED_BYTES = 16 * 1024  # of a table, at a time
     MOST_SCATTERED_COLUMNS = 512
     LEAST_MEMBERS_PER_PARTIAL = 8
-    MEMBERS_PER_LOOK = 2048  # at the flag for NaN
     MOST_TABLE_BYTES = 48 * 1024 * 1024
     # Gathering rows is much slower from data that no cache holds. This is not the machine's own
     # size, which would make a result's last bits depend on the core that a process started on.
@@ -94,103 +93,6 @@ cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
     memset(table.partials, 0, table.segments * partial_bytes)
     # Dropped members are added to NaN, so that their sum raises no flag of an overflow.
     memset(table.partials + table.segments * partial_bytes, 0xff, partial_bytes)
-
-
-cdef inline void read_segments(
-    ScatterJob* job, int64_t first, int64_t count, int32_t* segments
-) noexcept nogil:
-    if not clean_ids(&job.ids, first, count, job.segments, segments):
-        raise_flag(&job.fold.fault)
-
-
-cdef void fill_by_rows(
-    ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
-) noexcept nogil:
-    cdef int32_t segments[WINDOW_SLOTS + CELLS_AHEAD]
-    cdef Window window
-    cdef int64_t count, known
-    open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
-    if is_direct(&job.fold):
-        window.rows_ahead = bytes_of(&job.fold.data, job.fold.data.rows) > FAR_DATA_BYTES
-    while first < stop:
-        count = min(stop - first, WINDOW_SLOTS)
-        known = min(stop - first, count + CELLS_AHEAD)
-        read_segments(job, first, known, segments)
-        memset(segments + known, 0, (count + CELLS_AHEAD - known) * sizeof(int32_t))
-        loops.scatter_window(&window, first, segments, count, table)
-        first += count
-
-
-cdef void fill_by_columns(
-    ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
-) noexcept nogil:
-    cdef const Block* data = &job.fold.data
-    cdef int32_t width = data.width
-    cdef int32_t cells[4 * IDS_PER_BATCH]
-    cdef int64_t most = IDS_PER_BATCH * (4 if width == 1 else 1)
-    cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, NULL)
-    cdef Column column
-    cdef int64_t k, segment
-    column.cells = <const char*>cells
-    column.cell_stride = sizeof(int32_t)
-    column.value_stride = data.row_stride
-    column.bytes_ahead = BYTES_AHEAD if width == 1 else IDS_PER_BATCH * data.row_stride
-    column.has_positions = False
-    while first < stop:
-        column.size = min(stop - first, most)
-        column.first_position = first
-        read_segments(job, first, column.size, cells)
-        if width > 1:
-            for k in range(column.size):
-                segment = cells[k]
-                note_members(table, &segment, 1)
-                cells[k] *= width
-        for k in range(width):
-            column.values = element(data, outer, first, k)
-            own.totals = table.totals + k * job.loops.total_size
-            loops.scatter_column(&job.fold.recipe, &column, own)
-        first += column.size
-
-
-cdef void fill_with(
-    ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
-) noexcept nogil:
-    if is_direct(&job.fold) and (job.fold.data.width == 1 or not loops.has_plain_result):
-        fill_by_columns(job, loops, outer, first, stop, table)
-    else:
-        fill_by_rows(job, loops, outer, first, stop, table)
-
-
-cdef void fill_with_extremes(
-    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
-) noexcept nogil:
-    """From the first stretch with NaN on, use loops that keep it. No extreme minds a repeat."""
-    cdef Loops keeping
-    cdef int64_t marked = 0
-    while first < stop:
-        fill_with(job, &job.loops, outer, first, min(first + MEMBERS_PER_LOOK, stop), table)
-        if take_flags(INVALID):
-            keeping = loops_that_keep_nan(&job.fold)
-            fill_with(job, &keeping, outer, first, stop, table)
-            return
-        first += MEMBERS_PER_LOOK
-        while table.marks and marked < table.segments and table.marks[marked]:
-            marked += 1
-        if marked == table.segments:
-            table.marks = NULL  # which spares each later member a store
-
-
-cdef void fill_table(
-    ScatterJob* job, int64_t outer, int64_t first, int64_t stop, Table table
-) noexcept nogil:
-    take_flags(job.fold.range_flags | INVALID)
-    start_table(job, table)
-    if job.fold.flags_nan:
-        fill_with_extremes(job, outer, first, stop, table)
-    else:
-        fill_with(job, &job.loops, outer, first, stop, table)
-    if take_flags(job.fold.range_flags):
-        raise_flag(&job.left_range)
 
 
 cdef inline int64_t rows_per_merge(const ScatterJob* job) noexcept nogil:
