@@ -125,6 +125,18 @@ def test_narrow_rows_that_share_a_vector_or_a_length(check, rng, op, dtype, widt
         check(f"reduce_{op}", arrays.values(rng, (segments, length, width), dtype), 1)
 
 
+@pytest.mark.reaches("packed rows", "threads")
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("length", [20, *range(65, 73), 300])
+def test_every_threads_buffer_has_room_for_the_same_loops(fs, set_threads, rng, width, length):
+    table, ids = arrays.values(rng, (100, width)), np.arange(100_000) // length
+    indices = rng.integers(0, 100, len(ids))
+    set_threads(1)
+    expected = fs.sparse_segment_sum(table, indices, ids)
+    set_threads(5)
+    assert_same_bits(fs.sparse_segment_sum(table, indices, ids), expected)
+
+
 @pytest.mark.parametrize("width", [1, 2, 3, 8, 12, 40, 70])
 @pytest.mark.parametrize("length", [1, 2, 3, 70, 200])
 def test_a_sum_of_negative_zeros_is_zero(fs, width, length):

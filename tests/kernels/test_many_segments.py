@@ -68,8 +68,7 @@ def test_the_same_bits_on_any_thread_count(fs, set_threads, rng, ids):
 
 
 @pytest.mark.parametrize(
-    ("op", "segments"),
-    [("sum", 530_000), ("mean", 270_000), ("var", 135_000), ("argmax", 270_000), ("min", 470_000)],
+    ("op", "segments"), [("sum", 530_000), ("sum", 2**19), ("mean", 270_000), ("min", 470_000)]
 )
 @pytest.mark.parametrize("members_per_segment", [1, 5])
 def test_few_threads_fill_whole_tables_to_the_same_bits(
@@ -77,7 +76,7 @@ def test_few_threads_fill_whole_tables_to_the_same_bits(
 ):
     ids = rng.integers(-1, segments, members_per_segment * segments + 77)
     data = arrays.values(rng, len(ids), "float64")
-    data[rng.integers(0, len(ids), 3)] = np.nan
+    data[-100_000:] = rng.choice([np.nan, -np.nan, np.inf, -np.inf], 100_000)
     fold = getattr(fs.Segments.from_ids(ids, segments), op)
     set_threads(1)
     by_tables = fold(data)
@@ -86,6 +85,14 @@ def test_few_threads_fill_whole_tables_to_the_same_bits(
     set_threads(4)
     assert_same_bits(fold(data), by_tables)
     assert "scatter by buckets" in paths
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "max", "prod"])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.reaches("scatter by buckets")
+def test_a_last_bucket_with_only_the_dropped_members(check, rng, ids, op, dtype):
+    data = arrays.values(rng, MEMBERS, dtype, "plain", op)
+    check.by("unsorted", op, data, np.minimum(ids, 2**20 - 1), 2**20)
 
 
 @pytest.mark.parametrize("at", [0, 16_384, MEMBERS - 1])

@@ -1,8 +1,10 @@
 # Scattering one column into more segments than the cache can hold: bucket by bucket.
 #
-# That shares the work among any number of threads, but is twice as much as filling whole tables.
-# So a bucket has as many tables as scatter.pxi would fill, with the same members in each. The bits
-# are then the same either way, and the choice may depend on the threads.
+# That shares the work among any number of threads, but doubles it. So with few threads, a plain
+# fold fills whole tables instead. A bucket has as many tables as those, with the same members in
+# each, so the bits are the same either way.
+
+from libc.math cimport NAN
 
 cdef enum:
     BUCKET_TABLE_BYTES = 256 * 1024
@@ -25,9 +27,18 @@ cdef bint is_far_column(const ScatterJob* job) noexcept nogil:
 
 
 cdef bint prefers_buckets(const ScatterJob* job) except -1:
+    if not job.loops.has_plain_result:
+        return True
     if job.table_bytes > FAR_DATA_BYTES or job.ids.size < job.segments:
         return True
     return threads_for(16.0 * job.ids.size) >= 2 * job.tables
+
+
+cdef void unify_nans(double* totals, int64_t count) noexcept nogil:
+    """Which of two NaNs a sum keeps is the compiler's choice, and may differ between loops."""
+    cdef int64_t k
+    for k in range(count):
+        totals[k] = totals[k] if totals[k] == totals[k] else NAN
 
 
 cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept nogil:
@@ -40,6 +51,8 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
     cdef Records records
     cdef Column column
     cdef int64_t index, task, stop
+    if not segments:
+        return  # the last bucket may hold only the dropped members
     column.has_positions = buckets.has_positions
     column.first_position = 0
     column.cell_stride = column.value_stride = buckets.record_bytes

@@ -35,8 +35,9 @@ cdef cnp.ndarray allot_buffers(Packing* packing, FoldJob* job, const Cuts* plan,
     cdef int64_t task
     for task in range(plan.row_tasks):
         rows = max(rows, plan.cuts[task + 1].slot - plan.cuts[task].slot)
-    # With room for the strip that a loop may read past the end.
-    packing.buffer_bytes = divide_up(rows * job.data.row_stride + 256, 128) * 128
+    # A loop reads up to five vectors past the end. With less room than that, the last thread would
+    # take other loops than the rest, and get other bits.
+    packing.buffer_bytes = divide_up(rows * job.data.row_stride + 6 * VECTOR_BYTES, 128) * 128
     cdef cnp.ndarray memory = new_scratch(threads * packing.buffer_bytes)
     packing.buffers = aligned(memory)
     job.data_end = packing.buffers + threads * packing.buffer_bytes
@@ -99,4 +100,6 @@ cdef void pack_window(
         pack_rows(window, <const int64_t*>indices + first, count, packing.table_stride, to)
     else:
         pack_rows(window, <const int32_t*>indices + first, count, packing.table_stride, to)
+    # What an earlier task left here could overflow in a spare lane, and so change the bits.
+    memset(to + count * window.row_stride, 0, VECTOR_BYTES)
     window.data = beyond(to, -first * window.row_stride)

@@ -123,6 +123,9 @@ cdef void merge_and_write(
             table.counts[k] += later.counts[k]
         for k in range(count if table.marks else 0):
             table.marks[k] |= later.marks[k]
+    if job.is_far and job.loops.has_plain_result and job.loops.total_size == 8:
+        if not is_integer(job.fold.data.type):
+            unify_nans(<double*>table.totals, count)
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
     job.loops.finish(&window, table, segment)
 
@@ -169,6 +172,8 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     # A second thread repays its table much sooner than further ones do.
     cdef double members_per_segment = 2 if job.fold.data.width == 1 else 0.75
     if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
+        return 1
+    if job.is_far and not job.loops.has_plain_result:
         return 1
     while (
         tables < (2 if job.is_far else MOST_TABLES)
@@ -241,7 +246,8 @@ cpdef bint prefers_scatter(
         return True
     if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
         return width == 2
-    # So few members get one table and one thread, and a count is a second miss of the cache.
+    # So few members would get one table, and one thread. A mean needs more of them to win, as its
+    # count is a second miss of the cache.
     cdef double least_members = segments * (0.75 if (<tuple>recipe)[1] == TOTAL else 1.5)
     if members < least_members and 8 * width * segments > 2 * NEAR_TABLE_BYTES:
         return False

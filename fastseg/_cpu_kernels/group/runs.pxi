@@ -169,7 +169,7 @@ cdef void runs_task(void* shared, int64_t task, int _thread) noexcept nogil:
 
 
 cdef int64_t tasks_for_runs(double work) except -1:
-    """The offsets do not depend on them. Each has an end that is slower than whole batches."""
+    """Any number gives the same offsets. Few are best, as a task's last, short batch is slow."""
     cdef int threads = threads_for(work)
     return 1 if threads == 1 else min(threads * clamp(<int64_t>work >> 19, 1, 16), MOST_ID_TASKS)
 

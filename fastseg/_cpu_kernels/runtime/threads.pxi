@@ -1,7 +1,7 @@
 # The one parallel loop, and how many threads it may use.
 #
-# A job is cut into tasks by its input alone. The thread count only decides which thread runs which
-# task, so it cannot change a result.
+# Whatever rounds is cut into tasks by its input alone. The thread count then only decides which
+# thread runs which task, so it cannot change a result.
 
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)() noexcept nogil)

@@ -9,12 +9,13 @@
 
 namespace fastseg {
 
+constexpr int ROW_BATCH = 4;
+
 // A few members, and the row of a table that each is folded into.
 struct RowBatch {
-    static constexpr int most = 4;
-    char* cells[most];
-    const char* rows[most];
-    const char* weights[most];
+    char* cells[ROW_BATCH];
+    const char* rows[ROW_BATCH];
+    const char* weights[ROW_BATCH];
 };
 
 template <class Op>
@@ -402,9 +403,9 @@ struct Accumulator<Kind<T>> {
     // For plain folds: the same for a whole vector of each member's cells, from `column` on.
     WORD void step_cells(bool are_partial, const RowBatch* batch, int members, int64_t column) {
         as_cells(are_partial, [&]<class Cell>(Cell) {
-            step_batch<Vector<Cell>>(batch, members, column, lanes_of<Vector<Cell>>, [](const char* values) {
-                return load_as<T, Vector<Cell>>(values);
-            });
+            using Cells = Vector<Cell>;
+            step_batch<Cells>(batch, members, column, lanes_of<Cells>,
+                              [](const char* values) { return load_as<T, Cells>(values); });
         });
     }
 
@@ -537,7 +538,7 @@ private:
     WORD void step_batch(const RowBatch* batch, int members, int64_t column, int64_t count,
                          Read read) {
         Dials<Cells> tuned = {splat<Cells>(wide_dials.order)};
-        Cells x[RowBatch::most];
+        Cells x[ROW_BATCH];
         for (int k = 0; k < members; k++) {
             x[k] = read(batch->rows[k] + column * sizeof(T));
         }

@@ -43,10 +43,13 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
     cppclass LogSumExp[T]:
         pass
 
+    enum:
+        ROW_BATCH
+
     ctypedef struct RowBatch:
-        char* cells[4]
-        const char* rows[4]
-        const char* weights[4]
+        char* cells[ROW_BATCH]
+        const char* rows[ROW_BATCH]
+        const char* weights[ROW_BATCH]
 
     # A function with an `auto` parameter is a C++ template. So Cython translates each loop over
     # `Lanes` once, and the C++ compiler specialises it; fused types take Cython ten times as long.

@@ -2,10 +2,6 @@
 #
 # fold/scatter.pxi explains the table, and its partial sums.
 
-cdef enum:
-    ROW_BATCH = 4
-
-
 cdef struct Cells:
     # The rows of a table that members are folded into: its totals, or its partial sums.
     bint are_partial

@@ -41,7 +41,7 @@ cdef struct FoldJob:
     bint needs_positions
     int64_t strip_bytes  # the most of a row that is read in one pass
     int range_flags  # those that say that a sum in float32 must be done again in float64
-    bint flags_nan  # whether its loops are those of `FlaggingExtreme`
+    bint flags_nan  # whether the loops that are chosen for it are those of `FlaggingExtreme`
     int fault
 
 
