@@ -18,8 +18,8 @@ cdef void fill_by_rows(
     cdef Window window
     cdef int64_t count, known
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
-    if is_direct(&job.fold):
-        window.rows_ahead = bytes_of(&job.fold.data, job.fold.data.rows) > FAR_DATA_BYTES
+    if not job.fold.runs.rows.data:
+        window.rows_ahead = clamp(2 * BYTES_AHEAD // job.row_bytes, 8, MOST_ROWS_AHEAD)
     while first < stop:
         count = min(stop - first, WINDOW_SLOTS)
         known = min(stop - first, count + CELLS_AHEAD)

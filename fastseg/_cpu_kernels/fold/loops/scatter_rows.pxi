@@ -41,22 +41,25 @@ cdef struct Members:
     int64_t weight_stride
     const int32_t* segments
     const char* limit
-    bint fetches_rows
+    int64_t rows_ahead  # of listed ones
     bint fetches_cells
 
 
-cdef inline void prefetch_batch(
-    Lanes* lanes, const Members* members, int count, Cells cells
+cdef inline const char* unshared_address(const char* address) noexcept nogil:
+    """Without this, the compiler keeps a batch's addresses in vectors or in memory."""
+    return <const char*>unshared(<int64_t>address)
+
+
+cdef inline void prefetch_later_rows(
+    const Members* members, int count, int64_t offset, int64_t vector_bytes
 ) noexcept nogil:
-    cdef int64_t segment
+    """Fetch as much as the batch reads in one step, which is `offset` bytes into each row."""
     cdef int k
-    if members.fetches_rows and not members.are_packed:
+    if members.are_packed:
+        prefetch_stream(members.row, count * vector_bytes, 2 * BYTES_AHEAD + count * offset)
+    elif members.rows_ahead and not offset & 63:
         for k in range(count):
-            prefetch_row(members.rows[k + MOST_ROWS_AHEAD], cells.width * lanes.item_size())
-    if members.fetches_cells:
-        for k in range(count):
-            segment = members.segments[k + CELLS_AHEAD]
-            prefetch_span(cells.first + segment * cells.row_bytes, cells.row_bytes)
+            prefetch(beyond(members.rows[members.rows_ahead + k], offset))
 
 
 cdef inline void scatter_batch_of_rows(
@@ -65,16 +68,18 @@ cdef inline void scatter_batch_of_rows(
     """Fold the first few members, and move past them."""
     cdef int64_t cell_size = lanes.total_size() >> cells.are_partial
     cdef int64_t step = VECTOR_BYTES // cell_size
-    cdef int64_t batch_bytes = count * step * lanes.item_size()
     cdef int64_t last = <uint64_t>(cells.row_bytes - 1) // VECTOR_BYTES * step
-    cdef const char* later = beyond(members.row, 2 * BYTES_AHEAD)
     cdef int64_t segments[ROW_BATCH]
     cdef RowBatch batch
     cdef int64_t column = 0
+    cdef int64_t later
     cdef int k
     for k in range(count):
         segments[k] = read_once(members.segments + k)
-    prefetch_batch(lanes, members, count, cells)
+    if members.fetches_cells:
+        for k in range(count):
+            later = members.segments[k + CELLS_AHEAD]
+            prefetch_span(cells.first + later * cells.row_bytes, cells.row_bytes)
     if cells.are_partial:
         # So a partial sum may take 3 members more than ROWS_PER_BATCH, still within the bound.
         for k in range(count):
@@ -83,22 +88,20 @@ cdef inline void scatter_batch_of_rows(
         note_members(table, segments, count)
     for k in range(count):
         batch.cells[k] = cells.first + unshared(segments[k]) * cells.row_bytes
-        batch.rows[k] = members.row if members.are_packed else members.rows[k]
+        batch.rows[k] = members.row if members.are_packed else unshared_address(members.rows[k])
         batch.weights[k] = members.weight
         members.row = beyond(members.row, members.stride)
         members.weight += members.weight_stride * lanes.is_weighted()
-    while True:
-        if members.are_packed:
-            prefetch_stream(later, batch_bytes, column * count * lanes.item_size())
-        if column == last:
-            break
+    while column < last:
+        prefetch_later_rows(members, count, column * lanes.item_size(), step * lanes.item_size())
         lanes.step_cells(cells.are_partial, &batch, count, column)
         column += step
+    prefetch_later_rows(members, count, last * lanes.item_size(), step * lanes.item_size())
     lanes.step_last_cells(
         cells.are_partial, &batch, count, last, cells.width - last,
         min(cells.row_bytes, VECTOR_BYTES), members.limit,
     )
-    members.row = <const char*>unshared(<int64_t>members.row)
+    members.row = unshared_address(members.row)
     members.rows += count
     members.segments += count
 
@@ -133,7 +136,7 @@ cdef inline void scatter_rows(
     members.weight_stride = window.weight_stride
     members.segments = segments
     members.limit = window.job.data_end
-    members.fetches_rows = window.rows_ahead
+    members.rows_ahead = window.rows_ahead
     members.fetches_cells = table.segments * cells.row_bytes > NEAR_TABLE_BYTES
     # As a constant, the size of a row of cells leaves no loop over its vectors.
     if cells.row_bytes == 16 and not are_partial:
