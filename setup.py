@@ -164,6 +164,8 @@ class BuildModules(build_ext):
                 f'-DLEVEL_NAME="{module.level}"',
                 f"-DLEVEL_RANK={ALL_LEVELS.index(module.level)}",
             ]
+            if family.endswith("_loops"):  # they throw nothing, and call no Python
+                flags += ["-fno-exceptions", "-fno-asynchronous-unwind-tables"]
             source = KERNELS / "runtime/module.cpp"
         folders = [KERNELS, CACHE / "cython", np.get_include(), *self.compiler.include_dirs]
         compiled, linked = self.folder / f"{module.name}.o", self.folder / f"{module.name}.so"
@@ -175,6 +177,8 @@ class BuildModules(build_ext):
         # Python's own link command ignores CXX, and another compiler would link another OpenMP.
         options = dropwhile(lambda word: not word.startswith("-"), self.compiler.linker_so_cxx)
         command = [*self.compiler.compiler_cxx, *options, str(compiled), *link_flags, *EXTRA_FLAGS]
+        if "bdist_wheel" in self.distribution.commands:
+            command.append("-Wl,-x")  # the loops' long names are for profilers, and fill a wheel
         run_if_stale([*command, "-o", str(linked)], linked, inputs)
 
         target = Path(self.get_ext_fullpath(module.name))

@@ -5,7 +5,7 @@ from importlib import import_module
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
 cdef int FOLD_COUNT = len(import_module("fastseg._cpu").Fold.__members__)
-cdef bint CAN_FLAG_NAN = larger_flags_nan()
+cdef bint CAN_FLAG_NAN = VECTOR_BYTES > 16 and larger_flags_nan()
 
 
 cdef Chooser load_chooser(str name) except NULL:

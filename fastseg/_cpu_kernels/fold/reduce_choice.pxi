@@ -61,7 +61,7 @@ cdef WriteShort choose_write_short(
             if 1 < width <= loops.lanes:
                 return loops.write_short_narrow_rows
             if loops.lanes < width <= loops.most_lanes and not prefers_slots(job, loops, slots):
-                return loops.write_short_packed_rows
+                return loops.write_short_packed_rows  # or null, for a group's loops
     if job.runs.rows.data and slots >= LEAST_NARROW_GATHERED_ROWS * job.runs.segments:
         if loops.neighbours and 1 < width <= loops.lanes and has_packed_rows(&job.out):
             return loops.write_short_narrow_rows
@@ -96,7 +96,7 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
         job.accumulate = loops.accumulate_column if is_packed(fold) else loops.accumulate_members
         return
     job.accumulate = loops.accumulate_rows
-    if is_packed(fold) and loops.neighbours and width <= loops.most_lanes:
+    if is_packed(fold) and loops.accumulate_packed_rows != NULL and width <= loops.most_lanes:
         job.accumulate = loops.accumulate_packed_rows
     if is_packed(fold) and together > 1 and not fold.needs_positions:
         job.rows_as_one = together

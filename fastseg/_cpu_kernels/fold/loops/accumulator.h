@@ -42,6 +42,12 @@ struct Accumulator<Kind<T>> {
 
     static constexpr bool widens_plainly = Op::has_plain_result && !std::is_same_v<Narrow, Wide>;
 
+    // Loops that no job could reach, or that gain little, are left out to keep the install small.
+    static constexpr bool may_be_direct = !(Op::has_plain_result && Op::weighted);
+    static constexpr bool may_scatter = !Op::weighs_heads;
+    static constexpr bool has_direct_plain_result = Op::has_plain_result && may_be_direct;
+    static constexpr bool has_packed_loops = has_direct_plain_result && std::is_floating_point_v<T>;
+
     V strip[strip_room][parts];
     V held[strip_room][parts];
     V empty;  // as it is stored
@@ -740,5 +746,9 @@ private:
         }                                                                 \
     }(kind)
 #define SPECIALISED_IF_PLAIN(kind, loop) SPECIALISED_IF(Op::has_plain_result, kind, loop)
+#define SPECIALISED_IF_DIRECT(kind, loop) SPECIALISED_IF(may_be_direct, kind, loop)
+#define SPECIALISED_IF_DIRECT_PLAIN(kind, loop) SPECIALISED_IF(has_direct_plain_result, kind, loop)
+#define SPECIALISED_IF_PACKED(kind, loop) SPECIALISED_IF(has_packed_loops, kind, loop)
+#define SPECIALISED_IF_SCATTERED(kind, loop) SPECIALISED_IF(may_scatter, kind, loop)
 #define SPECIALISED_IF_QUICK(kind, loop) SPECIALISED_IF(has_quick_shuffles, kind, loop)
 #define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(Op::has_outcome, kind, loop)

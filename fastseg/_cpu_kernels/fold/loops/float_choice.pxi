@@ -19,7 +19,7 @@ cdef Loops float_loops(stored_float_t* _type, Fold fold, const FoldJob* job) noe
         if counts_members:
             return loops_of(<Accumulator[TiedExtreme[stored_float_t]]*>NULL)
         if stored_float_t is float or stored_float_t is double:
-            if job.flags_nan:
+            if VECTOR_BYTES > 16 and job.flags_nan:
                 return loops_of(<Accumulator[FlaggingExtreme[stored_float_t]]*>NULL)
         return loops_of(<Accumulator[Extreme[stored_float_t]]*>NULL)
     if fold == ARGMIN or fold == ARGMAX:

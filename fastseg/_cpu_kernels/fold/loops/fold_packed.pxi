@@ -1,4 +1,4 @@
-# The loops for packed rows of a single strip, for plain unweighted folds of 4 or 8 bytes.
+# The loops for packed rows of a single strip, for plain unweighted folds of float32 or float64.
 #
 # Each row follows the last, so these need no window. They take two rows at a time, which halves
 # both the wait for the totals and the roundings that a value goes through.

@@ -107,16 +107,13 @@ cdef inline void scatter_batch_of_rows(
 
 
 cdef inline void scatter_batches(
-    Lanes* lanes, Members members, int64_t count, Table table, Cells cells, int64_t row_bytes
+    Lanes* lanes, Members* members, const int32_t* stop, Table table, Cells cells, int64_t row_bytes
 ) noexcept nogil:
-    cdef const int32_t* stop = members.segments + count
     cells.row_bytes = row_bytes
     if row_bytes == 2 * lanes.total_size() and not cells.are_partial:
         cells.width = 2  # as a constant, it needs no mask
     while members.segments + ROW_BATCH <= stop:
-        scatter_batch_of_rows(lanes, &members, ROW_BATCH, table, cells)
-    while members.segments < stop:
-        scatter_batch_of_rows(lanes, &members, 1, table, cells)
+        scatter_batch_of_rows(lanes, members, ROW_BATCH, table, cells)
 
 
 cdef inline void scatter_rows(
@@ -125,6 +122,7 @@ cdef inline void scatter_rows(
 ) noexcept nogil:
     cdef char* first = table.partials if are_partial else table.totals
     cdef Cells cells = Cells(are_partial, first, table.row_bytes >> are_partial, window.width)
+    cdef const int32_t* stop = segments + count
     cdef Members members
     if not are_packed:
         window.move(window, slot)
@@ -140,13 +138,15 @@ cdef inline void scatter_rows(
     members.fetches_cells = table.segments * cells.row_bytes > NEAR_TABLE_BYTES
     # As a constant, the size of a row of cells leaves no loop over its vectors.
     if cells.row_bytes == 16 and not are_partial:
-        scatter_batches(lanes, members, count, table, cells, 16)
+        scatter_batches(lanes, &members, stop, table, cells, 16)
     elif cells.row_bytes == 32 and not are_partial:
-        scatter_batches(lanes, members, count, table, cells, 32)
+        scatter_batches(lanes, &members, stop, table, cells, 32)
     elif cells.row_bytes == 64 and VECTOR_BYTES >= 32:
-        scatter_batches(lanes, members, count, table, cells, 64)
+        scatter_batches(lanes, &members, stop, table, cells, 64)
     else:
-        scatter_batches(lanes, members, count, table, cells, max(cells.row_bytes, VECTOR_BYTES))
+        scatter_batches(lanes, &members, stop, table, cells, max(cells.row_bytes, VECTOR_BYTES))
+    while members.segments < stop:
+        scatter_batch_of_rows(lanes, &members, 1, table, cells)
 
 
 cdef inline void scatter_vectors(
