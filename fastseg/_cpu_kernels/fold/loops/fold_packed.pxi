@@ -40,6 +40,7 @@ cdef inline void fold_packed_rows(
 cdef inline void fold_packed_rounds(
     Lanes* lanes, int vectors, PackedRows* rows, int64_t count
 ) noexcept nogil:
+    lanes.start_strip()
     lanes.start_holding()
     while count > 0:
         fold_packed_rows(lanes, vectors, rows, min(count, PACKED_ROWS_PER_ROUND))
