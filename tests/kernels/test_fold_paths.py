@@ -253,7 +253,7 @@ def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("rows_per_segment", [0.1, 0.13, 1, 5.2, 5.8, 36, 45, 190, 700])
+@pytest.mark.parametrize("rows_per_segment", [0.1, 0.13, 1, 3.9, 4.2, 5.2, 5.8, 36, 45, 190, 700])
 def test_sorted_ids_of_every_density(fs, check, rng, dtype, rows_per_segment):
     rows = 5000
     segments = int(rows / rows_per_segment)

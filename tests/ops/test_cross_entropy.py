@@ -28,7 +28,7 @@ def check_all_four(check, rng, logits, **options):
 
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
 @pytest.mark.parametrize(
-    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 129, 255, 256, 1025]
+    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 255, 256, 1025]
 )
 def test_every_dtype_and_class_count(check, rng, dtype, classes):
     logits = arrays.values(rng, (19, classes), dtype)
