@@ -24,6 +24,9 @@ cdef extern from "runtime/enums.h" namespace "fastseg" nogil:
 
 ctypedef void (*Task)(void* job, int64_t task, int thread) noexcept nogil
 
+# _cpu_kernels/runtime/cache.pxi
+cdef int64_t core_cache_bytes
+
 # _cpu_kernels/runtime/threads.pxi
 cdef int threads_for(double work_bytes) except -1
 cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) except -1

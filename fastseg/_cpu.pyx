@@ -18,6 +18,7 @@ from libc.string cimport memcpy, memset, strcpy
 cnp.import_array()
 
 include "_cpu_kernels/runtime/arithmetic.pxi"
+include "_cpu_kernels/runtime/cache.pxi"
 include "_cpu_kernels/runtime/paths.pxi"
 include "_cpu_kernels/runtime/stalls.pxi"
 include "_cpu_kernels/runtime/threads.pxi"

@@ -70,8 +70,8 @@ def test_the_same_bits_on_any_thread_count(fs, set_threads, rng, ids):
 @pytest.mark.parametrize(
     ("op", "segments"), [("sum", 530_000), ("sum", 2**19), ("mean", 270_000), ("min", 470_000)]
 )
-@pytest.mark.parametrize("members_per_segment", [1, 5])
-def test_few_threads_fill_whole_tables_to_the_same_bits(
+@pytest.mark.parametrize("members_per_segment", [1, 13])
+def test_few_threads_fill_whole_tables_or_ranges_to_the_same_bits(
     fs, set_threads, paths, rng, op, segments, members_per_segment
 ):
     ids = rng.integers(-1, segments, members_per_segment * segments + 77)
@@ -82,6 +82,8 @@ def test_few_threads_fill_whole_tables_to_the_same_bits(
     by_tables = fold(data)
     assert "scatter by buckets" not in paths
     assert ("several tables" in paths) == (members_per_segment > 1)
+    set_threads(2)
+    assert_same_bits(fold(data), by_tables)
     set_threads(4)
     assert_same_bits(fold(data), by_tables)
     assert "scatter by buckets" in paths
@@ -118,4 +120,4 @@ def test_a_bad_id_is_named_by_the_sort(fs, ids, bad):
     ids = np.tile(ids, 3)
     ids[20_000] = bad
     with invalid(f"segment_ids[20000] = {bad} is out of range [0, {SEGMENTS})"):
-        fs.unsorted_segment_sum(np.ones((len(ids), 3), np.float32), ids, SEGMENTS)
+        fs.unsorted_segment_sum(np.ones((len(ids), 9), np.float32), ids, SEGMENTS)

@@ -1,10 +1,8 @@
 # Scattering one column into more segments than the cache can hold: bucket by bucket.
 #
 # That shares the work among any number of threads, but doubles it. So with few threads, a plain
-# fold fills whole tables instead. A bucket has as many tables as those, with the same members in
-# each, so the bits are the same either way.
-
-from libc.math cimport NAN
+# fold fills whole tables or ranges instead. A bucket has as many tables as those, with the same
+# members in each, so the bits are the same either way.
 
 cdef enum:
     BUCKET_TABLE_BYTES = 256 * 1024
@@ -26,19 +24,17 @@ cdef bint is_far_column(const ScatterJob* job) noexcept nogil:
     )
 
 
-cdef bint prefers_buckets(const ScatterJob* job) except -1:
+cdef inline double bucket_work(const ScatterJob* job) noexcept nogil:
+    return 16.0 * job.ids.size
+
+
+cdef bint prefers_buckets(const ScatterJob* job, int64_t rival_threads) except -1:
+    """The other way, whole tables or ranges, makes good use of `rival_threads`."""
     if not job.loops.has_plain_result:
         return True
     if job.table_bytes > FAR_DATA_BYTES or job.ids.size < job.segments:
         return True
-    return threads_for(16.0 * job.ids.size) >= 2 * job.tables
-
-
-cdef void unify_nans(double* totals, int64_t count) noexcept nogil:
-    """Which of two NaNs a sum keeps is the compiler's choice, and may differ between loops."""
-    cdef int64_t k
-    for k in range(count):
-        totals[k] = totals[k] if totals[k] == totals[k] else NAN
+    return threads_for(bucket_work(job)) >= 2 * rival_threads
 
 
 cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept nogil:
@@ -73,7 +69,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
 cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     cdef const Block* data = &scatter.fold.data
     cdef int64_t cell_bytes = scatter.loops.total_size + scatter.count_bytes
-    cdef double work = 16.0 * scatter.ids.size
+    cdef double work = bucket_work(scatter)
     cdef int threads = threads_for(work)
     cdef FarScatterJob job
     cdef Buckets* buckets = &job.buckets

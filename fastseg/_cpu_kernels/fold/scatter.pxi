@@ -2,6 +2,7 @@
 #
 # The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
 # The tables are then merged in order. A table has a spare last row for dropped members.
+# If there are too few members to repay a second table, range_scatter.pxi shares out the first.
 #
 # A float32 sum's totals are twice as wide as its data, which doubles the work and the cache that a
 # row takes. So members of all but narrow rows and small segments go into a row of *partial* sums,
@@ -30,7 +31,7 @@ cdef struct ScatterJob:
     int64_t segments
     int64_t count_bytes  # per segment, after a table's totals: 8 for counts, 1 for marks, or 0
     bint has_partials
-    bint is_far  # whether far_scatter.pxi may take it
+    bint is_far  # whether far_scatter.pxi may, in which case its tables start at whole tasks
     int left_range  # whether a partial sum has overflowed or underflowed
     int64_t outer  # the current outer slice, when all threads work on the same one
     int64_t tables
@@ -123,9 +124,6 @@ cdef void merge_and_write(
             table.counts[k] += later.counts[k]
         for k in range(count if table.marks else 0):
             table.marks[k] |= later.marks[k]
-    if job.is_far and job.loops.has_plain_result and job.loops.total_size == 8:
-        if not is_integer(job.fold.data.type):
-            unify_nans(<double*>table.totals, count)
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
     job.loops.finish(&window, table, segment)
 
@@ -163,14 +161,18 @@ cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nog
         merge_some(job, outer, thread, merge)
 
 
+cdef inline double members_to_repay(const ScatterJob* job) noexcept nogil:
+    """The members per segment, in each of two tables, at which the second starts to pay."""
+    return 2 if job.fold.data.width == 1 else 0.75
+
+
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     """The number of tables: a power of two, small enough that filling them dominates the cost."""
     cdef int64_t members = job.ids.size
     cdef double work = members * (job.fold.data.width * job.fold.data.item_size + 8.0)
     cdef double most_bytes = max(16.0 * members, MOST_TABLE_BYTES)
     cdef int64_t tables = 1
-    # A second thread repays its table much sooner than further ones do.
-    cdef double members_per_segment = 2 if job.fold.data.width == 1 else 0.75
+    cdef double members_per_segment = members_to_repay(job)
     if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
         return 1
     if job.is_far and not job.loops.has_plain_result:
@@ -235,6 +237,7 @@ cpdef bint prefers_scatter(
     recipe, cnp.ndarray data, int64_t members, int64_t segments, bint is_tallied
 ):
     cdef Fold fold = fold_of(<tuple>recipe)
+    cdef Finish finish = (<tuple>recipe)[1]
     cdef Block block = block_of(data)
     cdef double width = block.outer if is_transposed(&block) else block.width
     # `fill_by_columns` numbers a table's cells in 32 bits.
@@ -246,9 +249,11 @@ cpdef bint prefers_scatter(
         return True
     if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
         return width == 2
+    if ranges_beat_sorting(&block, <int64_t>width, finish, members / (segments + 1.0)):
+        return True
     # So few members would get one table, and one thread. A mean needs more of them to win, as its
     # count is a second miss of the cache.
-    cdef double least_members = segments * (0.75 if (<tuple>recipe)[1] == TOTAL else 1.5)
+    cdef double least_members = segments * (0.75 if finish == TOTAL else 1.5)
     if members < least_members and 8 * width * segments > 2 * NEAR_TABLE_BYTES:
         return False
     if width == 2:
@@ -290,9 +295,12 @@ cpdef bint scatter(
     job.count_bytes = count_bytes_for(&job, fold_of(<tuple>recipe))
     size_tables(&job, job.segments)
     job.is_far = is_far_column(&job)
-    job.tables = tables_for(&job)
-    if job.is_far and prefers_buckets(&job):
+    cdef bint by_ranges = prefers_ranges(&job)
+    job.tables = 1 if by_ranges else tables_for(&job)
+    if job.is_far and prefers_buckets(&job, 2 if by_ranges else job.tables):
         scatter_by_buckets(&job)
+    elif by_ranges:
+        scatter_by_ranges(&job)
     else:
         scatter_into_tables(&job)
     return job.fold.fault

@@ -50,7 +50,7 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
             window.stream_lead = window.short_rows * row_bytes
             window.rows_ahead = 1
         return
-    if are_streams or all_bytes <= NEAR_TABLE_BYTES:
+    if are_streams or all_bytes <= core_cache_bytes:
         return
     if gathers:
         # Rows that hit the cache pass quickly, so those that miss it need a long lead.

@@ -83,7 +83,7 @@ cdef void scan_range(const IdScanJob* job, int64_t task, total_t* table) noexcep
     cdef int64_t first = split_at(job.ids.size, job.ranges, task % job.ranges)
     cdef int64_t stop = split_at(job.ids.size, job.ranges, task % job.ranges + 1)
     cdef Tile tile = Tile(task // job.ranges, 0, job.data.width, 0)
-    cdef bint is_far = job.table_items * sizeof(total_t) > NEAR_TABLE_BYTES
+    cdef bint is_far = job.table_items * <int64_t>sizeof(total_t) > core_cache_bytes
     cdef bint streams = bytes_of(&job.out, job.out.rows) > STREAMED_BYTES
     cdef total_t values[BUFFER_ITEMS]
     cdef int64_t ids[MOST_TILE_MEMBERS]

@@ -209,7 +209,7 @@ cdef void compute_tile(
         operands[operand] = buffer = buffers + operand * BUFFER_ITEMS
         if block.data and not is_read_in_place(job, operand):
             operands[operand] = view_tile(block, tile, operand_rows(job, members, operand), buffer)
-            if job.ids.data and block.rows * block.row_stride > NEAR_TABLE_BYTES:
+            if job.ids.data and block.rows * block.row_stride > core_cache_bytes:
                 prefetch_tile(block, &later, operand_rows(job, upcoming, operand))
     if job.goes_by_rows:
         compute_by_rows(job, tile, members, upcoming, operands, result)

@@ -306,7 +306,7 @@ cdef bint needs_buffer(const PartitionJob* job) noexcept nogil:
         return size > 2 * STREAMED_BYTES
     if job.parts > MOST_UNBUFFERED_PARTS:
         return True
-    return size > (STREAMED_BYTES if job.row_bytes >= 32 else 4 * NEAR_TABLE_BYTES)
+    return size > (STREAMED_BYTES if job.row_bytes >= 32 else 4 * core_cache_bytes)
 
 
 def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):

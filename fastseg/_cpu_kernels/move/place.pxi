@@ -33,7 +33,7 @@ cdef void take_items(
     cdef Ids ids = job.ids
     cdef int64_t rows = job.table.rows
     cdef int64_t stride = job.table.row_stride
-    cdef bint is_far = rows * llabs(stride) > NEAR_TABLE_BYTES
+    cdef bint is_far = rows * llabs(stride) > core_cache_bytes
     cdef item_t fill
     cdef int64_t member
     fill_items(job, <char*>&fill, job.out.width)

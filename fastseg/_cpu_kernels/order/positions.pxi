@@ -178,7 +178,7 @@ cdef void pass_neighbours(
         count = min(given.size - done, IDS_PER_BATCH)
         first = given.size - done - count if reverse else done
         clean_ids(given, first, count, segments, &ids[0])
-        for k in range(count if segments * 8 > NEAR_TABLE_BYTES else 0):
+        for k in range(count if segments * 8 > core_cache_bytes else 0):
             prefetch(latest + ids[k])
         for step in range(count):
             k = count - 1 - step if reverse else step

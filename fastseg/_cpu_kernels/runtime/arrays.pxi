@@ -18,7 +18,7 @@ ctypedef fused real_t:
 cdef enum:
     # An output larger than this would not stay in the cache, so its stores bypass the cache.
     STREAMED_BYTES = 16 * 1024 * 1024
-    # A table up to this size stays in the cache while its rows are used in random order.
+    # In place of `core_cache_bytes`, for the choices that can change the last bits of a result.
     NEAR_TABLE_BYTES = 512 * 1024
     # Loops that store where ids point read this many ids first, into registers. A load may wait
     # for the addresses of all earlier stores, so taking one id at a time is five times slower.

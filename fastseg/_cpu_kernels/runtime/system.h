@@ -2,7 +2,9 @@
 #pragma once
 
 #include <sched.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cfenv>
 #include <chrono>
 #include <climits>
@@ -63,6 +65,15 @@ inline int cores_in_affinity() {
     }
 #endif
     return INT_MAX;
+}
+
+// 0 where the C library does not know.
+inline int64_t level_2_cache_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    return std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0L);
+#else
+    return 0;
+#endif
 }
 
 inline double seconds_now() {

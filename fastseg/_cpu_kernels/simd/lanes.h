@@ -308,6 +308,16 @@ WORD uint32_t mask_bits(Mask mask) {
 #endif
 }
 
+// Vector of 4- or 8-byte lanes, of any size.
+template <class Mask>
+WORD bool any_lane(Mask mask) {
+    if constexpr (sizeof(Mask) < VECTOR_BYTES) {
+        return any_lane(with_zeros(mask));
+    } else {
+        return mask_bits(mask);
+    }
+}
+
 WORD void prefetch(const void* address) {
     __builtin_prefetch(address);
     asm volatile("");  // or GCC drops the calls of any function that does nothing but prefetch

@@ -263,4 +263,41 @@ private:
     };
 };
 
+// Keep the items whose id is from `first` to `first + size - 1`, in order, and give each a cell:
+// its id less `first`. Return how many there are. Both outputs need room for `count`.
+template <class Item>
+WORD int64_t keep_range(const int32_t* ids, const Item* items, int64_t count, int32_t first,
+                        int32_t size, int32_t* largest_id, int32_t* cells, Item* kept) {
+    using V = Vector<int32_t>;
+    using Cells = Splitter<int32_t, int32_t>;
+    using Items = Splitter<Item, int32_t>;
+    V largest = splat<V>(*largest_id);
+    int64_t filled = 0;
+    int64_t k = 0;
+    for (; Cells::N && k + Cells::N <= count; k += Cells::N) {
+        prefetch(beyond(ids + k, 4 * BYTES_AHEAD));
+        prefetch(beyond(items + k, 4 * BYTES_AHEAD));
+        V id = read_lanes_once<int32_t, lanes_of<V>>(ids + k);
+        V cell = id - first;
+        // With the range moved to the least integer, one signed comparison tests both of its ends.
+        uint32_t chosen = mask_bits(id + (INT32_MIN - first) < INT32_MIN + size);
+        largest = larger(largest, id);
+        Cells::compress(reinterpret_cast<int32_t*>(&cell), chosen, cells + filled);
+        repeat<sizeof(Item) / 4>([&](int part) {
+            uint32_t own = (chosen >> part * Items::N) % (1u << Items::N);
+            Items::compress(items + k + part * Items::N, own, kept + filled);
+            filled += count_bits(own);
+        });
+    }
+    *largest_id = largest_lane(largest);
+    for (; k < count; k++) {
+        int32_t id = read_once(ids + k);
+        *largest_id = larger(*largest_id, id);
+        cells[filled] = id - first;
+        kept[filled] = items[k];
+        filled += uint32_t(id - first) < uint32_t(size);
+    }
+    return filled;
+}
+
 }  // namespace fastseg

@@ -24,6 +24,10 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     void write_running_largest(const int16_t* ends, int64_t count, int64_t base, int64_t* to)
     void prefetch_span(const char* first, int64_t bytes)
     int count_bits(uint64_t bits)
+    int64_t keep_range[Item](
+        const int32_t* ids, const Item* items, int64_t count, int32_t first, int32_t size,
+        int32_t* largest_id, int32_t* cells, Item* kept,
+    )
 
     cppclass Steps[Id]:
         uint64_t changes(const Id* ids)

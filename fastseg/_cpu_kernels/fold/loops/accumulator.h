@@ -42,6 +42,8 @@ struct Accumulator<Kind<T>> {
 
     static constexpr bool widens_plainly = Op::has_plain_result && !std::is_same_v<Narrow, Wide>;
 
+    static constexpr bool is_extreme = std::is_base_of_v<Extreme<T>, Op>;
+
     // Loops that no job could reach, or that gain little, are left out to keep the install small.
     static constexpr bool may_be_direct = !(Op::has_plain_result && Op::weighted);
     static constexpr bool may_scatter = !Op::weighs_heads;
@@ -239,7 +241,7 @@ struct Accumulator<Kind<T>> {
 
     WORD void set_empty(const char* pattern) {
         if constexpr (Op::has_plain_result) {
-            std::memcpy(&empty, pattern, sizeof(Stored<T, V>));
+            empty = load<V>(pattern);
         }
     }
 
@@ -290,25 +292,71 @@ struct Accumulator<Kind<T>> {
     // Plain results from a vector of totals in memory. Halves go one by one, to round once.
     static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
 
-    // With no members it writes the `empty` pattern, with no branch on that.
+    // With no members it writes the empty value, with no branch on that.
     WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members,
-                           bool stay_wide, const char* empty) {
+                           bool stay_wide) {
         if constexpr (Op::has_plain_result) {
             auto write = [&]<class Raw>(Raw result) {
                 int64_t kept = (members > 0) * lanes_of<Raw>;
-                store_first(out, first_lanes_or(kept, result, load<Raw>(empty)), count);
+                store_first(out, first_lanes_or(kept, result, load<Raw>(&empty)), count);
             };
-            auto value = load<Vector<Wide>>(totals);
-            if constexpr (std::is_same_v<Narrow, Wide>) {
-                value = Op::plain(value, dials);
-            }
-            value = divided(value, members);
+            auto value = divided(plain_totals(totals), members);
             if (widens_plainly && stay_wide) {
                 write(value);
             } else if constexpr (!is_half<T>) {
                 write(to_stored<T>(value));
             }
         }
+    }
+
+    static WORD bool can_write_column() { return has_packed_loops; }
+
+    // The same for a column, each of whose totals has its own mark, or its own count to divide by.
+    template <class Count>
+    WORD void write_column(const char* totals, const Count* counts, char* out) {
+        if constexpr (has_packed_loops) {
+            using Totals = Vector<Wide>;
+            auto members = load_as<Count, Bits<Totals>>(counts);
+            Totals value = plain_totals(totals);
+            if constexpr (sizeof(Count) == sizeof(Wide)) {
+                value /= finish == SQRT_N ? square_root(to_double(members)) : to_double(members);
+            }
+            store_as<T>(out, members != 0 ? value : splat<Totals>(empty[0]));
+        }
+    }
+
+    // Merge a vector of totals in memory into another, keeping NaN.
+    static WORD void merge_totals(char* totals, const char* later) {
+        if constexpr (Op::has_plain_result) {
+            using Keeping = std::conditional_t<is_extreme, Extreme<T>, Op>;
+            auto state = load<Vector<Wide>>(totals);
+            auto other = load<Vector<Wide>>(later);
+            Keeping::merge(&state, &other);
+            store(totals, state);
+        }
+    }
+
+    // Whether an extreme shows that it has members, unless they all equal the total's start.
+    static WORD bool shows_members() { return is_extreme && has_quick_shuffles; }
+
+    // For such folds: whether any of 8 values does.
+    WORD bool any_equals_start(const char* values) {
+        if constexpr (is_extreme && has_quick_shuffles) {
+            using Some = Vector<T, (N < 8 ? N : 8)>;
+            Bits<Some> found = {};
+            repeat<8 / lanes_of<Some>>([&](int k) {
+                found |= load<Some>(values + k * sizeof(Some)) == Op::plain(lowest<T>(), wide_dials);
+            });
+            return any_lane(found);
+        }
+        return true;
+    }
+
+    WORD bool has_left_start(const char* cell) {
+        if constexpr (is_extreme) {
+            return load<Wide>(cell) != lowest<Wide>();
+        }
+        return false;
     }
 
     // Along a contiguous column: each lane is a member. There are no weights.
@@ -393,6 +441,14 @@ struct Accumulator<Kind<T>> {
         each_part([&](int part) { total[part] = load<Wide>(from + part * sizeof(Wide)); });
     }
 
+    // The same for one that is about to be written.
+    WORD void load_last_total(const char* from) {
+        load_total(from);
+        if constexpr (Op::has_plain_result) {
+            total[0] = with_one_nan(total[0]);
+        }
+    }
+
     WORD void save_total(char* to) {
         each_part([&](int part) { store(to + part * sizeof(Wide), total[part]); });
     }
@@ -454,7 +510,7 @@ struct Accumulator<Kind<T>> {
     // `step_cell` for a weight of 1. It passes on no NaN that is to be skipped, so needs no masks.
     WORD void step_unweighted_cell(char* cell, const char* value, int64_t position) {
         Wide x = load_as<T, Wide>(value);
-        if constexpr (std::is_base_of_v<Extreme<T>, Op> && is_real<T>) {
+        if constexpr (is_extreme && is_real<T>) {
             // In a vector's first lane, as the scalar step keeps NaN by way of integer registers.
             using First = Vector<Wide, 16 / sizeof(Wide)>;
             First state = {load<Wide>(cell)};
@@ -622,6 +678,24 @@ private:
         } else {
             return U{};
         }
+    }
+
+    // Which of two NaNs a sum keeps is the compiler's choice, and may differ between loops.
+    template <class U>
+    static WORD U with_one_nan(U value) {
+        if constexpr (is_real<T>) {
+            return value == value ? value : splat<U>(__builtin_nan(""));
+        } else {
+            return value;
+        }
+    }
+
+    WORD auto plain_totals(const char* totals) {
+        auto value = load<Vector<Wide>>(totals);
+        if constexpr (std::is_same_v<Narrow, Wide>) {
+            value = Op::plain(value, dials);
+        }
+        return with_one_nan(value);
     }
 
     template <class U>

@@ -101,9 +101,16 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             int64_t count,
         )
         void write_totals(
-            const char* totals, char* out, int64_t count, int64_t members, bint stay_wide,
-            const char* empty,
+            const char* totals, char* out, int64_t count, int64_t members, bint stay_wide
         )
+
+        bint can_write_column()
+        void write_column(const char* totals, const int64_t* counts, char* out)
+        void write_column(const char* totals, const uint8_t* marks, char* out)
+        void merge_totals(char* totals, const char* later)
+        bint shows_members()
+        bint any_equals_start(const char* values)
+        bint has_left_start(const char* cell)
 
         void step_strip_along(const char* first, int64_t position)
         void step_strip_apart(const char* first, int64_t spacing)
@@ -128,6 +135,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
 
         void start_total()
         void load_total(const char* source)
+        void load_last_total(const char* source)
         void save_total(char* to)
         void step_total(const char* value, const void* weight, int64_t position)
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)

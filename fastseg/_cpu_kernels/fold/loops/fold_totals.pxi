@@ -10,15 +10,34 @@ cdef void start_totals(Lanes* lanes, char* totals, int64_t count) noexcept nogil
 cdef void merge_totals(
     Lanes* lanes, char* totals, const char* later, int64_t count
 ) noexcept nogil:
-    cdef int64_t k
-    for k in range(count):
-        lanes.load_total(totals + k * lanes.total_size())
-        lanes.merge_total(later + k * lanes.total_size())
-        lanes.save_total(totals + k * lanes.total_size())
+    cdef int64_t size = count * lanes.total_size()
+    cdef int64_t at = 0
+    while lanes.has_plain_result() and at + VECTOR_BYTES <= size:
+        lanes.merge_totals(totals + at, later + at)
+        at += VECTOR_BYTES
+    while at < size:
+        lanes.load_total(totals + at)
+        lanes.merge_total(later + at)
+        lanes.save_total(totals + at)
+        at += lanes.total_size()
 
 
 cdef inline int64_t members_of(Table table, int64_t row) noexcept nogil:
     return table.counts[row] if table.counts else table.marks[row] if table.marks else 1
+
+
+cdef inline void write_row(
+    Lanes* lanes, const char* totals, char* out, int64_t width, int64_t members, bint stay_wide,
+    bint may_spill,
+) noexcept nogil:
+    cdef int64_t step = VECTOR_BYTES // lanes.total_size()
+    while True:
+        lanes.write_totals(totals, out, step if may_spill else width, members, stay_wide)
+        width -= step
+        if width <= 0:
+            return
+        totals += VECTOR_BYTES
+        out += step * (lanes.total_size() if stay_wide else lanes.item_size())
 
 
 cdef inline void write_totals(
@@ -28,29 +47,49 @@ cdef inline void write_totals(
     cdef int64_t step = VECTOR_BYTES // lanes.total_size()
     cdef int64_t out_size = lanes.total_size() if stay_wide else lanes.item_size()
     cdef int64_t out_stride = window.job.out.row_stride
-    cdef const char* empty = window.job.empty
     cdef int64_t width = window.width
     cdef int64_t spilling = 0
-    cdef int64_t k, members, column, count
+    cdef int64_t k
     if out_stride == width * out_size:
-        if not (table.counts or table.marks) and table.row_bytes == width * lanes.total_size():
-            # Nothing tells the rows apart, so they are one long one.
-            width *= table.segments
-            table.segments = 1
         # A whole vector may be stored if it only spills into rows that are still to be written.
-        spilling = table.segments - divide_up(step, width)
-    for k in range(table.segments):
-        members = members_of(table, k)
-        column = 0
-        while column < width:
-            count = step if k < spilling else width - column
-            lanes.write_totals(
-                table.totals + column * lanes.total_size(), out + column * out_size, count, members,
-                stay_wide, empty,
-            )
-            column += step
-        table.totals += table.row_bytes
-        out += out_stride
+        spilling = max(table.segments - divide_up(step, width), 0)
+        if not (table.counts or table.marks) and table.row_bytes == width * lanes.total_size():
+            # Nothing tells the rows apart, so those are one long one.
+            if spilling:
+                write_row(lanes, table.totals, out, width * spilling, 1, stay_wide, True)
+        else:
+            for k in range(spilling):
+                write_row(
+                    lanes, table.totals + k * table.row_bytes, out + k * out_stride, width,
+                    members_of(table, k), stay_wide, True,
+                )
+    for k in range(spilling, table.segments):
+        write_row(
+            lanes, table.totals + k * table.row_bytes, out + k * out_stride, width,
+            members_of(table, k), stay_wide, False,
+        )
+
+
+cdef inline void write_column(
+    Lanes* lanes, const FoldJob* job, Table table, char* out
+) noexcept nogil:
+    """For plain results, one per row."""
+    cdef int64_t size = lanes.total_size()
+    cdef int64_t step = VECTOR_BYTES // size
+    cdef int64_t stride = job.out.row_stride
+    cdef bint divides = job.recipe.finish == MEAN or job.recipe.finish == SQRT_N
+    cdef int64_t k = 0
+    if lanes.can_write_column() and stride == lanes.item_size():
+        while table.marks and k + step <= table.segments:
+            lanes.write_column(table.totals + k * size, table.marks + k, out + k * stride)
+            k += step
+        while table.counts and divides and k + step <= table.segments:
+            lanes.write_column(table.totals + k * size, table.counts + k, out + k * stride)
+            k += step
+    while k < table.segments:
+        lanes.load_last_total(table.totals + k * size)
+        lanes.write_total_or(job.empty, members_of(table, k), out + k * stride)
+        k += 1
 
 
 cdef void finish_totals(
@@ -68,10 +107,12 @@ cdef void finish_totals(
     cdef int64_t k, count, column
     cdef char* row
     lanes.tune(&recipe)
-    if window.job.is_plain and width == 1 and (table.counts or table.marks or not by_vectors):
+    lanes.set_empty(first.empty)
+    if lanes.shows_members() and width == 1 and table.marks:
         for k in range(table.segments):
-            lanes.load_total(table.totals + k * table.row_bytes)
-            lanes.write_total_or(first.empty, members_of(table, k), first.out + k * out.row_stride)
+            table.marks[k] |= lanes.has_left_start(table.totals + k * lanes.total_size())
+    if window.job.is_plain and width == 1 and (table.counts or table.marks or not by_vectors):
+        write_column(lanes, window.job, table, first.out)
         return
     if stay_wide:
         write_totals(lanes, window, table, first.out, True)
@@ -86,6 +127,6 @@ cdef void finish_totals(
             to.out = row + column * out.column_stride
             to.side = first.side + k * side.row_stride + column * side.column_stride
             to.empty = first.empty + (column & 1) * out.item_size
-            lanes.load_total(table.totals + column * lanes.total_size())
+            lanes.load_last_total(table.totals + column * lanes.total_size())
             lanes.finish_total(&recipe, count, to)
         table.totals += table.row_bytes

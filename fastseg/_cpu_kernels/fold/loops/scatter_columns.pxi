@@ -3,10 +3,13 @@
 cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int count) noexcept nogil:
     """Fold the column's first few members, and move it past them."""
     cdef const char* records = column.cells
+    cdef bint is_noted = not lanes.counts_members()
     cdef int64_t batch[BATCH]
     cdef int64_t position
     cdef char* cell
     cdef int k
+    if lanes.shows_members() and count == BATCH and column.value_stride == lanes.item_size():
+        is_noted = table.counts != NULL or lanes.any_equals_start(column.values)
     for k in range(count):
         batch[k] = read_once(<const int32_t*>column.cells)
         column.cells += column.cell_stride
@@ -20,7 +23,7 @@ cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int co
         lanes.step_unweighted_cell(cell, column.values, position)
         column.values = beyond(column.values, column.value_stride)
     column.first_position += count
-    if not lanes.counts_members():
+    if is_noted:
         note_members(table, batch, count)
 
 

@@ -135,7 +135,7 @@ cdef inline void scatter_rows(
     members.segments = segments
     members.limit = window.job.data_end
     members.rows_ahead = window.rows_ahead
-    members.fetches_cells = table.segments * cells.row_bytes > NEAR_TABLE_BYTES
+    members.fetches_cells = table.segments * cells.row_bytes > core_cache_bytes
     # As a constant, the size of a row of cells leaves no loop over its vectors.
     if cells.row_bytes == 16 and not are_partial:
         scatter_batches(lanes, &members, stop, table, cells, 16)

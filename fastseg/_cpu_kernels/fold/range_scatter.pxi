@@ -1,0 +1,188 @@
+# Scattering into one table with several threads, each of which owns a *range* of the segments.
+#
+# A task reads every id, keeps the members of its own range, and folds those. So nothing is merged,
+# and a range's table can be small enough for the cache. That pays when segments have few members.
+#
+#     ids        5 1 6 2 0 7 3
+#     values     a b c d e f g
+#     range 0    1b 2d 0e 3g         segments 0 to 3
+#     range 1    1a 2c 3f            segments 4 to 7, numbered from 0
+#
+# Each segment gets its members in order, however the ranges are cut. So their number, unlike that
+# of the tables, may depend on the threads and the cache.
+
+ctypedef fused kept_t:
+    uint32_t
+    uint64_t
+
+cdef enum:
+    MOST_COLUMNS_FOR_RANGES = 8
+    MOST_ROW_BYTES_FOR_RANGES = 32
+    BYTES_PER_LOOK = 16  # of a table, that could be moved while an id is looked at
+    IDS_PER_STRETCH = 512
+    KEPT_ROOM = WINDOW_SLOTS + IDS_PER_STRETCH + CELLS_AHEAD
+
+cdef bint CAN_KEEP_QUICKLY = VECTOR_BYTES > 16  # which takes a shuffle
+
+
+cdef struct RangesJob:
+    ScatterJob* scatter
+    int64_t ranges
+
+
+cdef struct Kept:
+    # The members of a range that have been found and not yet folded.
+    int64_t first_segment
+    int64_t segments
+    int64_t count
+    int32_t largest_id  # of all that have been looked at
+    int32_t cells[KEPT_ROOM]
+    uint64_t items[KEPT_ROOM]  # a column's values, or else int32 positions
+
+
+cdef bint ranges_beat_sorting(
+    const Block* data, int64_t width, Finish finish, double members_per_segment
+) noexcept nogil:
+    """Whether that is so whatever the table's size."""
+    if not CAN_KEEP_QUICKLY or data.outer * data.width != width:
+        return False
+    # Dividing costs as much for an empty segment as for any other.
+    if finish != TOTAL and (is_integer(data.type) or members_per_segment < 0.2):
+        return False
+    return width <= min(MOST_COLUMNS_FOR_RANGES, MOST_ROW_BYTES_FOR_RANGES // data.item_size)
+
+
+cdef bint prefers_ranges(const ScatterJob* job) noexcept nogil:
+    cdef const Block* data = &job.fold.data
+    cdef int tables_to_beat = 6 if job.table_bytes > FAR_TABLE_BYTES else 2
+    cdef double most_members = tables_to_beat * members_to_repay(job) * job.segments
+    if data.width == 1 and not (is_packed(&job.fold) and data.item_size >= 4):
+        return False
+    return (
+        CAN_KEEP_QUICKLY
+        and job.loops.has_plain_result
+        and not job.has_partials
+        and data.outer == 1
+        and job.ids.size <= INT32_MAX
+        and (job.ids.size < most_members or job.table_bytes > MOST_TABLE_BYTES)
+    )
+
+
+cdef inline void keep_items(
+    Kept* kept, const int32_t* ids, const kept_t* items, int64_t count
+) noexcept nogil:
+    kept.count += keep_range(
+        ids, items, count, kept.first_segment, kept.segments, &kept.largest_id,
+        kept.cells + kept.count, <kept_t*>kept.items + kept.count,
+    )
+
+
+cdef void keep_stretch(ScatterJob* job, int64_t member, Kept* kept) noexcept nogil:
+    cdef const Block* data = &job.fold.data
+    cdef int64_t count = min(job.ids.size - member, IDS_PER_STRETCH)
+    cdef const int32_t* ids = <const int32_t*>job.ids.data + member
+    cdef int32_t narrowed[IDS_PER_STRETCH]
+    cdef uint32_t positions[IDS_PER_STRETCH]
+    cdef int k
+    if job.ids.is_wide:
+        read_segments(job, member, count, narrowed)
+        ids = narrowed
+    if data.width > 1:
+        for k in range(IDS_PER_STRETCH):
+            positions[k] = <uint32_t>member + k
+        keep_items(kept, ids, <const uint32_t*>positions, count)
+    elif data.item_size == 4:
+        keep_items(kept, ids, <const uint32_t*>data.data + member, count)
+    else:
+        keep_items(kept, ids, <const uint64_t*>data.data + member, count)
+
+
+cdef void fold_kept_column(
+    const FoldJob* job, const Loops* loops, const Kept* kept, Table table
+) noexcept nogil:
+    cdef Column column
+    memset(&column, 0, sizeof(column))
+    column.cells = <const char*>kept.cells
+    column.cell_stride = sizeof(int32_t)
+    column.values = <const char*>kept.items
+    column.value_stride = job.data.item_size
+    column.size = kept.count
+    loops.scatter_column(&job.recipe, &column, table)
+
+
+cdef void fold_kept_rows(FoldJob* job, const Loops* loops, Kept* kept, Table table) noexcept nogil:
+    cdef FoldJob gathering = job[0]
+    cdef int64_t rows[KEPT_ROOM]
+    cdef Window window
+    cdef int64_t slot = 0
+    cdef int64_t count, k
+    gathering.runs.rows = gathering.runs.members = Ids(&kept.items[0], kept.count, False)
+    if job.runs.rows.data:
+        for k in range(kept.count):
+            rows[k] = id_at(&job.runs.rows, id_at(&gathering.runs.members, k))
+        gathering.runs.rows = Ids(&rows[0], kept.count, True)
+    open_window(&window, &gathering, 0, 0, job.data.width, kept.count)
+    memset(kept.cells + kept.count, 0, CELLS_AHEAD * sizeof(int32_t))
+    while slot < kept.count:
+        count = min(kept.count - slot, WINDOW_SLOTS)
+        loops.scatter_window(&window, slot, kept.cells + slot, count, table)
+        slot += count
+    if gathering.fault:
+        raise_flag(&job.fault)
+
+
+cdef void fill_range(
+    ScatterJob* job, const Loops* loops, int64_t first_segment, Table table
+) noexcept nogil:
+    cdef Kept kept
+    cdef int64_t member = 0
+    kept.first_segment = first_segment
+    kept.segments = table.segments
+    kept.largest_id = 0
+    start_table(job, table)
+    while member < job.ids.size:
+        kept.count = 0
+        while member < job.ids.size and kept.count < WINDOW_SLOTS:
+            keep_stretch(job, member, &kept)
+            member += IDS_PER_STRETCH
+        if job.fold.data.width == 1:
+            fold_kept_column(&job.fold, loops, &kept, table)
+        else:
+            fold_kept_rows(&job.fold, loops, &kept, table)
+    # Wide ids were checked as they were narrowed.
+    if kept.largest_id >= job.segments and not job.ids.is_wide:
+        raise_flag(&job.fold.fault)
+
+
+cdef void range_task(void* shared, int64_t index, int thread) noexcept nogil:
+    cdef ScatterJob* job = (<RangesJob*>shared).scatter
+    cdef int64_t ranges = (<RangesJob*>shared).ranges
+    cdef int64_t first = split_at(job.segments, ranges, index)
+    cdef Table table = table_at(job, thread, split_at(job.segments, ranges, index + 1) - first)
+    cdef Loops keeping
+    take_flags(INVALID)
+    fill_range(job, &job.loops, first, table)
+    if job.fold.flags_nan and take_flags(INVALID):
+        keeping = loops_that_keep_nan(&job.fold)
+        fill_range(job, &keeping, first, table)
+    merge_and_write(job, 0, thread, 0, table.segments, first)
+
+
+cdef int64_t ranges_for(const ScatterJob* job, int threads) noexcept nogil:
+    """Enough for each to fit the cache, unless reading the ids so often would cost more."""
+    cdef int64_t fitting = divide_up(job.table_bytes, core_cache_bytes)
+    cdef int64_t affordable = 1 + job.table_bytes // (BYTES_PER_LOOK * job.ids.size + 1)
+    return min(divide_up(min(fitting, affordable), threads) * threads, job.segments)
+
+
+cdef int scatter_by_ranges(ScatterJob* scatter) except -1:
+    cdef double work = bytes_of(&scatter.fold.data, scatter.ids.size) + scatter.table_bytes
+    cdef int threads = min(threads_for(work), scatter.segments)
+    cdef RangesJob job = RangesJob(scatter, ranges_for(scatter, threads))
+    if job.ranges == 1:
+        return scatter_into_tables(scatter)
+    note_path("scatter by ranges", True)
+    size_tables(scatter, divide_up(scatter.segments, job.ranges))
+    cdef cnp.ndarray tables = new_scratch(<double>threads * scatter.table_bytes)
+    scatter.memory = aligned(tables)
+    return run_on_threads(range_task, &job, job.ranges, threads, work)
