@@ -6,28 +6,26 @@
 #     position   0 1 2 3 | 4 5 6       two tasks
 #     ids        0 0 1 1 | 1 4 4
 #     changes    0   2   |   5
-#     offsets    0 2 | 5 5 5 | 7 7     from task 0, from task 1, and filled in after the last id
+#     offsets    0 2 | 5 5 5 | 7 7     from task 0, from task 1, and after the last id
 #
 # A task writes only the offsets of the segments after the id before it, up to its own last id, so
 # no two tasks write the same offset, even if the ids are bad.
 #
-# Where many ids are changes, it is quicker to have each id note where its segment ends. The last
-# note stands, and an empty segment ends where the one before it does:
+# If no change skips a segment, the changes are the offsets. Otherwise each notes where the segment
+# before it ends, and an empty segment then ends where the one before it does:
 #
 #     ids        0 0 1 1 1 4 4
-#     ends       2 5 . . 7    ->    2 5 5 5 7
+#     ends       2 5 . .       ->    2 5 5 5
 
 cdef enum:
     IDS_PER_RUNS_BATCH = 1024
     SPARE_OFFSETS = 8
-    # A batch is dense if it spans a number of segments between these two.
-    LEAST_DENSE_SEGMENTS = IDS_PER_RUNS_BATCH * 2 // 11
-    MOST_DENSE_SEGMENTS = IDS_PER_RUNS_BATCH * 8
-    # With no more segments than this, most stretches of 64 ids have no change.
+    MOST_NOTED_SEGMENTS = IDS_PER_RUNS_BATCH * 8  # that one batch spans
+    # With no more segments than this in a batch, most stretches of 64 ids have no change.
     MOST_LONG_SEGMENTS = IDS_PER_RUNS_BATCH // 200
     # With no more than this, few have over two.
     MOST_MIDDLING_SEGMENTS = IDS_PER_RUNS_BATCH // 40
-    BYTES_PER_OFFSET = 48  # that could be moved while one is found
+    BYTES_PER_OFFSET = 24  # that could be moved while one is found
 
 
 cdef struct RunsJob:
@@ -38,29 +36,35 @@ cdef struct RunsJob:
     int fault
 
 
-cdef struct Changes:
-    int64_t count
-    bint are_consecutive  # whether no change skips a segment
-
-
-cdef inline Changes list_changes(
-    const id_t* ids, int64_t size, bint are_long, int step, int32_t* changed
+cdef inline bint list_changes(
+    const id_t* ids, int64_t size, int64_t spanned, int16_t* changed, int64_t* count
 ) noexcept nogil:
-    """List where an id differs from the one before it. The last `size % 64` are all listed."""
+    """List where an id differs from the one before it. Return whether each is greater by 1."""
     cdef Steps[id_t] steps
-    cdef int64_t count = 0
-    cdef int64_t first = 0
+    cdef uint64_t bits[IDS_PER_RUNS_BATCH >> 6]
+    cdef int64_t words = size // 64
+    cdef int64_t listed = 0
     cdef int64_t k
-    while first + 64 <= size:
-        prefetch_stream(ids + first, 64 * sizeof(id_t))
-        if not (are_long and steps.are_all_zero(ids + first)):
-            count += list_bits(steps.changes(ids + first), first, changed + count, step)
-        first += 64
-    for k in range(first, size):
-        changed[count] = k
-        count += 1
-    cdef bint are_consecutive = first == size and steps.are_zero_or_one()
-    return Changes(count, are_consecutive)
+    # Comparing takes long, so no branch or address is to wait for it: the listing comes after.
+    for k in range(words):
+        prefetch_stream(ids + 64 * k, 64 * sizeof(id_t))
+        if spanned <= MOST_LONG_SEGMENTS and steps.are_all_zero(ids + 64 * k):
+            bits[k] = 0
+        else:
+            bits[k] = steps.changes(ids + 64 * k)
+    if spanned > MOST_MIDDLING_SEGMENTS:
+        listed = list_many_bits(bits, words, changed)
+    else:
+        for k in range(words):
+            if spanned > MOST_LONG_SEGMENTS or bits[k]:
+                listed += list_bits(bits[k], 64 * k, changed + listed, 2)
+    cdef bint are_consecutive = steps.are_zero_or_one()
+    for k in range(64 * words, size):
+        changed[listed] = k
+        listed += ids[k] != ids[k - 1]
+        are_consecutive &= is_within(ids[k] - ids[k - 1], 2)
+    count[0] = listed
+    return are_consecutive
 
 
 cdef inline void start_all(
@@ -90,72 +94,82 @@ cdef inline bint mark_run(
             return True
 
 
-cdef bint mark_dense_runs(
-    const id_t* ids, int64_t first, int64_t current, int64_t spanned, int64_t* offsets
+cdef inline bint note_batch(
+    const id_t* ids, const int16_t* changed, int count, int64_t current, int64_t spanned,
+    int64_t* before, int16_t* ends,
 ) noexcept nogil:
-    """For a whole batch, whose last id is `current + spanned`. Return whether it is in order."""
-    cdef int16_t ends[MOST_DENSE_SEGMENTS + SPARE_OFFSETS]
-    cdef id_t falls = 0
-    cdef int64_t k, step
-    cdef int member
-    ids += first
-    for k in range(IDS_PER_RUNS_BATCH):
-        falls |= ids[k] < ids[k - 1]
-    memset(ends, 0, (spanned + SPARE_OFFSETS) * sizeof(int16_t))
-    for k in range(0, IDS_PER_RUNS_BATCH, 8):
-        prefetch(ids + k + IDS_PER_RUNS_BATCH)
-        for member in range(8):
-            step = read_once(ids + k + member) - current
-            if is_rare(not is_within(step, spanned + 1)):
-                return False
-            ends[step] = k + member + 1
-    write_running_largest(ends, spanned, first, offsets + current + 1)
-    return not falls
+    cdef int64_t steps[BATCH]
+    cdef int k
+    for k in range(count):
+        steps[k] = read_once(ids + changed[k] - 1) - current
+        if is_rare(steps[k] <= before[0]):
+            return False
+        before[0] = steps[k]
+    if is_rare(before[0] >= spanned):
+        return False
+    for k in range(count):
+        ends[steps[k]] = changed[k]
+    return True
+
+
+cdef bint note_ends(
+    const id_t* ids, const int16_t* changed, int64_t count, int64_t current, int64_t spanned,
+    int16_t* ends, const int64_t* offsets,
+) noexcept nogil:
+    """For the `spanned` segments from `current` on. Return whether the ids are in order."""
+    cdef int64_t before = -1
+    cdef int64_t first = 0
+    memset(ends, 0, (spanned + 8) * sizeof(int16_t))
+    while first + BATCH <= count:
+        if not note_batch(ids, changed + first, BATCH, current, spanned, &before, ends):
+            return False
+        prefetch_stream(offsets + before, 128, 0)
+        first += BATCH
+    while first < count:
+        if not note_batch(ids, changed + first, 1, current, spanned, &before, ends):
+            return False
+        first += 1
+    keep_running_largest(ends, spanned)
+    return True
 
 
 cdef bint mark_runs(
     const id_t* ids, int64_t first, int64_t stop, int64_t current, int64_t last, int64_t* offsets
 ) noexcept nogil:
     """Write the offsets of the segments in (current, last]. Return whether the ids are in order."""
-    cdef int32_t changed[IDS_PER_RUNS_BATCH + 8]
-    cdef id_t found[IDS_PER_RUNS_BATCH]
-    cdef Changes changes
-    cdef int64_t size, spanned, k
+    cdef int16_t changed[IDS_PER_RUNS_BATCH + 8]
+    cdef int16_t ends[MOST_NOTED_SEGMENTS + 8]
+    cdef int64_t size, spanned, count, found, k
+    cdef bint are_consecutive
     while first < stop:
-        size = min(stop - first, IDS_PER_RUNS_BATCH) if first else 1  # id 0 has no predecessor
+        size = min(stop - first, IDS_PER_RUNS_BATCH)
         prefetch(beyond(ids + first, (2 * size - 1) * sizeof(id_t)))
         spanned = read_once(ids + first + size - 1) - current
-        if size == IDS_PER_RUNS_BATCH and LEAST_DENSE_SEGMENTS <= spanned <= MOST_DENSE_SEGMENTS:
-            if current + spanned <= last - SPARE_OFFSETS:
-                if not mark_dense_runs(ids, first, current, spanned, offsets):
-                    return False
-                current += spanned
-                first += size
-                continue
-        if spanned <= MOST_MIDDLING_SEGMENTS:
-            changes = list_changes(ids + first, size, spanned <= MOST_LONG_SEGMENTS, 2, changed)
+        if not is_within(spanned, last - current + 1):
+            return False
+        are_consecutive = list_changes(ids + first, size, spanned, changed, &count)
+        if are_consecutive and count == spanned:
+            widen_and_add(changed, count, first, offsets + current + 1)
+            current += spanned
+        elif spanned <= MOST_NOTED_SEGMENTS:
+            if not note_ends(ids + first, changed, count, current, spanned, ends, offsets + current):
+                return False
+            widen_and_add(ends, spanned, first, offsets + current + 1)
+            current += spanned
         else:
-            changes = list_changes(ids + first, size, False, 6, changed)
-        if changes.are_consecutive and current + changes.count <= last:
-            prefetch_span(beyond(offsets, 8 * current + BYTES_AHEAD), 8 * changes.count)
-            for k in range(changes.count):
-                offsets[current + 1 + k] = first + changed[k]
-            current += changes.count
-        else:
-            for k in range(changes.count):
-                found[k] = read_once(ids + first + changed[k])
-            for k in range(changes.count):
+            for k in range(count):
+                found = read_once(ids + first + changed[k])
                 prefetch(beyond(offsets, 8 * current + BYTES_AHEAD))
-                if not mark_run(offsets, current, found[k], last, first + changed[k]):
+                if not mark_run(offsets, current, found, last, first + changed[k]):
                     return False
-                current = found[k]
+                current = found
         first += size
     return current == last
 
 
 cdef void runs_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef RunsJob* job = <RunsJob*>shared
-    cdef int64_t first = split_at(job.ids.size, job.tasks, task)
+    cdef int64_t first = max(split_at(job.ids.size, job.tasks, task), 1)
     cdef int64_t stop = split_at(job.ids.size, job.tasks, task + 1)
     cdef int64_t before = job.last_before[task]
     cdef int64_t last = job.last_before[task + 1]
@@ -169,7 +183,7 @@ cdef void runs_task(void* shared, int64_t task, int _thread) noexcept nogil:
 
 
 cdef int64_t tasks_for_runs(double work) except -1:
-    """Any number gives the same offsets. Few are best, as a task's last, short batch is slow."""
+    """Any number gives the same offsets. Few are best, as a task's last ids go one by one."""
     cdef int threads = threads_for(work)
     return 1 if threads == 1 else min(threads * clamp(<int64_t>work >> 19, 1, 16), MOST_ID_TASKS)
 
@@ -177,21 +191,20 @@ cdef int64_t tasks_for_runs(double work) except -1:
 cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
     cdef cnp.ndarray offsets = new_vector(num_segments + 1.0, cnp.NPY_INT64)
     cdef RunsJob job
-    cdef int64_t task, last = -1
+    cdef int64_t task, before, last = -1
     job.ids = ids_of(ids)
     job.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
     cdef double work = id_bytes(&job.ids) + BYTES_PER_OFFSET * min(num_segments, job.ids.size)
     job.tasks = min(tasks_for_runs(work), job.ids.size)
-    job.fault = job.ids.size and id_at(&job.ids, 0) < 0
-    job.last_before[0] = last
-    for task in range(1, job.tasks + 1):
-        last = id_at(&job.ids, split_at(job.ids.size, job.tasks, task) - 1)
-        job.fault |= last < job.last_before[task - 1] or not is_within(last, num_segments)
+    job.fault = False
+    for task in range(job.tasks + 1 if job.tasks else 0):
+        before = last
+        last = id_at(&job.ids, max(split_at(job.ids.size, job.tasks, task), 1) - 1)
+        job.fault |= last < before or not is_within(last, num_segments)
         job.last_before[task] = last
-    if not job.fault:
+    if job.tasks and not job.fault:
+        start_all(job.offsets, -1, job.last_before[0], 0)
         run_tasks(runs_task, &job, job.tasks, max(work, 8.0 * last))
-        # Another thread may have made the first id negative since it was checked.
-        job.fault = job.fault or (job.tasks and job.offsets[0] != 0)
     if job.fault:
         return np.zeros(num_segments + 1, np.int64), True
     start_all(job.offsets, last, num_segments, job.ids.size)

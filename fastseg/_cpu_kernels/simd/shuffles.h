@@ -117,7 +117,8 @@ WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
 // Write `base` plus the index of each set bit, and return how many there are. It writes a constant
 // `step` of them at a time, even past the last, since a branch per bit would often be mispredicted.
-WORD int list_bits(uint64_t bits, int32_t base, int32_t* list, int step = 6) {
+template <class Place>
+WORD int list_bits(uint64_t bits, int32_t base, Place* list, int step = 6) {
     int count = count_bits(bits);
     do {
 #pragma GCC unroll 8
@@ -130,24 +131,63 @@ WORD int list_bits(uint64_t bits, int32_t base, int32_t* list, int step = 6) {
     return count;
 }
 
-// Write `base` plus the largest so far of some `ends`, which are not negative. It reads them eight
-// at a time, and so writes too, even past the last.
-WORD void write_running_largest(const int16_t* ends, int64_t count, int64_t base, int64_t* to) {
+// List the set bits of several words with no branch on them, which is quicker for more than two or
+// three per word. It writes up to eight past the last.
+WORD int64_t list_many_bits(const uint64_t* words, int64_t count, int16_t* list) {
+    using V = Vector<int16_t, 8>;
+    struct Places {
+        alignas(V) int16_t of_byte[256][8] = {};
+        constexpr Places() {
+            for (int byte = 0; byte < 256; byte++) {
+                for (int bit = 0, filled = 0; bit < 8; bit++) {
+                    of_byte[byte][filled] = bit;
+                    filled += byte >> bit & 1;
+                }
+            }
+        }
+    };
+    static constexpr Places places;
+    auto bytes = reinterpret_cast<const uint8_t*>(words);
+    V first = {};
+    int64_t listed = 0;
+    for (int64_t word = 0; word < count; word++) {
+        repeat<8>([&](int k) {
+            int64_t byte = bytes[8 * word + k];
+            store(list + listed, load<V>(places.of_byte[byte]) + first);
+            listed += count_bits(byte);
+            first += 8;
+        });
+    }
+    return listed;
+}
+
+// Replace each value, none of which is negative, by the largest so far. It takes eight at a time,
+// even past the last.
+WORD void keep_running_largest(int16_t* values, int64_t count) {
     using V = Vector<int16_t, 8>;
     V carried = {};
     for (int64_t at = 0; at < count; at += 8) {
-        V own = load<V>(ends + at);
+        V own = load<V>(values + at);
         own = larger(own, __builtin_shufflevector(own, V{}, 15, 0, 1, 2, 3, 4, 5, 6));
         own = larger(own, __builtin_shufflevector(own, V{}, 14, 15, 0, 1, 2, 3, 4, 5));
         own = larger(own, __builtin_shufflevector(own, V{}, 12, 13, 14, 15, 0, 1, 2, 3));
-        own = larger(own, carried);
-        carried = splat<V>(own[7]);
-        using Offsets = Vector<int64_t>;
-        repeat<8 / lanes_of<Offsets>>([&](int k) {
-            auto part = reinterpret_cast<const int16_t*>(&own) + k * lanes_of<Offsets>;
-            store(to + at + k * lanes_of<Offsets>, load_as<int16_t, Offsets>(part) + base);
+        store(values + at, larger(own, carried));
+        carried = larger(carried, splat<V>(own[7]));
+    }
+}
+
+WORD void widen_and_add(const int16_t* values, int64_t count, int64_t base, int64_t* to) {
+    using V = Vector<int64_t>;
+    int64_t at = 0;
+    for (; at + 8 <= count; at += 8) {
+        repeat<8 / lanes_of<V>>([&](int k) {
+            int64_t own = at + k * lanes_of<V>;
+            store(to + own, load_as<int16_t, V>(values + own) + base);
         });
         prefetch_stream(to + at, 64);
+    }
+    for (; at < count; at++) {
+        to[at] = base + values[at];
     }
 }
 

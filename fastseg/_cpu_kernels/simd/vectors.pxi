@@ -20,8 +20,10 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     bint is_rare(bint condition)
     int64_t unshared(int64_t value)
     int list_bits(uint64_t bits, int32_t base, int32_t* listed)
-    int list_bits(uint64_t bits, int32_t base, int32_t* listed, int step)
-    void write_running_largest(const int16_t* ends, int64_t count, int64_t base, int64_t* to)
+    int list_bits(uint64_t bits, int32_t base, int16_t* listed, int step)
+    int64_t list_many_bits(const uint64_t* words, int64_t count, int16_t* listed)
+    void keep_running_largest(int16_t* values, int64_t count)
+    void widen_and_add(const int16_t* values, int64_t count, int64_t base, int64_t* to)
     void prefetch_span(const char* first, int64_t bytes)
     int count_bits(uint64_t bits)
     int64_t keep_range[Item](
