@@ -79,14 +79,39 @@ __m512i compress(uint32_t chosen, __m512i source) {
     return __m512i(packed);
 }
 
-inline __m512 load_chosen(uint32_t chosen, const float* from) {
-    __m512 lanes = {};
-    for (int lane = 0; lane < 16; lane++) {
-        if (chosen >> lane & 1) {
-            std::memcpy(reinterpret_cast<float*>(&lanes) + lane, from + lane, sizeof(float));
+// Copy the units of `Size` bytes whose bits are set, and touch no others.
+template <int Size>
+void copy_chosen(uint64_t chosen, void* to, const void* from, unsigned bytes) {
+    for (unsigned at = 0; at < bytes; at += Size, chosen >>= 1) {
+        if (chosen & 1) {
+            std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, Size);
         }
     }
-    return lanes;
+}
+
+template <class Whole, int Size>
+Whole load_chosen(uint64_t chosen, const void* from) {
+    Whole whole = {};
+    copy_chosen<Size>(chosen, &whole, from, sizeof whole);
+    return whole;
+}
+
+template <class Whole, int Size>
+void store_chosen(void* to, uint64_t chosen, Whole whole) {
+    copy_chosen<Size>(chosen, to, &whole, sizeof whole);
+}
+
+template <class Whole>
+Whole blend_words(uint16_t chosen, Whole elsewhere, Whole where_set) {
+    copy_chosen<4>(chosen, &elsewhere, &where_set, sizeof elsewhere);
+    return elsewhere;
+}
+
+inline void stream(__m512i* to, __m512i value) {
+    if (reinterpret_cast<uintptr_t>(to) % 64) {
+        __builtin_trap();
+    }
+    std::memcpy(to, &value, 64);
 }
 
 }  // namespace shim
@@ -101,7 +126,27 @@ inline __m512 load_chosen(uint32_t chosen, const float* from) {
 #define _mm512_max_ps(a, b) ((a) > (b) ? (a) : (b))
 #define _mm512_max_pd(a, b) ((a) > (b) ? (a) : (b))
 #define _mm512_mul_epi32(a, b) (((a) << 32 >> 32) * ((b) << 32 >> 32))
-#define _mm512_maskz_loadu_ps shim::load_chosen
+#define _mm_maskz_loadu_epi8 shim::load_chosen<__m128i, 1>
+#define _mm_maskz_loadu_epi32 shim::load_chosen<__m128i, 4>
+#define _mm256_maskz_loadu_epi8 shim::load_chosen<__m256i, 1>
+#define _mm256_maskz_loadu_epi32 shim::load_chosen<__m256i, 4>
+#define _mm512_maskz_loadu_epi8 shim::load_chosen<__m512i, 1>
+#define _mm512_maskz_loadu_epi32 shim::load_chosen<__m512i, 4>
+#define _mm_mask_storeu_epi8 shim::store_chosen<__m128i, 1>
+#define _mm_mask_storeu_epi32 shim::store_chosen<__m128i, 4>
+#define _mm256_mask_storeu_epi8 shim::store_chosen<__m256i, 1>
+#define _mm256_mask_storeu_epi32 shim::store_chosen<__m256i, 4>
+#define _mm512_mask_storeu_epi8 shim::store_chosen<__m512i, 1>
+#define _mm512_mask_storeu_epi32 shim::store_chosen<__m512i, 4>
+#undef _mm512_mask_blend_ps
+#undef _mm512_mask_blend_epi32
+#undef _mm512_cmplt_epu32_mask
+#define _mm512_mask_blend_ps shim::blend_words<__m512>
+#define _mm512_mask_blend_epi32 shim::blend_words<__m512i>
+#define _mm512_cmplt_epu32_mask(a, b) shim::signs<__v16si>(__m512i(__v16su(a) < __v16su(b)))
+#define _mm512_testn_epi32_mask(a, b) shim::signs<__v16si>(__m512i(__v16si((a) & (b)) == 0))
+#define _mm512_testn_epi64_mask(a, b) shim::signs<__v8di>(__m512i(((a) & (b)) == 0))
+#define _mm512_stream_si512 shim::stream
 #define _mm512_movepi32_mask shim::signs<__v16si>
 #define _mm512_movepi64_mask shim::signs<__v8di>
 #define _mm512_maskz_compress_epi32 shim::compress<__v16si>

@@ -1,7 +1,7 @@
 // Conversions between the types that arrays store and those that kernels compute in.
 #pragma once
 
-#include "lanes.h"
+#include "masks.h"
 
 namespace fastseg {
 
@@ -154,23 +154,6 @@ WORD V load_as(const void* from) {
     return from_stored<T, V>(load<Stored<T, V>>(from));
 }
 
-#if defined(__AVX2__)
-// The 4-byte words whose mask is set, and zeros for the others, which need not be readable.
-template <class Mask>
-WORD auto load_masked(const char* from, Mask mask) {
-    auto words = reinterpret_cast<const float*>(from);
-    if constexpr (sizeof(Mask) == 16) {
-        return _mm_maskload_ps(words, __m128i(mask));
-    } else if constexpr (sizeof(Mask) == 32) {
-        return _mm256_maskload_ps(words, __m256i(mask));
-    } else {
-#if defined(__AVX512F__)
-        return _mm512_maskz_loadu_ps(_mm512_movepi32_mask(__m512i(mask)), words);
-#endif
-    }
-}
-#endif
-
 // A load near the end of an array: what lies at or past `limit` reads as zero.
 template <class Raw>
 __attribute__((noinline, cold)) Raw load_before(const char* from, const char* limit) {
@@ -188,12 +171,9 @@ WORD V load_first(const char* from, int64_t count, const char* limit) {
     if (__builtin_constant_p(count) && count == lanes_of<V>) {
         return load_as<T, V>(from);
     }
-#if defined(__AVX2__)
-    if constexpr (lanes_of<V> > 1 && sizeof(T) >= 4 && sizeof(Raw) >= 16) {
-        auto mask = load<Bits<Raw>>(first_lanes_mask<Raw>(count));
-        return from_stored<T, V>(Raw(load_masked(from, mask)));
+    if constexpr (has_masked_load<Raw>) {
+        return from_stored<T, V>(load_masked<Raw>(from, count));
     }
-#endif
     bool fits = limit - from >= int64_t(sizeof(Raw));
     Raw raw = __builtin_expect(fits, 1) ? load<Raw>(from) : load_before<Raw>(from, limit);
     if constexpr (lanes_of<V> > 1) {
@@ -224,8 +204,7 @@ WORD void store_first(char* to, V value, int64_t count) {
     if (count >= lanes_of<V>) {
         store(to, value);
     } else {
-        auto bytes = reinterpret_cast<const char*>(&value);
-        copy_few_bytes<sizeof value>(to, bytes, count * sizeof(Element<V>));
+        store_masked(to, value, count);
     }
 }
 

@@ -154,32 +154,6 @@ WORD V lane_numbers() {
     return build<V>([](int index) { return Element<V>(index); });
 }
 
-// Vector: the address of a mask of the first `count` lanes, for any count within 4 full vectors'
-// worth of 0. The masks of the next vectors follow it.
-template <class V>
-WORD const int8_t* first_lanes_mask(int64_t count) {
-    struct Edge {
-        int8_t bytes[9 * VECTOR_BYTES] = {};
-        constexpr Edge() {
-            for (int at = 0; at < 4 * VECTOR_BYTES; at++) {
-                bytes[at] = -1;
-            }
-        }
-    };
-    alignas(64) static constexpr Edge edge;
-    return edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>));
-}
-
-template <class V>
-WORD V blend(Bits<V> mask, V where_set, V elsewhere) {
-    return V((Bits<V>(where_set) & mask) | (Bits<V>(elsewhere) & ~mask));
-}
-
-template <class V>
-WORD V first_lanes_or(int64_t count, V first, V rest) {
-    return blend(load<Bits<V>>(first_lanes_mask<V>(count)), first, rest);
-}
-
 // Vector: `First`, `First + Step`, ... of the lanes of `a` and then `b`.
 template <int First, int Step, class V, int... Lane>
 WORD auto pick_lanes(V a, V b, std::integer_sequence<int, Lane...>) {
@@ -293,31 +267,6 @@ WORD Element<V> largest_lane(V value) {
     }
 }
 
-// Vector of 4- or 8-byte lanes: a bit for each true one.
-template <class Mask>
-WORD uint32_t mask_bits(Mask mask) {
-    constexpr bool narrow = sizeof(Element<Mask>) == 4;
-#if defined(__AVX512F__)
-    return narrow ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
-#elif defined(__AVX2__)
-    return narrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
-#elif defined(__SSE2__)
-    return narrow ? _mm_movemask_ps(__m128(mask)) : _mm_movemask_pd(__m128d(mask));
-#else
-    return sum_of_lanes(mask & (splat<Mask>(1) << lane_numbers<Mask>()));
-#endif
-}
-
-// Vector of 4- or 8-byte lanes, of any size.
-template <class Mask>
-WORD bool any_lane(Mask mask) {
-    if constexpr (sizeof(Mask) < VECTOR_BYTES) {
-        return any_lane(with_zeros(mask));
-    } else {
-        return mask_bits(mask);
-    }
-}
-
 WORD void prefetch(const void* address) {
     __builtin_prefetch(address);
     asm volatile("");  // or GCC drops the calls of any function that does nothing but prefetch
@@ -398,24 +347,19 @@ WORD void copy_row(char* to, const char* from, int64_t bytes) {
 // Store a vector at an aligned address, bypassing the cache, so the line is not read first.
 template <class V>
 WORD void stream(void* to, V value) {
-#if defined(__SSE2__)
-#if defined(__AVX2__)
-    constexpr int STEP = 32;
-#else
-    constexpr int STEP = 16;
-#endif
-    if constexpr (sizeof(V) >= STEP) {
-        for (unsigned at = 0; at < sizeof(V); at += STEP) {
-            const char* from = reinterpret_cast<const char*>(&value) + at;
-#if defined(__AVX2__)
-            _mm256_stream_si256(static_cast<__m256i*>(to) + at / STEP, load<__m256i>(from));
-#else
-            _mm_stream_si128(static_cast<__m128i*>(to) + at / STEP, load<__m128i>(from));
-#endif
-        }
-        return;
+#define STREAM(Whole, instruction)                                           \
+    if constexpr (sizeof(V) == sizeof(Whole)) {                              \
+        return instruction(static_cast<Whole*>(to), bit_cast<Whole>(value)); \
     }
+#if defined(__AVX512F__)
+    STREAM(__m512i, _mm512_stream_si512)
 #endif
+#if defined(__AVX2__)
+    STREAM(__m256i, _mm256_stream_si256)
+#elif defined(__SSE2__)
+    STREAM(__m128i, _mm_stream_si128)
+#endif
+#undef STREAM
     store(to, value);
 }
 

@@ -210,7 +210,7 @@ struct Steps {
         for (int at = 0; at < 64; at += lanes_of<V>) {
             V step = load<V>(ids + at) - load<V>(ids + at - 1);
             large_bits |= step & ~1;
-            same |= uint64_t(mask_bits(step == 0)) << at;
+            same |= uint64_t(zero_lanes(step)) << at;
         }
         return ~same;
     }
@@ -262,10 +262,10 @@ struct Splitter {
         uint32_t zero = 0;
         if constexpr (N >= lanes_of<V>) {
             for (int at = 0; at < N; at += lanes_of<V>) {
-                zero |= mask_bits(load<V>(ids + at) == 0) << at;
+                zero |= zero_lanes(load<V>(ids + at)) << at;
             }
         } else if constexpr (N) {
-            zero = mask_bits(load_as<Id, Vector<int64_t>>(ids) == 0);
+            zero = zero_lanes(load_as<Id, Vector<int64_t>>(ids));
         }
         return zero ^ ((1u << N) - 1);
     }
@@ -319,8 +319,7 @@ WORD int64_t keep_range(const int32_t* ids, const Item* items, int64_t count, in
         prefetch(beyond(items + k, 4 * BYTES_AHEAD));
         V id = read_lanes_once<int32_t, lanes_of<V>>(ids + k);
         V cell = id - first;
-        // With the range moved to the least integer, one signed comparison tests both of its ends.
-        uint32_t chosen = mask_bits(id + (INT32_MIN - first) < INT32_MIN + size);
+        uint32_t chosen = lanes_within(cell, size);
         largest = larger(largest, id);
         Cells::compress(reinterpret_cast<int32_t*>(&cell), chosen, cells + filled);
         repeat<sizeof(Item) / 4>([&](int part) {

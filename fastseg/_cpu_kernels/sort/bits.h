@@ -33,7 +33,7 @@ inline uint64_t zero_bits(const uint64_t* words) {
     uint64_t bits = 0;
 #pragma GCC unroll 32
     for (int at = 0; at < 64; at += lanes_of<V>) {
-        bits |= uint64_t(mask_bits(load<V>(words + at) == 0)) << at;
+        bits |= uint64_t(zero_lanes(load<V>(words + at))) << at;
     }
     return bits;
 }

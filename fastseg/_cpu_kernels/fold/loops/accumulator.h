@@ -110,10 +110,9 @@ struct Accumulator<Kind<T>> {
                                bool counts) {
         start_strip();
         if constexpr (Op::has_plain_result) {
-            auto mask = load<Bits<V>>(first_lanes_mask<V>(counts * N));
             first_of_strip(count, [&](int k) {
                 V alone = Op::plain(load_in_strip(k, count, columns, row, limit), dials);
-                alone = blend(mask, alone, strip[k][0]);
+                alone = first_lanes_or(counts * N, alone, strip[k][0]);
                 Op::merge(strip[k], &alone);  // a sum of -0.0 is 0.0
             });
         }
@@ -158,10 +157,9 @@ struct Accumulator<Kind<T>> {
         if constexpr (Op::has_plain_result) {
             V nothing;
             Op::start(&nothing);
-            const int8_t* masks = first_lanes_mask<V>(count * N);
             repeat<4>([&](int k) {
                 V alone = Op::plain(load_first<T, V>(rows[k], columns, limit), dials);
-                alone = blend(load<Bits<V>>(masks + k * sizeof(V)), alone, nothing);
+                alone = first_lanes_or((count - k) * N, alone, nothing);
                 Op::merge(strip[0], &alone);
             });
         }
@@ -225,9 +223,13 @@ struct Accumulator<Kind<T>> {
 
     WORD void write_strip(int count, int64_t columns, char* out, int64_t members, bool streams) {
         if constexpr (Op::has_plain_result) {
-            store_strip(count, columns, out, streams, [&](int k) {
-                return to_stored<T>(divided(Op::plain(strip[k][0], dials), members));
-            });
+            V results[strip_room];
+            first_of_strip(count, [&](int k) { results[k] = Op::plain(strip[k][0], dials); });
+            if (divides()) {
+                V divisor = splat<V>(divisor_for(finish, members));
+                first_of_strip(count, [&](int k) { results[k] /= divisor; });
+            }
+            store_strip(count, columns, out, streams, [&](int k) { return to_stored<T>(results[k]); });
         }
     }
 
@@ -698,13 +700,11 @@ private:
         return with_one_nan(value);
     }
 
+    WORD bool divides() const { return std::is_base_of_v<FloatSum<T>, Op> && finish != TOTAL; }
+
     template <class U>
     WORD U divided(U value, int64_t members) {
-        if constexpr (std::is_base_of_v<FloatSum<T>, Op>) {
-            return finish == TOTAL ? value : value / Element<U>(divisor_for(finish, members));
-        } else {
-            return value;
-        }
+        return divides() ? value / Element<U>(divisor_for(finish, members)) : value;
     }
 
     WORD void step_unweighted(V* state, V x, V position) {
