@@ -46,7 +46,7 @@ def operation(traits: Traits) -> Decorator:
             if takes_chunks and kwargs.get("chunks") is not None:
                 return _dask_adapter().run(found, args, kwargs)
             for value in (*args[first:], *kwargs.values()) if kwargs else args[first:]:
-                if type(value) not in _PLAIN_TYPES and not _are_axes(value):
+                if type(value) not in _PLAIN_TYPES and not _is_plain_tuple(value):
                     return route(found, args, kwargs)
             return found.compute(args, kwargs)
 
@@ -64,8 +64,8 @@ def operation(traits: Traits) -> Decorator:
     return register
 
 
-def _are_axes(value: Any) -> bool:
-    return type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int
+def _is_plain_tuple(value: Any) -> bool:
+    return type(value) is tuple and _PLAIN_TYPES.issuperset(map(type, value))
 
 
 def route(record: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

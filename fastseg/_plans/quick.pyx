@@ -273,6 +273,18 @@ cdef inline int64_t size_of(cnp.ndarray array, Span span) noexcept:
     return cnp.PyArray_MultiplyList(cnp.PyArray_DIMS(array) + span.start, span.stop - span.start)
 
 
+cdef cnp.ndarray as_float32(cnp.ndarray wide):
+    """As `astype` under `errstate`, which takes as long as a small reduction."""
+    cdef cnp.dtype dtype = cnp.PyArray_DescrFromType(cnp.NPY_FLOAT)
+    cdef cnp.ndarray narrow = new_array(cnp.PyArray_NDIM(wide), cnp.PyArray_DIMS(wide), dtype)
+    cdef const double* values = <const double*>cnp.PyArray_DATA(wide)
+    cdef float* rounded = <float*>cnp.PyArray_DATA(narrow)
+    cdef int64_t k
+    for k in range(cnp.PyArray_SIZE(wide)):
+        rounded[k] = <float>values[k]
+    return narrow
+
+
 cdef class ByAxes(Reducer):
     """For a reduction of adjacent axes in C or Fortran order, or of two runs of them in C order."""
 
@@ -328,10 +340,7 @@ cdef class ByAxes(Reducer):
         cdef int removed = 0 if is_later_first else first.stop - first.start
         partial = self.fold_axes(wide, data, first.start, first.stop)
         result = self.fold_axes(wide, partial, second.start - removed, second.stop - removed)
-        if wide is recipe:
-            return result
-        with np.errstate(all="ignore"):
-            return result.astype(data.dtype)
+        return result if wide is recipe else as_float32(result)
 
     cdef fold_axes(self, recipe, cnp.ndarray data, int start, int stop):
         cdef cnp.npy_intp shape[64]

@@ -30,7 +30,7 @@ def test_one_wrong_id_is_a_fault_unless_the_ids_stay_in_order(rng, length, dtype
     size, ends = 2100, np.iinfo(dtype)
     segments = int(size / length) + 2
     ids = arrays.sorted_ids(rng, size, segments).astype(dtype)
-    for at in (0, 1, 63, 64, 65, 1023, 1024, 1025, 2048, 2049, size - 1, *rng.integers(0, size, 30)):
+    for at in (0, 1, 63, 64, 65, 1023, 1024, 1025, 2048, 2049, size - 1, *rng.choice(size, 30)):
         near = [int(ids[at]) + step for step in (-256, -2, -1, 1, 2, 256, 2**16)]
         for wrong in (*near, -1, 0, segments - 1, segments, ends.min, ends.max):
             flawed = ids.copy()

@@ -123,7 +123,7 @@ cdef bint note_ends(
     while first + BATCH <= count:
         if not note_batch(ids, changed + first, BATCH, current, spanned, &before, ends):
             return False
-        prefetch_stream(offsets + before, 128, 0)
+        prefetch_stream(offsets + current + before, 128, 0)
         first += BATCH
     while first < count:
         if not note_batch(ids, changed + first, 1, current, spanned, &before, ends):
@@ -152,7 +152,7 @@ cdef bint mark_runs(
             widen_and_add(changed, count, first, offsets + current + 1)
             current += spanned
         elif spanned <= MOST_NOTED_SEGMENTS:
-            if not note_ends(ids + first, changed, count, current, spanned, ends, offsets + current):
+            if not note_ends(ids + first, changed, count, current, spanned, ends, offsets):
                 return False
             widen_and_add(ends, spanned, first, offsets + current + 1)
             current += spanned

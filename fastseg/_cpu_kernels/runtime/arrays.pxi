@@ -177,7 +177,7 @@ cdef inline int64_t run_start(const Runs* runs, int64_t segment) noexcept nogil:
 
 
 cdef inline int64_t run_length(const Runs* runs, int64_t segment) noexcept nogil:
-    return run_start(runs, segment + 1) - run_start(runs, segment)
+    return runs.offsets[segment + 1] - runs.offsets[segment] if runs.offsets else runs.length
 
 
 cdef inline double id_bytes(const Ids* ids) noexcept nogil:

@@ -44,18 +44,7 @@ cdef inline void write_strips(
 cdef void write_group_by_strips(Lanes* lanes, const Window* window, Group group) noexcept nogil:
     cdef int vectors = vectors_for(lanes, window.width)
     lanes.tune(&window.job.recipe)
-    if vectors == 1:
-        write_strips(lanes, 1, window, group)
-    elif vectors == 2:
-        write_strips(lanes, 2, window, group)
-    elif vectors == 3:
-        write_strips(lanes, 3, window, group)
-    elif lanes.longest_strip() == 4 or vectors == 4:
-        write_strips(lanes, 4, window, group)
-    elif vectors == 6:
-        write_strips(lanes, 6, window, group)
-    else:
-        write_strips(lanes, 8, window, group)
+    with_constant(write_strips, lanes, vectors, window, group)
 
 
 cdef void write_group_by_fours(Lanes* lanes, const Window* window, Group group) noexcept nogil:

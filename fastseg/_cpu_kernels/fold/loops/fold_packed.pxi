@@ -66,18 +66,7 @@ cdef void accumulate_packed_rows(
     cdef int vectors = vectors_for(lanes, window.width)
     cdef int64_t count = stop_slot - slot
     lanes.tune(&window.job.recipe)
-    if vectors == 1:
-        accumulate_packed_strip(lanes, 1, rows, count, totals)
-    elif vectors == 2:
-        accumulate_packed_strip(lanes, 2, rows, count, totals)
-    elif vectors == 3:
-        accumulate_packed_strip(lanes, 3, rows, count, totals)
-    elif lanes.longest_strip() == 4 or vectors == 4:
-        accumulate_packed_strip(lanes, 4, rows, count, totals)
-    elif vectors == 6:
-        accumulate_packed_strip(lanes, 6, rows, count, totals)
-    else:
-        accumulate_packed_strip(lanes, 8, rows, count, totals)
+    with_constant(accumulate_packed_strip, lanes, vectors, rows, count, totals)
     close_overlap(lanes, totals, window.width)
 
 
@@ -90,7 +79,7 @@ cdef inline int64_t write_packed_strips(
     cdef bint streams = window.streams
     cdef int64_t count
     while segment < stop_segment:
-        count = runs.offsets[segment + 1] - runs.offsets[segment] if runs.offsets else runs.length
+        count = run_length(&runs, segment)
         if is_within(count - 1, PACKED_ROWS_PER_BATCH):
             fold_packed_rows(lanes, vectors, &rows, count)
             lanes.write_strip(vectors, rows.columns, out, count, streams)
@@ -110,14 +99,6 @@ cdef int64_t write_short_packed_rows(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
     """For rows of more than a vector, and a packed output."""
-    cdef int vectors = vectors_for(lanes, window.width)
+    cdef int vectors = max(vectors_for(lanes, window.width), 2)  # which leaves out the code for 1
     lanes.tune(&window.job.recipe)
-    if vectors == 2:
-        return write_packed_strips(lanes, 2, window, segment, stop_segment)
-    if vectors == 3:
-        return write_packed_strips(lanes, 3, window, segment, stop_segment)
-    if lanes.longest_strip() == 4 or vectors == 4:
-        return write_packed_strips(lanes, 4, window, segment, stop_segment)
-    if vectors == 6:
-        return write_packed_strips(lanes, 6, window, segment, stop_segment)
-    return write_packed_strips(lanes, 8, window, segment, stop_segment)
+    return result_with_constant(write_packed_strips, lanes, vectors, window, segment, stop_segment)

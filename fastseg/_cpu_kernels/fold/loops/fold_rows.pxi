@@ -12,6 +12,10 @@
 #
 # The loops pass a strip's number of vectors as a constant, so each number gets its own code.
 
+cdef extern from "fold/loops/specialise.h" nogil:
+    void with_constant "WITH_CONSTANT"(...)
+    int64_t result_with_constant "WITH_CONSTANT"(...)
+
 cdef enum:
     # Each strip passes over all of a short segment's rows, which must stay cached.
     MOST_SHORT_BATCHES = 4
@@ -127,20 +131,8 @@ cdef inline void fold_batch(
         left -= whole
     strip.columns = left
     cdef int vectors = vectors_for(lanes, left)
-    if vectors == 0:
-        return
-    if lanes.longest_strip() == 1 or vectors == 1:
-        finish_strip(lanes, 1, window, strip, batch, writes)
-    elif vectors == 2:
-        finish_strip(lanes, 2, window, strip, batch, writes)
-    elif vectors == 3:
-        finish_strip(lanes, 3, window, strip, batch, writes)
-    elif lanes.longest_strip() == 4 or vectors == 4:
-        finish_strip(lanes, 4, window, strip, batch, writes)
-    elif vectors == 6:
-        finish_strip(lanes, 6, window, strip, batch, writes)
-    else:
-        finish_strip(lanes, 8, window, strip, batch, writes)
+    if vectors:
+        with_constant(finish_strip, lanes, vectors, window, strip, batch, writes)
 
 
 cdef inline void close_overlap(Lanes* lanes, char* totals, int64_t width) noexcept nogil:

@@ -17,7 +17,7 @@ include "fold/loops/fold_totals.pxi"
 include "fold/loops/scatter_columns.pxi"
 include "fold/loops/scatter_rows.pxi"
 
-cdef extern from "fold/loops/accumulator.h" nogil:
+cdef extern from "fold/loops/specialise.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
     WriteShort as_write_short "SPECIALISED"(Lanes* kind, ...)
     WriteShort as_write_plain "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)

@@ -1,0 +1,39 @@
+// Macros that give a Cython loop its own code for each fold, or for each length of strip.
+#pragma once
+
+#include "accumulator.h"
+
+// A plain function that runs `loop` on a fresh accumulator of the type that `kind` points to.
+// Flattening it is what keeps the accumulator in registers.
+#define SPECIALISED(kind, loop)                        \
+    [](auto... arguments) __attribute__((flatten)) {   \
+        std::remove_pointer_t<decltype(kind)> lanes;   \
+        return loop(&lanes, arguments...);             \
+    }
+
+// The same for a loop that only folds with some trait use. The others get a null pointer, and the
+// loop is not even instantiated, which shortens the build.
+#define SPECIALISED_IF(trait, kind, loop)                                 \
+    [](auto* type) {                                                      \
+        if constexpr (std::remove_pointer_t<decltype(type)>::trait) {     \
+            return SPECIALISED(type, loop);                               \
+        } else {                                                          \
+            return nullptr;                                               \
+        }                                                                 \
+    }(kind)
+#define SPECIALISED_IF_PLAIN(kind, loop) SPECIALISED_IF(Op::has_plain_result, kind, loop)
+#define SPECIALISED_IF_DIRECT(kind, loop) SPECIALISED_IF(may_be_direct, kind, loop)
+#define SPECIALISED_IF_DIRECT_PLAIN(kind, loop) SPECIALISED_IF(has_direct_plain_result, kind, loop)
+#define SPECIALISED_IF_PACKED(kind, loop) SPECIALISED_IF(has_packed_loops, kind, loop)
+#define SPECIALISED_IF_SCATTERED(kind, loop) SPECIALISED_IF(may_scatter, kind, loop)
+#define SPECIALISED_IF_QUICK(kind, loop) SPECIALISED_IF(has_quick_shuffles, kind, loop)
+#define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(Op::has_outcome, kind, loop)
+
+// Call `loop(lanes, vectors, ...)` with `vectors` as a constant: 1, 2, 3, 4, 6 or 8.
+#define WITH_CONSTANT(loop, lanes, vectors, ...)                                     \
+    (lanes->longest_strip() == 1 || (vectors) == 1   ? loop(lanes, 1, __VA_ARGS__)   \
+     : (vectors) == 2                                ? loop(lanes, 2, __VA_ARGS__)   \
+     : (vectors) == 3                                ? loop(lanes, 3, __VA_ARGS__)   \
+     : lanes->longest_strip() == 4 || (vectors) == 4 ? loop(lanes, 4, __VA_ARGS__)   \
+     : (vectors) == 6                                ? loop(lanes, 6, __VA_ARGS__)   \
+                                                     : loop(lanes, 8, __VA_ARGS__))

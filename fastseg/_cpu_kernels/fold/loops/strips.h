@@ -1,0 +1,552 @@
+// The registers of one fold over one stored type, and the words that the Cython loops use on them.
+//
+// There is a *strip* of vector states in the narrow type, and one scalar total in the wide type.
+// This file has the words for the strip, and accumulator.h adds those for totals.
+#pragma once
+
+#include "neighbours.h"
+#include "outcomes.h"
+
+namespace fastseg {
+
+template <class Op, class T>
+struct Strips {
+    using Narrow = typename Op::Narrow;
+    using Wide = typename Op::Wide;
+    static constexpr int parts = Op::parts;
+    static constexpr int N = sizeof(Narrow) > 8 ? 1 : VECTOR_BYTES / sizeof(Narrow);
+    using V = Vector<Narrow, N>;
+
+    // A cheap step needs four chains to hide its latency; a costly one would only spill them.
+    static constexpr int vectors =
+        Op::has_plain_result || (std::is_same_v<Op, Truth<T>> && N > 1) ? 4 : 1;
+
+    // Floats also have a double strip, which takes a common row of 64 or 128 in fewer passes.
+    static constexpr int most_vectors = vectors == 4 && is_real<T> && !is_half<T> ? 8 : vectors;
+
+    // A fold with an outcome takes four in `write_short_outcomes` alone.
+    static constexpr int strip_room = Op::has_outcome ? 4 : most_vectors;
+
+    static constexpr bool widens_plainly = Op::has_plain_result && !std::is_same_v<Narrow, Wide>;
+
+    // Loops that no job could reach, or that gain little, are left out to keep the install small.
+    static constexpr bool may_be_direct = !(Op::has_plain_result && Op::weighted);
+    static constexpr bool may_scatter = !Op::weighs_heads;
+    static constexpr bool has_direct_plain_result = Op::has_plain_result && may_be_direct;
+    static constexpr bool has_packed_loops = has_direct_plain_result && std::is_floating_point_v<T>;
+
+    V strip[strip_room][parts];
+    V held[strip_room][parts];
+    V empty;  // as it is stored
+    Wide total[parts];
+    Dials<V> dials;
+    Dials<Wide> wide_dials;
+    Finish finish;
+
+    static WORD int64_t lanes() { return N; }
+    static WORD int64_t strip_lanes() { return vectors * N; }
+    static WORD int longest_strip() { return most_vectors; }
+    static WORD int64_t item_size() { return sizeof(T); }
+    static WORD int64_t total_size() { return sizeof total; }
+    static WORD bool has_plain_result() { return Op::has_plain_result; }
+    static WORD bool has_partials() { return widens_plainly; }
+    static WORD bool is_weighted() { return Op::weighted; }
+    // Whether a total knows if it is empty, and its own divisor.
+    static WORD bool counts_members() { return parts > 1 || std::is_same_v<Op, Truth<T>>; }
+
+    WORD void tune(const Recipe* recipe) {
+        dials = dials_for<V>(*recipe);
+        wide_dials = dials_for<Wide>(*recipe);
+        finish = recipe->finish;
+    }
+
+    // Down the rows: each lane is a column.
+
+    WORD void start_strip() {
+        repeat<strip_room>([&](int k) { Op::start(strip[k]); });
+    }
+
+    // For plain folds: the same if `starts` is not 0, with no branch on that.
+    WORD void start_strip_if(int count, int32_t starts) {
+        if constexpr (Op::has_plain_result) {
+            V nothing;
+            Op::start(&nothing);
+            auto mask = Bits<V>(splat<Vector<int32_t>>(starts) == 0);
+            first_of_strip(count, [&](int k) { strip[k][0] = blend(mask, strip[k][0], nothing); });
+        }
+    }
+
+    // Step `count` vectors with `columns` values. Their second half starts early enough to end with
+    // the last value, so they fit any width above a half. A single vector is masked instead.
+    WORD void step_strip(int count, int64_t columns, const char* row, const char* limit,
+                         const void* weight, int64_t position) {
+        first_of_strip(count, [&](int k) {
+            const char* values = row + offset_in_strip(k, count, columns);
+            V x = load_in_strip(k, count, columns, row, limit);
+            V weights = weights_of<V>(values, count == 1 ? columns : N, weight);
+            Op::step(strip[k], x, weights, at<V>(position), dials);
+        });
+    }
+
+    static WORD bool steps_twice() { return Op::has_plain_result && !Op::weighted; }
+
+    // For such folds: start with one row or, unless it `counts`, with none; with no branch on that.
+    WORD void start_strip_from(int count, int64_t columns, const char* row, const char* limit,
+                               bool counts) {
+        start_strip();
+        if constexpr (Op::has_plain_result) {
+            first_of_strip(count, [&](int k) {
+                V alone = Op::plain(load_in_strip(k, count, columns, row, limit), dials);
+                alone = first_lanes_or(counts * N, alone, strip[k][0]);
+                Op::merge(strip[k], &alone);  // a sum of -0.0 is 0.0
+            });
+        }
+    }
+
+    // As `step_strip`, with two rows.
+    WORD void step_strip_twice(int count, int64_t columns, const char* const* rows,
+                               const char* limit) {
+        if constexpr (Op::has_plain_result) {
+            first_of_strip(count, [&](int k) {
+                V x = load_in_strip(k, count, columns, rows[0], limit);
+                V y = load_in_strip(k, count, columns, rows[1], limit);
+                Op::step_twice(strip[k], x, y, dials);
+            });
+        }
+    }
+
+    static WORD void prefetch_strip(int count, int64_t columns, const char* row) {
+        first_of_strip(count, [&](int k) {
+            if (k * N * sizeof(T) % 64 == 0) {
+                prefetch(beyond(row, k * N * sizeof(T)));
+            }
+        });
+        prefetch(beyond(row, columns * sizeof(T) - 1));
+    }
+
+    WORD void start_holding() {
+        repeat<most_vectors>([&](int k) { Op::start(held[k]); });
+    }
+
+    // For plain folds: merge what was held before into the strip, and hold the result.
+    WORD void hold_strip(int count) {
+        first_of_strip(count, [&](int k) {
+            Op::merge(strip[k], held[k]);
+            held[k][0] = strip[k][0];
+        });
+    }
+
+    // For plain folds: step one vector with the first `count` of four rows, with no branch on that.
+    WORD void step_up_to_four(int64_t count, const char* const* rows, int64_t columns,
+                              const char* limit) {
+        if constexpr (Op::has_plain_result) {
+            V nothing;
+            Op::start(&nothing);
+            repeat<4>([&](int k) {
+                V alone = Op::plain(load_first<T, V>(rows[k], columns, limit), dials);
+                alone = first_lanes_or((count - k) * N, alone, nothing);
+                Op::merge(strip[0], &alone);
+            });
+        }
+    }
+
+    // For plain folds of rows that fit in `bytes`, a constant: each of four vectors steps with one.
+    WORD void step_four_rows(const char* const* rows, int bytes, int64_t columns,
+                             const char* limit) {
+        if constexpr (has_quick_shuffles) {
+            each_of_strip([&](int k) {
+                step_unweighted(strip[k], load_within<V>(rows[k], bytes, columns, limit), V{});
+            });
+        }
+    }
+
+    // The same with their first `count` lanes, if each has `step` of them. It then merges the strip
+    // into its first vector.
+    WORD void end_four_rows(const char* const* rows, int bytes, int64_t columns, const char* limit,
+                            int64_t count, int64_t step) {
+        if constexpr (has_quick_shuffles) {
+            V nothing;
+            Op::start(&nothing);
+            each_of_strip([&](int k) {
+                V alone = Op::plain(load_within<V>(rows[k], bytes, columns, limit), dials);
+                alone = first_lanes_or(count - k * step, alone, nothing);
+                Op::merge(strip[k], &alone);
+            });
+            merge_strip(vectors);
+        }
+    }
+
+    // Merge `rows`, a constant power of two, that lie side by side in the first vector.
+    WORD void merge_within_vector(int rows, int64_t columns) {
+        if constexpr (has_quick_shuffles) {
+#pragma GCC unroll 4
+            for (int half = rows / 2; half; half /= 2) {
+                Bits<V> from = lane_numbers<Bits<V>>() + splat<Bits<V>>(half * columns);
+                V later = shuffled(strip[0][0], from & (N - 1));
+                Op::merge(strip[0], &later);
+            }
+        }
+    }
+
+    // Write the four vectors whole, `stride` bytes apart, each over the end of the last.
+    WORD void write_four_rows(int64_t members, char* out, int64_t stride) {
+        if constexpr (has_quick_shuffles) {
+            each_of_strip([&](int k) {
+                store(out + k * stride, divided(Op::plain(strip[k][0], dials), members));
+            });
+        }
+    }
+
+    // The first vector alone, from values `stride` bytes apart.
+    WORD void step_strided(const char* first, int64_t stride) {
+        if constexpr (Op::has_plain_result) {
+            using Raw = Stored<T, V>;
+            Raw raw = build<Raw>([&](int k) { return load<Element<Raw>>(first + k * stride); });
+            step_unweighted(strip[0], from_stored<T, V>(raw), V{});
+        }
+    }
+
+    WORD void write_strip(int count, int64_t columns, char* out, int64_t members, bool streams) {
+        if constexpr (Op::has_plain_result) {
+            V results[strip_room];
+            first_of_strip(count, [&](int k) { results[k] = Op::plain(strip[k][0], dials); });
+            if (divides()) {
+                V divisor = splat<V>(divisor_for(finish, members));
+                first_of_strip(count, [&](int k) { results[k] /= divisor; });
+            }
+            auto result = [&](int k) { return to_stored<T>(results[k]); };
+            store_strip(count, columns, out, streams, result);
+        }
+    }
+
+    static WORD void write_empty_strip(int count, int64_t columns, char* out, const char* empty,
+                                       bool streams) {
+        if constexpr (Op::has_plain_result) {
+            auto pattern = load<Stored<T, V>>(empty);
+            store_strip(count, columns, out, streams, [&](int) { return pattern; });
+        }
+    }
+
+    WORD void set_empty(const char* pattern) {
+        if constexpr (Op::has_plain_result) {
+            empty = load<V>(pattern);
+        }
+    }
+
+    // Write one vector or, if there were no members, the empty value; with no branch on that.
+    WORD void write_vector_or_empty(int64_t members, char* out, int64_t count) {
+        if constexpr (Op::has_plain_result) {
+            auto result = to_stored<T>(divided(Op::plain(strip[0][0], dials), members));
+            using Raw = decltype(result);
+            store_first(out, first_lanes_or((members > 0) * N, result, load<Raw>(&empty)), count);
+        }
+    }
+
+    // Merge into totals in memory or, if `fresh`, overwrite them. It touches whole vectors.
+    WORD void save_strip(int count, int64_t columns, char* totals, bool fresh) {
+        first_of_strip(count, [&](int k) {
+            save(strip[k], totals + k * N * sizeof total, count == 1 ? columns : N, fresh);
+        });
+    }
+
+    // Start from a first row that is whole vectors, without `skipna`. These dials are then
+    // constants, which spares the steps their masks.
+    WORD void start_strip_at(int count, const char* row) {
+        start_strip();
+        dials.skipna = V{};
+        if constexpr (std::is_same_v<Op, Variance<T>>) {
+            dials.is_anchored = true;
+            first_of_strip(count, [&](int k) {
+                strip[k][1] = load_as<T, V>(row + k * N * sizeof(T));
+            });
+        }
+    }
+
+    // As `save_strip`, for folds with an outcome: see outcomes.h.
+    WORD void widen_strip(int count, double* totals, bool fresh) {
+        double later[strip_room * N * parts];
+        double* to = fresh ? totals : later;
+        first_of_strip(count, [&](int k) { Outcomes<Op>::widen(strip[k], to + k * N * parts); });
+        if (!fresh) {
+            Outcomes<Op>::merge(totals, later, count * N);
+        }
+    }
+
+    static WORD void write_outcomes(const double* totals, const Recipe* recipe, Destination to,
+                                    int64_t column, int64_t count) {
+        Outcomes<Op>::write(totals, *recipe, to, column, count);
+    }
+
+    // Along a contiguous column: each lane is a member. There are no weights.
+
+    WORD void step_strip_along(const char* first, int64_t position) {
+        each_of_strip([&](int k) {
+            V x = load_as<T, V>(first + k * N * sizeof(T));
+            step_unweighted(strip[k], x, from<V>(position + k * N));
+        });
+    }
+
+    // For plain folds: each vector steps twice in its own stream, `spacing` bytes after the last.
+    WORD void step_strip_apart(const char* first, int64_t spacing) {
+        if constexpr (Op::has_plain_result) {
+            each_of_strip([&](int k) {
+                V x = load_as<T, V>(first + k * spacing);
+                V y = load_as<T, V>(first + k * spacing + N * sizeof(T));
+                Op::step_twice(strip[k], x, y, dials);
+            });
+        }
+    }
+
+    // For plain folds: make the first vector from `count` members, which fit in `used` vectors that
+    // can all be read. This and the next use masks, as a branch on the count would be missed.
+    WORD void set_along(int used, const char* first, int64_t count) {
+        if constexpr (Op::has_plain_result) {
+            start_strip();
+            first_of_strip(used, [&](int k) {
+                V alone = Op::plain(load_as<T, V>(first + k * N * sizeof(T)), dials);
+                strip[k][0] = first_lanes_or(count - k * N, alone, strip[k][0]);
+            });
+            merge_strip(used);
+        }
+    }
+
+    // Step with the last `count` members, and merge the strip into its first vector.
+    WORD void end_strip_along(const char* first, int64_t count, const char* limit,
+                              int64_t position) {
+        if (count) {
+            each_of_strip([&](int k) { step_masked(k, first, count, limit, position); });
+        }
+        merge_strip(vectors);
+    }
+
+    // Merge the first vector's lanes into the total.
+    WORD void collapse_vector() { collapse<V>(strip[0]); }
+
+    // Short segments, some at a time: see neighbours.h.
+
+    static constexpr bool has_quick_shuffles =
+        Op::has_plain_result && !Op::weighted && std::is_same_v<T, Narrow> && sizeof(T) >= 4;
+
+    // 0 for a fold that cannot do this.
+    static WORD int64_t neighbours() { return has_quick_shuffles ? 16 / sizeof(T) : 0; }
+
+    WORD void write_even_neighbours(const char* first, int64_t length, char* out) {
+        if constexpr (has_quick_shuffles) {
+            tuned_neighbours().write_even(first, length, out);
+        }
+    }
+
+    template <class... Arguments>
+    WORD void write_equal_neighbours(Arguments... arguments) {
+        if constexpr (has_quick_shuffles) {
+            tuned_neighbours().write_equal(arguments...);
+        }
+    }
+
+    template <class... Arguments>
+    WORD bool write_ragged_neighbours(Arguments... arguments) {
+        if constexpr (has_quick_shuffles) {
+            return tuned_neighbours().write_ragged(arguments...);
+        }
+        return false;
+    }
+
+protected:
+    template <class Body>
+    static WORD void each_of_strip(Body body) {
+        repeat<vectors>(body);
+    }
+
+    // `count` is a constant by the time this is compiled.
+    template <class Body>
+    static WORD void first_of_strip(int count, Body body) {
+        repeat<strip_room>([&](int k) { k < count ? body(k) : void(); });
+    }
+
+    static WORD int64_t offset_in_strip(int k, int count, int64_t columns) {
+        return (2 * k < count ? k * N : columns - (count - k) * N) * int64_t(sizeof(T));
+    }
+
+    static WORD V load_in_strip(int k, int count, int64_t columns, const char* row,
+                                const char* limit) {
+        const char* values = row + offset_in_strip(k, count, columns);
+        return count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
+    }
+
+    template <class ResultAt>
+    static WORD void store_strip(int count, int64_t columns, char* out, bool streams,
+                                 ResultAt result) {
+        if (count == 1 && columns < N) {
+            store_first(out, result(0), columns);
+        } else if (streams) {
+            first_of_strip(count, [&](int k) {
+                stream(out + offset_in_strip(k, count, columns), result(k));
+            });
+        } else {
+            first_of_strip(count, [&](int k) {
+                store(out + offset_in_strip(k, count, columns), result(k));
+            });
+        }
+    }
+
+    template <class Body>
+    static WORD void each_part(Body body) {
+        repeat<parts>(body);
+    }
+
+    template <class U>
+    static WORD Dials<U> dials_for(const Recipe& recipe) {
+        if constexpr (std::is_same_v<Op, Truth<T>>) {
+            U signs = splat<U>(recipe.sign_bits);
+            if constexpr (sizeof(T) == 16) {
+                signs = U(static_cast<unsigned __int128>(1) << 127) | uint64_t(recipe.sign_bits);
+            }
+            return {U(~signs), U{}, splat<U>(recipe.reversed)};
+        } else {
+            return {splat<U>(order_for<T>(recipe)), splat<U>(recipe.skipna),
+                    splat<U>(recipe.finish == SQRT_N)};
+        }
+    }
+
+    static constexpr bool has_positions = std::is_same_v<Op, ArgExtreme<T>>;
+
+    template <class U>
+    static WORD U at(int64_t position) {
+        return has_positions ? splat<U>(position) : U{};
+    }
+
+    template <class U>
+    static WORD U from(int64_t position) {
+        if constexpr (has_positions) {
+            return splat<U>(position) + lane_numbers<U>();
+        } else {
+            return U{};
+        }
+    }
+
+    template <class U>
+    static WORD U head_weights_of(const char* values, const void* weight) {
+        using Head = Signed<sizeof(T)>;
+        const char* table = beyond(values, load<int64_t>(weight));
+        const char* weights = beyond(weight, sizeof(int64_t));
+        if constexpr (std::is_same_v<U, V>) {
+            return shuffled(load<V>(weights), load_as<Head, Bits<V>>(table));
+        } else {
+            return build<U>([&](int k) {
+                Head head = load<Head>(table + k * sizeof(Head));
+                return Element<U>(load<Narrow>(weights + head * sizeof(Narrow)));
+            });
+        }
+    }
+
+    template <class U>
+    static WORD U weights_of(const char* values, int64_t count, const void* weight) {
+        if constexpr (Op::weighs_heads) {
+            return head_weights_of<U>(values, weight);
+        } else if constexpr (Op::weighs_channels) {
+            const char* weights = beyond(values, load<int64_t>(weight));
+            const char* end = weights + count * sizeof(T);
+            return count == lanes_of<U> ? load_as<T, U>(weights)
+                                        : load_first<T, U>(weights, count, end);
+        } else if constexpr (Op::weighted) {
+            return splat<U>(load<Narrow>(weight));
+        } else {
+            return U{};
+        }
+    }
+
+    WORD bool divides() const { return std::is_base_of_v<FloatSum<T>, Op> && finish != TOTAL; }
+
+    template <class U>
+    WORD U divided(U value, int64_t members) {
+        return divides() ? value / Element<U>(divisor_for(finish, members)) : value;
+    }
+
+    WORD void step_unweighted(V* state, V x, V position) {
+        Op::step(state, x, splat<V>(1), position, dials);
+    }
+
+    WORD auto tuned_neighbours() { return Neighbours<Op, T>{dials.order[0], finish}; }
+
+    WORD void merge_strip(int used) {
+        if constexpr (vectors == 4) {
+            if (used == 4) {
+                Op::merge(strip[0], strip[1]);
+                Op::merge(strip[2], strip[3]);
+                Op::merge(strip[0], strip[2]);
+            }
+        }
+    }
+
+    WORD void step_masked(int k, const char* first, int64_t count, const char* limit,
+                          int64_t position) {
+        V next[parts];
+        each_part([&](int part) { next[part] = strip[k][part]; });
+        V x = load_first<T, V>(beyond(first, k * N * sizeof(T)), count - k * N, limit);
+        step_unweighted(next, x, from<V>(position + k * N));
+        each_part([&](int part) {
+            if constexpr (N == 1) {
+                strip[k][part] = k < count ? next[part] : strip[k][part];
+            } else {
+                strip[k][part] = first_lanes_or(count - k * N, next[part], strip[k][part]);
+            }
+        });
+    }
+
+    template <class U>
+    static WORD void save_lanes(U value, char* totals, bool fresh) {
+        if (!fresh) {
+            U before = load<U>(totals);
+            Op::merge(&before, &value);
+            value = before;
+        }
+        store(totals, value);
+    }
+
+    static WORD void save(const V* state, char* totals, int64_t count, bool fresh) {
+        if constexpr (parts == 1 && std::is_same_v<Narrow, Wide>) {
+            save_lanes(state[0], totals, fresh);
+        } else if constexpr (parts == 1) {
+            save_lanes(convert<Wide>(half_of<0>(state[0])), totals, fresh);
+            save_lanes(convert<Wide>(half_of<1>(state[0])), totals + VECTOR_BYTES, fresh);
+        } else {
+            V spilled[parts];
+            each_part([&](int part) { spilled[part] = state[part]; });
+            save_lane_by_lane(spilled, reinterpret_cast<Wide*>(totals), count, fresh);
+        }
+    }
+
+    static __attribute__((noinline)) void save_lane_by_lane(const V* state, Wide* totals,
+                                                            int64_t count, bool fresh) {
+        for (int64_t k = 0; k < count && k < N; k++, totals += parts) {
+            Wide own[parts];
+            each_part([&](int part) { own[part] = lane(state[part], k); });
+            if (fresh) {
+                each_part([&](int part) { totals[part] = own[part]; });
+            } else {
+                Op::merge(totals, own);
+            }
+        }
+    }
+
+    template <class U>
+    WORD void collapse(const U* state) {
+        if constexpr (lanes_of<U> == 1) {
+            Wide own[parts];
+            each_part([&](int part) { own[part] = state[part]; });
+            Op::merge(total, own);
+        } else {
+            using Half = Vector<Narrow, lanes_of<U> / 2>;
+            Half lower[parts];
+            Half upper[parts];
+            each_part([&](int part) {
+                lower[part] = half_of<0>(state[part]);
+                upper[part] = half_of<1>(state[part]);
+            });
+            Op::merge(lower, upper);
+            collapse<Half>(lower);
+        }
+    }
+};
+
+}  // namespace fastseg
