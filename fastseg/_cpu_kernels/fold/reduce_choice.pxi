@@ -28,9 +28,12 @@ cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slo
 
 
 cdef bint prefers_slots(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
-    if not job.runs.offsets or slots >= MOST_ROWS_BY_SLOTS * job.runs.segments:
+    # A single vector has loops that mask its last rows, and only empty segments make those slower.
+    cdef bint has_masking_loops = job.data.width <= loops.lanes and not job.weights.data
+    cdef double most_rows = 1.25 if has_masking_loops else MOST_ROWS_BY_SLOTS
+    if not job.runs.offsets or slots >= most_rows * job.runs.segments:
         return False
-    return loops.lanes < job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out)
+    return job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out)
 
 
 cdef WriteShort choose_write_short(
@@ -58,7 +61,7 @@ cdef WriteShort choose_write_short(
         if is_packed(job) and loops.neighbours:
             if (job.runs.offsets or are_equal) and prefers_neighbours(job, loops, slots):
                 return loops.write_short_neighbours
-            if 1 < width <= loops.lanes:
+            if 1 < width <= loops.lanes and not prefers_slots(job, loops, slots):
                 return loops.write_short_narrow_rows
             if loops.lanes < width <= loops.most_lanes and not prefers_slots(job, loops, slots):
                 return loops.write_short_packed_rows  # or null, for a group's loops
@@ -75,10 +78,10 @@ cdef WriteGroup choose_write_group(
 ) noexcept nogil:
     # The loop by fours reads a row even for an empty segment, and with no slots there may be none.
     cdef bint are_short = 0 < slots < MOST_ROWS_BY_FOURS * job.runs.segments
-    if are_short and job.data.width <= loops.lanes and not job.weights.data:
-        return loops.write_group_by_fours
     if prefers_slots(job, loops, slots):
         return loops.write_group_by_slots
+    if are_short and job.data.width <= loops.lanes and not job.weights.data:
+        return loops.write_group_by_fours
     return loops.write_group_by_strips
 
 

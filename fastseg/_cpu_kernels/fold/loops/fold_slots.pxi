@@ -34,7 +34,7 @@ cdef inline void write_slots(
 
 
 cdef void write_group_by_slots(Lanes* lanes, const Window* window, Group group) noexcept nogil:
-    """For rows of two to four vectors, and segments of up to a batch."""
+    """For rows of up to four vectors, and segments of up to a batch."""
     cdef int vectors = vectors_for(lanes, window.width)
     cdef int32_t starting[WINDOW_SLOTS + 1]
     cdef int64_t first = group.offsets[0]
@@ -44,9 +44,4 @@ cdef void write_group_by_slots(Lanes* lanes, const Window* window, Group group) 
         starting[group.offsets[k] - first] = k + 1
     fill_bytes(group.out, window.job.empty, group.segments * window.job.out.row_stride, False)
     lanes.tune(&window.job.recipe)
-    if vectors == 2:
-        write_slots(lanes, 2, window, group, starting)
-    elif vectors == 3:
-        write_slots(lanes, 3, window, group, starting)
-    else:
-        write_slots(lanes, 4, window, group, starting)
+    with_constant(write_slots, lanes, min(vectors, 4), window, group, <const int32_t*>starting)
