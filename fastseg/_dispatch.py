@@ -8,7 +8,6 @@ an `import` statement, since torch.compile cannot follow importlib.
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -50,7 +49,7 @@ def operation(traits: Traits) -> Decorator:
                     return route(found, args, kwargs)
             return found.compute(args, kwargs)
 
-        signature = inspect.signature(plan)
+        signature = record.signature
         returns = signature.return_annotation.removeprefix("Call[").removesuffix("]")
         function.__annotations__ = plan.__annotations__ | {"return": returns}
         function.__signature__ = signature.replace(return_annotation=returns)  # type: ignore[attr-defined]

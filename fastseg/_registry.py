@@ -15,7 +15,7 @@ Arguments: TypeAlias = Mapping[str, Any]
 Formula: TypeAlias = Callable[..., Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Traits:
     """What an operation says of itself. Strings other than the first two name its arguments."""
 
@@ -64,7 +64,8 @@ class Operation:
     """What users call."""
 
     def __init__(self, plan: Callable[..., Call[Any]], traits: Traits) -> None:
-        parameters = inspect.signature(plan).parameters
+        self.signature = inspect.signature(plan)
+        parameters = self.signature.parameters
         self.name = plan.__name__
         self.plan = plan
         self.traits = traits

@@ -93,7 +93,7 @@ class Grouping:
     ) -> Fault:
         """Reduce a block into `out`. Without `gather`, the block has one row per member.
 
-        This is the one place that chooses between scattering the rows and ordering them.
+        It chooses between scattering the rows and ordering them, as `quick.OneFold` does.
         """
         backend = self.backend
         # Only shapes decide, so that an order kept from an earlier call changes no bits.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from .moments import Sums, finite_or
 from .reductions import CENTER
 
 
-@dataclass(frozen=True)
-class MomentTile:
+class MomentTile(NamedTuple):
     """A real block for each of the variables of `Sums`, and perhaps a block of weights."""
 
     grouping: Grouping
@@ -31,9 +30,9 @@ class MomentTile:
         if self.grouping.backend is not CPU:
             return self.as_floats()._compose()
         if self.weights is None:
-            fields = self._fields(self.variables[0])
+            fields = self._kernel_fields(self.variables[0])
             return Sums(*np.split(fields, [1, 2, 4, 6], axis=-1))
-        parts = [self._fields(each) for each in self.variables]
+        parts = [self._kernel_fields(each) for each in self.variables]
         by_variable = (np.stack([part[..., k] for part in parts], axis=-1) for k in (2, 4, 6))
         return Sums(parts[0][..., :1], parts[0][..., 1:2], *by_variable)
 
@@ -56,7 +55,7 @@ class MomentTile:
             x, y = (cast(each, FLOAT64) for each in blocks)
             blocks = [xp.where(xp.isnan(y), y, x), xp.where(xp.isnan(x), x, y)]
         weights = None if self.weights is None else cast(self.weights, FLOAT64)
-        return replace(self, variables=blocks, weights=weights)
+        return self._replace(variables=blocks, weights=weights)
 
     def spread(self, rule: Rule, terms: Terms, variable: int = 0) -> Array:
         """A float64 row for each member, with 0 for what is left out. It needs `as_floats`."""
@@ -66,7 +65,7 @@ class MomentTile:
         grouping.backend.spread(rule, terms, block, ids, grouping.indices, members, skipna)
         return members
 
-    def _fields(self, x: Array) -> Array:
+    def _kernel_fields(self, x: Array) -> Array:
         shape = (x.shape[0], self.grouping.num_segments, x.shape[2], kernels.FIELD_COUNT)
         fields = CPU.empty(shape, FLOAT64)
         self.run_kernel(x, fields)

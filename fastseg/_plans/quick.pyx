@@ -152,17 +152,23 @@ cdef class Reducer:
         return None if grouping.fold(recipe, block, out) else result
 
 
-cdef class SortedIds:
-    """A `Grouping` of sorted ids for one fold on the CPU, which has nothing to choose or keep."""
+cdef class OneFold:
+    """A `Grouping` for one fold on the CPU, which has nothing to keep. Only sorted ids gather."""
 
     cdef object ids, indices, segments
+    cdef bint is_sorted
 
-    def __cinit__(self, ids, indices, segments):
-        self.ids, self.indices, self.segments = ids, indices, segments
+    def __cinit__(self, ids, indices, segments, bint is_sorted):
+        self.ids, self.indices, self.segments, self.is_sorted = ids, indices, segments, is_sorted
 
     def fold(self, recipe, data, out):
-        offsets, fault = cpu.find_runs(self.ids, self.segments)
-        return fault or cpu.reduce(recipe, data, (offsets, None, self.indices), out)
+        if self.is_sorted:
+            offsets, fault = cpu.find_runs(self.ids, self.segments)
+            return fault or cpu.reduce(recipe, data, (offsets, None, self.indices), out)
+        if cpu.prefers_scatter(recipe, data, len(self.ids), self.segments, False):
+            return cpu.scatter(recipe, data, self.ids, None, out)
+        offsets, members, fault = cpu.sort_members(self.ids, self.segments)
+        return fault or cpu.reduce(recipe, data, (offsets, members, members), out)
 
 
 cdef class ByIds(Reducer):
@@ -189,17 +195,13 @@ cdef class ByIds(Reducer):
             return self.run_on_gpu(data, indices, ids, segments)
         if not (is_ready(data) and are_ready_ids(args[1]) and are_ready_ids(ids)):
             return None
-        members = len(ids)
-        if members != len(data if indices is None else indices):
+        if len(ids) != len(data if indices is None else indices):
             return None
         if segments is None and self.is_sorted:
             segments = <object>last_id(ids) + 1
         if type(segments) is not int or (self.is_sorted and last_id(ids) >= segments):
             return None
-        if self.is_sorted:
-            return self.fold_rows(data, SortedIds(ids, indices, segments), segments)
-        grouping = Grouping(cpu, members, segments, ids, None, False, indices)
-        return self.fold_rows(data, grouping, segments)
+        return self.fold_rows(data, OneFold(ids, indices, segments, self.is_sorted), segments)
 
     cdef run_on_gpu(self, data, indices, ids, segments):
         if not (type(segments) is int and is_ready_on_gpu(data) and are_ready_ids_on_gpu(ids)):
