@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import traceback
 import warnings
 
 MAX_BYTES = 2**63 - 1
@@ -25,6 +24,8 @@ class InvalidArgumentError(ValueError):
 
 def warn(message: str) -> None:
     """Give a `UserWarning` that points at the line that called fastseg."""
+    import traceback  # which NumPy does not load
+
     modules = [
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
     ]

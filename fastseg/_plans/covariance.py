@@ -197,7 +197,7 @@ def _takes_part(tile: MomentTile, is_flat: Array) -> Array:
     return tile.spread(Rule.SCALE, Terms(scale=cast(~is_flat[..., 0], FLOAT64))) != 0
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _SumsMerger(Merger):
     plan: type[_MomentPlan]
 

@@ -76,7 +76,7 @@ class Ends(Reduce):
         return xp.where(is_missing, FLOAT32.type("nan"), FLOAT32.type(0))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class EndMerger(Merger):
     """The selected members' values, and their positions in the whole array."""
 

@@ -75,7 +75,7 @@ cdef inline void exponentiate_all(
 
 cdef inline real_t rest_of_row(int64_t classes, const real_t* exponentials) noexcept nogil:
     """The sum of the exponentials less 1. Ones are counted apart, as they would swamp the rest."""
-    cdef Floats[real_t] v, one, value, ones, others
+    cdef Floats[real_t] v, one, value, found, ones, others
     cdef int64_t k = (classes - 1) // v.lanes() * v.lanes()
     value = v.at(exponentials + k).first_or(classes - k, v.all(0))
     one = v.all(1)
@@ -84,9 +84,11 @@ cdef inline real_t rest_of_row(int64_t classes, const real_t* exponentials) noex
     while k:
         k -= v.lanes()
         value = v.at(exponentials + k)
-        ones = ones + value.where_equal(value, one)
-        others = others + value.where_unequal(value, one)
-    return ones.sum() - 1 + others.sum()
+        found = value.where_equal(value, one)
+        ones = ones + found
+        others = others + (value - found)
+    # A literal 1 would be a double.
+    return ones.sum() - one.first() + others.sum()
 
 
 cdef inline void add_multiple(
