@@ -60,7 +60,7 @@ class Chunk(Protocol):
         """How many values each element of a fold has, in a shape that broadcasts to it."""
 
 
-@dataclass(eq=False, repr=False)  # each method that it writes slows the import
+@dataclass(eq=False, repr=False)  # generating more methods, as `frozen` does, slows the import
 class Merger(ABC):
     recipe: Recipe
     data_dtype: DType

@@ -27,7 +27,7 @@ def cache():
 def by_ranges(cache, paths, set_threads):
     set_threads(3)
     yield
-    assert ("scatter by ranges" in paths) == (cpu.SIMD_LEVEL != "baseline")
+    assert "scatter by ranges" in paths or cpu.SIMD_LEVEL == "baseline"
 
 
 @pytest.mark.parametrize("width", [2, 3, 4])

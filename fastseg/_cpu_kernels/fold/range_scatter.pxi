@@ -1,4 +1,4 @@
-# Scattering into one table with several threads, each of which owns a *range* of the segments.
+# Scattering into one table by tasks that each own a *range* of the segments.
 #
 # A task reads every id, keeps the members of its own range, and folds those. So nothing is merged,
 # and a range's table can be small enough for the cache. That pays when segments have few members.
@@ -43,7 +43,7 @@ cdef struct Kept:
 cdef bint ranges_beat_sorting(
     const Block* data, int64_t width, Finish finish, double members_per_segment
 ) noexcept nogil:
-    """Whether that is so whatever the table's size."""
+    """For narrow rows they do, however large the table is."""
     if not CAN_KEEP_QUICKLY or data.outer * data.width != width:
         return False
     # Dividing costs as much for an empty segment as for any other.
@@ -54,8 +54,9 @@ cdef bint ranges_beat_sorting(
 
 cdef bint prefers_ranges(const ScatterJob* job) noexcept nogil:
     cdef const Block* data = &job.fold.data
-    cdef int tables_to_beat = 6 if job.table_bytes > FAR_TABLE_BYTES else 2
-    cdef double most_members = tables_to_beat * members_to_repay(job) * job.segments
+    cdef double most_members = 2 * members_to_repay(job) * job.segments
+    if job.table_bytes > FAR_TABLE_BYTES:
+        most_members *= 3  # as a second table that misses the cache is repaid much later
     if data.width == 1 and not (is_packed(&job.fold) and data.item_size >= 4):
         return False
     return (

@@ -13,6 +13,9 @@ cdef enum:
     # Below this mean length, gathering rows only to mask them costs more than listing addresses.
     LEAST_NARROW_GATHERED_ROWS = 12
 
+# MOST_ROWS_BY_SLOTS for rows within one vector, whose other loops miss no branch either.
+cdef double MOST_NARROW_ROWS_BY_SLOTS = 1.25
+
 
 cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
     """Whether its results are floats, in contiguous rows."""
@@ -28,9 +31,8 @@ cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slo
 
 
 cdef bint prefers_slots(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
-    # A single vector has loops that mask its last rows, and only empty segments make those slower.
     cdef bint has_masking_loops = job.data.width <= loops.lanes and not job.weights.data
-    cdef double most_rows = 1.25 if has_masking_loops else MOST_ROWS_BY_SLOTS
+    cdef double most_rows = MOST_NARROW_ROWS_BY_SLOTS if has_masking_loops else MOST_ROWS_BY_SLOTS
     if not job.runs.offsets or slots >= most_rows * job.runs.segments:
         return False
     return job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out)

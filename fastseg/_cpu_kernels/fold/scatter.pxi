@@ -2,7 +2,7 @@
 #
 # The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
 # The tables are then merged in order. A table has a spare last row for dropped members.
-# If there are too few members to repay a second table, range_scatter.pxi shares out the first.
+# Where a second table would cost more than it saves, range_scatter.pxi shares out the first.
 #
 # A float32 sum's totals are twice as wide as its data, which doubles the work and the cache that a
 # row takes. So members of all but narrow rows and small segments go into a row of *partial* sums,

@@ -1,4 +1,4 @@
-# The size of a core's own cache, which holds a table of that size while it is used in random order.
+# The size of a core's own cache. A table that fits in it is quick to use in random order.
 #
 # It guides only the choices that cannot change a result: what to prefetch, and how to share out
 # work that does not round. A processor with two kinds of core reports the one that asks.

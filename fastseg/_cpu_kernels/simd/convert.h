@@ -54,7 +54,7 @@ WORD Like<To, V> convert(V value) {
     }
 }
 
-// Vector: for counts below 2**52, as only AVX-512 has an instruction for any.
+// Vector: for counts below 2**52. Only AVX-512 has an instruction that converts int64.
 template <class V>
 WORD Like<double, V> to_double(V counts) {
     return Like<double, V>(counts | bit_cast<int64_t>(0x1p52)) - 0x1p52;

@@ -305,6 +305,7 @@ private:
 
 // Keep the items whose id is from `first` to `first + size - 1`, in order, and give each a cell:
 // its id less `first`. Return how many there are. Both outputs need room for `count`.
+// It raises `largest_id` to the largest of all the ids, by which the caller finds bad ones.
 template <class Item>
 WORD int64_t keep_range(const int32_t* ids, const Item* items, int64_t count, int32_t first,
                         int32_t size, int32_t* largest_id, int32_t* cells, Item* kept) {

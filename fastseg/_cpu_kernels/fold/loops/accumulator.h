@@ -200,15 +200,15 @@ struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
     // An extreme needs no mark to show that it has members, unless they all equal its start.
     static WORD bool shows_members() { return is_extreme && has_quick_shuffles; }
 
-    // For such folds: whether any of 8 values does.
-    WORD bool any_equals_start(const char* values) {
+    // For such folds: whether any of `count` values does. That is a constant multiple of 8.
+    WORD bool any_equals_start(const char* values, int count) {
         if constexpr (is_extreme && has_quick_shuffles) {
             using Some = Vector<T, (N < 8 ? N : 8)>;
             T start = Op::plain(lowest<T>(), wide_dials);
             Bits<Some> found = {};
-            repeat<8 / lanes_of<Some>>([&](int k) {
-                found |= load<Some>(values + k * sizeof(Some)) == start;
-            });
+            for (int k = 0; k < count; k += lanes_of<Some>) {
+                found |= load<Some>(values + k * sizeof(T)) == start;
+            }
             return any_lane(found);
         }
         return true;

@@ -109,7 +109,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void write_column(const char* totals, const uint8_t* marks, char* out)
         void merge_totals(char* totals, const char* later)
         bint shows_members()
-        bint any_equals_start(const char* values)
+        bint any_equals_start(const char* values, int count)
         bint has_left_start(const char* cell)
 
         void step_strip_along(const char* first, int64_t position)

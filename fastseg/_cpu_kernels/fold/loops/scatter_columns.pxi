@@ -8,8 +8,8 @@ cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int co
     cdef int64_t position
     cdef char* cell
     cdef int k
-    if lanes.shows_members() and count == BATCH and column.value_stride == lanes.item_size():
-        is_noted = table.counts != NULL or lanes.any_equals_start(column.values)
+    if lanes.shows_members() and count % 8 == 0 and column.value_stride == lanes.item_size():
+        is_noted = table.counts != NULL or lanes.any_equals_start(column.values, count)
     for k in range(count):
         batch[k] = read_once(<const int32_t*>column.cells)
         column.cells += column.cell_stride
