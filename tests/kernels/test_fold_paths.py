@@ -107,6 +107,30 @@ def test_nan_in_either_of_two_rows_that_are_taken_together(fs, rng, op, shape):
             assert np.isnan(getattr(fs, f"reduce_{op}")(holed, 0)).all()
 
 
+# On both sides of the end of each strip of 8 to 16 vectors, at each level.
+LONG_STRIPS = sorted(
+    {
+        lanes * vectors + extra
+        for lanes in (2, 4, 8, 16)
+        for vectors in range(8, 17, 2)
+        for extra in (0, 1)
+    }
+)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", LONG_STRIPS)
+def test_sums_of_rows_that_fill_the_registers(check, rng, dtype, width):
+    lengths = [1, 0, 2, 3, 48, 49, 129, 0, 513, 2049, 1]
+    data = arrays.values(rng, (sum(lengths), width), dtype)
+    indices = rng.integers(0, 40, len(data))
+    direct = check.segments("from_lengths", lengths)
+    gathered = check.segments("from_lengths", lengths, indices=indices)
+    direct("mean", data)
+    gathered("mean", data[:40])
+    gathered("sum", data[:40], weights=arrays.weights(rng, (len(data),), dtype))
+
+
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
 @pytest.mark.parametrize("width", [5, 9, 16, 17, 24, 31, 32, 49, 64])
 def test_packed_rows_of_a_few_vectors_in_odd_and_even_numbers(check, rng, op, dtype, width):
@@ -146,7 +170,7 @@ def test_a_sum_of_negative_zeros_is_zero(fs, width, length):
     assert not np.signbit(fs.segment_sum(data.reshape(-1, width), ids)).any()
 
 
-@pytest.mark.parametrize("width", [3, 12, 64])
+@pytest.mark.parametrize("width", [3, 12, 64, 128])
 @pytest.mark.parametrize("length", [128, 2048, 8192, 20_000])
 def test_the_most_roundings_of_packed_rows_stay_within_the_bound(check, width, length):
     data = np.full((2, length, width), 0.99 * 2**-24, np.float32)

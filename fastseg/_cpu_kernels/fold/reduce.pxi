@@ -3,8 +3,7 @@
 # runtime/cuts.pxi shows how runs are cut into tasks and carries.
 
 cdef enum:
-    # In 16-byte words, with room for a whole vector past the last total.
-    TOTALS_WORDS = (TOTALS_BYTES + 512) >> 4
+    TOTALS_LINES = (TOTALS_BYTES + 512) >> 6  # with room for a whole vector past the last total
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
     MOST_NARROW_ROWS = 128
     BYTES_PER_RAGGED_SEGMENT = 64  # that could be moved while its length is dealt with
@@ -73,7 +72,7 @@ cdef void accumulate_as_wide_rows(
     cdef int64_t together = job.rows_as_one
     cdef int64_t wide_rows = (stop_slot - slot) // together
     cdef int64_t row_totals = window.width * job.loops.total_size
-    cdef int128 wide_totals[TOTALS_WORDS]
+    cdef Line wide_totals[TOTALS_LINES]
     cdef Window wide
     cdef char* rows = <char*>wide_totals
     cdef int64_t half
@@ -182,7 +181,7 @@ cdef void reduce_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef const Cut* cut = job.plan.cuts + own.index
     cdef TaskSlots slots = task_slots(&job.fold.runs, cut)
     cdef int64_t carry_bytes = own.width * job.loops.total_size
-    cdef int128 aligned_totals[TOTALS_WORDS]
+    cdef Line aligned_totals[TOTALS_LINES]
     cdef char* totals = <char*>aligned_totals
     cdef Window window
     cdef int64_t outer, segment

@@ -91,7 +91,7 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const FoldJob* fold = &job.fold
     cdef const Loops* loops = &job.loops
     cdef int64_t width = fold.data.width
-    cdef int64_t together = max(4 * loops.lanes, loops.most_lanes) // width
+    cdef int64_t together = max(4 * loops.lanes, loops.usual_lanes) // width
     job.write_short = choose_write_short(fold, loops, slots)
     job.write_group = NULL
     if fold.is_plain and not job.write_short:

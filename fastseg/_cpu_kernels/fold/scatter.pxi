@@ -107,7 +107,7 @@ cdef void merge_and_write(
     """Take `count` rows of every table, from row `first` on, which belongs to `segment`."""
     cdef int64_t width = job.row_bytes // job.loops.total_size
     cdef Table table = from_row(table_at(job, first_table, count), first)
-    cdef int128 settled[(MERGED_BYTES + 64) >> 4]
+    cdef Line settled[(MERGED_BYTES + 64) >> 6]
     cdef Table later
     cdef Window window
     cdef int64_t index, k

@@ -57,6 +57,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         int64_t lanes()
         int64_t strip_lanes()
         int longest_strip()
+        int usual_strip()
         int64_t item_size()
         int64_t total_size()
         bint has_plain_result()

@@ -22,22 +22,28 @@ cdef inline void fold_rounds(
 cdef inline void write_strips(
     Lanes* lanes, int vectors, const Window* window, Group group
 ) noexcept nogil:
+    """A branch is missed at the end of most segments, and all that follows it adds to the wait."""
     cdef Strip strip = whole_row(window)
     cdef int64_t out_stride = window.job.out.row_stride
+    cdef int64_t first_slot = window.first_slot
+    cdef bint streams = window.streams
+    cdef const int64_t* offsets = group.offsets
+    cdef const int64_t* last = offsets + group.segments
     cdef char* out = group.out
-    cdef int64_t stop = group.offsets[0] - window.first_slot
-    cdef int64_t first, k
-    for k in range(group.segments):
+    cdef int64_t stop = offsets[0] - first_slot
+    cdef int64_t first
+    while offsets != last:
+        offsets += 1
         first = stop
-        stop = group.offsets[k + 1] - window.first_slot
-        if first == stop:
-            lanes.write_empty_strip(vectors, strip.columns, out, window.job.empty, window.streams)
+        stop = offsets[0] - first_slot
+        if is_rare(first == stop):
+            lanes.write_empty_strip(vectors, strip.columns, out, window.job.empty, streams)
         else:
             if is_rare(stop - first > ROWS_PER_ROUND):
                 fold_rounds(lanes, vectors, window, strip, first, stop)
             else:
                 fold_strip(lanes, vectors, window, strip, first, stop)
-            lanes.write_strip(vectors, strip.columns, out, stop - first, window.streams)
+            lanes.write_strip(vectors, strip.columns, out, stop - first, streams)
         out += out_stride
 
 

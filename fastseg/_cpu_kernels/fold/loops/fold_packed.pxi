@@ -67,7 +67,7 @@ cdef void accumulate_packed_rows(
     cdef int64_t count = stop_slot - slot
     lanes.tune(&window.job.recipe)
     with_constant(accumulate_packed_strip, lanes, vectors, rows, count, totals)
-    close_overlap(lanes, totals, window.width)
+    close_overlap(lanes, totals, window.width, window.width)
 
 
 cdef inline int64_t write_packed_strips(

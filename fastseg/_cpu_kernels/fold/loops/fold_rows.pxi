@@ -5,10 +5,11 @@
 # segments straight from registers to the output for as long as they are short, and returns the
 # first one that is not.
 #
-# A row is cut into *strips*, each of which stays in registers. With 8 lanes and 84 columns:
+# A row is cut into *strips*, each of which stays in registers. With 8 lanes and 148 columns:
 #
 #     strip 0    8 vectors    columns 0-63
-#     strip 1    3 vectors    columns 64-71, 72-79 and 76-83
+#     strip 1    8 vectors    columns 64-127
+#     strip 2    3 vectors    columns 128-135, 136-143 and 140-147
 #
 # The loops pass a strip's number of vectors as a constant, so each number gets its own code.
 
@@ -19,6 +20,7 @@ cdef extern from "fold/loops/specialise.h" nogil:
 cdef enum:
     # Each strip passes over all of a short segment's rows, which must stay cached.
     MOST_SHORT_BATCHES = 4
+    MOST_PAIRED_VECTORS = 8  # a longer strip has enough sums to overlap, and few spare registers
     OUTCOME_TOTALS = 4 * 16 * 4  # for the most vectors, lanes and parts
 
 
@@ -33,7 +35,7 @@ cdef struct Strip:
 
 
 cdef inline int vectors_for(Lanes* lanes, int64_t columns) noexcept nogil:
-    """The shortest strip that takes the columns: 1, 2, 3, 4, 6 or 8 vectors."""
+    """The shortest strip that takes the columns: 1, 3 or an even number of vectors."""
     cdef int vectors = <uint64_t>(columns + lanes.lanes() - 1) // <uint64_t>lanes.lanes()
     return vectors if vectors <= 4 else vectors + vectors % 2
 
@@ -53,7 +55,7 @@ cdef inline void fold_long_strip(
     cdef const char* pair[2]
     cdef int k
     lanes.start_strip()
-    while lanes.steps_twice() and first + 2 <= stop:
+    while lanes.steps_twice() and vectors <= MOST_PAIRED_VECTORS and first + 2 <= stop:
         for k in range(2):
             pair[k] = window.rows[first + k] + strip.offset
         if strip.rows_ahead:
@@ -121,23 +123,25 @@ cdef inline void finish_strip(
 cdef inline void fold_batch(
     Lanes* lanes, const Window* window, Batch batch, bint writes
 ) noexcept nogil:
-    cdef int64_t whole = lanes.longest_strip() * lanes.lanes()
+    cdef int64_t whole = lanes.usual_strip() * lanes.lanes()
     cdef Strip strip = Strip(0, whole, window.rows_ahead, window.job.data_end, 0, 0)
     cdef int64_t left = window.width
     while left >= whole:
-        finish_strip(lanes, lanes.longest_strip(), window, strip, batch, writes)
+        finish_strip(lanes, lanes.usual_strip(), window, strip, batch, writes)
         strip.offset += whole * lanes.item_size()
         batch.to += whole * (lanes.item_size() if writes else lanes.total_size())
         left -= whole
     strip.columns = left
-    cdef int vectors = vectors_for(lanes, left)
+    # The bound leaves out the code for longer strips.
+    cdef int vectors = min(vectors_for(lanes, left), lanes.usual_strip())
     if vectors:
         with_constant(finish_strip, lanes, vectors, window, strip, batch, writes)
 
 
-cdef inline void close_overlap(Lanes* lanes, char* totals, int64_t width) noexcept nogil:
-    """Move the totals of the last strip's second half back to the columns that it folded."""
-    cdef int64_t left = width % (lanes.longest_strip() * lanes.lanes())
+cdef inline void close_overlap(
+    Lanes* lanes, char* totals, int64_t width, int64_t left
+) noexcept nogil:
+    """Move the totals of the last strip, of `left` columns, back to the columns that it folded."""
     cdef int64_t vectors = vectors_for(lanes, left)
     cdef int64_t moved = vectors // 2 * lanes.lanes() * lanes.total_size()
     cdef char* end = totals + (width - left + vectors * lanes.lanes()) * lanes.total_size()
@@ -160,7 +164,8 @@ cdef void accumulate_rows(
         fold_batch(lanes, window, batch, False)
         slot += count
         batch.is_fresh = False
-    close_overlap(lanes, totals, window.width)
+    cdef int64_t left = window.width % (lanes.usual_strip() * lanes.lanes())
+    close_overlap(lanes, totals, window.width, left)
 
 
 cdef int64_t write_short_rows(

@@ -20,6 +20,9 @@ cdef extern from "fold/loops/recipe.h" namespace "fastseg" nogil:
     cppclass int128 "__int128":
         pass
 
+    cppclass Line:
+        pass
+
 include "fold/loops/window.pxi"
 
 cdef enum:
@@ -77,7 +80,8 @@ ctypedef void (*Settle)(Table, char*, bint) noexcept nogil
 
 cdef struct Loops:
     int64_t lanes
-    int64_t most_lanes  # in a strip
+    int64_t most_lanes  # in a strip that takes a whole row
+    int64_t usual_lanes  # in one of several
     int64_t neighbours
     int64_t total_size
     bint has_plain_result

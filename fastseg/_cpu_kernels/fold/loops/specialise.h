@@ -29,11 +29,19 @@
 #define SPECIALISED_IF_QUICK(kind, loop) SPECIALISED_IF(has_quick_shuffles, kind, loop)
 #define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(Op::has_outcome, kind, loop)
 
-// Call `loop(lanes, vectors, ...)` with `vectors` as a constant: 1, 2, 3, 4, 6 or 8.
-#define WITH_CONSTANT(loop, lanes, vectors, ...)                                     \
-    (lanes->longest_strip() == 1 || (vectors) == 1   ? loop(lanes, 1, __VA_ARGS__)   \
-     : (vectors) == 2                                ? loop(lanes, 2, __VA_ARGS__)   \
-     : (vectors) == 3                                ? loop(lanes, 3, __VA_ARGS__)   \
-     : lanes->longest_strip() == 4 || (vectors) == 4 ? loop(lanes, 4, __VA_ARGS__)   \
-     : (vectors) == 6                                ? loop(lanes, 6, __VA_ARGS__)   \
-                                                     : loop(lanes, 8, __VA_ARGS__))
+// A constant even before inlining, so that no loop is copied for a strip that the fold lacks.
+#define IS_STRIP(lanes, vectors, count) \
+    (std::remove_pointer_t<decltype(lanes)>::most_vectors == count || (vectors) == count)
+
+// Call `loop(lanes, vectors, ...)` with `vectors` as a constant: 1, 3, or an even number up to 16.
+#define WITH_CONSTANT(loop, lanes, vectors, ...)                     \
+    (IS_STRIP(lanes, vectors, 1)    ? loop(lanes, 1, __VA_ARGS__)    \
+     : IS_STRIP(lanes, vectors, 2)  ? loop(lanes, 2, __VA_ARGS__)    \
+     : IS_STRIP(lanes, vectors, 3)  ? loop(lanes, 3, __VA_ARGS__)    \
+     : IS_STRIP(lanes, vectors, 4)  ? loop(lanes, 4, __VA_ARGS__)    \
+     : IS_STRIP(lanes, vectors, 6)  ? loop(lanes, 6, __VA_ARGS__)    \
+     : IS_STRIP(lanes, vectors, 8)  ? loop(lanes, 8, __VA_ARGS__)    \
+     : IS_STRIP(lanes, vectors, 10) ? loop(lanes, 10, __VA_ARGS__)   \
+     : IS_STRIP(lanes, vectors, 12) ? loop(lanes, 12, __VA_ARGS__)   \
+     : IS_STRIP(lanes, vectors, 14) ? loop(lanes, 14, __VA_ARGS__)   \
+                                    : loop(lanes, 16, __VA_ARGS__))

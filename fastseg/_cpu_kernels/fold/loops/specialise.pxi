@@ -41,6 +41,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     cdef Loops loops
     loops.lanes = kind.lanes()
     loops.most_lanes = kind.longest_strip() * kind.lanes()
+    loops.usual_lanes = kind.usual_strip() * kind.lanes()
     loops.neighbours = kind.neighbours()
     loops.total_size = kind.total_size()
     loops.has_plain_result = kind.has_plain_result()

@@ -21,8 +21,12 @@ struct Strips {
     static constexpr int vectors =
         Op::has_plain_result || (std::is_same_v<Op, Truth<T>> && N > 1) ? 4 : 1;
 
-    // Floats also have a double strip, which takes a common row of 64 or 128 in fewer passes.
-    static constexpr int most_vectors = vectors == 4 && is_real<T> && !is_half<T> ? 8 : vectors;
+    // Each pass over a segment misses a branch, and reads memory out of order, so floats have
+    // longer strips. Their sums, the commonest folds, take a row of 128 in one pass with AVX2.
+    static constexpr bool is_sum =
+        std::is_same_v<Op, FloatSum<T>> || std::is_same_v<Op, WeightedSum<T>>;
+    static constexpr int most_vectors =
+        vectors == 4 && std::is_floating_point_v<T> ? (is_sum ? 16 : 8) : vectors;
 
     // A fold with an outcome takes four in `write_short_outcomes` alone.
     static constexpr int strip_room = Op::has_outcome ? 4 : most_vectors;
@@ -46,6 +50,8 @@ struct Strips {
     static WORD int64_t lanes() { return N; }
     static WORD int64_t strip_lanes() { return vectors * N; }
     static WORD int longest_strip() { return most_vectors; }
+    // For a row that needs several. Longer ones are no quicker there.
+    static WORD int usual_strip() { return most_vectors < 8 ? most_vectors : 8; }
     static WORD int64_t item_size() { return sizeof(T); }
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
@@ -81,7 +87,7 @@ struct Strips {
     WORD void step_strip(int count, int64_t columns, const char* row, const char* limit,
                          const void* weight, int64_t position) {
         first_of_strip(count, [&](int k) {
-            const char* values = row + offset_in_strip(k, count, columns);
+            const char* values = place_in_strip(k, count, columns, row);
             V x = load_in_strip(k, count, columns, row, limit);
             V weights = weights_of<V>(values, count == 1 ? columns : N, weight);
             Op::step(strip[k], x, weights, at<V>(position), dials);
@@ -363,13 +369,20 @@ protected:
         repeat<strip_room>([&](int k) { k < count ? body(k) : void(); });
     }
 
-    static WORD int64_t offset_in_strip(int k, int count, int64_t columns) {
-        return (2 * k < count ? k * N : columns - (count - k) * N) * int64_t(sizeof(T));
+    // The second half has one address of its own. The compiler would keep an offset per vector.
+    template <class Byte>
+    static WORD Byte* place_in_strip(int k, int count, int64_t columns, Byte* row) {
+        constexpr int64_t BYTES = N * sizeof(T);
+        if (2 * k < count) {
+            return row + k * BYTES;
+        }
+        Byte* end = row + columns * sizeof(T);
+        return reinterpret_cast<Byte*>(unshared(intptr_t(end))) - (count - k) * BYTES;
     }
 
     static WORD V load_in_strip(int k, int count, int64_t columns, const char* row,
                                 const char* limit) {
-        const char* values = row + offset_in_strip(k, count, columns);
+        const char* values = place_in_strip(k, count, columns, row);
         return count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
     }
 
@@ -378,13 +391,13 @@ protected:
                                  ResultAt result) {
         if (count == 1 && columns < N) {
             store_first(out, result(0), columns);
-        } else if (streams) {
+        } else if (__builtin_expect(streams, 0)) {
             first_of_strip(count, [&](int k) {
-                stream(out + offset_in_strip(k, count, columns), result(k));
+                stream(place_in_strip(k, count, columns, out), result(k));
             });
         } else {
             first_of_strip(count, [&](int k) {
-                store(out + offset_in_strip(k, count, columns), result(k));
+                store(place_in_strip(k, count, columns, out), result(k));
             });
         }
     }

@@ -39,7 +39,7 @@ cdef struct FoldJob:
     bint writes_totals  # whether a sum's output has contiguous rows of its totals' own type
     bint streams  # whether plain results go past the cache
     bint needs_positions
-    int64_t strip_bytes  # the most of a row that is read in one pass
+    int64_t strip_bytes  # the longest row that is read in one pass
     int range_flags  # those that say that a sum in float32 must be done again in float64
     bint flags_nan  # whether the loops that are chosen for it are those of `FlaggingExtreme`
     int fault
@@ -66,6 +66,7 @@ cdef struct Window:
     int64_t last_wanted  # the slot past which this task needs nothing
     const char* weights
     int64_t weight_stride
+    Line _aligns_rows
     const char* rows[WINDOW_SLOTS + SPARE_ROWS]
     int64_t positions[WINDOW_SLOTS]
     bint fetches_weights
