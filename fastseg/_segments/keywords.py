@@ -14,7 +14,7 @@ import numpy as np
 from fastseg._backend.primitives import Array, Backend, DType, Recipe
 from fastseg._errors import InvalidArgumentError
 from fastseg._inputs.arrays import as_real, as_scalar
-from fastseg._inputs.devices import CPU
+from fastseg._inputs.devices import CPU, is_instance
 from fastseg._inputs.dtypes import KINDS, as_time, blank, common_dtype, held_value, require_kind
 from fastseg._plans.reductions import COUNT, Reduction, float_for_integers
 
@@ -124,7 +124,7 @@ def check_out(out: Any, backend: Backend, *inputs: Any) -> None:
     if out is None:
         return
     xp = backend.xp
-    if not isinstance(out, xp.ndarray) or isinstance(out, np.ma.MaskedArray):
+    if not isinstance(out, xp.ndarray) or is_instance(out, "numpy.ma", "MaskedArray"):
         raise TypeError(f"out must be a plain {xp.__name__} array, not {type(out).__name__}")
     repeats = any(step == 0 and n > 1 for step, n in zip(out.strides, out.shape, strict=True))
     if (repeats and out.size) or (backend is CPU and not out.flags.writeable):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import resource
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -117,7 +118,7 @@ def memory_errors():
         intact = [np.equal(outs, 1).all() for found in attempts if found is None]
         errors["counts with out"].append(len(intact))
         errors["changed outs"] += [name] * (not all(intact))
-    return errors
+    return errors | {"imported numpy.ma": "numpy.ma" in sys.modules}
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +136,12 @@ def errors():
 def test_a_failed_allocation_is_a_memory_error_and_spoils_nothing(errors):
     assert np.median(errors["counts"]) > 1
     assert errors["wrong results"] == []
+
+
+@linux_only
+def test_no_call_imports_masked_arrays(errors):
+    # An import that runs out of memory may raise anything.
+    assert not errors["imported numpy.ma"]
 
 
 @linux_only
