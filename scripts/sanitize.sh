@@ -38,5 +38,5 @@ fi
 # The shim's build stands in for the baseline modules, which every processor may load.
 if [[ ${1:-} == quick || $(runnable_levels) != *avx512* ]]; then
     FASTSEG_BUILD_FLAGS="${sanitizers[*]} ${shim[*]}" build_variant sanitize-avx512-shim baseline
-    test_under_sanitizers sanitize-avx512-shim baseline
+    FASTSEG_TEST_SHIM=1 test_under_sanitizers sanitize-avx512-shim baseline
 fi

@@ -1,5 +1,7 @@
 """Scattering few members per segment, which goes range by range, and finishing such tables."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -27,7 +29,9 @@ def cache():
 def by_ranges(cache, paths, set_threads):
     set_threads(3)
     yield
-    assert "scatter by ranges" in paths or cpu.SIMD_LEVEL == "baseline"
+    # scripts/sanitize.sh loads the AVX-512 source under the baseline's name.
+    has_ranges = cpu.SIMD_LEVEL != "baseline" or "FASTSEG_TEST_SHIM" in os.environ
+    assert ("scatter by ranges" in paths) == has_ranges
 
 
 @pytest.mark.parametrize("width", [2, 3, 4])
