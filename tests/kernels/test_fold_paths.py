@@ -242,6 +242,40 @@ def test_a_table_of_extremes_that_meets_nan_or_its_last_segment_late(
     check("unsorted_segment_min", data, ids, segments)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize("width", [2, 3, 8, 13, 40])
+def test_segments_whose_rows_all_hold_an_extremes_start(check, rng, dtype, width):
+    ends = (-np.inf, np.inf) if dtype != "int32" else (-(2**31), 2**31 - 1)
+    for position in (0, 1, 2, 3, 511, 512, 1097, 1099):
+        data, ids = arrays.values(rng, (1100, width), dtype), rng.integers(0, 3, 1100)
+        for op, start in zip(("max", "min"), ends, strict=True):
+            ids[position], data[position] = 4, start
+            check.segments("from_ids", ids, 6)(op, data, fill_value=7)
+
+
+@pytest.mark.reaches("counts in a lane")
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("width", [2, 3, 5, 7])
+def test_a_count_beside_the_totals_takes_nothing_from_the_next_row(check, rng, dtype, width):
+    for rows, segments in [(1001, 9), (60_000, 40), (60_000, 50_000)]:
+        ids = arrays.ids(rng, rows, segments, dropped=0.1)
+        data = arrays.values(rng, (rows, width), dtype)
+        data[ids < 0] = np.nan
+        for op in ("mean", "sqrt_n"):
+            check(f"unsorted_segment_{op}", data, ids, segments + 1)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "max"])
+@pytest.mark.parametrize("width", [2, 3, 6, 9, 17, 27, 33, 50])
+def test_a_table_is_the_same_for_packed_and_spaced_rows(fs, rng, op, width):
+    ids = arrays.ids(rng, 3001, 7)
+    spaced = arrays.values(rng, (len(ids), width + 1))[:, 1:]
+    # A sum of these overflows only if a row's last vector takes in the start of the next.
+    ids[100:108], spaced[100:108, 0] = [0, 1, 0, 2, 0, 3, 0, 4], [0, 3e38] * 4
+    reduce = getattr(fs, f"unsorted_segment_{op}")
+    assert_same_bits(reduce(spaced.copy(), ids, 8), reduce(spaced, ids, 8))
+
+
 @pytest.mark.reaches("partial sums")
 @pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int16"])
 @pytest.mark.parametrize("width", [9, 16, 17, 32, 65, 72, 120])

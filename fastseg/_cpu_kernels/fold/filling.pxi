@@ -36,7 +36,7 @@ cdef void fill_by_columns(
     cdef int32_t width = data.width
     cdef int32_t cells[4 * IDS_PER_BATCH]
     cdef int64_t most = IDS_PER_BATCH * (4 if width == 1 else 1)
-    cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, NULL)
+    cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, 0, NULL)
     cdef Column column
     cdef int64_t k, segment
     column.cells = <const char*>cells
@@ -74,7 +74,6 @@ cdef void fill_with_extremes(
 ) noexcept nogil:
     """From the first stretch with NaN on, use loops that keep it. No extreme minds a repeat."""
     cdef Loops keeping
-    cdef int64_t marked = 0
     while first < stop:
         fill_with(job, &job.loops, outer, first, min(first + MEMBERS_PER_LOOK, stop), table)
         if take_flags(INVALID):
@@ -82,10 +81,6 @@ cdef void fill_with_extremes(
             fill_with(job, &keeping, outer, first, stop, table)
             return
         first += MEMBERS_PER_LOOK
-        while table.marks and marked < table.segments and table.marks[marked]:
-            marked += 1
-        if marked == table.segments:
-            table.marks = NULL  # which spares each later member a store
 
 
 cdef void fill_table(

@@ -94,7 +94,7 @@ cdef void write_long_segment(
     cdef int64_t slot = run_start(&job.fold.runs, segment)
     cdef int64_t count = run_length(&job.fold.runs, segment)
     accumulate_slots(job, window, slot, slot + count, totals)
-    job.loops.finish(window, Table(totals, 1, 0, &count, NULL, NULL), segment)
+    job.loops.finish(window, Table(totals, 1, 0, &count, NULL, 0, NULL), segment)
 
 
 cdef inline bint goes_by_slots(const ReduceJob* job) noexcept nogil:
@@ -239,7 +239,7 @@ cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
         for carry in range(own.index + 1, own.index + pieces):
             job.loops.merge(totals, carry_at(job, carry, outer, own.first_column), own.width)
         open_window(&window, &job.fold, outer, own.first_column, own.width, 0)
-        job.loops.finish(&window, Table(totals, 1, 0, &count, NULL, NULL), segment)
+        job.loops.finish(&window, Table(totals, 1, 0, &count, NULL, 0, NULL), segment)
 
 
 cdef void stack_as_segments(FoldJob* job) noexcept nogil:

@@ -30,6 +30,7 @@ cdef struct ScatterJob:
     Ids ids
     int64_t segments
     int64_t count_bytes  # per segment, after a table's totals: 8 for counts, 1 for marks, or 0
+    bint counts_in_lane  # instead, as one more column of totals
     bint has_partials
     bint is_far  # whether far_scatter.pxi may, in which case its tables start at whole tasks
     int left_range  # whether a partial sum has overflowed or underflowed
@@ -49,10 +50,11 @@ cdef int64_t padded(int64_t row_bytes) noexcept nogil:
 
 
 cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
-    job.row_bytes = job.fold.data.width * job.loops.total_size
+    cdef int64_t columns = job.fold.data.width + job.counts_in_lane
+    job.row_bytes = columns * job.loops.total_size
     if job.has_partials:
         job.row_bytes = 2 * divide_up(job.row_bytes // 2, VECTOR_BYTES) * VECTOR_BYTES
-    elif job.loops.has_plain_result and job.fold.data.width > 1:
+    elif job.loops.has_plain_result and columns > 1:
         job.row_bytes = padded(job.row_bytes)
     cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + VECTOR_BYTES
     job.counts_offset = divide_up(totals_bytes, 128) * 128
@@ -62,8 +64,10 @@ cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
 
 cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segments) noexcept nogil:
     cdef char* totals = job.memory + index * job.table_bytes
-    cdef Table table = Table(totals, segments, job.row_bytes, NULL, NULL, NULL)
-    if job.count_bytes == 1:
+    cdef Table table = Table(totals, segments, job.row_bytes, NULL, NULL, 0, NULL)
+    if job.counts_in_lane:
+        table.count_at = job.fold.data.width * sizeof(double)
+    elif job.count_bytes == 1:
         table.marks = <uint8_t*>(totals + job.counts_offset)
     elif job.count_bytes:
         table.counts = <int64_t*>(totals + job.counts_offset)
@@ -221,11 +225,21 @@ cdef int fill_and_merge(ScatterJob* job, int threads, double slice_work) except 
     return 0
 
 
+cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
+    """It spares each member a store, and perhaps a miss of the cache."""
+    cdef int64_t width = job.fold.data.width
+    if not job.loops.counts_in_lane or job.has_partials or job.fold.recipe.finish == TOTAL:
+        return False
+    if width == 2:  # such rows double in size
+        return job.ids.size >= 16 * job.segments and 32 * job.segments <= NEAR_TABLE_BYTES
+    return width > 2 and padded(8 * width) > 8 * width
+
+
 cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:
     """Counts are needed to divide by or to settle by, and marks to find the empty segments."""
     cdef const FoldJob* base = &job.fold
     cdef char zeros[EMPTY_BYTES]
-    if job.loops.counts_members:
+    if job.loops.counts_members or job.counts_in_lane:
         return 0
     if job.has_partials or base.recipe.finish != TOTAL:
         return sizeof(int64_t)
@@ -292,6 +306,8 @@ cpdef bint scatter(
         and job.ids.size >= LEAST_MEMBERS_PER_PARTIAL * job.segments
     )
     note_path("partial sums", job.has_partials)
+    job.counts_in_lane = prefers_count_in_lane(&job)
+    note_path("counts in a lane", job.counts_in_lane)
     job.count_bytes = count_bytes_for(&job, fold_of(<tuple>recipe))
     size_tables(&job, job.segments)
     job.is_far = is_far_column(&job)

@@ -6,13 +6,15 @@
 
 namespace fastseg {
 
-constexpr int ROW_BATCH = 4;
-
-// A few members, and the row of a table that each is folded into.
-struct RowBatch {
-    char* cells[ROW_BATCH];
-    const char* rows[ROW_BATCH];
-    const char* weights[ROW_BATCH];
+// The rows of a table that members are folded into: its totals, or its partial sums.
+struct Cells {
+    bool are_partial;
+    char* first;
+    int64_t row_bytes;
+    int64_t width;
+    const char* limit;  // of the data
+    bool reads_past;    // whether a whole vector can be read from anywhere in a row
+    bool fetches_rows;
 };
 
 template <class Op>
@@ -28,6 +30,11 @@ struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
     using Base::finish, Base::each_part, Base::divided, Base::save;
 
     static constexpr bool is_extreme = std::is_base_of_v<Extreme<T>, Op>;
+
+    // For the last vector of a row of cells: the lanes that have columns, and a 1 to count with.
+    using Words = Vector<int64_t>;
+    Words tail_mask;
+    Words tail_count;
 
     // The scalar total.
 
@@ -86,32 +93,61 @@ struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
         step_wide(reinterpret_cast<Wide*>(cell), value, weight, position);
     }
 
-    // For plain folds: the same for a whole vector of each member's cells, from `column` on.
-    WORD void step_cells(bool are_partial, const RowBatch* batch, int members, int64_t column) {
-        as_cells(are_partial, [&]<class Cell>(Cell) {
-            using Cells = Vector<Cell>;
-            step_batch<Cells>(batch, members, column, lanes_of<Cells>,
-                              [](const char* values) { return load_as<T, Cells>(values); });
+    // For plain folds: the same for a segment's row of cells. It may fetch a later row meanwhile.
+    WORD void step_cells(const Cells* cells, int64_t segment, const char* row, const void* weight,
+                         const char* later) {
+        char* own = cells->first + segment * cells->row_bytes;
+        as_cells(cells->are_partial, [&]<class Cell>(Cell) {
+            using Whole = Vector<Cell>;
+            constexpr int STEP = lanes_of<Whole>;
+            const int64_t last = last_column(cells);
+            auto step = [&]<class Some>(Some x, int64_t column, int64_t count) {
+                const char* values = row + column * sizeof(T);
+                Some weights = Base::template weights_of<Some>(values, count, weight);
+                Some state = load<Some>(own + column * sizeof(Cell));
+                Op::step(&state, x, weights, Some{}, Dials<Some>{splat<Some>(wide_dials.order)});
+                store(own + column * sizeof(Cell), state);
+            };
+            auto step_whole = [&](int64_t column) {
+                step(load_as<T, Whole>(row + column * sizeof(T)), column, STEP);
+            };
+            auto step_last = [&]<class Some>(Some) {
+                step(load_tail<Some>(cells, row + last * sizeof(T)), last, cells->width - last);
+            };
+            int64_t column = 0;
+            for (; column + STEP < last; column += 2 * STEP) {
+                if (cells->fetches_rows) {
+                    prefetch_stream(later + column * sizeof(T), 2 * STEP * sizeof(T), 0);
+                }
+                step_whole(column);
+                step_whole(column + STEP);
+            }
+            if (cells->fetches_rows) {
+                prefetch_stream(later + column * sizeof(T), 2 * STEP * sizeof(T), 0);
+            }
+            if (column < last) {
+                step_whole(column);
+            }
+            if (cells->row_bytes >= VECTOR_BYTES) {
+                step_last(Whole{});
+            } else if (cells->row_bytes == 16) {
+                step_last(Vector<Cell, 16 / sizeof(Cell)>{});
+            } else if constexpr (VECTOR_BYTES > 32) {
+                step_last(Vector<Cell, 32 / sizeof(Cell)>{});
+            }
         });
     }
 
-    // The same for `bytes` of cells, of which the first `count` have values.
-    WORD void step_last_cells(bool are_partial, const RowBatch* batch, int members, int64_t column,
-                              int64_t count, int bytes, const char* limit) {
-        auto step_as = [&]<class Cells>(Cells) {
-            step_batch<Cells>(batch, members, column, count, [&](const char* values) {
-                return load_first<T, Cells>(values, count, limit);
-            });
-        };
-        as_cells(are_partial, [&]<class Cell>(Cell) {
-            if (bytes == VECTOR_BYTES) {
-                step_as(Vector<Cell>{});
-            } else if (bytes == 16) {
-                step_as(Vector<Cell, 16 / sizeof(Cell)>{});
-            } else if constexpr (VECTOR_BYTES > 32) {
-                step_as(Vector<Cell, 32 / sizeof(Cell)>{});
-            }
-        });
+    // A mean's row of totals may count its members in the lane after its last column.
+    static WORD bool counts_in_lane() { return std::is_same_v<Op, FloatSum<T>>; }
+
+    WORD void set_tail(const Cells* cells, bool counts) {
+        if constexpr (std::is_same_v<Op, FloatSum<T>>) {
+            int64_t columns = cells->width - last_column(cells);
+            auto lanes = lane_numbers<Words>();
+            tail_mask = cells->are_partial ? Words(first_lanes<V>(columns)) : lanes < columns;
+            tail_count = (lanes == (counts ? columns : -1)) & bit_cast<int64_t>(1.0);
+        }
     }
 
     // As `save_strip`, for a row of partial sums in memory, whose totals have `bytes`.
@@ -200,7 +236,16 @@ struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
     // An extreme needs no mark to show that it has members, unless they all equal its start.
     static WORD bool shows_members() { return is_extreme && has_quick_shuffles; }
 
-    // For such folds: whether any of `count` values does. That is a constant multiple of 8.
+    // For such folds: whether a value does.
+    WORD bool equals_start(const char* value) {
+        if constexpr (is_extreme && has_quick_shuffles) {
+            using Raw = Signed<sizeof(T)>;
+            return load<Raw>(value) == bit_cast<Raw>(Op::plain(lowest<T>(), wide_dials));
+        }
+        return true;
+    }
+
+    // Whether any of `count` values does. That is a constant multiple of 8.
     WORD bool any_equals_start(const char* values, int count) {
         if constexpr (is_extreme && has_quick_shuffles) {
             using Some = Vector<T, (N < 8 ? N : 8)>;
@@ -229,23 +274,25 @@ private:
         }
     }
 
-    // All values are read first, so that they share one mask.
-    template <class Cells, class Read>
-    WORD void step_batch(const RowBatch* batch, int members, int64_t column, int64_t count,
-                         Read read) {
-        Dials<Cells> tuned = {splat<Cells>(wide_dials.order)};
-        Cells x[ROW_BATCH];
-        for (int k = 0; k < members; k++) {
-            x[k] = read(batch->rows[k] + column * sizeof(T));
+    // Where the last vector of a row of cells starts.
+    static WORD int64_t last_column(const Cells* cells) {
+        const int step = VECTOR_BYTES / (cells->are_partial ? sizeof(Narrow) : sizeof(Wide));
+        return uint64_t(cells->row_bytes - 1) / VECTOR_BYTES * step;
+    }
+
+    // What follows a packed row is read with it. Only a float sum minds that, as it could overflow.
+    template <class Some>
+    WORD Some load_tail(const Cells* cells, const char* values) {
+        int64_t count = cells->width - last_column(cells);
+        Some x = cells->reads_past ? load_as<T, Some>(values)
+                                   : load_first<T, Some>(values, count, cells->limit);
+        if (counts_in_lane() && cells->reads_past) {
+            x = Some(Bits<Some>(x) & load<Bits<Some>>(&tail_mask));
         }
-        for (int k = 0; k < members; k++) {
-            const char* values = batch->rows[k] + column * sizeof(T);
-            char* cells = batch->cells[k] + column * sizeof(Element<Cells>);
-            Cells weights = Base::template weights_of<Cells>(values, count, batch->weights[k]);
-            Cells state = load<Cells>(cells);
-            Op::step(&state, x[k], weights, Cells{}, tuned);
-            store(cells, state);
+        if (counts_in_lane() && !cells->are_partial) {
+            x = Some(Bits<Some>(x) | load<Bits<Some>>(&tail_count));
         }
+        return x;
     }
 
     // Which of two NaNs a sum keeps is the compiler's choice, and may differ between loops.

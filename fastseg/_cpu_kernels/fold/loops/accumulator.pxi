@@ -43,13 +43,14 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
     cppclass LogSumExp[T]:
         pass
 
-    enum:
-        ROW_BATCH
-
-    ctypedef struct RowBatch:
-        char* cells[ROW_BATCH]
-        const char* rows[ROW_BATCH]
-        const char* weights[ROW_BATCH]
+    ctypedef struct Cells:
+        bint are_partial
+        char* first
+        int64_t row_bytes
+        int64_t width
+        const char* limit
+        bint reads_past
+        bint fetches_rows
 
     # A function with an `auto` parameter is a C++ template. So Cython translates each loop over
     # `Lanes` once, and the C++ compiler specialises it; fused types take Cython ten times as long.
@@ -110,6 +111,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void write_column(const char* totals, const uint8_t* marks, char* out)
         void merge_totals(char* totals, const char* later)
         bint shows_members()
+        bint equals_start(const char* value)
         bint any_equals_start(const char* values, int count)
         bint has_left_start(const char* cell)
 
@@ -140,11 +142,12 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void save_total(char* to)
         void step_total(const char* value, const void* weight, int64_t position)
         void step_cell(char* cell, const char* value, const void* weight, int64_t position)
-        void step_cells(bint are_partial, const RowBatch* batch, int members, int64_t column)
-        void step_last_cells(
-            bint are_partial, const RowBatch* batch, int members, int64_t column, int64_t count,
-            int size, const char* limit,
+        void step_cells(
+            const Cells* cells, int64_t segment, const char* row, const void* weight,
+            const char* later,
         )
+        bint counts_in_lane()
+        void set_tail(const Cells* cells, bint counts)
         void save_partials(const char* partials, char* totals, int64_t size, bint fresh)
         void move_partials(char* partials, char* totals, int64_t size, bint fresh)
         void step_unweighted_cell(char* cell, const char* value, int64_t position)

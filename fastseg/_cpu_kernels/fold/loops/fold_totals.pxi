@@ -23,6 +23,8 @@ cdef void merge_totals(
 
 
 cdef inline int64_t members_of(Table table, int64_t row) noexcept nogil:
+    if table.count_at:
+        return <int64_t>(<double*>(table.totals + row * table.row_bytes + table.count_at))[0]
     return table.counts[row] if table.counts else table.marks[row] if table.marks else 1
 
 
@@ -105,12 +107,13 @@ cdef void finish_totals(
     cdef Block side = window.job.side
     cdef Destination to = first
     cdef int64_t k, count, column
+    cdef const char* totals
     cdef char* row
     lanes.tune(&recipe)
     lanes.set_empty(first.empty)
-    if lanes.shows_members() and width == 1 and table.marks:
+    if lanes.shows_members() and table.marks:
         for k in range(table.segments):
-            table.marks[k] |= lanes.has_left_start(table.totals + k * lanes.total_size())
+            table.marks[k] |= lanes.has_left_start(table.totals + k * table.row_bytes)
     if window.job.is_plain and width == 1 and (table.counts or table.marks or not by_vectors):
         write_column(lanes, window.job, table, first.out)
         return
@@ -123,10 +126,10 @@ cdef void finish_totals(
     for k in range(table.segments):
         count = members_of(table, k)
         row = first.out + k * out.row_stride
+        totals = table.totals + k * table.row_bytes
         for column in range(width):
             to.out = row + column * out.column_stride
             to.side = first.side + k * side.row_stride + column * side.column_stride
             to.empty = first.empty + (column & 1) * out.item_size
-            lanes.load_last_total(table.totals + column * lanes.total_size())
+            lanes.load_last_total(totals + column * lanes.total_size())
             lanes.finish_total(&recipe, count, to)
-        table.totals += table.row_bytes

@@ -40,9 +40,10 @@ cdef struct Table:
     char* totals  # with room to read a whole vector from the last one
     int64_t segments
     int64_t row_bytes
-    # A table has at most one of these two, or neither if no segment need be told from an empty one.
+    # A table has at most one of these three, or none if no segment need be told from an empty one.
     int64_t* counts
     uint8_t* marks  # 1 for a segment with members
+    int64_t count_at  # the bytes into each row at which a spare float64 total counts its members
     char* partials  # or null; rows of half the size, which fold/scatter.pxi explains
 
 
@@ -87,6 +88,7 @@ cdef struct Loops:
     bint has_plain_result
     bint has_partials
     bint counts_members
+    bint counts_in_lane
     Accumulate accumulate_rows
     Accumulate accumulate_packed_rows
     Accumulate accumulate_column

@@ -2,21 +2,8 @@
 #
 # fold/scatter.pxi explains the table, and its partial sums.
 
-cdef struct Cells:
-    # The rows of a table that members are folded into: its totals, or its partial sums.
-    bint are_partial
-    char* first
-    int64_t row_bytes
-    int64_t width
-
-
-cdef inline void count_partial(Lanes* lanes, Table table, int64_t segment) noexcept nogil:
-    cdef uint64_t members = table.counts[segment] + 1
-    cdef int64_t at = segment * table.row_bytes
-    cdef bint is_first = members == ROWS_PER_BATCH
-    table.counts[segment] = members
-    if is_rare(members % ROWS_PER_BATCH == 0) and segment < table.segments:
-        lanes.move_partials(table.partials + at // 2, table.totals + at, table.row_bytes, is_first)
+cdef enum:
+    ROW_BATCH = 4
 
 
 cdef void settle_partials(Lanes* lanes, Table table, char* totals, bint is_fresh) noexcept nogil:
@@ -30,7 +17,16 @@ cdef void settle_partials(Lanes* lanes, Table table, char* totals, bint is_fresh
             merge_totals(lanes, totals + at, table.totals + at, width)
 
 
-# Plain folds, a vector at a time. A batch of members shares each branch and each loop's counter.
+cdef inline void count_partial(Lanes* lanes, Table table, int64_t segment) noexcept nogil:
+    cdef uint64_t members = table.counts[segment] + 1
+    cdef int64_t at = segment * table.row_bytes
+    cdef bint is_first = members == ROWS_PER_BATCH
+    table.counts[segment] = members
+    if is_rare(members % ROWS_PER_BATCH == 0) and segment < table.segments:
+        lanes.move_partials(table.partials + at // 2, table.totals + at, table.row_bytes, is_first)
+
+
+# Plain folds, a vector at a time.
 
 cdef struct Members:
     bint are_packed  # a constant: whether each row follows the one before it
@@ -40,89 +36,73 @@ cdef struct Members:
     const char* weight
     int64_t weight_stride
     const int32_t* segments
-    const char* limit
+    const int32_t* stop
     int64_t rows_ahead  # of listed ones
     bint fetches_cells
+    bint are_noted  # in the table's counts or marks
 
 
-cdef inline const char* unshared_address(const char* address) noexcept nogil:
-    """Without this, the compiler keeps a batch's addresses in vectors or in memory."""
-    return <const char*>unshared(<int64_t>address)
-
-
-cdef inline void prefetch_later_rows(
-    const Members* members, int count, int64_t offset, int64_t vector_bytes
+cdef inline void scatter_member(
+    Lanes* lanes, Members* members, int64_t segment, Table table, const Cells* cells
 ) noexcept nogil:
-    """Fetch as much as the batch reads in one step, which is `offset` bytes into each row."""
-    cdef int k
-    if members.are_packed:
-        prefetch_stream(members.row, count * vector_bytes, 2 * BYTES_AHEAD + count * offset)
-    elif members.rows_ahead and not offset & 63:
-        for k in range(count):
-            prefetch(beyond(members.rows[members.rows_ahead + k], offset))
+    """Fold the first member, and move past it."""
+    cdef const char* row = members.row if members.are_packed else members.rows[0]
+    cdef const char* later = beyond(row, 2 * BYTES_AHEAD)
+    if not members.are_packed:
+        later = members.rows[members.rows_ahead]
+    if cells.are_partial:
+        count_partial(lanes, table, segment)
+    if lanes.shows_members() and is_rare(lanes.equals_start(row)):
+        members.are_noted = True
+    lanes.step_cells(cells, segment, row, members.weight, later)
+    members.row = <const char*>unshared(<int64_t>beyond(row, members.stride))
+    members.rows += 1
+    members.weight += members.weight_stride * lanes.is_weighted()
 
 
 cdef inline void scatter_batch_of_rows(
-    Lanes* lanes, Members* members, int count, Table table, Cells cells
+    Lanes* lanes, Members* members, int count, Table table, const Cells* cells
 ) noexcept nogil:
-    """Fold the first few members, and move past them."""
-    cdef int64_t cell_size = lanes.total_size() >> cells.are_partial
-    cdef int64_t step = VECTOR_BYTES // cell_size
-    cdef int64_t last = <uint64_t>(cells.row_bytes - 1) // VECTOR_BYTES * step
+    """A batch shares the branches that do not depend on a member."""
     cdef int64_t segments[ROW_BATCH]
-    cdef RowBatch batch
-    cdef int64_t column = 0
     cdef int64_t later
     cdef int k
     for k in range(count):
         segments[k] = read_once(members.segments + k)
-    if members.fetches_cells:
+    if is_rare(members.fetches_cells):
         for k in range(count):
             later = members.segments[k + CELLS_AHEAD]
             prefetch_span(cells.first + later * cells.row_bytes, cells.row_bytes)
-    if cells.are_partial:
-        # So a partial sum may take 3 members more than ROWS_PER_BATCH, still within the bound.
-        for k in range(count):
-            count_partial(lanes, table, segments[k])
-    else:
+    if not cells.fetches_rows:
+        prefetch_stream(members.row, count * cells.row_bytes, 2 * BYTES_AHEAD)
+    scatter_member(lanes, members, segments[0], table, cells)
+    if count == ROW_BATCH:  # written out, since the compiler would leave a loop
+        scatter_member(lanes, members, segments[1], table, cells)
+        scatter_member(lanes, members, segments[2], table, cells)
+        scatter_member(lanes, members, segments[3], table, cells)
+    if not cells.are_partial and is_rare(members.are_noted):
         note_members(table, segments, count)
-    for k in range(count):
-        batch.cells[k] = cells.first + unshared(segments[k]) * cells.row_bytes
-        batch.rows[k] = members.row if members.are_packed else unshared_address(members.rows[k])
-        batch.weights[k] = members.weight
-        members.row = beyond(members.row, members.stride)
-        members.weight += members.weight_stride * lanes.is_weighted()
-    while column < last:
-        prefetch_later_rows(members, count, column * lanes.item_size(), step * lanes.item_size())
-        lanes.step_cells(cells.are_partial, &batch, count, column)
-        column += step
-    prefetch_later_rows(members, count, last * lanes.item_size(), step * lanes.item_size())
-    lanes.step_last_cells(
-        cells.are_partial, &batch, count, last, cells.width - last,
-        min(cells.row_bytes, VECTOR_BYTES), members.limit,
-    )
-    members.row = unshared_address(members.row)
-    members.rows += count
     members.segments += count
 
 
 cdef inline void scatter_batches(
-    Lanes* lanes, Members* members, const int32_t* stop, Table table, Cells cells, int64_t row_bytes
+    Lanes* lanes, Members* members, int count, Table table, Cells cells, int64_t row_bytes
 ) noexcept nogil:
     cells.row_bytes = row_bytes
-    if row_bytes == 2 * lanes.total_size() and not cells.are_partial:
-        cells.width = 2  # as a constant, it needs no mask
-    while members.segments + ROW_BATCH <= stop:
-        scatter_batch_of_rows(lanes, members, ROW_BATCH, table, cells)
+    cells.fetches_rows = not members.are_packed or count == 1 or row_bytes > 32
+    while members.segments + count <= members.stop:
+        scatter_batch_of_rows(lanes, members, count, table, &cells)
 
 
 cdef inline void scatter_rows(
     Lanes* lanes, Window* window, int64_t slot, const int32_t* segments, int64_t count, Table table,
     bint are_partial, bint are_packed,
 ) noexcept nogil:
+    """Packed rows come in whole batches, and have at least a vector of data after them."""
     cdef char* first = table.partials if are_partial else table.totals
-    cdef Cells cells = Cells(are_partial, first, table.row_bytes >> are_partial, window.width)
-    cdef const int32_t* stop = segments + count
+    cdef int64_t row_bytes = table.row_bytes >> are_partial
+    cdef const char* limit = window.job.data_end
+    cdef Cells cells = Cells(are_partial, first, row_bytes, window.width, limit, are_packed, True)
     cdef Members members
     if not are_packed:
         window.move(window, slot)
@@ -133,30 +113,47 @@ cdef inline void scatter_rows(
     members.weight = window.weights
     members.weight_stride = window.weight_stride
     members.segments = segments
-    members.limit = window.job.data_end
+    members.stop = segments + count
     members.rows_ahead = window.rows_ahead
-    members.fetches_cells = table.segments * cells.row_bytes > core_cache_bytes
+    members.fetches_cells = table.segments * row_bytes > core_cache_bytes
+    members.are_noted = table.counts or (table.marks and not lanes.shows_members())
+    lanes.set_tail(&cells, table.count_at != 0)
     # As a constant, the size of a row of cells leaves no loop over its vectors.
-    if cells.row_bytes == 16 and not are_partial:
-        scatter_batches(lanes, &members, stop, table, cells, 16)
-    elif cells.row_bytes == 32 and not are_partial:
-        scatter_batches(lanes, &members, stop, table, cells, 32)
-    elif cells.row_bytes == 64 and VECTOR_BYTES >= 32:
-        scatter_batches(lanes, &members, stop, table, cells, 64)
-    else:
-        scatter_batches(lanes, &members, stop, table, cells, max(cells.row_bytes, VECTOR_BYTES))
-    while members.segments < stop:
-        scatter_batch_of_rows(lanes, &members, 1, table, cells)
+    if row_bytes == 16 and not are_partial:
+        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 16)
+    elif row_bytes == 32 and not are_partial:
+        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 32)
+    elif row_bytes == 64 and VECTOR_BYTES >= 32:
+        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 64)
+    elif row_bytes == 96 and VECTOR_BYTES == 32 and are_packed:
+        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 96)
+    elif row_bytes == 128 and VECTOR_BYTES >= 32 and are_packed:
+        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 128)
+    if are_packed:
+        row_bytes = max(row_bytes, 3 * VECTOR_BYTES)  # which leaves out the code for shorter rows
+    scatter_batches(lanes, &members, 1, table, cells, row_bytes)
+
+
+cdef inline int64_t rows_before_the_end(
+    const Window* window, int64_t slot, int64_t count
+) noexcept nogil:
+    """How many of `count` packed rows have at least a vector of data after them."""
+    cdef int64_t room = window.job.data_end - window.data - slot * window.row_stride - VECTOR_BYTES
+    return count if room >= count * window.row_stride else max(room, 0) // window.row_stride
 
 
 cdef inline void scatter_vectors(
     Lanes* lanes, Window* window, int64_t slot, const int32_t* segments, int64_t count, Table table,
     bint are_partial,
 ) noexcept nogil:
+    cdef int64_t packed = 0
     if not lanes.is_weighted() and is_packed(window.job):
-        scatter_rows(lanes, window, slot, segments, count, table, are_partial, True)
-    else:
-        scatter_rows(lanes, window, slot, segments, count, table, are_partial, False)
+        packed = rows_before_the_end(window, slot, count) // ROW_BATCH * ROW_BATCH
+        scatter_rows(lanes, window, slot, segments, packed, table, are_partial, True)
+    if packed < count:
+        slot += packed
+        segments += packed
+        scatter_rows(lanes, window, slot, segments, count - packed, table, are_partial, False)
 
 
 # Any fold, a value at a time.

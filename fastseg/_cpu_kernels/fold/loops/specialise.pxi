@@ -47,6 +47,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.has_plain_result = kind.has_plain_result()
     loops.has_partials = kind.has_partials()
     loops.counts_members = kind.counts_members()
+    loops.counts_in_lane = kind.counts_in_lane()
     loops.accumulate_rows = as_accumulate(kind, accumulate_rows)
     loops.accumulate_packed_rows = as_accumulate_packed(kind, accumulate_packed_rows)
     loops.accumulate_column = as_accumulate_direct(kind, accumulate_column)

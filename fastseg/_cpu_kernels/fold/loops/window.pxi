@@ -12,8 +12,7 @@ cdef enum:
     MOST_LED_ROW_BYTES = 8192  # a batch of longer rows, and the next, would not stay in the cache
     LEAST_LED_BYTES = 20 * 1024 * 1024  # less is likely to be cached, and then a lead only costs
     # The rows that are folded in float32 before their sum joins a float64 total. Each may add
-    # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6. That allows 67, which
-    # a batch of scatter_rows.pxi can reach.
+    # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6. That allows 67.
     ROWS_PER_BATCH = 64
     STRIPS_PER_BATCH = 32  # the same along a column, where the lanes are then summed too
     # Summing rounds of rows, and then the rounds, takes a dozen rounds within the same error.
