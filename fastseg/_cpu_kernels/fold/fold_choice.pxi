@@ -60,14 +60,8 @@ cdef inline bint is_transposed(const Block* data) noexcept nogil:
     return data.outer == 1 and not has_contiguous_rows(data)
 
 
-cdef bint is_plain_sum(const FoldJob* job, tuple recipe) except -1:
-    return recipe[0] == SUM and recipe[1] == TOTAL and not recipe[3] and job.side.data == NULL
-
-
-cdef bint sums_channels(const FoldJob* job, tuple recipe) except -1:
-    """Whether it is a plain sum, with a contiguous row of weights like each row of the data."""
-    if not is_plain_sum(job, recipe):
-        return False
+cdef bint weighs_channels(const FoldJob* job) noexcept nogil:
+    """Whether there is a contiguous row of weights like each row of the data."""
     return job.weights.type == job.data.type and job.weights.outer_stride == job.data.item_size
 
 
@@ -94,7 +88,8 @@ cdef cnp.ndarray prepare_fold(
     job.out = block_of(out)
     job.side = block_of(side)
     job.weights = block_of(weights)
-    cdef bint may_swap = job.weights.outer <= 1 or sums_channels(job, recipe)
+    cdef bint is_plain_sum = fold == SUM and finish == TOTAL and not recipe[3] and side is None
+    cdef bint may_swap = job.weights.outer <= 1 or (is_plain_sum and weighs_channels(job))
     if may_swap and is_transposed(&job.data) and cnp.PyArray_SIZE(empty) == 1:
         swap_outer_and_inner(&job.data)
         swap_outer_and_inner(&job.out)
@@ -104,7 +99,7 @@ cdef cnp.ndarray prepare_fold(
         data = np.ascontiguousarray(data)
         job.data = block_of(data)
     job.heads = 1
-    if joins_heads and is_plain_sum(job, recipe):
+    if joins_heads and is_plain_sum:
         join_heads(job)
     note_path("joined heads", job.heads > 1)
     job.data_end = end_of(&job.data)

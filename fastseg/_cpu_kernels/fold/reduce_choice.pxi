@@ -8,13 +8,13 @@ cdef enum:
     MOST_NEIGHBOUR_ROWS = 64  # the same for two or four columns
     # Below this mean length, fewer missed branches repay taking rows four at a time.
     MOST_ROWS_BY_FOURS = 56
-    # Below this mean length, missing no branch repays writing after every row.
+    # Below this mean length, missing no branch repays a store after every row.
     MOST_ROWS_BY_SLOTS = 3
+    # The same for rows within one vector: packed ones, and those whose addresses are listed anyway.
+    MOST_PACKED_ROWS_BY_SLOTS = 2
+    MOST_LISTED_ROWS_BY_SLOTS = 6
     # Below this mean length, gathering rows only to mask them costs more than listing addresses.
     LEAST_NARROW_GATHERED_ROWS = 12
-
-# MOST_ROWS_BY_SLOTS for rows within one vector, whose other loops miss no branch either.
-cdef double MOST_NARROW_ROWS_BY_SLOTS = 1.25
 
 
 cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
@@ -31,8 +31,9 @@ cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slo
 
 
 cdef bint prefers_slots(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
-    cdef bint has_masking_loops = job.data.width <= loops.lanes and not job.weights.data
-    cdef double most_rows = MOST_NARROW_ROWS_BY_SLOTS if has_masking_loops else MOST_ROWS_BY_SLOTS
+    cdef int64_t most_rows = MOST_ROWS_BY_SLOTS
+    if job.data.width <= loops.lanes:
+        most_rows = MOST_PACKED_ROWS_BY_SLOTS if is_packed(job) else MOST_LISTED_ROWS_BY_SLOTS
     if not job.runs.offsets or slots >= most_rows * job.runs.segments:
         return False
     return job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out)

@@ -107,8 +107,18 @@ WORD V load_masked(const char* from, int64_t count) {
 // AVX2's masked store is slow on some processors.
 template <class V>
 WORD void store_masked(char* to, V value, int64_t count) {
-    auto bytes = reinterpret_cast<const char*>(&value);
-    copy_few_bytes<sizeof value>(to, bytes, count * sizeof(Element<V>));
+    int64_t bytes = count * sizeof(Element<V>);
+    if constexpr (sizeof(V) == 32 && sizeof(Element<V>) >= 4) {
+        // By way of memory, the second part would wait for a store that it only partly overlaps.
+        using Words = Vector<int32_t, 8>;
+        if (bytes >= 16) {
+            Words from = (lane_numbers<Words>() + int32_t(bytes / 4 - 4)) & 7;
+            store(to, half_of<0>(value));
+            return store(to + bytes - 16, half_of<0>(shuffled(Words(value), from)));
+        }
+        return store_masked(to, half_of<0>(value), count);
+    }
+    copy_few_bytes<sizeof value>(to, reinterpret_cast<const char*>(&value), bytes);
 }
 
 #endif

@@ -70,7 +70,11 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void tune(const Recipe* recipe)
 
         void start_strip()
-        void start_strip_if(int vectors, int32_t starts)
+        void start_strip_unless(int count, const int32_t* goes_on)
+        void start_strip_as_empty(const char* pattern)
+        void swap_with_held(int count)
+        void store_states(int count, char* to)
+        void load_states(int count, const char* source)
         void step_strip(
             int vectors, int64_t columns, const char* row, const char* limit, const void* weight,
             int64_t position,

@@ -72,14 +72,30 @@ struct Strips {
         repeat<strip_room>([&](int k) { Op::start(strip[k]); });
     }
 
-    // For plain folds: the same if `starts` is not 0, with no branch on that.
-    WORD void start_strip_if(int count, int32_t starts) {
+    // For plain folds: the same unless `goes_on` is all ones, with no branch on that.
+    WORD void start_strip_unless(int count, const int32_t* goes_on) {
         if constexpr (Op::has_plain_result) {
             V nothing;
             Op::start(&nothing);
-            auto mask = Bits<V>(splat<Vector<int32_t>>(starts) == 0);
+            auto mask = Bits<V>(splat<Vector<int32_t>>(*goes_on));
             first_of_strip(count, [&](int k) { strip[k][0] = blend(mask, strip[k][0], nothing); });
         }
+    }
+
+    // For plain folds: start with the states that, with one member, are written as `pattern`.
+    WORD void start_strip_as_empty(const char* pattern) {
+        if constexpr (Op::has_plain_result) {
+            each_of_strip([&](int k) { strip[k][0] = Op::plain(load_as<T, V>(pattern), dials); });
+        }
+    }
+
+    // For plain folds: copy the strip to memory, or back.
+    WORD void store_states(int count, char* to) {
+        first_of_strip(count, [&](int k) { store(to + k * sizeof(V), strip[k][0]); });
+    }
+
+    WORD void load_states(int count, const char* from) {
+        first_of_strip(count, [&](int k) { strip[k][0] = load<V>(from + k * sizeof(V)); });
     }
 
     // Step `count` vectors with `columns` values. Their second half starts early enough to end with
@@ -132,6 +148,10 @@ struct Strips {
 
     WORD void start_holding() {
         repeat<most_vectors>([&](int k) { Op::start(held[k]); });
+    }
+
+    WORD void swap_with_held(int count) {
+        first_of_strip(count, [&](int k) { std::swap(strip[k][0], held[k][0]); });
     }
 
     // For plain folds: merge what was held before into the strip, and hold the result.
