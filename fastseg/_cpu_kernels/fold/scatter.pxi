@@ -11,7 +11,7 @@
 
 cdef enum:
     MOST_TABLES = 64
-    LEAST_BYTES_PER_TABLE = 192 * 1024  # of its members' rows and ids
+    LEAST_BYTES_PER_TABLE = 128 * 1024  # of its members' rows and ids
     # With this many outer slices, each thread takes whole ones.
     OUTERS_FOR_ALL_THREADS = 16
     MERGED_BYTES = 16 * 1024  # of a table, at a time
