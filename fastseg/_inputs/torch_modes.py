@@ -24,6 +24,7 @@ __all__ = [
     "is_batched",
     "is_forward_mode",
     "is_jit_tracing",
+    "is_last_backward",
     "is_plain_mode",
     "is_recorded",
     "is_traced",
@@ -46,6 +47,14 @@ def is_plain_mode() -> bool:
         or is_transforming()
         or forward_ad._current_level >= 0
     )
+
+
+def is_last_backward(cotangents: Sequence[Tensor]) -> bool:
+    """Whether nothing differentiates, batches or traces this backward pass."""
+    for each in cotangents:
+        if type(each) is not Tensor:
+            return False
+    return not torch.is_grad_enabled() and is_plain_mode()
 
 
 def is_forward_mode() -> bool:

@@ -174,6 +174,39 @@ def test_a_cotangent_of_zeros_that_has_no_memory():
     assert data.grad.tolist() == [0, 0, 0]
 
 
+@pytest.mark.parametrize("name", ["segment_sum", "unsorted_segment_sum"])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_sum_by_ids_has_the_same_derivatives_with_and_without_keywords(name, dtype):
+    ids = torch.tensor([0 if name == "segment_sum" else -1, 0, 2, 2])
+    data = torch.arange(24, dtype=dtype).reshape(4, 3, 2).requires_grad_()
+    batch = torch.arange(48, dtype=dtype).reshape(2, 4, 3, 2)
+
+    def derivatives(result):
+        (first,) = grad(result.square().sum(), data, create_graph=True)
+        return (
+            *grad(result.sum(), data, retain_graph=True),
+            *torch.vmap(lambda each: grad(result, data, each, retain_graph=True))(batch),
+            *grad(first.square().sum(), data),
+            first,
+        )
+
+    function = getattr(fastseg, name)
+    expected = derivatives(function(data, ids, num_segments=4))
+    assert_same(derivatives(function(data, ids, 4)), expected)
+    with torch.autograd.graph.save_on_cpu():
+        assert_same(derivatives(function(data, ids, 4)), expected)
+
+
+def test_a_sum_by_ids_lets_go_of_its_data_and_watches_its_ids():
+    (messages, memory), ids = watched(parameter()), IDS.clone()
+    result = fastseg.unsorted_segment_sum(messages, ids, 3)
+    del messages
+    assert memory() is None
+    ids.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
 def test_function_transforms():
     segments = Segments.from_ids(IDS)
     batch = torch.arange(6.0).reshape(2, 3)

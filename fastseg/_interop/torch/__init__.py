@@ -1,8 +1,9 @@
 """torch tensors: the same plans and gradient rules, on arrays over the tensors' memory.
 
-`eager` takes the usual call. `request` takes any other apart, and `autograd` sends it one of three
-ways: straight to the kernels, through a `Function` when derivatives are wanted, or to `operators`
-when torch is tracing. `derived` gives forward mode and the higher orders.
+`eager` takes the usual call, and `summed` the most usual of those. `request` takes any other apart,
+and `autograd` sends it one of three ways: straight to the kernels, through a `Function` when
+derivatives are wanted, or to `operators` when torch is tracing. `derived` gives forward mode and
+the higher orders.
 """
 
 from __future__ import annotations

@@ -20,6 +20,7 @@ from fastseg._inputs.tensors import stream_scope, to_array, to_tensor
 from fastseg._inputs.torch_modes import (
     PLAIN_TENSORS,
     has_saved_tensor_hooks,
+    is_last_backward,
     is_plain_mode,
     run_eagerly_after_break,
 )
@@ -27,7 +28,7 @@ from fastseg._plans.call import Call
 from fastseg._registry import Operation
 from fastseg._segments import Segments
 
-from . import autograd
+from . import autograd, summed
 from .request import Request, Slot, gradient_as_tensor
 from .tensors import is_inexact
 
@@ -40,6 +41,10 @@ def run_if_plain(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, 
     traits = operation.traits
     if not is_plain_mode() or traits.takes_lists or "out" in kwargs:
         return None
+    if operation.name in summed.NAMES and len(args) == 3 and not kwargs:
+        result = summed.run_if_ready(operation, *args)
+        if result is not None:
+            return result
     arguments = dict(zip(operation.positional, args), **kwargs)  # noqa: B905
     is_tensor = type(arguments.get(traits.data[0])) in PLAIN_TENSORS
     if not is_tensor or len(arguments) != len(args) + len(kwargs):
@@ -177,7 +182,7 @@ class Finished(Function):
         arrays, plan = call.arrays, call.plan
         call.arrays, call.plan = {}, None  # as autograd is about to free the saved tensors
         # Saved tensors can move, as to shared memory, and the old arrays would then dangle.
-        if not (arrays and call.addresses == _addresses(saved) and _is_last(cotangents)):
+        if not (arrays and call.addresses == _addresses(saved) and is_last_backward(cotangents)):
             return None, *autograd.backward(call, saved, ctx.needs_input_grad[1:], cotangents)
         if not call.is_on_gpu:
             return None, *call.gradients(arrays, plan, cotangents)
@@ -189,14 +194,6 @@ class Finished(Function):
 
 def _addresses(saved: Sequence[Tensor | None]) -> list[int]:
     return [each.data_ptr() for each in saved if each is not None]
-
-
-def _is_last(cotangents: Sequence[Tensor]) -> bool:
-    """Whether nothing differentiates, batches or traces this backward pass."""
-    for each in cotangents:
-        if type(each) is not Tensor:
-            return False
-    return not torch.is_grad_enabled() and is_plain_mode()
 
 
 _apply: Any = super(Function, Finished).apply
