@@ -93,6 +93,7 @@ _move = _load("move")
 partition = _move.partition
 stitch = _move.stitch
 take = _move.take
+transpose = _move.transpose
 
 keys = _load("keys")
 moments = _load("moments")

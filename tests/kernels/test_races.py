@@ -209,6 +209,7 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
     names += ["shuffled.first", "shuffled.shift", "shuffled.rank", "gathered.max"]
     bags = inputs.call("sparse_segment_sum")
     bags.arguments["sparse_gradient"] = True
+    by_columns = np.ones((4000, 100), order="F")
     running, seen = [None], set()
 
     def note(_frame, event, function):
@@ -226,6 +227,7 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
             for _ in range(20):
                 inputs.bits(names)
                 bags.bits()
+                fastseg.unsorted_segment_sum(by_columns, np.arange(4000) % 9, 9)
                 if kernels <= seen:
                     break
         finally:

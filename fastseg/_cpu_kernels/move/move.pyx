@@ -1,6 +1,7 @@
-"""The primitives that move rows without reading them: `take`, `stitch` and `partition`."""
+"""The primitives that only move values: `take`, `stitch`, `partition` and `transpose`."""
 
 include "runtime/prelude.pxi"
 include "runtime/ids.pxi"
 include "move/place.pxi"
 include "move/partition.pxi"
+include "move/transpose.pxi"
