@@ -102,7 +102,7 @@ class Grouping:
             width = self._panel_width(recipe, data, weights, side is not None, gather)
             if width:
 
-                def fold_panel(panel: Array, to: Array, beside: Array | None) -> Fault:
+                def fold_panel(panel: Array, to: Array, beside: Array | None = None) -> Fault:
                     return self.fold(recipe, panel, to, weights, beside, gather)
 
                 return fold_by_panels(fold_panel, width, data, out, side)

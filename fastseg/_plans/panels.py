@@ -54,30 +54,30 @@ def panels_repay(
 
 
 def fold_by_panels(
-    fold: Callable[..., Fault], width: int, block: Array, *results: Array | None
+    fold: Callable[..., Fault], width: int, block: Array, out: Array, side: Array | None
 ) -> Fault:
-    """Call `fold` with each panel of the block, and the same columns of each result."""
+    """Call `fold` with each panel of the block, and the same columns of `out` and any `side`."""
     data = _as_matrix(block)
     rows, columns = data.shape
     buffer = cpu.empty((rows * width,), data.dtype)
-    matrices = [None if each is None else _as_matrix(each) for each in results]
+    matrices = [_as_matrix(each) for each in (out, side) if each is not None]
     fault = False
     for first in range(0, columns, width):
         source = data[:, first : first + width]
         panel = buffer[: source.size].reshape(source.shape)
         cpu.transpose(source, panel)
-        targets = [None if each is None else each[:, first : first + width] for each in matrices]
-        written = [_with_contiguous_rows(each) for each in targets]
-        fault |= fold(panel, *written)
-        for target, result in zip(targets, written, strict=True):
+        targets = [each[:, first : first + width] for each in matrices]
+        results = [_with_contiguous_rows(each) for each in targets]
+        fault |= fold(panel, *results)
+        for target, result in zip(targets, results, strict=True):
             if result is not target:
                 cpu.transpose(result.T, target.T)
     return fault
 
 
-def _with_contiguous_rows(target: Array | None) -> Array | None:
+def _with_contiguous_rows(target: Array) -> Array:
     """The matrix itself or, if only its columns are contiguous, one to transpose into it."""
-    if target is None or target.itemsize > 8 or target.strides[0] != target.itemsize:
+    if target.itemsize > 8 or target.strides[0] != target.itemsize:
         return target
     return cpu.empty(target.shape, target.dtype)
 

@@ -253,6 +253,28 @@ def test_segments_whose_rows_all_hold_an_extremes_start(check, rng, dtype, width
             check.segments("from_ids", ids, 6)(op, data, fill_value=7)
 
 
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+@pytest.mark.parametrize("segments", [1, 2, 15, 16, 300])
+def test_a_column_whose_ids_are_few_or_come_in_runs(check, rng, op, dtype, segments):
+    for length in (1, 9, 40, 1500):
+        ids = np.repeat(rng.integers(-1, max(segments - 1, 1), 5003), rng.poisson(length, 5003))
+        for rows in (1023, 4001):
+            data = arrays.values(rng, rows, dtype)
+            check(f"unsorted_segment_{op}", data, ids[:rows], segments)
+
+
+@pytest.mark.parametrize("segments", [3, 300])
+@pytest.mark.parametrize("odd", [np.nan, -np.inf])
+def test_a_run_of_ids_keeps_nan_and_an_extremes_start(check, rng, segments, odd):
+    ids = np.arange(6000) // 100 % 2
+    for position in (0, 1024, 3050, 5999):
+        data, own = arrays.values(rng, len(ids)), ids.copy()
+        data[position] = odd
+        check("unsorted_segment_max", data, own, segments)
+        own[position] = 2
+        check("unsorted_segment_max", data, own, segments)
+
+
 @pytest.mark.reaches("counts in a lane")
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
 @pytest.mark.parametrize("width", [2, 3, 5, 7])

@@ -2,6 +2,9 @@
 
 cdef enum:
     MEMBERS_PER_LOOK = 2048  # at the flag for NaN
+    COPIES = 8
+    MOST_COPIED_ROWS = 16
+    LEAST_COPIED_MEMBERS = 1024
 
 
 cdef inline void read_segments(
@@ -29,6 +32,12 @@ cdef void fill_by_rows(
         first += count
 
 
+cdef inline Column column_of(const Block* data, const int32_t* cells) noexcept nogil:
+    """Its values and its size are still to be set."""
+    cdef int64_t ahead = BYTES_AHEAD if data.width == 1 else IDS_PER_BATCH * data.row_stride
+    return Column(<const char*>cells, sizeof(int32_t), NULL, data.row_stride, ahead, 0, 0, False)
+
+
 cdef void fill_by_columns(
     ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
@@ -37,13 +46,8 @@ cdef void fill_by_columns(
     cdef int32_t cells[4 * IDS_PER_BATCH]
     cdef int64_t most = IDS_PER_BATCH * (4 if width == 1 else 1)
     cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, 0, NULL)
-    cdef Column column
+    cdef Column column = column_of(data, cells)
     cdef int64_t k, segment
-    column.cells = <const char*>cells
-    column.cell_stride = sizeof(int32_t)
-    column.value_stride = data.row_stride
-    column.bytes_ahead = BYTES_AHEAD if width == 1 else IDS_PER_BATCH * data.row_stride
-    column.has_positions = False
     while first < stop:
         column.size = min(stop - first, most)
         column.first_position = first
@@ -60,13 +64,48 @@ cdef void fill_by_columns(
         first += column.size
 
 
+cdef void fill_by_copies(
+    ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
+) noexcept nogil:
+    """For a plain column and few segments, where most members would wait for a recent store.
+
+    So the members go by turns to several copies of the table, which are merged at the end.
+    """
+    cdef int32_t rows = table.segments + 1
+    cdef int64_t totals[COPIES * MOST_COPIED_ROWS]
+    cdef int64_t counts[COPIES * MOST_COPIED_ROWS]
+    cdef int32_t cells[4 * IDS_PER_BATCH]
+    cdef Table copies = Table(<char*>totals, COPIES * rows, table.row_bytes, NULL, NULL, 0, NULL)
+    cdef Column column = column_of(&job.fold.data, cells)
+    cdef int32_t k, copy
+    copies.counts = &counts[0] if table.counts else NULL
+    copies.marks = <uint8_t*>counts if table.marks else NULL
+    loops.start(copies.totals, copies.segments)
+    memset(counts, 0, copies.segments * job.count_bytes)
+    while first < stop:
+        column.size = min(stop - first, 4 * IDS_PER_BATCH)
+        column.values = element(&job.fold.data, outer, first, 0)
+        read_segments(job, first, column.size, cells)
+        for k in range(column.size // COPIES):
+            for copy in range(COPIES):
+                cells[k * COPIES + copy] += copy * rows
+        loops.scatter_column(&job.fold.recipe, &column, copies)
+        first += column.size
+    for copy in range(COPIES):
+        loops.merge(table.totals, from_row(copies, copy * rows).totals, table.segments)
+        merge_notes(table, from_row(copies, copy * rows))
+
+
 cdef void fill_with(
     ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
-    if is_direct(&job.fold) and (job.fold.data.width == 1 or not loops.has_plain_result):
-        fill_by_columns(job, loops, outer, first, stop, table)
-    else:
+    cdef bint are_few = table.segments < MOST_COPIED_ROWS and stop - first >= LEAST_COPIED_MEMBERS
+    if not is_direct(&job.fold) or (job.fold.data.width > 1 and loops.has_plain_result):
         fill_by_rows(job, loops, outer, first, stop, table)
+    elif are_few and loops.has_plain_result:
+        fill_by_copies(job, loops, outer, first, stop, table)
+    else:
+        fill_by_columns(job, loops, outer, first, stop, table)
 
 
 cdef void fill_with_extremes(

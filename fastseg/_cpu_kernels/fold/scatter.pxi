@@ -104,6 +104,14 @@ cdef inline int64_t rows_per_merge(const ScatterJob* job) noexcept nogil:
     return max(MERGED_BYTES // job.row_bytes, 1)
 
 
+cdef void merge_notes(Table table, Table later) noexcept nogil:
+    cdef int64_t k
+    for k in range(table.segments if table.counts else 0):
+        table.counts[k] += later.counts[k]
+    for k in range(table.segments if table.marks else 0):
+        table.marks[k] |= later.marks[k]
+
+
 cdef void merge_and_write(
     ScatterJob* job, int64_t outer, int64_t first_table, int64_t first, int64_t count,
     int64_t segment,
@@ -114,7 +122,7 @@ cdef void merge_and_write(
     cdef Line settled[(MERGED_BYTES + 64) >> 6]
     cdef Table later
     cdef Window window
-    cdef int64_t index, k
+    cdef int64_t index
     if job.has_partials:
         job.loops.settle(table, <char*>settled, True)
         table.totals = <char*>settled
@@ -124,10 +132,7 @@ cdef void merge_and_write(
             job.loops.settle(later, table.totals, False)
         else:
             job.loops.merge(table.totals, later.totals, count * width)
-        for k in range(count if table.counts else 0):
-            table.counts[k] += later.counts[k]
-        for k in range(count if table.marks else 0):
-            table.marks[k] |= later.marks[k]
+        merge_notes(table, later)
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
     job.loops.finish(&window, table, segment)
 

@@ -1,5 +1,9 @@
 # The loop, compiled like those of fold_rows.pxi, that scatters a column into a table of totals.
 
+cdef enum:
+    LEAST_RUN = 12  # of equal ids, to repay the branch that is missed at its end
+
+
 cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int count) noexcept nogil:
     """Fold the column's first few members, and move it past them."""
     cdef const char* records = column.cells
@@ -27,6 +31,44 @@ cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int co
         note_members(table, batch, count)
 
 
+cdef inline bint starts_with_run(const int32_t* cells, int64_t size) noexcept nogil:
+    cdef int equal = 0
+    cdef int k
+    for k in range(2 * BATCH if size > 2 * BATCH else 0):
+        equal += cells[k] == cells[k + 1]
+    return equal >= 2 * BATCH - 1
+
+
+cdef inline void scatter_runs(Lanes* lanes, Column* column, Table table) noexcept nogil:
+    """While the ids come in long runs, keep the total in a register. The steps are the same."""
+    cdef const int32_t* cells = <const int32_t*>column.cells
+    cdef int64_t first = 0
+    cdef int64_t segment, member
+    cdef int short_runs = 0
+    cdef const char* value
+    cdef double total  # a plain fold's, of whatever type
+    cdef char* cell
+    while first < column.size and short_runs < 2:
+        segment = cells[first]
+        member = first
+        cell = table.totals + segment * lanes.total_size()
+        memcpy(&total, cell, lanes.total_size())
+        while member < column.size and cells[member] == segment:
+            value = column.values + member * lanes.item_size()
+            lanes.step_unweighted_cell(<char*>&total, value, 0)
+            member += 1
+        memcpy(cell, &total, lanes.total_size())
+        if table.counts:
+            table.counts[segment] += member - first
+        elif table.marks:
+            table.marks[segment] = 1
+        short_runs = short_runs + 1 if member - first < LEAST_RUN else 0
+        first = member
+    column.cells += first * sizeof(int32_t)
+    column.values += first * lanes.item_size()
+    column.size -= first
+
+
 cdef void scatter_column(
     Lanes* lanes, const Recipe* recipe, const Column* given, Table table
 ) noexcept nogil:
@@ -40,6 +82,8 @@ cdef void scatter_column(
         # As constants, the strides take no registers.
         column.cell_stride = 4
         column.value_stride = lanes.item_size()
+        if starts_with_run(<const int32_t*>column.cells, column.size):
+            scatter_runs(lanes, &column, table)
         while column.size >= count:
             scatter_batch(lanes, &column, table, count)
             column.size -= count
