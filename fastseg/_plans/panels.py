@@ -2,7 +2,7 @@
 
 The CPU's loops fill a vector with a row's neighbouring columns. Given such data, they would take
 one column at a time, and pay for every id or segment again in each. So a *panel* of columns is
-first transposed into rows, in a buffer that stays in the cache.
+first transposed into rows, in a buffer that fits the cache unless the columns are very long.
 """
 
 from __future__ import annotations

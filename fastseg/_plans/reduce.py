@@ -60,6 +60,8 @@ class Reduce(GroupedCall):
     def result(self) -> Array:
         grouping = self.grouping
         result = self.new_result(grouping.num_segments, self.recipe.empty.dtype, self.out)
+        if self.out is not None and self._may_go_by_panels():
+            result = self.new_result(grouping.num_segments, result.dtype, None)
         if not result.size:
             if grouping.explain is not None:
                 # No kernel has anything to write, and offsets might dwarf the input.
@@ -144,6 +146,12 @@ class Reduce(GroupedCall):
         recipe = Recipe(fold, finish, nearest_value(0, dtype), self.recipe.skipna)
         self.grouping.fold(recipe, block, value, self.weight_block(), side)
         return value, side
+
+    def _may_go_by_panels(self) -> bool:
+        """Then a later panel could run out of memory, when `out` must still be as it was."""
+        data, axes = self.data, slice(self.start, self.stop)
+        has_columns = data.size > math.prod(data.shape[axes])
+        return type(data) is np.ndarray and has_columns and data.itemsize in data.strides[axes]
 
     def _is_block(self, data: Array) -> bool:
         """Whether kernels can read these columns of the data with no copy."""

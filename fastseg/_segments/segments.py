@@ -28,7 +28,7 @@ class Segments(FoldMethods, MomentMethods, OrderMethods, MemberMethods, ScanMeth
     Build one with `from_ids`, `from_offsets`, `from_lengths` or `from_keys`. Member j is row j of
     the data or, with ``indices``, row ``indices[j]``. The methods share these keywords:
 
-    - ``axis``: the axis that holds the rows. At most a small part is transposed at a time.
+    - ``axis``: the axis that holds the rows. A large array is never transposed whole.
     - ``out``: an array of the result's shape and dtype, to overwrite and return. It may not overlap
       an input, and is untouched after an error.
     - ``fill_value``: the value of an empty element or a dropped member, in place of the method's

@@ -32,6 +32,20 @@ def test_segments_of_a_row_or_two_with_a_few_long_ones(check, rng, op, dtype):
 
 
 @pytest.mark.reaches("by slots")
+@pytest.mark.parametrize("bits", [np.uint16(0x7C01), np.uint64(0x7FF0_0000_0000_07A2)], ids=hex)
+@pytest.mark.parametrize("op", ["mean", "min"])
+def test_an_unusual_nan_fills_empty_segments_as_it_is(fs, bits, op):
+    fill = bits.view(f"f{bits.itemsize}")
+    short, long = (
+        getattr(fs.Segments.from_lengths([n, 0, n] * 50), op)(
+            np.ones((100 * n, 5), fill.dtype), fill_value=fill
+        )
+        for n in (1, 50)
+    )
+    assert short.tobytes() == long.tobytes()
+
+
+@pytest.mark.reaches("by slots")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_weighted_segments_of_a_row_or_two(check, rng, dtype):
     ids = arrays.ids(rng, 1500, 1400, dropped=0.1)

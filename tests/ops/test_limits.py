@@ -110,10 +110,12 @@ def memory_errors():
         errors["counts"].append(len(failed))
         errors["wrong results"] += [name] * (digest(found) != expected)
     inputs = Inputs(60_000, 3)
-    for name in METHODS:
-        outs = [np.ones_like(each) for each in flatten(inputs.call(name).result())]
+    calls = {name: inputs.call(name) for name in METHODS}
+    groups = fastseg.Segments.from_ids(np.arange(20_000) % 10_000)
+    calls["panels"] = groups.var, {"data": np.ones((64, 20_000), np.float32), "axis": 1}
+    for name, (function, arguments) in calls.items():
+        outs = [np.ones_like(each) for each in flatten(function(**arguments))]
         out = outs[0] if len(outs) == 1 else outs
-        function, arguments = inputs.call(name)
         attempts = attempts_under_a_rising_cap(functools.partial(function, **arguments, out=out))
         intact = [np.equal(outs, 1).all() for found in attempts if found is None]
         errors["counts with out"].append(len(intact))

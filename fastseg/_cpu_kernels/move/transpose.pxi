@@ -66,7 +66,10 @@ cdef void transpose_task(void* shared, int64_t task, int _thread) noexcept nogil
 
 
 def transpose(cnp.ndarray source, cnp.ndarray out):
-    """They have the same shape, which is not empty, and aligned items of up to 8 bytes."""
+    """`source` has contiguous columns, and `out` contiguous rows.
+
+    Both have the same shape, which is not empty, and aligned items of up to 8 bytes.
+    """
     cdef TransposeJob job
     job.source = block_of(source)
     job.out = block_of(out)

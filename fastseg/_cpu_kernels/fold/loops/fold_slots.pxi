@@ -124,11 +124,23 @@ cdef void mark_starts(const Window* window, Group group, int32_t* goes_on) noexc
         goes_on[offsets[k] - base] = 0
 
 
+cdef inline bint can_note_empty(Lanes* lanes, const char* empty) noexcept nogil:
+    """Whether the empty value keeps its bits as a note, which an unusual NaN may not."""
+    cdef char written[EMPTY_BYTES]
+    lanes.start_strip_as_empty(empty)
+    lanes.write_strip(1, lanes.lanes(), written, unshared(1), False)  # so a mean does divide
+    return not memcmp(written, empty, lanes.lanes() * lanes.item_size())
+
+
 cdef void write_group_by_slots(Lanes* lanes, const Window* window, Group group) noexcept nogil:
     """For rows of up to four vectors, and segments of up to a batch."""
     cdef int vectors = min(vectors_for(lanes, window.width), 4)
     cdef int32_t goes_on[WINDOW_SLOTS + 1]
     cdef Line notes[NOTE_BYTES >> 6]
+    cdef int64_t k
     mark_starts(window, group, goes_on)
     lanes.tune(&window.job.recipe)
     with_constant(write_slots, lanes, vectors, window, group, &goes_on[0], <char*>notes)
+    for k in range(0 if can_note_empty(lanes, window.job.empty) else group.segments):
+        if group.offsets[k] == group.offsets[k + 1]:
+            write_empty_row(window, group.out + k * window.job.out.row_stride)
