@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -101,10 +102,7 @@ class Grouping:
         if data.ndim == 3 and backend is CPU and out.size:
             width = self._panel_width(recipe, data, weights, side is not None, gather)
             if width:
-
-                def fold_panel(panel: Array, to: Array, beside: Array | None = None) -> Fault:
-                    return self.fold(recipe, panel, to, weights, beside, gather)
-
+                fold_panel = functools.partial(self.fold, recipe, weights=weights, gather=gather)
                 return fold_by_panels(fold_panel, width, data, out, side)
         # Only shapes decide, so that an order kept from an earlier call changes no bits.
         is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)

@@ -68,7 +68,7 @@ def fold_by_panels(
         cpu.transpose(source, panel)
         targets = [each[:, first : first + width] for each in matrices]
         results = [_with_contiguous_rows(each) for each in targets]
-        fault |= fold(panel, *results)
+        fault |= fold(panel, results[0], side=None if side is None else results[1])
         for target, result in zip(targets, results, strict=True):
             if result is not target:
                 cpu.transpose(result.T, target.T)
