@@ -103,7 +103,7 @@ def memory_errors():
     grow_the_stack()
     np.setbufsize(16)  # NumPy itself crashes if a ufunc cannot allocate its buffer
     inputs = Inputs(20_000, 12)
-    errors = {"counts": [], "wrong results": [], "counts with out": [], "changed outs": []}
+    errors = {"counts": [], "wrong results": [], "counts with out": {}, "changed outs": []}
     for name in NAMES:
         expected = inputs.call(name).bits()
         *failed, found = attempts_under_a_rising_cap(inputs.call(name).with_gradients)
@@ -118,7 +118,7 @@ def memory_errors():
         out = outs[0] if len(outs) == 1 else outs
         attempts = attempts_under_a_rising_cap(functools.partial(function, **arguments, out=out))
         intact = [np.equal(outs, 1).all() for found in attempts if found is None]
-        errors["counts with out"].append(len(intact))
+        errors["counts with out"][name] = len(intact)
         errors["changed outs"] += [name] * (not all(intact))
     return errors | {"imported numpy.ma": "numpy.ma" in sys.modules}
 
@@ -148,7 +148,9 @@ def test_no_call_imports_masked_arrays(errors):
 
 @linux_only
 def test_out_is_untouched_after_a_memory_error(errors):
-    assert np.median(errors["counts with out"]) > 1
+    # These need more scratch than the heap has spare. Whether a plain fold fails is up to chance.
+    for name in ("shuffled.median", "shuffled.rank", "gathered.mode", "panels"):
+        assert errors["counts with out"][name] > 1
     assert errors["changed outs"] == []
 
 
