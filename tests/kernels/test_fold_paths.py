@@ -267,7 +267,7 @@ def test_segments_whose_rows_all_hold_an_extremes_start(check, rng, dtype, width
             check.segments("from_ids", ids, 6)(op, data, fill_value=7)
 
 
-@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+@pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("mean", "int32")])
 @pytest.mark.parametrize("segments", [1, 2, 15, 16, 300])
 def test_a_column_whose_ids_are_few_or_come_in_runs(check, rng, op, dtype, segments):
     for length in (1, 9, 40, 1500):
@@ -290,14 +290,15 @@ def test_a_run_of_ids_keeps_nan_and_an_extremes_start(check, rng, segments, odd)
 
 
 @pytest.mark.reaches("counts in a lane")
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
-@pytest.mark.parametrize("width", [2, 3, 5, 7])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32", "uint32"])
+@pytest.mark.parametrize("width", [1, 2, 3, 5, 7])
 def test_a_count_beside_the_totals_takes_nothing_from_the_next_row(check, rng, dtype, width):
     for rows, segments in [(1001, 9), (60_000, 40), (60_000, 50_000)]:
         ids = arrays.ids(rng, rows, segments, dropped=0.1)
         data = arrays.values(rng, (rows, width), dtype)
-        data[ids < 0] = np.nan
-        for op in ("mean", "sqrt_n"):
+        is_float = data.dtype.kind == "f"
+        data[ids < 0] = np.nan if is_float else 2**31 - 1
+        for op in ("mean", "sqrt_n") if is_float else ("mean",):
             check(f"unsorted_segment_{op}", data, ids, segments + 1)
 
 

@@ -68,7 +68,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
 
 cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     cdef const Block* data = &scatter.fold.data
-    cdef int64_t cell_bytes = scatter.loops.total_size + scatter.count_bytes
+    cdef int64_t cell_bytes = scatter.row_bytes + scatter.count_bytes
     cdef double work = bucket_work(scatter)
     cdef int threads = threads_for(work)
     cdef FarScatterJob job

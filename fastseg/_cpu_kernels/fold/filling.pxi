@@ -2,6 +2,7 @@
 
 cdef enum:
     MEMBERS_PER_LOOK = 2048  # at the flag for NaN
+    IDS_PER_COLUMN_BATCH = 2 * IDS_PER_BATCH  # which is how far `clean_ids` fetches ahead
     COPIES = 8
     MOST_COPIED_ROWS = 16
     LEAST_COPIED_MEMBERS = 1024
@@ -43,8 +44,8 @@ cdef void fill_by_columns(
 ) noexcept nogil:
     cdef const Block* data = &job.fold.data
     cdef int32_t width = data.width
-    cdef int32_t cells[4 * IDS_PER_BATCH]
-    cdef int64_t most = IDS_PER_BATCH * (4 if width == 1 else 1)
+    cdef int32_t cells[IDS_PER_COLUMN_BATCH]
+    cdef int64_t most = IDS_PER_COLUMN_BATCH if width == 1 else IDS_PER_BATCH
     cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, 0, NULL)
     cdef Column column = column_of(data, cells)
     cdef int64_t k, segment
@@ -72,18 +73,20 @@ cdef void fill_by_copies(
     So the members go by turns to several copies of the table, which are merged at the end.
     """
     cdef int32_t rows = table.segments + 1
-    cdef int64_t totals[COPIES * MOST_COPIED_ROWS]
+    cdef int64_t row_totals = 1 + job.counts_in_lane
+    cdef int64_t totals[2 * COPIES * MOST_COPIED_ROWS]
     cdef int64_t counts[COPIES * MOST_COPIED_ROWS]
-    cdef int32_t cells[4 * IDS_PER_BATCH]
+    cdef int32_t cells[IDS_PER_COLUMN_BATCH]
     cdef Table copies = Table(<char*>totals, COPIES * rows, table.row_bytes, NULL, NULL, 0, NULL)
     cdef Column column = column_of(&job.fold.data, cells)
     cdef int32_t k, copy
     copies.counts = &counts[0] if table.counts else NULL
     copies.marks = <uint8_t*>counts if table.marks else NULL
-    loops.start(copies.totals, copies.segments)
+    copies.count_at = table.count_at
+    loops.start(copies.totals, copies.segments * row_totals)
     memset(counts, 0, copies.segments * job.count_bytes)
     while first < stop:
-        column.size = min(stop - first, 4 * IDS_PER_BATCH)
+        column.size = min(stop - first, IDS_PER_COLUMN_BATCH)
         column.values = element(&job.fold.data, outer, first, 0)
         read_segments(job, first, column.size, cells)
         for k in range(column.size // COPIES):
@@ -92,7 +95,7 @@ cdef void fill_by_copies(
         loops.scatter_column(&job.fold.recipe, &column, copies)
         first += column.size
     for copy in range(COPIES):
-        loops.merge(table.totals, from_row(copies, copy * rows).totals, table.segments)
+        loops.merge(table.totals, from_row(copies, copy * rows).totals, table.segments * row_totals)
         merge_notes(table, from_row(copies, copy * rows))
 
 

@@ -66,7 +66,7 @@ cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segment
     cdef char* totals = job.memory + index * job.table_bytes
     cdef Table table = Table(totals, segments, job.row_bytes, NULL, NULL, 0, NULL)
     if job.counts_in_lane:
-        table.count_at = job.fold.data.width * sizeof(double)
+        table.count_at = job.fold.data.width * job.loops.total_size
     elif job.count_bytes == 1:
         table.marks = <uint8_t*>(totals + job.counts_offset)
     elif job.count_bytes:
@@ -235,9 +235,9 @@ cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
     cdef int64_t width = job.fold.data.width
     if not job.loops.counts_in_lane or job.has_partials or job.fold.recipe.finish == TOTAL:
         return False
-    if width == 2:  # such rows double in size
-        return job.ids.size >= 16 * job.segments and 32 * job.segments <= NEAR_TABLE_BYTES
-    return width > 2 and padded(8 * width) > 8 * width
+    if width == 1:
+        return is_direct(&job.fold)
+    return width == 2 or padded(8 * width) > 8 * width
 
 
 cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:

@@ -31,6 +31,10 @@ struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
 
     static constexpr bool is_extreme = std::is_base_of_v<Extreme<T>, Op>;
 
+    // Narrow integers are left out: with AVX-512, GCC 12 crashes on the masked widening of bytes.
+    static constexpr bool can_count =
+        std::is_same_v<Op, FloatSum<T>> || (std::is_same_v<Op, IntegerSum<T>> && sizeof(T) >= 4);
+
     // For the last vector of a row of cells: the lanes that have columns, and a 1 to count with.
     using Words = Vector<int64_t>;
     Words tail_mask;
@@ -139,14 +143,35 @@ struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
     }
 
     // A mean's row of totals may count its members in the lane after its last column.
-    static WORD bool counts_in_lane() { return std::is_same_v<Op, FloatSum<T>>; }
+    static WORD bool counts_in_lane() { return can_count; }
+
+    static WORD int64_t count_in(const char* lane) {
+        if constexpr (can_count) {
+            return load<Wide>(lane);
+        }
+        return 0;
+    }
+
+    static WORD void add_to_count(char* lane, int64_t members) {
+        if constexpr (can_count) {
+            store(lane, load<Wide>(lane) + Wide(members));
+        }
+    }
+
+    // `step_unweighted_cell` for a column's total and its count, with one store.
+    static WORD void step_counted_cell(char* cell, const char* value) {
+        if constexpr (can_count) {
+            using Pair = Vector<Wide, 2>;
+            store(cell, load<Pair>(cell) + Pair{load_as<T, Wide>(value), 1});
+        }
+    }
 
     WORD void set_tail(const Cells* cells, bool counts) {
-        if constexpr (std::is_same_v<Op, FloatSum<T>>) {
+        if constexpr (can_count) {
             int64_t columns = cells->width - last_column(cells);
             auto lanes = lane_numbers<Words>();
             tail_mask = cells->are_partial ? Words(first_lanes<V>(columns)) : lanes < columns;
-            tail_count = (lanes == (counts ? columns : -1)) & bit_cast<int64_t>(1.0);
+            tail_count = (lanes == (counts ? columns : -1)) & bit_cast<int64_t>(Wide(1));
         }
     }
 
@@ -222,6 +247,20 @@ struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
         }
     }
 
+    // The same if each is followed by its count.
+    WORD void write_counted_column(const char* cells, char* out) {
+        if constexpr (has_packed_loops && can_count) {
+            using Totals = Vector<double>;
+            constexpr auto LANES = std::make_integer_sequence<int, lanes_of<Totals>>{};
+            auto first = load<Totals>(cells);
+            auto second = load<Totals>(cells + VECTOR_BYTES);
+            Totals value = with_one_nan(pick_lanes<0, 2>(first, second, LANES));
+            Totals members = pick_lanes<1, 2>(first, second, LANES);
+            value /= finish == SQRT_N ? square_root(members) : members;
+            store_as<T>(out, members != 0 ? value : splat<Totals>(empty[0]));
+        }
+    }
+
     // Merge a vector of totals in memory into another, keeping NaN.
     static WORD void merge_totals(char* totals, const char* later) {
         if constexpr (Op::has_plain_result) {
@@ -280,16 +319,16 @@ private:
         return uint64_t(cells->row_bytes - 1) / VECTOR_BYTES * step;
     }
 
-    // What follows a packed row is read with it. Only a float sum minds that, as it could overflow.
+    // What follows a packed row is read with it. Only a sum minds: it may count, or overflow.
     template <class Some>
     WORD Some load_tail(const Cells* cells, const char* values) {
         int64_t count = cells->width - last_column(cells);
         Some x = cells->reads_past ? load_as<T, Some>(values)
                                    : load_first<T, Some>(values, count, cells->limit);
-        if (counts_in_lane() && cells->reads_past) {
+        if (can_count && cells->reads_past) {
             x = Some(Bits<Some>(x) & load<Bits<Some>>(&tail_mask));
         }
-        if (counts_in_lane() && !cells->are_partial) {
+        if (can_count && !cells->are_partial) {
             x = Some(Bits<Some>(x) | load<Bits<Some>>(&tail_count));
         }
         return x;

@@ -113,6 +113,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint can_write_column()
         void write_column(const char* totals, const int64_t* counts, char* out)
         void write_column(const char* totals, const uint8_t* marks, char* out)
+        void write_counted_column(const char* cells, char* out)
         void merge_totals(char* totals, const char* later)
         bint shows_members()
         bint equals_start(const char* value)
@@ -151,6 +152,9 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             const char* later,
         )
         bint counts_in_lane()
+        int64_t count_in(const char* lane)
+        void add_to_count(char* lane, int64_t members)
+        void step_counted_cell(char* cell, const char* value)
         void set_tail(const Cells* cells, bint counts)
         void save_partials(const char* partials, char* totals, int64_t size, bint fresh)
         void move_partials(char* partials, char* totals, int64_t size, bint fresh)

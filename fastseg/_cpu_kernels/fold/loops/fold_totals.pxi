@@ -22,10 +22,14 @@ cdef void merge_totals(
         at += lanes.total_size()
 
 
-cdef inline int64_t members_of(Table table, int64_t row) noexcept nogil:
+cdef inline int64_t members_of(Lanes* lanes, Table table, int64_t row) noexcept nogil:
     if table.count_at:
-        return <int64_t>(<double*>(table.totals + row * table.row_bytes + table.count_at))[0]
+        return lanes.count_in(table.totals + row * table.row_bytes + table.count_at)
     return table.counts[row] if table.counts else table.marks[row] if table.marks else 1
+
+
+cdef inline bint notes_members(Table table) noexcept nogil:
+    return table.counts or table.marks or table.count_at
 
 
 cdef inline void write_row(
@@ -55,7 +59,7 @@ cdef inline void write_totals(
     if out_stride == width * out_size:
         # A whole vector may be stored if it only spills into rows that are still to be written.
         spilling = max(table.segments - divide_up(step, width), 0)
-        if not (table.counts or table.marks) and table.row_bytes == width * lanes.total_size():
+        if not notes_members(table) and table.row_bytes == width * lanes.total_size():
             # Nothing tells the rows apart, so those are one long one.
             if spilling:
                 write_row(lanes, table.totals, out, width * spilling, 1, stay_wide, True)
@@ -63,12 +67,12 @@ cdef inline void write_totals(
             for k in range(spilling):
                 write_row(
                     lanes, table.totals + k * table.row_bytes, out + k * out_stride, width,
-                    members_of(table, k), stay_wide, True,
+                    members_of(lanes, table, k), stay_wide, True,
                 )
     for k in range(spilling, table.segments):
         write_row(
             lanes, table.totals + k * table.row_bytes, out + k * out_stride, width,
-            members_of(table, k), stay_wide, False,
+            members_of(lanes, table, k), stay_wide, False,
         )
 
 
@@ -88,9 +92,12 @@ cdef inline void write_column(
         while table.counts and divides and k + step <= table.segments:
             lanes.write_column(table.totals + k * size, table.counts + k, out + k * stride)
             k += step
+        while table.count_at and k + step <= table.segments:
+            lanes.write_counted_column(table.totals + k * table.row_bytes, out + k * stride)
+            k += step
     while k < table.segments:
-        lanes.load_last_total(table.totals + k * size)
-        lanes.write_total_or(job.empty, members_of(table, k), out + k * stride)
+        lanes.load_last_total(table.totals + k * table.row_bytes)
+        lanes.write_total_or(job.empty, members_of(lanes, table, k), out + k * stride)
         k += 1
 
 
@@ -114,7 +121,7 @@ cdef void finish_totals(
     if lanes.shows_members() and table.marks:
         for k in range(table.segments):
             table.marks[k] |= lanes.has_left_start(table.totals + k * table.row_bytes)
-    if window.job.is_plain and width == 1 and (table.counts or table.marks or not by_vectors):
+    if window.job.is_plain and width == 1 and (notes_members(table) or not by_vectors):
         write_column(lanes, window.job, table, first.out)
         return
     if stay_wide:
@@ -124,7 +131,7 @@ cdef void finish_totals(
         write_totals(lanes, window, table, first.out, False)
         return
     for k in range(table.segments):
-        count = members_of(table, k)
+        count = members_of(lanes, table, k)
         row = first.out + k * out.row_stride
         totals = table.totals + k * table.row_bytes
         for column in range(width):

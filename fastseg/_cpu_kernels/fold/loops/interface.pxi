@@ -43,7 +43,7 @@ cdef struct Table:
     # A table has at most one of these three, or none if no segment need be told from an empty one.
     int64_t* counts
     uint8_t* marks  # 1 for a segment with members
-    int64_t count_at  # the bytes into each row at which a spare float64 total counts its members
+    int64_t count_at  # the bytes into each row at which a spare total counts its members
     char* partials  # or null; rows of half the size, which fold/scatter.pxi explains
 
 

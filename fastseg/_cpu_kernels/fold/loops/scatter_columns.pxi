@@ -4,10 +4,14 @@ cdef enum:
     LEAST_RUN = 12  # of equal ids, to repay the branch that is missed at its end
 
 
+cdef inline bint has_count_in_lane(Lanes* lanes, Table table) noexcept nogil:
+    return lanes.counts_in_lane() and table.count_at
+
+
 cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int count) noexcept nogil:
     """Fold the column's first few members, and move it past them."""
     cdef const char* records = column.cells
-    cdef bint is_noted = not lanes.counts_members()
+    cdef bint is_noted = not (lanes.counts_members() or has_count_in_lane(lanes, table))
     cdef int64_t batch[BATCH]
     cdef int64_t position
     cdef char* cell
@@ -23,10 +27,15 @@ cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int co
             position = (<const int32_t*>(records + (k + 1) * column.cell_stride - 4))[0]
         if k % 4 == 0:
             prefetch(beyond(column.values, column.bytes_ahead))
-        cell = table.totals + batch[k] * lanes.total_size()
-        lanes.step_unweighted_cell(cell, column.values, position)
+        if has_count_in_lane(lanes, table):
+            cell = table.totals + batch[k] * 2 * lanes.total_size()
+            lanes.step_counted_cell(cell, column.values)
+        else:
+            cell = table.totals + batch[k] * lanes.total_size()
+            lanes.step_unweighted_cell(cell, column.values, position)
         column.values = beyond(column.values, column.value_stride)
     column.first_position += count
+    column.size -= count
     if is_noted:
         note_members(table, batch, count)
 
@@ -51,14 +60,16 @@ cdef inline void scatter_runs(Lanes* lanes, Column* column, Table table) noexcep
     while first < column.size and short_runs < 2:
         segment = cells[first]
         member = first
-        cell = table.totals + segment * lanes.total_size()
+        cell = table.totals + segment * table.row_bytes
         memcpy(&total, cell, lanes.total_size())
         while member < column.size and cells[member] == segment:
             value = column.values + member * lanes.item_size()
             lanes.step_unweighted_cell(<char*>&total, value, 0)
             member += 1
         memcpy(cell, &total, lanes.total_size())
-        if table.counts:
+        if has_count_in_lane(lanes, table):
+            lanes.add_to_count(cell + table.count_at, member - first)
+        elif table.counts:
             table.counts[segment] += member - first
         elif table.marks:
             table.marks[segment] = 1
@@ -67,6 +78,18 @@ cdef inline void scatter_runs(Lanes* lanes, Column* column, Table table) noexcep
     column.cells += first * sizeof(int32_t)
     column.values += first * lanes.item_size()
     column.size -= first
+
+
+cdef inline void scatter_whole_batches(
+    Lanes* lanes, Column* column, Table table, int count
+) noexcept nogil:
+    # Here the two loops are alike, but each is compiled for its own kind of cell.
+    if has_count_in_lane(lanes, table):
+        while column.size >= count:
+            scatter_batch(lanes, column, table, count)
+    else:
+        while column.size >= count:
+            scatter_batch(lanes, column, table, count)
 
 
 cdef void scatter_column(
@@ -84,12 +107,7 @@ cdef void scatter_column(
         column.value_stride = lanes.item_size()
         if starts_with_run(<const int32_t*>column.cells, column.size):
             scatter_runs(lanes, &column, table)
-        while column.size >= count:
-            scatter_batch(lanes, &column, table, count)
-            column.size -= count
-    while column.size >= count:
-        scatter_batch(lanes, &column, table, count)
-        column.size -= count
+        scatter_whole_batches(lanes, &column, table, count)
+    scatter_whole_batches(lanes, &column, table, count)
     while column.size:
         scatter_batch(lanes, &column, table, 1)
-        column.size -= 1
