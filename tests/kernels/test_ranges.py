@@ -43,6 +43,14 @@ def test_rows(check, by_ranges, rng, route, op, dtype, width):
     check.random(rng, route, op, ids, 8 * SEGMENTS, (width,), dtype, "special")
 
 
+@pytest.mark.parametrize("width", [9, 16, 19])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
+@pytest.mark.parametrize("op", ["sum", "mean", "max"])
+def test_wider_rows_with_a_few_members_per_segment(check, by_ranges, rng, op, dtype, width):
+    ids = arrays.ids(rng, MEMBERS, 1_301, "zipf", dropped=0.1)
+    check.random(rng, "unsorted", op, ids, 1_301, (width,), dtype, "special")
+
+
 @pytest.mark.parametrize("skew", arrays.SKEWS)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 @pytest.mark.parametrize("op", ["sum", "mean", "max"])

@@ -40,11 +40,16 @@ cdef struct Kept:
     uint64_t items[KEPT_ROOM]  # a column's values, or else int32 positions
 
 
+cdef inline bint can_use_ranges(const Block* data, int64_t width) noexcept nogil:
+    """`width` is that of the rows as they will be folded, which may be transposed."""
+    return CAN_KEEP_QUICKLY and data.outer * data.width == width
+
+
 cdef bint ranges_beat_sorting(
     const Block* data, int64_t width, Finish finish, double members_per_segment
 ) noexcept nogil:
     """For narrow rows they do, however large the table is."""
-    if not CAN_KEEP_QUICKLY or data.outer * data.width != width:
+    if not can_use_ranges(data, width):
         return False
     # Dividing costs as much for an empty segment as for any other.
     if finish != TOTAL and (is_integer(data.type) or members_per_segment < 0.2):
@@ -52,18 +57,24 @@ cdef bint ranges_beat_sorting(
     return width <= min(MOST_COLUMNS_FOR_RANGES, MOST_ROW_BYTES_FOR_RANGES // data.item_size)
 
 
+cdef double members_to_repay_table(const ScatterJob* job) noexcept nogil:
+    """Per segment, for a second table to beat ranges: more if it is wide, or misses a cache."""
+    if job.fold.data.width == 1:
+        return 12 if job.table_bytes > FAR_TABLE_BYTES else 4
+    if bytes_of(&job.fold.data, job.ids.size) > FAR_DATA_BYTES:
+        return 4.5  # as each range fetches much of the data again
+    return clamp(job.row_bytes // 8, 2, 8)
+
+
 cdef bint prefers_ranges(const ScatterJob* job) noexcept nogil:
     cdef const Block* data = &job.fold.data
-    cdef double most_members = 2 * members_to_repay(job) * job.segments
-    if job.table_bytes > FAR_TABLE_BYTES:
-        most_members *= 3  # as a second table that misses the cache is repaid much later
+    cdef double most_members = members_to_repay_table(job) * job.segments
     if data.width == 1 and not (is_packed(&job.fold) and data.item_size >= 4):
         return False
     return (
-        CAN_KEEP_QUICKLY
+        can_use_ranges(data, data.width)
         and job.loops.has_plain_result
         and not job.has_partials
-        and data.outer == 1
         and job.ids.size <= INT32_MAX
         and (job.ids.size < most_members or job.table_bytes > MOST_TABLE_BYTES)
     )

@@ -21,7 +21,7 @@ cdef enum:
     # Gathering rows is much slower from data that no cache holds. This is not the machine's own
     # size, which would make a result's last bits depend on the core that a process started on.
     FAR_DATA_BYTES = 12 * 1024 * 1024
-    SHORT_CALL_BYTES = 6 * 1024 * 1024
+    TABLE_BYTES_PER_MEMBER = 24  # that are started and merged while a member is sorted
 
 
 cdef struct ScatterJob:
@@ -170,18 +170,14 @@ cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nog
         merge_some(job, outer, thread, merge)
 
 
-cdef inline double members_to_repay(const ScatterJob* job) noexcept nogil:
-    """The members per segment, in each of two tables, at which the second starts to pay."""
-    return 2 if job.fold.data.width == 1 else 0.75
-
-
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     """The number of tables: a power of two, small enough that filling them dominates the cost."""
     cdef int64_t members = job.ids.size
     cdef double work = members * (job.fold.data.width * job.fold.data.item_size + 8.0)
     cdef double most_bytes = max(16.0 * members, MOST_TABLE_BYTES)
     cdef int64_t tables = 1
-    cdef double members_per_segment = members_to_repay(job)
+    # In each table. A second thread repays its table much sooner than further ones do.
+    cdef double members_per_segment = 2 if job.fold.data.width == 1 else 0.75
     if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
         return 1
     if job.is_far and not job.loops.has_plain_result:
@@ -286,8 +282,11 @@ cpdef bint prefers_scatter(
     if size <= FAR_DATA_BYTES and width > MOST_SCATTERED_COLUMNS // 2:
         return False
     # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
-    # Sorting can use more threads than there are tables, but a short call gains little by that.
-    return members >= segments * width * min(width / 32, 0.3 if size <= SHORT_CALL_BYTES else 0.5)
+    cdef double row_bytes = width * (8 if fold == SUM else max(block.item_size, 4))
+    least_members = segments * row_bytes / TABLE_BYTES_PER_MEMBER
+    if can_use_ranges(&block, <int64_t>width):  # which need no second table, and no merge
+        least_members -= segments * (3 if row_bytes * segments <= 2 * FAR_TABLE_BYTES else 0.5)
+    return members >= least_members
 
 
 cpdef bint scatter(
