@@ -26,7 +26,7 @@ from fastseg._inputs.devices import CPU
 from fastseg._inputs.dtypes import INT32, INT64, nearest_value
 from fastseg._inputs.explain import ids_changed
 
-from .panels import fold_by_panels, panel_width, panels_repay
+from .panels import fold_by_panels, panel_width
 
 T = TypeVar("T")
 
@@ -99,8 +99,8 @@ class Grouping:
         It chooses between scattering the rows and ordering them, as `quick.OneFold` does.
         """
         backend = self.backend
-        if data.ndim == 3 and backend is CPU and out.size:
-            width = self._panel_width(recipe, data, weights, side is not None, gather)
+        if data.ndim == 3 and out.size:
+            width = panel_width(self, recipe, data, weights, side is not None, gather)
             if width:
                 fold_panel = functools.partial(self.fold, recipe, weights=weights, gather=gather)
                 return fold_by_panels(fold_panel, width, data, out, side)
@@ -213,21 +213,6 @@ class Grouping:
         Its cost does not grow with the table's `rows`. It waits for a GPU.
         """
         return self._keep(("compacted", rows), lambda: self._compact(rows))
-
-    def _panel_width(
-        self, recipe: Recipe, data: Array, weights: Array | None, has_side: bool, gather: bool
-    ) -> int:
-        """0 unless the data is best transposed, which a table of mostly unused rows is not."""
-        width = panel_width(data)
-        if not width or recipe.empty.size > 1 or 4 * self.size < data.shape[1]:
-            return 0
-        if self.ids is None and self.offsets is None:
-            return 0  # the loops for a whole axis take any layout
-        if weights is not None:
-            return width if weights.shape == (1, self.size, 1) else 0
-        is_in_order = self.ordered and not (gather and self.indices is not None)
-        mean_length = self.size / self.num_segments
-        return width if panels_repay(recipe, data, width, mean_length, is_in_order, has_side) else 0
 
     def _keep(self, key: Hashable, build: Callable[[], T]) -> T:
         getter = self._kept.get(key)

@@ -8,9 +8,14 @@ first transposed into rows, in a buffer that fits the cache unless the columns a
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fastseg._backend import cpu
 from fastseg._backend.primitives import Array, Fault, Fold, Recipe
+from fastseg._inputs.devices import CPU
+
+if TYPE_CHECKING:
+    from .grouping import Grouping
 
 _LEAST_DATA_BYTES = 2**15
 _SMALL_PANEL_BYTES = 2**18  # which any data may have
@@ -22,8 +27,30 @@ _LEAST_ROW_BYTES = 32
 _PLAIN_FOLDS = (Fold.SUM, Fold.MIN, Fold.MAX)
 
 
-def panel_width(block: Array) -> int:
-    """The columns in each panel, or 0 if the block cannot be cut into useful ones."""
+def panel_width(
+    grouping: Grouping,
+    recipe: Recipe,
+    block: Array,
+    weights: Array | None,
+    has_side: bool = False,
+    gather: bool = True,
+) -> int:
+    """The columns in each panel of such a `Grouping.fold`, or 0 if it is best done without."""
+    width = _fitting_width(block) if grouping.backend is CPU else 0
+    is_mostly_unused = 4 * grouping.size < block.shape[1]
+    if not width or recipe.empty.size > 1 or is_mostly_unused:
+        return 0
+    if grouping.ids is None and grouping.offsets is None:
+        return 0  # the loops for a whole axis take any layout
+    if weights is not None:
+        return width if weights.shape == (1, grouping.size, 1) else 0
+    is_in_order = grouping.ordered and not (gather and grouping.indices is not None)
+    mean_length = grouping.size / grouping.num_segments
+    return width if _repay(recipe, block, width, mean_length, is_in_order, has_side) else 0
+
+
+def _fitting_width(block: Array) -> int:
+    """0 if the block cannot be cut into useful panels."""
     outer, rows, inner = block.shape
     size = block.itemsize
     if block.strides[1] != size or min(outer, inner) != 1 or size > 8 or rows < 2:
@@ -40,7 +67,7 @@ def panel_width(block: Array) -> int:
     return row_bytes // size if row_bytes >= _LEAST_ROW_BYTES else 0
 
 
-def panels_repay(
+def _repay(
     recipe: Recipe, block: Array, width: int, mean_length: float, is_in_order: bool, has_side: bool
 ) -> bool:
     """For an unweighted fold. Long segments, and plain folds, lose least by single columns."""

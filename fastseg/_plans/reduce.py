@@ -27,6 +27,7 @@ from .gradients import weighted_gradients
 from .grouped import GroupedCall, with_whole_nans
 from .grouping import Grouping
 from .merging import Merger, merger_for
+from .panels import panel_width
 from .reductions import Reduction
 from .tiles import can_merge, cut, is_packed, tile_of
 
@@ -60,8 +61,6 @@ class Reduce(GroupedCall):
     def result(self) -> Array:
         grouping = self.grouping
         result = self.new_result(grouping.num_segments, self.recipe.empty.dtype, self.out)
-        if self.out is not None and self._may_go_by_panels():
-            result = self.new_result(grouping.num_segments, result.dtype, None)
         if not result.size:
             if grouping.explain is not None:
                 # No kernel has anything to write, and offsets might dwarf the input.
@@ -77,8 +76,15 @@ class Reduce(GroupedCall):
         return self.deliver(result, self.out)
 
     def write(self, result: Array) -> Fault:
-        out = self.to_block(result, self.grouping.num_segments)
-        return self.fold_into(self.recipe, self.data_block(), out)
+        grouping, recipe, block = self.grouping, self.recipe, self.data_block()
+        out = self.to_block(result, grouping.num_segments)
+        if self.out is None or not panel_width(grouping, recipe, block, self.weight_block()):
+            return self.fold_into(recipe, block, out)
+        # A later panel could run out of memory, when `out` must still be as it was.
+        whole = grouping.backend.empty(out.shape, out.dtype)
+        fault = self.fold_into(recipe, block, whole)
+        out[...] = whole
+        return fault
 
     def merger(self) -> Merger:
         """How the results of this call on separate rows combine."""
@@ -146,12 +152,6 @@ class Reduce(GroupedCall):
         recipe = Recipe(fold, finish, nearest_value(0, dtype), self.recipe.skipna)
         self.grouping.fold(recipe, block, value, self.weight_block(), side)
         return value, side
-
-    def _may_go_by_panels(self) -> bool:
-        """Then a later panel could run out of memory, when `out` must still be as it was."""
-        data, axes = self.data, slice(self.start, self.stop)
-        has_columns = data.size > math.prod(data.shape[axes])
-        return type(data) is np.ndarray and has_columns and data.itemsize in data.strides[axes]
 
     def _is_block(self, data: Array) -> bool:
         """Whether kernels can read these columns of the data with no copy."""

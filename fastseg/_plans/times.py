@@ -23,7 +23,10 @@ class TimeReduce(Reduce):
         least = CPU.id_range([ticks.reshape(-1)])[0] if is_whole else ticks.min(initial=0)
         if least != NAT:
             recipe = self.recipe._replace(empty=self.recipe.empty.view(INT64), skipna=False)
-            call = Reduce(self.reduction, recipe, ticks, self.grouping, self.start, self.stop)
+            out = None if self.out is None else self.out.view(INT64)
+            call = Reduce(
+                self.reduction, recipe, ticks, self.grouping, self.start, self.stop, out=out
+            )
             return call.write(result.view(INT64))
         merger = self.merger()
         with np.errstate(all="ignore"):

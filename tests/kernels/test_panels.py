@@ -80,3 +80,16 @@ def test_only_one_panel_is_held(fs):
     tracemalloc.stop()
     assert result[0, -1] == 334
     assert peak < data.nbytes / 8
+
+
+def test_out_costs_a_second_result_only_with_panels(fs, paths):
+    data = np.ones((4000, 500), np.float32, "F")
+    for length in (20, 2):
+        groups = fs.Segments.from_lengths([length] * (4000 // length))
+        out = np.zeros((4000 // length, 500), np.float32)
+        tracemalloc.start()
+        groups.sum(data, out=out)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (out == length).all()
+        assert ("panels" in paths) == (peak > out.nbytes) == (length == 2)
