@@ -1,8 +1,8 @@
-// All that the Cython loops can do with one fold over one stored type: the words of strips.h, and
+// All that the Cython loops can do with one fold over one stored type: the words of along.h, and
 // those for its scalar total and for tables of such totals.
 #pragma once
 
-#include "strips.h"
+#include "along.h"
 
 namespace fastseg {
 
@@ -21,9 +21,9 @@ template <class Op>
 struct Accumulator;
 
 template <class T, template <class> class Kind>
-struct Accumulator<Kind<T>> : Strips<Kind<T>, T> {
+struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
     using Op = Kind<T>;
-    using Base = Strips<Op, T>;
+    using Base = Along<Op, T>;
     using typename Base::Narrow, typename Base::Wide, typename Base::V;
     using Base::N, Base::parts, Base::widens_plainly, Base::has_packed_loops;
     using Base::has_quick_shuffles, Base::total, Base::empty, Base::dials, Base::wide_dials;

@@ -1,4 +1,4 @@
-# The folds of folds.h and the words of accumulator.h and strips.h, declared for Cython.
+# The folds of folds.h and the words of accumulator.h, along.h and strips.h, declared for Cython.
 
 cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
     cppclass complex64:

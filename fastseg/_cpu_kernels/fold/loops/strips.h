@@ -1,10 +1,10 @@
 // The registers of one fold over one stored type, and the words that the Cython loops use on them.
 //
 // There is a *strip* of vector states in the narrow type, and one scalar total in the wide type.
-// This file has the words for the strip, and accumulator.h adds those for totals.
+// Here each lane is a column. along.h adds words whose lanes are members, and accumulator.h those
+// for totals.
 #pragma once
 
-#include "neighbours.h"
 #include "outcomes.h"
 
 namespace fastseg {
@@ -38,6 +38,8 @@ struct Strips {
     static constexpr bool may_scatter = !Op::weighs_heads;
     static constexpr bool has_direct_plain_result = Op::has_plain_result && may_be_direct;
     static constexpr bool has_packed_loops = has_direct_plain_result && std::is_floating_point_v<T>;
+    static constexpr bool has_quick_shuffles =
+        Op::has_plain_result && !Op::weighted && std::is_same_v<T, Narrow> && sizeof(T) >= 4;
 
     V strip[strip_room][parts];
     V held[strip_room][parts];
@@ -65,8 +67,6 @@ struct Strips {
         wide_dials = dials_for<Wide>(*recipe);
         finish = recipe->finish;
     }
-
-    // Down the rows: each lane is a column.
 
     WORD void start_strip() {
         repeat<strip_room>([&](int k) { Op::start(strip[k]); });
@@ -303,80 +303,6 @@ struct Strips {
         Outcomes<Op>::write(totals, *recipe, to, column, count);
     }
 
-    // Along a contiguous column: each lane is a member. There are no weights.
-
-    WORD void step_strip_along(const char* first, int64_t position) {
-        each_of_strip([&](int k) {
-            V x = load_as<T, V>(first + k * N * sizeof(T));
-            step_unweighted(strip[k], x, from<V>(position + k * N));
-        });
-    }
-
-    // For plain folds: each vector steps twice in its own stream, `spacing` bytes after the last.
-    WORD void step_strip_apart(const char* first, int64_t spacing) {
-        if constexpr (Op::has_plain_result) {
-            each_of_strip([&](int k) {
-                V x = load_as<T, V>(first + k * spacing);
-                V y = load_as<T, V>(first + k * spacing + N * sizeof(T));
-                Op::step_twice(strip[k], x, y, dials);
-            });
-        }
-    }
-
-    // For plain folds: make the first vector from `count` members, which fit in `used` vectors that
-    // can all be read. This and the next use masks, as a branch on the count would be missed.
-    WORD void set_along(int used, const char* first, int64_t count) {
-        if constexpr (Op::has_plain_result) {
-            start_strip();
-            first_of_strip(used, [&](int k) {
-                V alone = Op::plain(load_as<T, V>(first + k * N * sizeof(T)), dials);
-                strip[k][0] = first_lanes_or(count - k * N, alone, strip[k][0]);
-            });
-            merge_strip(used);
-        }
-    }
-
-    // Step with the last `count` members, and merge the strip into its first vector.
-    WORD void end_strip_along(const char* first, int64_t count, const char* limit,
-                              int64_t position) {
-        if (count) {
-            each_of_strip([&](int k) { step_masked(k, first, count, limit, position); });
-        }
-        merge_strip(vectors);
-    }
-
-    // Merge the first vector's lanes into the total.
-    WORD void collapse_vector() { collapse<V>(strip[0]); }
-
-    // Short segments, some at a time: see neighbours.h.
-
-    static constexpr bool has_quick_shuffles =
-        Op::has_plain_result && !Op::weighted && std::is_same_v<T, Narrow> && sizeof(T) >= 4;
-
-    // 0 for a fold that cannot do this.
-    static WORD int64_t neighbours() { return has_quick_shuffles ? 16 / sizeof(T) : 0; }
-
-    WORD void write_even_neighbours(const char* first, int64_t length, char* out) {
-        if constexpr (has_quick_shuffles) {
-            tuned_neighbours().write_even(first, length, out);
-        }
-    }
-
-    template <class... Arguments>
-    WORD void write_equal_neighbours(Arguments... arguments) {
-        if constexpr (has_quick_shuffles) {
-            tuned_neighbours().write_equal(arguments...);
-        }
-    }
-
-    template <class... Arguments>
-    WORD bool write_ragged_neighbours(Arguments... arguments) {
-        if constexpr (has_quick_shuffles) {
-            return tuned_neighbours().write_ragged(arguments...);
-        }
-        return false;
-    }
-
 protected:
     template <class Body>
     static WORD void each_of_strip(Body body) {
@@ -449,15 +375,6 @@ protected:
     }
 
     template <class U>
-    static WORD U from(int64_t position) {
-        if constexpr (has_positions) {
-            return splat<U>(position) + lane_numbers<U>();
-        } else {
-            return U{};
-        }
-    }
-
-    template <class U>
     static WORD U head_weights_of(const char* values, const void* weight) {
         using Head = Signed<sizeof(T)>;
         const char* table = beyond(values, load<int64_t>(weight));
@@ -499,8 +416,6 @@ protected:
         Op::step(state, x, splat<V>(1), position, dials);
     }
 
-    WORD auto tuned_neighbours() { return Neighbours<Op, T>{dials.order[0], finish}; }
-
     WORD void merge_strip(int used) {
         if constexpr (vectors == 4) {
             if (used == 4) {
@@ -509,21 +424,6 @@ protected:
                 Op::merge(strip[0], strip[2]);
             }
         }
-    }
-
-    WORD void step_masked(int k, const char* first, int64_t count, const char* limit,
-                          int64_t position) {
-        V next[parts];
-        each_part([&](int part) { next[part] = strip[k][part]; });
-        V x = load_first<T, V>(beyond(first, k * N * sizeof(T)), count - k * N, limit);
-        step_unweighted(next, x, from<V>(position + k * N));
-        each_part([&](int part) {
-            if constexpr (N == 1) {
-                strip[k][part] = k < count ? next[part] : strip[k][part];
-            } else {
-                strip[k][part] = first_lanes_or(count - k * N, next[part], strip[k][part]);
-            }
-        });
     }
 
     template <class U>
@@ -559,25 +459,6 @@ protected:
             } else {
                 Op::merge(totals, own);
             }
-        }
-    }
-
-    template <class U>
-    WORD void collapse(const U* state) {
-        if constexpr (lanes_of<U> == 1) {
-            Wide own[parts];
-            each_part([&](int part) { own[part] = state[part]; });
-            Op::merge(total, own);
-        } else {
-            using Half = Vector<Narrow, lanes_of<U> / 2>;
-            Half lower[parts];
-            Half upper[parts];
-            each_part([&](int part) {
-                lower[part] = half_of<0>(state[part]);
-                upper[part] = half_of<1>(state[part]);
-            });
-            Op::merge(lower, upper);
-            collapse<Half>(lower);
         }
     }
 };
