@@ -17,8 +17,13 @@ WORD Like<To, V> convert(V value) {
             return _mm_cvtps_pd(__m128(Vector<double, 2>{bit_cast<double>(value)}));
         }
 #endif
-#ifdef FULL_WIDTH
         // GCC 12 widens by halves, or lane by lane, unless it is given the instruction.
+#ifdef __AVX512F__
+        if constexpr (std::is_same_v<V, Vector<float, 4>> && std::is_same_v<To, double>) {
+            return _mm256_cvtps_pd(value);
+        }
+#endif
+#ifdef FULL_WIDTH
         if constexpr (sizeof(Result) == VECTOR_BYTES && sizeof(To) > sizeof(From)) {
             if constexpr (std::is_same_v<From, float>) {
                 return FULL_WIDTH(cvtps_pd)(value);

@@ -132,8 +132,8 @@ cdef inline void fold_batch(
         batch.to += whole * (lanes.item_size() if writes else lanes.total_size())
         left -= whole
     strip.columns = left
-    # The bound leaves out the code for longer strips.
-    cdef int vectors = min(vectors_for(lanes, left), lanes.usual_strip())
+    # The bounds leave out the code for longer strips.
+    cdef int vectors = clamp(vectors_for(lanes, left), 0, lanes.usual_strip())
     if vectors:
         with_constant(finish_strip, lanes, vectors, window, strip, batch, writes)
 

@@ -134,7 +134,8 @@ cdef inline bint can_note_empty(Lanes* lanes, const char* empty) noexcept nogil:
 
 cdef void write_group_by_slots(Lanes* lanes, const Window* window, Group group) noexcept nogil:
     """For rows of up to four vectors, and segments of up to a batch."""
-    cdef int vectors = min(vectors_for(lanes, window.width), 4)
+    # The bounds leave out the code for longer strips.
+    cdef int vectors = clamp(vectors_for(lanes, window.width), 1, 4)
     cdef int32_t goes_on[WINDOW_SLOTS + 1]
     cdef Line notes[NOTE_BYTES >> 6]
     cdef int64_t k
