@@ -62,6 +62,16 @@ cdef void accumulate_in_lanes(
     elif job.rows_as_one and stop_slot - slot >= 8 * job.rows_as_one:
         accumulate_as_wide_rows(job, window, slot, stop_slot, totals)
     else:
+        accumulate_range(job, window, slot, stop_slot, totals)
+
+
+cdef void accumulate_range(
+    const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
+) noexcept nogil:
+    cdef bint is_long = (stop_slot - slot) * window.row_stride >= LEAST_BYTES_APART
+    if job.fold.reads_apart and is_long and window.width > 1:
+        accumulate_apart(&job.loops, window, slot, stop_slot, totals)
+    else:
         job.accumulate(window, slot, stop_slot, totals)
 
 
@@ -79,7 +89,7 @@ cdef void accumulate_as_wide_rows(
     open_window(&wide, window.job, 0, 0, window.width * together, wide_rows)
     wide.data = window.data + slot * window.row_stride
     wide.row_stride = window.row_stride * together
-    job.accumulate(&wide, 0, wide_rows, rows)
+    accumulate_range(job, &wide, 0, wide_rows, rows)
     accumulate_in_lanes(job, window, slot + wide_rows * together, stop_slot, totals)
     while together > 1:
         half = together // 2
@@ -282,6 +292,7 @@ cpdef bint reduce(
     choose_packing(&job.packing, &job.fold, &job.loops, slots)
     note_path("packed rows", job.packing.indices.data != NULL)
     choose_shape(&job, slots)
+    note_path("read apart", job.fold.reads_apart)
     note_path("by slots", goes_by_slots(&job))
 
     cdef const Block* block = &job.fold.data

@@ -45,6 +45,8 @@ cdef WriteShort choose_write_short(
     cdef int64_t width = job.data.width
     # Runs with offsets have a `length` of 0.
     cdef bint are_equal = 0 < job.runs.length * width <= ROWS_PER_ROUND * loops.lanes
+    if loops.neighbours and reads_columns_apart(job):
+        return loops.write_short_columns
     if not job.is_plain:
         if width > 1:
             return loops.write_short_outcomes if has_float_rows(job) else NULL
@@ -93,6 +95,7 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const Loops* loops = &job.loops
     cdef int64_t width = fold.data.width
     cdef int64_t together = max(4 * loops.lanes, loops.usual_lanes) // width
+    job.fold.reads_apart = prefers_reading_apart(fold, loops)
     job.write_short = choose_write_short(fold, loops, slots)
     job.write_group = NULL
     if fold.is_plain and not job.write_short:

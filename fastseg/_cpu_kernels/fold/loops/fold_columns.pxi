@@ -146,22 +146,72 @@ cdef inline void fold_short_column(
     lanes.collapse_vector()
 
 
+cdef inline void write_column_total(
+    Lanes* lanes, const Window* window, const Recipe* recipe, int64_t segment, int64_t count
+) noexcept nogil:
+    cdef const FoldJob* job = window.job
+    if job.is_plain:
+        lanes.write_total_or(job.empty, count, window.out + segment * job.out.row_stride)
+    else:
+        lanes.finish_total(recipe, count, destination(window, segment))
+
+
+cdef inline void write_four_columns(
+    Lanes* lanes, const Window* window, int64_t segment, int64_t gap
+) noexcept nogil:
+    """As `fold_quarters`, but each stream is a segment of its own, `gap` after the last."""
+    cdef int64_t length = window.job.runs.length
+    cdef int64_t spacing = gap * length * lanes.item_size()
+    cdef const char* values = window.data + segment * length * lanes.item_size()
+    cdef int64_t left = length
+    cdef Line states[4]
+    cdef double totals[4]  # a plain fold's, of whatever type
+    cdef int64_t pairs, tail, _pair
+    cdef int k
+    lanes.start_total()
+    for k in range(4):
+        lanes.save_total(<char*>&totals[k])
+    while left:
+        pairs = min(left // (2 * lanes.lanes()), STRIPS_PER_BATCH)
+        lanes.start_strip()
+        for _pair in range(pairs):
+            lanes.step_strip_apart(values, spacing)
+            values += 2 * lanes.lanes() * lanes.item_size()
+        lanes.store_states(4, <char*>states)
+        left -= pairs * 2 * lanes.lanes()
+        tail = left if left < 2 * lanes.lanes() else 0
+        left -= tail
+        for k in range(4):
+            lanes.start_strip()
+            lanes.load_states(1, <char*>states + k * VECTOR_BYTES)
+            lanes.end_strip_along(values + k * spacing, tail, window.job.data_end, 0)
+            lanes.load_total(<char*>&totals[k])
+            lanes.collapse_vector()
+            lanes.save_total(<char*>&totals[k])
+    for k in range(4):
+        lanes.load_total(<char*>&totals[k])
+        write_column_total(lanes, window, &window.job.recipe, segment + k * gap, length)
+
+
 cdef int64_t write_short_columns(
     Lanes* lanes, Window* window, int64_t segment, int64_t stop_segment
 ) noexcept nogil:
     cdef Runs runs = window.job.runs
-    cdef int64_t out_stride = window.job.out.row_stride
     cdef int64_t strip = lanes.strip_lanes()
     cdef int64_t last_readable = last_strip_start(lanes, window)
     cdef int64_t slots = run_start(&runs, stop_segment) - run_start(&runs, segment)
     cdef double mean_length = <double>slots / (stop_segment - segment)
     # Where most segments fit in a vector, three of a strip's four would be wasted.
     cdef int64_t most_in_vector = lanes.lanes() if 3 * mean_length <= 2 * lanes.lanes() else -1
-    cdef int64_t slot, count
+    cdef int64_t first, slot, count
     cdef Recipe recipe = window.job.recipe
-    cdef bint is_plain = window.job.is_plain
+    cdef int64_t quarter = (stop_segment - segment) // 4
     cdef bint fits_strip
     lanes.tune(&window.job.recipe)
+    if lanes.neighbours() and reads_columns_apart(window.job):
+        for first in range(segment, segment + quarter):
+            write_four_columns(lanes, window, first, quarter)
+        segment += 4 * quarter
     while segment < stop_segment:
         slot = run_start(&runs, segment)
         count = run_start(&runs, segment + 1) - slot
@@ -170,10 +220,7 @@ cdef int64_t write_short_columns(
             fold_long_column(lanes, window, slot, slot + count)
         else:
             fold_short_column(lanes, window, slot, count, fits_strip, count <= most_in_vector)
-        if is_plain:
-            lanes.write_total_or(window.job.empty, count, window.out + segment * out_stride)
-        else:
-            lanes.finish_total(&recipe, count, destination(window, segment))
+        write_column_total(lanes, window, &recipe, segment, count)
         segment += 1
     return segment
 

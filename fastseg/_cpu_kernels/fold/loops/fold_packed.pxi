@@ -77,7 +77,10 @@ cdef inline int64_t write_packed_strips(
     cdef PackedRows rows = rows_from(window, run_start(&runs, segment))
     cdef char* out = window.out + segment * rows.stride
     cdef bint streams = window.streams
+    cdef int64_t most_slots = MOST_PACKED_SLOTS
     cdef int64_t count
+    if window.job.reads_apart:
+        most_slots = min(most_slots, LEAST_BYTES_APART // rows.stride)
     while segment < stop_segment:
         count = run_length(&runs, segment)
         if is_within(count - 1, PACKED_ROWS_PER_BATCH):
@@ -85,7 +88,7 @@ cdef inline int64_t write_packed_strips(
             lanes.write_strip(vectors, rows.columns, out, count, streams)
         elif not count:
             lanes.write_empty_strip(vectors, rows.columns, out, window.job.empty, streams)
-        elif count <= MOST_PACKED_SLOTS:
+        elif count <= most_slots:
             fold_packed_rounds(lanes, vectors, &rows, count)
             lanes.write_strip(vectors, rows.columns, out, count, streams)
         else:

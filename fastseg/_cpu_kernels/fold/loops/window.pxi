@@ -11,6 +11,8 @@ cdef enum:
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
     MOST_LED_ROW_BYTES = 8192  # a batch of longer rows, and the next, would not stay in the cache
     LEAST_LED_BYTES = 20 * 1024 * 1024  # less is likely to be cached, and then a lead only costs
+    LEAST_BYTES_APART = 64 * 1024  # of a range of rows, for its streams to be long enough
+    LEAST_COLUMN_BYTES_APART = 512  # shorter segments cost too much to finish one by one
     # The rows that are folded in float32 before their sum joins a float64 total. Each may add
     # 2**-24 of the sum of magnitudes to the error, and the promise is 4e-6. That allows 67.
     ROWS_PER_BATCH = 64
@@ -37,6 +39,7 @@ cdef struct FoldJob:
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint writes_totals  # whether a sum's output has contiguous rows of its totals' own type
     bint streams  # whether plain results go past the cache
+    bint reads_apart  # in several streams at once, which fold/apart.pxi explains
     bint needs_positions
     int64_t strip_bytes  # the longest row that is read in one pass
     int range_flags  # those that say that a sum in float32 must be done again in float64
@@ -83,6 +86,11 @@ cdef inline bint has_packed_rows(const Block* block) noexcept nogil:
 
 cdef inline bint is_packed(const FoldJob* job) noexcept nogil:
     return is_direct(job) and has_packed_rows(&job.data)
+
+
+cdef inline bint reads_columns_apart(const FoldJob* job) noexcept nogil:
+    cdef bint are_long = job.runs.length * job.data.item_size >= LEAST_COLUMN_BYTES_APART
+    return job.reads_apart and job.data.width == 1 and are_long
 
 
 cdef inline int64_t reach(Window* window, int64_t first, int64_t stop) noexcept nogil:
