@@ -112,8 +112,11 @@ def check(fs):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def threads_whatever_the_load():
-    importlib.import_module("fastseg._backend.cpu").kernels.guard_against_stalls(None)
+def same_paths_on_any_machine():
+    """Neither the load nor the processor's cache may change which loops a test reaches."""
+    kernels = importlib.import_module("fastseg._backend.cpu").kernels
+    kernels.guard_against_stalls(None)
+    kernels.assume_core_cache(512 * 1024)
 
 
 @pytest.fixture(autouse=True)
