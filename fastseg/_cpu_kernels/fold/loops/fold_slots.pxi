@@ -118,10 +118,10 @@ cdef void mark_starts(const Window* window, Group group, int32_t* goes_on) noexc
         for k in range(4):
             starts[k] = read_once(offsets + k)
         for k in range(4):
-            goes_on[starts[k] - base] = 0
+            goes_on[unshared(starts[k]) - base] = 0  # or GCC uses a scatter, which is far slower
         offsets += 4
     for k in range(group.segments % 4):
-        goes_on[offsets[k] - base] = 0
+        goes_on[read_once(offsets + k) - base] = 0
 
 
 cdef inline bint can_note_empty(Lanes* lanes, const char* empty) noexcept nogil:
