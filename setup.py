@@ -43,9 +43,7 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 LEVELS = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
     LEVELS |= {"avx2": AVX2, "avx512": AVX512}
-ALL_LEVELS = list(LEVELS)
-if os.environ.get("FASTSEG_BUILD_LEVELS"):
-    LEVELS = {level: LEVELS[level] for level in os.environ["FASTSEG_BUILD_LEVELS"].split(",")}
+WANTED_LEVELS = (os.environ.get("FASTSEG_BUILD_LEVELS") or ",".join(LEVELS)).split(",")
 
 FLAGS = [
     "-std=c++20",
@@ -82,6 +80,12 @@ class Module(Extension):
         self.sources = [str(source)]  # given to the constructor, .pyx might be renamed to .cpp
         self.cython_name = cython_name
         self.level = level
+
+
+def levels_for(family: str) -> set[str]:
+    """The AVX-512 level also uses AVX2's float loops: see `prefers_avx2`."""
+    is_borrowed = family == "float_loops" and "avx512" in WANTED_LEVELS
+    return {*WANTED_LEVELS, "avx2"} if is_borrowed else set(WANTED_LEVELS)
 
 
 def digest(*parts: object) -> str:
@@ -162,7 +166,7 @@ class BuildModules(build_ext):
                 f"-DGENERATED_INIT=PyInit_{family}",
                 f"-DLEVEL_INIT=PyInit_{family}_{module.level}",
                 f'-DLEVEL_NAME="{module.level}"',
-                f"-DLEVEL_RANK={ALL_LEVELS.index(module.level)}",
+                f"-DLEVEL_RANK={list(LEVELS).index(module.level)}",
             ]
             if family.endswith("_loops"):  # they throw nothing, and call no Python
                 flags += ["-fno-exceptions", "-fno-asynchronous-unwind-tables"]
@@ -212,7 +216,7 @@ setup(
         *(
             Module(f"fastseg._cpu_kernels.{source.stem}", source, level)
             for source in FAMILIES
-            for level in LEVELS
+            for level in sorted(levels_for(source.stem))
         ),
         *(Module(name, Path(name.replace(".", "/") + ".pyx")) for name in PLAIN_MODULES),
     ],

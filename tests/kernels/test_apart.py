@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fastseg._backend import cpu
 from tests.support.checks import assert_same_bits, assert_values
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.reaches("read apart")]
@@ -84,3 +85,14 @@ def test_the_same_bits_on_any_thread_count(fs, set_threads, rng, axis):
     first = fs.reduce_sum(data, axis)
     set_threads(3)
     assert_same_bits(fs.reduce_sum(data, axis), first)
+
+
+def test_only_long_runs_of_floats_from_memory_take_the_widest_vectors(fs, paths, rng):
+    data = whole_numbers(rng, 64, "float32")
+    ids = np.arange(len(data)) // 2
+    fs.reduce_sum(data[:1000], 0)
+    fs.segment_sum(data, ids)
+    fs.unsorted_segment_max(data, ids[::-1] % 5, 5)
+    assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" not in paths
+    fs.reduce_sum(data, 0)
+    assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" in paths

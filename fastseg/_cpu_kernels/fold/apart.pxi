@@ -28,7 +28,7 @@ cdef void move_apart(Window* window, int64_t first) noexcept nogil:
     cdef uint64_t slot, row
     window.first_slot = first
     window.stop_slot = min(window.last_wanted, first + WINDOW_SLOTS)
-    for slot in range(first, window.stop_slot):
+    for slot in range(<uint64_t>first, <uint64_t>window.stop_slot):
         row = slot % STREAMS * length + slot // STREAMS if slot < STREAMS * length else slot
         window.rows[slot - first] = window.data + row * window.row_stride
 

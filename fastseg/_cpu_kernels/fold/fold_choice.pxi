@@ -6,11 +6,14 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 
 cdef int FOLD_COUNT = len(import_module("fastseg._cpu").Fold.__members__)
 cdef bint CAN_FLAG_NAN = VECTOR_BYTES > 16 and larger_flags_nan()
+cdef str LEVEL = __name__.rpartition("_")[2]
+
+cdef enum:
+    LEAST_ROWS_FOR_WIDE_VECTORS = 8  # per segment
 
 
-cdef Chooser load_chooser(str name) except NULL:
-    """Import a module of loops/, at the SIMD level of this module."""
-    level = __name__.rpartition("_")[2]
+cdef Chooser load_chooser(str name, str level=LEVEL) except NULL:
+    """Import a module of loops/."""
     capsule = import_module(f"fastseg._cpu_kernels.{name}_{level}").chooser
     return <Chooser>PyCapsule_GetPointer(capsule, "fastseg.Chooser")
 
@@ -18,6 +21,7 @@ cdef Chooser load_chooser(str name) except NULL:
 cdef Chooser float_loops = load_chooser("float_loops")
 cdef Chooser half_loops = load_chooser("half_loops")
 cdef Chooser integer_loops = load_chooser("integer_loops")
+cdef Chooser avx2_float_loops = load_chooser("float_loops", "avx2") if LEVEL == "avx512" else NULL
 
 
 cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept nogil:
@@ -26,14 +30,29 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
         return integer_loops(fold, job, members)
     if stored == FLOAT16 or stored == BFLOAT16:
         return half_loops(fold, job, members)
+    if job.vector_bytes < VECTOR_BYTES:
+        return avx2_float_loops(fold, job, members)
     return float_loops(fold, job, members)
+
+
+cdef bint prefers_avx2(const FoldJob* job, const Loops* loops, int64_t run_slots) noexcept nogil:
+    """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
+
+    It pays only for long runs from memory, of which the processor then has more lines under way.
+    """
+    if not avx2_float_loops or not loops.has_plain_result or job.heads > 1:
+        return False
+    if job.data.type not in (FLOAT32, FLOAT64):
+        return False
+    cdef bint is_far = is_packed(job) and bytes_of(&job.data, job.data.rows) > LEAST_LED_BYTES
+    return not is_far or run_slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
 
 
 cdef Loops loops_that_keep_nan(const FoldJob* job) noexcept nogil:
     """For a job that `flags_nan`. Without NaN, they give the same bits as its own."""
     cdef FoldJob keeping = job[0]
     keeping.flags_nan = False
-    return float_loops(MAX, &keeping, 0)
+    return choose_loops(MAX, &keeping, 0)
 
 
 cdef int64_t sign_bits_of(const Block* data) noexcept nogil:
@@ -74,7 +93,7 @@ cdef Fold fold_of(tuple recipe) except *:
 
 cdef cnp.ndarray prepare_fold(
     FoldJob* job, Loops* loops, tuple recipe, cnp.ndarray data, cnp.ndarray out,
-    cnp.ndarray weights, cnp.ndarray side, int64_t members, bint joins_heads,
+    cnp.ndarray weights, cnp.ndarray side, int64_t members, bint has_runs,
 ):
     """Fill in `job`, except its runs, and choose the loops. Return `data`, or a copy to keep."""
     cdef Fold fold = fold_of(recipe)
@@ -99,7 +118,7 @@ cdef cnp.ndarray prepare_fold(
         data = np.ascontiguousarray(data)
         job.data = block_of(data)
     job.heads = 1
-    if joins_heads and is_plain_sum:
+    if has_runs and is_plain_sum:
         join_heads(job)
     note_path("joined heads", job.heads > 1)
     job.data_end = end_of(&job.data)
@@ -120,7 +139,12 @@ cdef cnp.ndarray prepare_fold(
 
     job.range_flags = range_flags_for(fold, job)
     job.flags_nan = CAN_FLAG_NAN and fold in (MIN, MAX) and job.data.type in (FLOAT32, FLOAT64)
+    job.vector_bytes = VECTOR_BYTES
     loops[0] = choose_loops(fold, job, members)
+    if prefers_avx2(job, loops, members if has_runs else 0):
+        job.vector_bytes = 32
+        loops[0] = choose_loops(fold, job, members)
+    note_path("64-byte vectors", job.vector_bytes == 64)
     job.flags_nan &= loops.has_plain_result
     if not loops.lanes:
         raise ValueError(f"the CPU kernels have no fold {<int>fold} for {data.dtype}")

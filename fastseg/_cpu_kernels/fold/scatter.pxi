@@ -43,19 +43,21 @@ cdef struct ScatterJob:
     int64_t partials_offset
 
 
-cdef int64_t padded(int64_t row_bytes) noexcept nogil:
+cdef int64_t padded(const ScatterJob* job, int64_t row_bytes) noexcept nogil:
     """Rows of totals are whole vectors, since a load that overlaps two recent stores must wait."""
-    cdef int64_t unit = min(16 if row_bytes <= 16 else 32 if row_bytes <= 32 else 64, VECTOR_BYTES)
+    cdef int64_t unit = 16 if row_bytes <= 16 else 32 if row_bytes <= 32 else 64
+    unit = min(unit, job.fold.vector_bytes)
     return divide_up(row_bytes, unit) * unit
 
 
 cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
     cdef int64_t columns = job.fold.data.width + job.counts_in_lane
+    cdef int64_t pair_bytes = 2 * job.fold.vector_bytes
     job.row_bytes = columns * job.loops.total_size
     if job.has_partials:
-        job.row_bytes = 2 * divide_up(job.row_bytes // 2, VECTOR_BYTES) * VECTOR_BYTES
+        job.row_bytes = divide_up(job.row_bytes, pair_bytes) * pair_bytes
     elif job.loops.has_plain_result and columns > 1:
-        job.row_bytes = padded(job.row_bytes)
+        job.row_bytes = padded(job, job.row_bytes)
     cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + VECTOR_BYTES
     job.counts_offset = divide_up(totals_bytes, 128) * 128
     job.partials_offset = job.counts_offset + divide_up((segments + 1) * job.count_bytes, 128) * 128
@@ -233,7 +235,7 @@ cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
         return False
     if width == 1:
         return is_direct(&job.fold)
-    return width == 2 or padded(8 * width) > 8 * width
+    return width == 2 or padded(job, 8 * width) > 8 * width
 
 
 cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:

@@ -40,6 +40,11 @@ constexpr int VECTOR_BYTES = 16;
 
 constexpr bool HAS_FUSED_MULTIPLY_ADD = VECTOR_BYTES > 16;
 
+// Cython has no other way to align to a cache line. A vector stored across two takes twice as long.
+struct alignas(64) Line {
+    char bytes[64];
+};
+
 struct float16 {
     uint16_t bits;
 };
@@ -321,17 +326,19 @@ WORD void copy_few_bytes(char* to, const char* from, int64_t bytes) {
 
 // memcpy for rows of one size: its branches are then predicted, and it beats the call.
 WORD void copy_bytes(char* to, const char* from, int64_t bytes) {
-    using Whole = Vector<char>;
-    if (bytes < VECTOR_BYTES) {
-        copy_few_bytes(to, from, bytes);
+    // Nearly every store of 64 bytes would span two cache lines.
+    constexpr int STEP = VECTOR_BYTES < 32 ? VECTOR_BYTES : 32;
+    using Whole = Vector<char, STEP>;
+    if (bytes < STEP) {
+        copy_few_bytes<STEP>(to, from, bytes);
     } else if (bytes > 2048) {
         std::memcpy(to, from, bytes);
     } else {
-        for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES) {
+        for (int64_t at = 0; at < bytes - STEP; at += STEP) {
             store(to + at, load<Whole>(from + at));
             asm("");  // or the compiler makes the loop a call again
         }
-        store(to + bytes - VECTOR_BYTES, load<Whole>(from + bytes - VECTOR_BYTES));
+        store(to + bytes - STEP, load<Whole>(from + bytes - STEP));
     }
 }
 

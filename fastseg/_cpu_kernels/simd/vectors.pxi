@@ -36,6 +36,8 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
         bint are_all_zero(const Id* ids)
         bint are_zero_or_one()
 
+    cppclass Line:
+        pass
     cppclass float16:
         pass
     cppclass bfloat16:

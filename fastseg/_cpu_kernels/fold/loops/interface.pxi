@@ -20,9 +20,6 @@ cdef extern from "fold/loops/recipe.h" namespace "fastseg" nogil:
     cppclass int128 "__int128":
         pass
 
-    cppclass Line:
-        pass
-
 include "fold/loops/window.pxi"
 
 cdef enum:

@@ -84,9 +84,4 @@ WORD double divisor_for(Finish finish, double count) {
     return finish == SQRT_N ? __builtin_sqrt(count) : finish == MEAN ? count : 1.;
 }
 
-// Cython has no other way to align to a cache line. A vector stored across two takes twice as long.
-struct alignas(64) Line {
-    char bytes[64];
-};
-
 }  // namespace fastseg

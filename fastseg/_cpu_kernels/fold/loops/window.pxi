@@ -41,6 +41,7 @@ cdef struct FoldJob:
     bint streams  # whether plain results go past the cache
     bint reads_apart  # in several streams at once, which fold/apart.pxi explains
     bint needs_positions
+    int64_t vector_bytes  # of its loops: see `prefers_avx2`
     int64_t strip_bytes  # the longest row that is read in one pass
     int range_flags  # those that say that a sum in float32 must be done again in float64
     bint flags_nan  # whether the loops that are chosen for it are those of `FlaggingExtreme`
