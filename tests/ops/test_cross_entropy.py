@@ -35,6 +35,14 @@ def test_every_dtype_and_class_count(check, rng, dtype, classes):
     check_all_four(check, rng, logits, label_smoothing=0.125 * (classes % 2))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("classes", [*range(1, 26), 127, 131, 257, 1031])
+def test_rows_that_end_inside_a_vector_spare_the_next(check, backend, rng, dtype, classes):
+    """Several tiles, since all but the last are read and written in place."""
+    logits = arrays.values(rng, (backend.size(4000, 100) // classes + 3, classes), dtype)
+    check_all_four(check, rng, logits, ignore_index=classes - 2)
+
+
 @pytest.mark.parametrize(
     ("classes", "path"),
     [

@@ -107,6 +107,15 @@ Whole blend_words(uint16_t chosen, Whole elsewhere, Whole where_set) {
     return elsewhere;
 }
 
+inline __m512 with_piece(__m512 whole, __m128 piece, int which) {
+    std::memcpy(reinterpret_cast<char*>(&whole) + 16 * which, &piece, 16);
+    return whole;
+}
+
+inline __m128 piece_of(__m512 whole, int which) {
+    return _mm_loadu_ps(reinterpret_cast<float*>(&whole) + 4 * which);
+}
+
 inline void stream(__m512i* to, __m512i value) {
     if (reinterpret_cast<uintptr_t>(to) % 64) {
         __builtin_trap();
@@ -146,6 +155,11 @@ inline void stream(__m512i* to, __m512i value) {
 #define _mm512_cmplt_epu32_mask(a, b) shim::signs<__v16si>(__m512i(__v16su(a) < __v16su(b)))
 #define _mm512_testn_epi32_mask(a, b) shim::signs<__v16si>(__m512i(__v16si((a) & (b)) == 0))
 #define _mm512_testn_epi64_mask(a, b) shim::signs<__v8di>(__m512i(((a) & (b)) == 0))
+#undef _mm512_insertf32x4
+#undef _mm512_extractf32x4_ps
+#define _mm512_insertf32x4 shim::with_piece
+#define _mm512_extractf32x4_ps shim::piece_of
+#define _mm512_castps128_ps512(piece) shim::with_piece(__m512{}, piece, 0)
 #define _mm512_stream_si512 shim::stream
 #define _mm512_movepi32_mask shim::signs<__v16si>
 #define _mm512_movepi64_mask shim::signs<__v8di>

@@ -13,8 +13,6 @@ cdef enum Parking:
     NOWHERE, IN_GRADIENT, IN_SCRATCH
 
 cdef enum:
-    FEW_CLASSES = 24
-    SHORT_ROW_CLASSES = 255
     # A row with more tiles than this is split into tasks, as are rows too few for the threads.
     MOST_TILES_PER_THREAD = 256
     TILES_PER_TASK = 16
@@ -51,6 +49,11 @@ cdef struct Buffers:
     char* scratch
 
 
+cdef inline bint has_short_rows(const EntropyJob* job) noexcept nogil:
+    """On its own, a row with an integer label has more to do at its end, so it must be longer."""
+    return job.logits.width < (128 if job.labels.data else 256)
+
+
 cdef inline double read_one(const Block* block, int64_t row, int64_t column) noexcept nogil:
     cdef const char* address = element(block, 0, row, column)
     cdef double value
@@ -78,10 +81,27 @@ cdef inline double logsumexp_cotangent_of(const EntropyJob* job, int64_t row) no
     return read_one(&job.logsumexp_cotangent, row, 0) if job.logsumexp_cotangent.data else 0
 
 
+cdef inline real_t* place_of(
+    const Block* block, const Tile* tile, int64_t first, bint is_safe, real_t* buffer
+) noexcept nogil:
+    """The tile's own memory, or else `buffer`. `is_safe` says that no loop will run out of it."""
+    cdef char* packed = packed_tile(block, tile, TileRows(first, NULL))
+    return <real_t*>packed if is_safe and packed and is_type_of(block.type, buffer) else buffer
+
+
+cdef inline const real_t* view_rows(
+    const Block* block, const Tile* tile, int64_t first, bint is_safe, real_t* buffer
+) noexcept nogil:
+    cdef real_t* values = place_of(block, tile, first, is_safe, buffer)
+    if values == buffer:
+        read_tile(block, tile, TileRows(first, NULL), buffer)
+    return values
+
+
 cdef inline const real_t* view_labels(
     const EntropyJob* job, const Tile* tile, int64_t row, real_t* buffer
 ) noexcept nogil:
-    return view_tile(&job.labels, tile, TileRows(row, NULL), buffer) if job.labels.data else buffer
+    return view_rows(&job.labels, tile, row, True, buffer) if job.labels.data else buffer
 
 
 cdef inline Tile tile_at(const EntropyJob* job, int64_t index) noexcept nogil:
@@ -97,31 +117,21 @@ cdef inline const char* upcoming(const Block* block, int64_t row, const Tile* ti
 cdef Summary summarise_tile(
     const EntropyJob* job, int64_t row, int64_t index, Buffers* buffers, real_t* _type
 ) noexcept nogil:
-    cdef Floats[real_t] v
     cdef Tile tile = tile_at(job, index)
-    cdef TileRows rows = TileRows(row, NULL)
-    cdef real_t* logit_buffer = <real_t*>buffers.logits
-    cdef real_t* label_buffer = <real_t*>buffers.labels
     cdef real_t* exponentials = <real_t*>buffers.gradient
-    cdef const real_t* logits = view_tile(&job.logits, &tile, rows, logit_buffer)
-    cdef const real_t* labels = view_labels(job, &tile, row, label_buffer)
-    cdef bint is_ragged = tile.width % v.lanes()
-    cdef Floats[real_t] spare_labels = v.at(label_buffer + tile.width)
-    if is_ragged:
-        v.all(-INFINITY).put(logit_buffer + tile.width)
-        v.all(0).put(label_buffer + tile.width)
+    cdef const real_t* logits = view_rows(&job.logits, &tile, row, True, <real_t*>buffers.logits)
+    cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
     if job.parking == IN_SCRATCH:
         exponentials = <real_t*>buffers.scratch + tile.first_column
     elif job.parking == IN_GRADIENT:
-        exponentials = tile_in_place(&job.gradient, &tile, rows, exponentials)
+        exponentials = place_of(&job.gradient, &tile, row, True, exponentials)
     cdef Upcoming ahead
     ahead.logits = upcoming(&job.logits, row, &tile)
     ahead.labels = upcoming(&job.labels, row, &tile) if job.labels.data else <const char*>labels
     ahead.gradient = upcoming(&job.gradient, row, &tile) if job.gradient.data else ahead.logits
     cdef Summary summary = summarise(logits, labels, exponentials, tile.width, ahead)
-    spare_labels.put(label_buffer + tile.width)
     if job.parking == IN_GRADIENT and exponentials == <real_t*>buffers.gradient:
-        write_tile(&job.gradient, &tile, rows, exponentials, False)
+        write_tile(&job.gradient, &tile, TileRows(row, NULL), exponentials, False)
     return summary
 
 
@@ -130,14 +140,13 @@ cdef void differentiate_tile(
     Buffers* buffers, real_t* _type,
 ) noexcept nogil:
     cdef Tile tile = tile_at(job, index)
-    cdef TileRows rows = TileRows(row, NULL)
     cdef real_t* buffer = <real_t*>buffers.gradient
-    cdef real_t* gradient = tile_in_place(&job.gradient, &tile, rows, buffer)
+    cdef real_t* gradient = place_of(&job.gradient, &tile, row, True, buffer)
     cdef const real_t* sources
     if job.parking == IN_SCRATCH:
         sources = <real_t*>buffers.scratch + tile.first_column
     else:
-        sources = view_tile(&job.gradient if job.parking else &job.logits, &tile, rows, buffer)
+        sources = view_rows(&job.gradient if job.parking else &job.logits, &tile, row, True, buffer)
     cdef bint is_parked = job.parking != NOWHERE
     cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
     cdef double to_softmax = 1 / (1 + whole.rest)
@@ -148,33 +157,34 @@ cdef void differentiate_tile(
         to_softmax *= whole.label_sum
     cdef Floats[real_t] v, center, scale, cotangent, value, share
     cdef int64_t k = 0
+    cdef int64_t left
     cotangent = v.all(cotangent_of(job, row))
     if job.derivative == LABELS:
         center = v.all(whole.peak)
         scale = v.all(log1p(whole.rest))
-        while k < tile.width:
-            ((center - v.at(sources + k) + scale) * cotangent).put(gradient + k)
-            k += v.lanes()
-    elif is_parked and not through_logsumexp:  # the usual case, in a loop with no tests
-        scale = v.all(to_softmax)
-        while k < tile.width:
-            share = v.at(sources + k).times_plus(scale, v.all(0) - v.at(labels + k))
-            (share * cotangent).put(gradient + k)
-            k += v.lanes()
     else:
         center = v.all(center_of(tile_peak))
         scale = v.all(to_softmax)
-        while k < tile.width:
-            value = v.at(sources + k)
+    if is_parked and not through_logsumexp:  # the usual case, in a loop with no tests
+        while k + v.lanes() <= tile.width:
+            share = v.at(sources + k).times_plus(scale, v.all(0) - v.at(labels + k))
+            (share * cotangent).put(gradient + k)
+            k += v.lanes()
+    while k < tile.width:
+        left = tile.width - k
+        value = v.at_most(sources + k, left, 0)
+        if job.derivative == LABELS:
+            share = (center - value + scale) * cotangent
+        else:
             if not is_parked:
                 value = (value - center).exp()
-            share = value.times_plus(scale, v.all(0) - v.at(labels + k)) * cotangent
+            share = value.times_plus(scale, v.all(0) - v.at_most(labels + k, left, 0)) * cotangent
             if through_logsumexp:
                 share = value.times_plus(v.all(through_logsumexp), share)
-            share.put(gradient + k)
-            k += v.lanes()
+        share.put_at_most(gradient + k, left)
+        k += v.lanes()
     if gradient == buffer:
-        write_tile(&job.gradient, &tile, rows, buffer, False)
+        write_tile(&job.gradient, &tile, TileRows(row, NULL), buffer, False)
 
 
 cdef inline int64_t true_class(EntropyJob* job, int64_t row) noexcept nogil:
@@ -261,7 +271,7 @@ cdef void run_entropy_task(EntropyJob* job, int64_t task, int thread, real_t* ki
     cdef Buffers buffers
     cdef int64_t first = task * job.task_rows
     cdef int64_t stop = min(first + job.task_rows, job.logits.rows)
-    if job.logits.width <= SHORT_ROW_CLASSES:
+    if has_short_rows(job):
         do_short_rows(job, first, stop, &buffers, kind)
         return
     if not job.labels.data:
@@ -294,10 +304,9 @@ cdef void split_row_task(void* shared, int64_t row, int _thread) noexcept nogil:
 cdef Parking choose_parking(const EntropyJob* job, bint splits_rows) noexcept nogil:
     if not job.gradient.data or job.derivative == LABELS:
         return NOWHERE
-    if job.gradient.item_size > 2 and job.tiles > 1:
+    if job.gradient.item_size > 2:
         return IN_GRADIENT
-    # A 16-bit gradient would round the exponentials, and a short row that ends inside a vector
-    # would be copied twice.
+    # A 16-bit gradient would round the exponentials.
     return NOWHERE if splits_rows else IN_SCRATCH
 
 
@@ -344,7 +353,7 @@ cdef int run_cross_entropy(
     cdef bint are_few = threads > 1 and job.logits.rows < 4 * threads and job.tiles > TILES_PER_TASK
     cdef bint splits_rows = are_few or job.tiles > MOST_TILES_PER_THREAD
     job.parking = choose_parking(job, splits_rows)
-    note_path("short rows", job.logits.width <= SHORT_ROW_CLASSES)
+    note_path("short rows", has_short_rows(job))
     note_path("chunks of classes", job.tiles > 1)
     note_path("split rows", splits_rows)
     if splits_rows:

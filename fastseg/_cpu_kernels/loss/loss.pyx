@@ -2,9 +2,10 @@
 
 include "runtime/prelude.pxi"
 include "simd/floats.pxi"
+include "runtime/ids.pxi"
 include "runtime/staging.pxi"
 include "loss/summaries.pxi"
 include "loss/cross_entropy.pxi"
-include "loss/few_classes.pxi"
 include "loss/short_rows.pxi"
+include "loss/few_classes.pxi"
 include "loss/columns.pxi"

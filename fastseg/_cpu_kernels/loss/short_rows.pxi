@@ -8,7 +8,7 @@ cdef struct ShortRows:
     int64_t classes
     int64_t count
     Upcoming ahead
-    const int64_t* true_classes  # if the labels are a 1 for these, and have not been written out
+    const int32_t* true_classes  # if the labels are a 1 for these, and have not been written out
 
 
 cdef inline real_t lower_row(
@@ -91,6 +91,23 @@ cdef inline real_t rest_of_row(int64_t classes, const real_t* exponentials) noex
     return ones.sum() - one.first() + others.sum()
 
 
+cdef inline void take_logarithms(
+    ShortRows rows, const real_t* rests, const real_t* label_sums, real_t* losses,
+    real_t* logsumexps, real_t* factors,
+) noexcept nogil:
+    """`losses` holds the labels' dots at first, and `logsumexps` the peaks."""
+    cdef Floats[real_t] v, log_sum, factor
+    cdef int64_t row = 0
+    while row < rows.count:
+        log_sum = v.at(rests + row).log1p()
+        (v.at(label_sums + row) * log_sum - v.at(losses + row)).put(losses + row)
+        (v.at(logsumexps + row) + log_sum).put(logsumexps + row)
+        factor = v.at(label_sums + row) if rows.derivative == LOGITS else v.all(1)
+        factor = factor / (v.all(1) + v.at(rests + row))
+        (log_sum if rows.derivative == LABELS else factor).put(factors + row)
+        row += v.lanes()
+
+
 cdef inline void add_multiple(
     const real_t* values, real_t factor, int64_t count, real_t* totals
 ) noexcept nogil:
@@ -112,7 +129,7 @@ cdef void do_rows_in_steps(
     cdef real_t label_sums[MOST_TILE_MEMBERS]
     cdef real_t rests[MOST_TILE_MEMBERS]
     cdef real_t factors[MOST_TILE_MEMBERS]
-    cdef Floats[real_t] v, log_sum, factor, cotangent, value
+    cdef Floats[real_t] v, factor, cotangent, value
     cdef int64_t classes = rows.classes
     cdef int64_t row, at
     for row in range(rows.count):
@@ -127,15 +144,7 @@ cdef void do_rows_in_steps(
     exponentiate_all(below, exponentials, rows.count * classes, rows.ahead)
     for row in range(rows.count):
         rests[row] = rest_of_row(classes, exponentials + row * classes)
-    row = 0
-    while row < rows.count:
-        log_sum = v.at(rests + row).log1p()
-        (v.at(label_sums + row) * log_sum - v.at(losses + row)).put(losses + row)
-        (v.at(logsumexps + row) + log_sum).put(logsumexps + row)
-        factor = v.at(label_sums + row) if rows.derivative == LOGITS else v.all(1)
-        factor = factor / (v.all(1) + v.at(rests + row))
-        (log_sum if rows.derivative == LABELS else factor).put(factors + row)
-        row += v.lanes()
+    take_logarithms(rows, rests, label_sums, losses, logsumexps, factors)
     for row in range(rows.count if gradients else 0):
         factor = v.all(factors[row])
         cotangent = v.all(cotangents[row])
@@ -162,57 +171,28 @@ cdef void do_rows_in_steps(
 
 
 cdef inline bint has_few_classes(int64_t classes, const real_t* _type) noexcept nogil:
-    """Whether a lane per row is quicker. For float64, a single exponential takes too long."""
-    return real_t is float and 2 * classes <= 3 * VECTOR_BYTES // 4
+    """Whether a lane per row is quicker."""
+    return classes * <int64_t>sizeof(real_t) <= min(5 * VECTOR_BYTES // 2, 96)
 
 
-cdef void compute_tile(
-    ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
-    real_t* losses, real_t* gradients, real_t* logsumexps, const real_t* logsumexp_cotangents,
+cdef bint read_true_classes(
+    EntropyJob* job, int64_t first, int64_t count, int32_t* true_classes
 ) noexcept nogil:
-    cdef Floats[real_t] v
-    cdef int64_t row = 0
-    cdef int64_t at
-    if not has_few_classes(rows.classes, logits):
-        do_rows_in_steps(
-            rows, logits, labels, cotangents, losses, gradients, logsumexps, logsumexp_cotangents
-        )
-        return
-    while row < rows.count:
-        at = row * rows.classes
-        do_lanes_of_rows(
-            rows.derivative,
-            rows.classes,
-            logits + at,
-            labels + at,
-            cotangents + row,
-            losses + row,
-            gradients + at if gradients else NULL,
-            logsumexps + row,
-            logsumexp_cotangents + row if logsumexp_cotangents else NULL,
-        )
-        row += v.lanes()
-
-
-cdef inline real_t* place_of(
-    const Block* block, const Tile* tile, int64_t first, bint may_spill, real_t* buffer
-) noexcept nogil:
-    """The tile's own memory if loops that run past its end may use that, and `buffer` otherwise."""
-    cdef char* packed = packed_tile(block, tile, TileRows(first, NULL))
-    return <real_t*>packed if may_spill and packed and is_type_of(block.type, buffer) else buffer
-
-
-cdef inline const real_t* view_rows(
-    const Block* block, const Tile* tile, int64_t first, bint may_spill, real_t* buffer
-) noexcept nogil:
-    cdef real_t* values = place_of(block, tile, first, may_spill, buffer)
-    if values == buffer:
-        read_tile(block, tile, TileRows(first, NULL), buffer)
-    return values
+    """`true_class` for several rows. Return whether any is -1."""
+    cdef int32_t outside = job.class_count
+    cdef int32_t ignored = job.ignored if job.ignores and is_within(job.ignored, outside) else -1
+    cdef int32_t missing = 0
+    cdef int64_t row
+    clean_ids(&job.classes, first, count, outside, true_classes)
+    for row in range(count):
+        missing |= (true_classes[row] == outside) | (true_classes[row] == ignored)
+    for row in range(count if missing else 0):
+        true_classes[row] = true_class(job, first + row)
+    return missing
 
 
 cdef void make_labels(
-    EntropyJob* job, const Tile* tile, const int64_t* true_classes, real_t* labels
+    EntropyJob* job, const Tile* tile, const int32_t* true_classes, real_t* labels
 ) noexcept nogil:
     cdef int64_t row
     fill(labels, tile.count * tile.width, <real_t>(job.smoothing / tile.width))
@@ -231,12 +211,13 @@ cdef void do_short_rows(
     cdef real_t logsumexps[MOST_TILE_MEMBERS]
     cdef real_t logsumexp_buffer[MOST_TILE_MEMBERS]
     cdef real_t* logsumexp_cotangents = NULL
-    cdef int64_t true_classes[MOST_TILE_MEMBERS]
+    cdef int32_t true_classes[MOST_TILE_MEMBERS]
     cdef const real_t* logits
     cdef const real_t* labels = <real_t*>buffers.labels
     cdef real_t* gradients = NULL
     cdef ShortRows rows
     cdef Tile tile, column
+    cdef bint lacks_labels = False
     cdef bint may_spill
     cdef int64_t row
     rows.derivative = job.derivative
@@ -244,7 +225,7 @@ cdef void do_short_rows(
     rows.true_classes = NULL
     if has_few_classes(classes, kind):
         most_rows -= most_rows % v.lanes()
-    elif not (job.labels.data or job.smoothing):
+    if not (job.labels.data or job.smoothing):
         rows.true_classes = true_classes
     fill(cotangents, min(stop - first + 16, most_rows), 1)
     while first < stop:
@@ -256,8 +237,7 @@ cdef void do_short_rows(
         if job.labels.data:
             labels = view_rows(&job.labels, &tile, first, may_spill, <real_t*>buffers.labels)
         else:
-            for row in range(rows.count):
-                true_classes[row] = true_class(job, first + row)
+            lacks_labels = read_true_classes(job, first, rows.count, true_classes)
             if not rows.true_classes:
                 make_labels(job, &tile, true_classes, <real_t*>buffers.labels)
         if job.cotangent.data:
@@ -273,15 +253,22 @@ cdef void do_short_rows(
             rows.ahead.labels = element(&job.labels, 0, first + rows.count, 0)
         if job.gradient.data:
             rows.ahead.gradient = element(&job.gradient, 0, first, 0)
-        compute_tile(
-            rows, logits, labels, cotangents, losses, gradients, logsumexps, logsumexp_cotangents
-        )
+        if has_few_classes(classes, kind):
+            do_rows_in_lanes(
+                rows, logits, labels, cotangents, losses, gradients, logsumexps,
+                logsumexp_cotangents,
+            )
+        else:
+            do_rows_in_steps(
+                rows, logits, labels, cotangents, losses, gradients, logsumexps,
+                logsumexp_cotangents,
+            )
         write_tile(&job.loss, &column, TileRows(first, NULL), losses, False)
         if job.logsumexp.data:
             write_tile(&job.logsumexp, &column, TileRows(first, NULL), logsumexps, False)
         if gradients == <real_t*>buffers.gradient:
             write_tile(&job.gradient, &tile, TileRows(first, NULL), gradients, False)
-        for row in range(0 if job.labels.data else rows.count):
+        for row in range(rows.count if lacks_labels else 0):
             if true_classes[row] < 0:
                 clear_row(job, first + row)
         first += rows.count

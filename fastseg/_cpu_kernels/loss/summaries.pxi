@@ -50,7 +50,7 @@ cdef inline real_t largest_of(const real_t* logits, int64_t count) noexcept nogi
         d = d.max(v.at(logits + k + 3 * v.lanes()))
         k += 4 * v.lanes()
     while k < count:
-        a = a.max(v.at(logits + k))
+        a = a.max(v.at_most(logits + k, count - k, -INFINITY))
         k += v.lanes()
     return a.max(b).max(c.max(d)).largest()
 
@@ -58,7 +58,7 @@ cdef inline real_t largest_of(const real_t* logits, int64_t count) noexcept nogi
 cdef Summary summarise(
     const real_t* logits, const real_t* labels, real_t* exponentials, int64_t count, Upcoming ahead
 ) noexcept nogil:
-    """Summarise logits that are padded to whole vectors, and write their exponentials."""
+    """Summarise some logits, and write their exponentials."""
     cdef Floats[real_t] v, center, a, b, c, d, dot, total, label, label_sum, label_dot
     cdef int64_t lanes = v.lanes()
     cdef real_t peak = largest_of(logits, count)
@@ -89,12 +89,12 @@ cdef Summary summarise(
         total = total + ((a + b) + (c + d))
         k += 4 * lanes
     while k < count:
-        a = v.at(logits + k) - center
-        label = v.at(labels + k)
+        a = v.at_most(logits + k, count - k, -INFINITY) - center
+        label = v.at_most(labels + k, count - k, 0)
         label_sum = label_sum + label
         label_dot = label.times_plus(a.where_unequal(label, v.all(0)), label_dot)
         a = a.exp()
-        a.put(exponentials + k)
+        a.put_at_most(exponentials + k, count - k)
         total = total + a
         k += lanes
     cdef Summary summary = Summary(peak, total.sum() - 1.0, label_sum.sum(), label_dot.sum())
@@ -108,7 +108,7 @@ cdef Summary summarise(
 
 cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil:
     """Recompute `rest`: split each term into a coarse part, summed exactly, and a remainder."""
-    cdef Floats[real_t] v, rounder, coarse, all_coarse, all_fine
+    cdef Floats[real_t] v, rounder, term, coarse, all_coarse, all_fine
     cdef double fine = 0
     cdef int64_t k = 0
     cdef int64_t stop
@@ -118,9 +118,10 @@ cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil
         stop = min(count, k + VECTORS_PER_PARTIAL_SUM * v.lanes())
         all_fine = v.all(0)
         while k < stop:
-            coarse = v.at(exponentials + k) + rounder - rounder
+            term = v.at_most(exponentials + k, count - k, 0)
+            coarse = term + rounder - rounder
             all_coarse = all_coarse + coarse
-            all_fine = all_fine + (v.at(exponentials + k) - coarse)
+            all_fine = all_fine + (term - coarse)
             k += v.lanes()
         fine += all_fine.sum()
     return all_coarse.sum() - 1.0 + fine
@@ -130,7 +131,7 @@ cdef double dot_without_zeros(
     const real_t* logits, const real_t* labels, int64_t count, double center
 ) noexcept nogil:
     """Recompute `label_dot` so that a zero label adds nothing, even at a logit of -inf."""
-    cdef Floats[real_t] v, below, dot
+    cdef Floats[real_t] v, below, label, dot
     cdef double whole = 0
     cdef int64_t k = 0
     cdef int64_t stop
@@ -138,8 +139,9 @@ cdef double dot_without_zeros(
         stop = min(count, k + VECTORS_PER_PARTIAL_SUM * v.lanes())
         dot = v.all(0)
         while k < stop:
-            below = (v.at(logits + k) - v.all(center)).where_unequal(v.at(labels + k), v.all(0))
-            dot = dot + below * v.at(labels + k)
+            below = v.at_most(logits + k, count - k, 0) - v.all(center)
+            label = v.at_most(labels + k, count - k, 0)
+            dot = dot + below.where_unequal(label, v.all(0)) * label
             k += v.lanes()
         whole += dot.sum()
     return whole

@@ -1,7 +1,7 @@
 // exp and log for vectors and scalars, on the ranges that a softmax needs.
 #pragma once
 
-#include "lanes.h"
+#include "convert.h"
 
 namespace fastseg {
 
@@ -94,7 +94,12 @@ WORD V log_of_one_plus(V x) {
     for (int term = Facts::log_terms - 1; term >= 0; term--) {
         sum = multiply_add(sum, ratio * ratio, splat<V>(2. / (2 * term + 1)));
     }
-    V powers = build<V>([&](int index) { return T(lane(power, index)); });
+    V powers;
+    if constexpr (sizeof(T) == 8 && lanes_of<V> > 1) {
+        powers = to_double(power);
+    } else {
+        powers = convert<T>(power);
+    }
     return x != x ? x : multiply_add(powers, splat<V>(LN2), ratio * sum);
 }
 

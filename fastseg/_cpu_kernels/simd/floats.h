@@ -13,16 +13,20 @@ struct Floats {
     static WORD int64_t lanes() { return lanes_of<V>; }
     static WORD Floats all(T number) { return {splat<V>(number)}; }
     static WORD Floats at(const T* from) { return {load<V>(from)}; }
-    static WORD Floats every(const T* from, int64_t step) {
-        return {build<V>([&](int index) { return from[index * step]; })};
+    // The first `count` values if those are fewer than the lanes, and then `padding`.
+    static WORD Floats at_most(const T* from, int64_t count, T padding) {
+        if (__builtin_expect(count >= lanes(), 1)) {
+            return at(from);
+        }
+        auto first = reinterpret_cast<const char*>(from);
+        Floats some = {load_first<T, V>(first, count, first + count * sizeof(T))};
+        return some.first_or(count, all(padding));
     }
+    static WORD Floats whole_numbers(const int32_t* from) { return {load_as<int32_t, V>(from)}; }
 
     WORD void put(T* to) const { store(to, value); }
-    WORD void put_every(T* to, int64_t step) const {
-#pragma GCC unroll 16
-        for (int index = 0; index < lanes_of<V>; index++) {
-            to[index * step] = value[index];
-        }
+    WORD void put_at_most(T* to, int64_t count) const {
+        store_first(reinterpret_cast<char*>(to), value, count);
     }
 
     WORD Floats operator+(Floats other) const { return {value + other.value}; }
