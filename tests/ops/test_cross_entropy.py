@@ -36,7 +36,7 @@ def test_every_dtype_and_class_count(check, rng, dtype, classes):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("classes", [*range(1, 26), 127, 131, 257, 1031])
+@pytest.mark.parametrize("classes", [*range(1, 30), 127, 131, 257, 1031])
 def test_rows_that_end_inside_a_vector_spare_the_next(check, backend, rng, dtype, classes):
     """Several tiles, since all but the last are read and written in place."""
     logits = arrays.values(rng, (backend.size(4000, 100) // classes + 3, classes), dtype)

@@ -39,11 +39,12 @@ cdef bint prefers_avx2(const FoldJob* job, const Loops* loops, int64_t run_slots
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
     It pays only for long runs from memory, of which the processor then has more lines under way.
+    The other folds gain by wide vectors, unless their rows would leave half of one empty.
     """
-    if not avx2_float_loops or not loops.has_plain_result or job.heads > 1:
+    if not avx2_float_loops or job.data.type not in (FLOAT32, FLOAT64) or job.heads > 1:
         return False
-    if job.data.type not in (FLOAT32, FLOAT64):
-        return False
+    if not loops.has_plain_result:
+        return 1 < job.data.width <= loops.lanes // 2 and not is_packed(job)
     cdef bint is_far = is_packed(job) and bytes_of(&job.data, job.data.rows) > LEAST_LED_BYTES
     return not is_far or run_slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
 

@@ -103,15 +103,18 @@ cdef void do_rows_in_lanes(
     for block in range(blocks):
         row = block * v.lanes()
         at = row * classes
+        prefetch_items(rows.ahead.logits, at, v.lanes() * classes, logits)
         lower_block(classes, logits + at, below + at, logsumexps + row)
         if rows.true_classes:
             make_one_hot(classes, rows.true_classes + row, shares + at)
         else:
             rows_to_lanes(labels + at, classes, shares + at)
-    exponentiate_all(below, exponentials, blocks * v.lanes() * classes, rows.ahead)
+    exponentiate_all(below, exponentials, blocks * v.lanes() * classes, rows.ahead.gradient)
     for block in range(blocks):
         row = block * v.lanes()
         at = row * classes
+        if not rows.true_classes:
+            prefetch_items(rows.ahead.labels, at, v.lanes() * classes, labels)
         sum_block(
             classes, below + at, exponentials + at, shares + at, rests + row, label_sums + row,
             losses + row,

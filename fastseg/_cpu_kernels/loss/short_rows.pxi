@@ -11,6 +11,13 @@ cdef struct ShortRows:
     const int32_t* true_classes  # if the labels are a 1 for these, and have not been written out
 
 
+cdef inline void prefetch_items(
+    const char* tile, int64_t first, int64_t count, const real_t* _type
+) noexcept nogil:
+    """Each step fetches one array, as all three would stall a single step."""
+    prefetch_span(beyond(tile, first * sizeof(real_t)), count * sizeof(real_t))
+
+
 cdef inline real_t lower_row(
     int64_t classes, const real_t* logits, bint has_labels, const real_t* labels,
     real_t* label_sum, real_t* label_dot, real_t* below,
@@ -49,15 +56,13 @@ cdef inline real_t lower_row(
 
 
 cdef inline void exponentiate_all(
-    const real_t* below, real_t* exponentials, int64_t count, Upcoming ahead
+    const real_t* below, real_t* exponentials, int64_t count, const char* ahead
 ) noexcept nogil:
     cdef Floats[real_t] v, a, b, c, d
     cdef int64_t lanes = v.lanes()
     cdef int64_t k = 0
     while k + 4 * lanes <= count:
-        prefetch_stream(ahead.logits, 4 * VECTOR_BYTES, k * sizeof(real_t))
-        prefetch_stream(ahead.labels, 4 * VECTOR_BYTES, k * sizeof(real_t))
-        prefetch_stream(ahead.gradient, 4 * VECTOR_BYTES, k * sizeof(real_t))
+        prefetch_stream(ahead, 4 * VECTOR_BYTES, k * sizeof(real_t))
         a = v.at(below + k)
         b = v.at(below + k + lanes)
         c = v.at(below + k + 2 * lanes)
@@ -134,6 +139,7 @@ cdef void do_rows_in_steps(
     cdef int64_t row, at
     for row in range(rows.count):
         at = row * classes
+        prefetch_items(rows.ahead.logits, at, classes, logits)
         logsumexps[row] = lower_row(
             classes, logits + at, not rows.true_classes, labels + at, label_sums + row,
             losses + row, below + at,
@@ -141,8 +147,10 @@ cdef void do_rows_in_steps(
         if rows.true_classes:
             label_sums[row] = 1
             losses[row] = logits[at + max(rows.true_classes[row], 0)] - logsumexps[row]
-    exponentiate_all(below, exponentials, rows.count * classes, rows.ahead)
+    exponentiate_all(below, exponentials, rows.count * classes, rows.ahead.gradient)
     for row in range(rows.count):
+        if not rows.true_classes:
+            prefetch_items(rows.ahead.labels, row * classes, classes, labels)
         rests[row] = rest_of_row(classes, exponentials + row * classes)
     take_logarithms(rows, rests, label_sums, losses, logsumexps, factors)
     for row in range(rows.count if gradients else 0):
@@ -172,7 +180,7 @@ cdef void do_rows_in_steps(
 
 cdef inline bint has_few_classes(int64_t classes, const real_t* _type) noexcept nogil:
     """Whether a lane per row is quicker."""
-    return classes * <int64_t>sizeof(real_t) <= min(5 * VECTOR_BYTES // 2, 96)
+    return classes * <int64_t>sizeof(real_t) <= min(5 * VECTOR_BYTES // 2, 112)
 
 
 cdef bint read_true_classes(

@@ -192,6 +192,16 @@ template <class V>
 WORD V load_within(const char* from, int bytes, int64_t count, const char* limit) {
     if constexpr (sizeof(V) > 16) {
         using Half = Vector<Element<V>, lanes_of<V> / 2>;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+        if (bytes == 16 && !__builtin_constant_p(count)) {
+            // This clears the upper half, which GCC would do twice more after the intrinsic.
+            V value;
+            asm("vmaskmovps %1, %2, %x0"
+                : "=x"(value)
+                : "m"(*reinterpret_cast<const char(*)[16]>(from)), "x"(first_lanes<Half>(count)));
+            return value;
+        }
+#endif
         if (bytes < int(sizeof(V))) {
             return with_zeros(load_within<Half>(from, bytes, count, limit));
         }
