@@ -16,7 +16,7 @@ cdef enum:
     OUTERS_FOR_ALL_THREADS = 16
     MERGED_BYTES = 16 * 1024  # of a table, at a time
     MOST_SCATTERED_COLUMNS = 512
-    LEAST_MEMBERS_PER_PARTIAL = 8
+    LEAST_MEMBERS_PER_PARTIAL = 5
     MOST_TABLE_BYTES = 48 * 1024 * 1024
     # Gathering rows is much slower from data that no cache holds. This is not the machine's own
     # size, which would make a result's last bits depend on the core that a process started on.

@@ -40,7 +40,7 @@ cdef inline void find_four_rows(
         prefetch_stream(rows.data + slot * rows.stride, 4 * rows.size)
     else:
         prefetch(beyond(rows.indices, slot * rows.index_size + BYTES_AHEAD))
-    if rows.index_size and rows.is_far:
+    if rows.index_size and is_rare(rows.is_far):
         for k in range(4):
             prefetch(beyond(rows.data, index_at(rows, slot + NARROW_ROWS_AHEAD + k) * rows.stride))
     for k in range(4):
@@ -48,7 +48,9 @@ cdef inline void find_four_rows(
         if rows.index_size and is_rare(not is_within(index, rows.limit)):
             raise_flag(&window.job.fault)
             index = 0
-        found[k] = rows.data + index * rows.stride
+        index *= rows.stride
+        # As an offset, a gathered row's place needs no addition of its own.
+        found[k] = rows.data + (unshared(index) if rows.index_size else index)
 
 
 cdef inline void fold_narrow_rows(
