@@ -3,6 +3,7 @@
 # runtime/cuts.pxi shows how runs are cut into tasks and carries.
 
 cdef enum:
+    SEARCHED_RUNS = 16
     TOTALS_LINES = (TOTALS_BYTES + 512) >> 6  # with room for a whole vector past the last total
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
     MOST_NARROW_ROWS = 128
@@ -159,8 +160,11 @@ cdef int64_t last_run_by(
     const Runs* runs, int64_t slot, int64_t first, int64_t last
 ) noexcept nogil:
     """The last run from `first` to `last` that starts at or before `slot`; or else `first`."""
-    cdef int64_t left = last - first + 1
-    cdef int64_t half
+    cdef int64_t left, half
+    # Halving the whole range would wait for the cache at each step.
+    while first + SEARCHED_RUNS <= last and run_start(runs, first + SEARCHED_RUNS) <= slot:
+        first += SEARCHED_RUNS
+    left = min(last - first + 1, SEARCHED_RUNS)
     while left > 1:
         half = left // 2
         first += half * (run_start(runs, first + half) <= slot)
