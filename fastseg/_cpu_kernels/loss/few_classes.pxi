@@ -11,51 +11,69 @@ cdef enum:
     SPILLED_ITEMS = 3 * 16  # by those two
 
 
-cdef inline void lower_block(
-    int64_t classes, const real_t* logits, real_t* below, real_t* peaks
-) noexcept nogil:
-    """Write each row's peak, and each logit less that."""
-    cdef Floats[real_t] v, peak
+cdef inline Floats[real_t] peak_of(int64_t classes, const real_t* logits) noexcept nogil:
+    """It goes from both ends, which halves the wait."""
+    cdef Floats[real_t] v, peak, mirrored
     cdef int64_t k
-    rows_to_lanes(logits, classes, below)
     peak = v.all(-INFINITY)
-    for k in range(classes):
-        peak = peak.max(v.at(below + k * v.lanes()))
-    for k in range(classes):
-        (v.at(below + k * v.lanes()) - peak).put(below + k * v.lanes())
-    peak.put(peaks)
+    for k in range((classes + 1) // 2):
+        mirrored = v.at(logits + (classes - 1 - k) * v.lanes())
+        peak = peak.max(mirrored.max(v.at(logits + k * v.lanes())))
+    return peak
 
 
-cdef inline void make_one_hot(
-    int64_t classes, const int32_t* true_classes, real_t* labels
+cdef inline void lower_block(
+    int64_t classes, real_t* logits, Floats[real_t] peak, const real_t* labels, real_t* label_sums,
+    real_t* label_dots,
 ) noexcept nogil:
-    cdef Floats[real_t] v, offset
+    """`lower_row` for each lane, in place."""
+    cdef Floats[real_t] v, zero, total, dot, value, label
     cdef int64_t k
+    zero = total = dot = v.all(0)
+    for k in range(classes):
+        value = v.at(logits + k * v.lanes()) - peak
+        value.put(logits + k * v.lanes())
+        label = v.at(labels + k * v.lanes())
+        total = total + label
+        dot = label.times_plus(value.where_unequal(label, zero), dot)
+    total.put(label_sums)
+    dot.put(label_dots)
+
+
+cdef inline void lower_sparse_block(
+    int64_t classes, real_t* logits, Floats[real_t] peak, const int32_t* true_classes,
+    real_t* labels, real_t* label_sums, real_t* label_dots,
+) noexcept nogil:
+    """The same for labels of a single 1, which it writes out unless `labels` is null."""
+    cdef Floats[real_t] v, zero, one, dot, value, offset
+    cdef int64_t k
+    zero = dot = v.all(0)
+    one = v.all(1)
     offset = v.whole_numbers(true_classes)
     for k in range(classes):
-        v.all(1).where_equal(offset, v.all(0)).put(labels + k * v.lanes())
-        offset = offset - v.all(1)
+        value = v.at(logits + k * v.lanes()) - peak
+        value.put(logits + k * v.lanes())
+        dot = dot + value.where_equal(offset, zero)
+        if labels:
+            one.where_equal(offset, zero).put(labels + k * v.lanes())
+        offset = offset - one
+    one.put(label_sums)
+    dot.put(label_dots)
 
 
-cdef inline void sum_block(
-    int64_t classes, const real_t* below, const real_t* exponentials, const real_t* labels,
-    real_t* rests, real_t* label_sums, real_t* label_dots,
+cdef inline void sum_rests(
+    int64_t classes, const real_t* exponentials, real_t* rests
 ) noexcept nogil:
-    """As in `rest_of_row`, the peaks' ones are counted apart."""
-    cdef Floats[real_t] v, zero, ones, others, label_sum, label_dot, value, label
-    cdef int64_t k, at
-    zero = ones = others = label_sum = label_dot = v.all(0)
+    """`rest_of_row` for each lane."""
+    cdef Floats[real_t] v, ones, others, value, found
+    cdef int64_t k
+    ones = others = v.all(0)
     for k in range(classes):
-        at = k * v.lanes()
-        value = v.at(below + at)
-        label = v.at(labels + at)
-        ones = ones + v.at(exponentials + at).where_equal(value, zero)
-        others = others + v.at(exponentials + at).where_unequal(value, zero)
-        label_sum = label_sum + label
-        label_dot = label.times_plus(value.where_unequal(label, zero), label_dot)
+        value = v.at(exponentials + k * v.lanes())
+        found = value.where_equal(value, v.all(1))
+        ones = ones + found
+        others = others + (value - found)
     (ones - v.all(1) + others).put(rests)
-    label_sum.put(label_sums)
-    label_dot.put(label_dots)
 
 
 cdef inline void differentiate_block(
@@ -96,29 +114,33 @@ cdef void do_rows_in_lanes(
     cdef real_t label_sums[MOST_TILE_MEMBERS]
     cdef real_t rests[MOST_TILE_MEMBERS]
     cdef real_t factors[MOST_TILE_MEMBERS]
-    cdef Floats[real_t] v, factor
+    cdef Floats[real_t] v, peak, factor
     cdef int64_t classes = rows.classes
     cdef int64_t blocks = divide_up(rows.count, v.lanes())
     cdef int64_t block, row, at
     for block in range(blocks):
         row = block * v.lanes()
         at = row * classes
-        prefetch_items(rows.ahead.logits, at, v.lanes() * classes, logits)
-        lower_block(classes, logits + at, below + at, logsumexps + row)
+        if gradients:
+            prefetch_items(rows.ahead.gradient, at, v.lanes() * classes, logits)
+        rows_to_lanes(logits + at, classes, below + at)
+        peak = peak_of(classes, <const real_t*>below + at)
+        peak.put(logsumexps + row)
         if rows.true_classes:
-            make_one_hot(classes, rows.true_classes + row, shares + at)
+            lower_sparse_block(
+                classes, below + at, peak, rows.true_classes + row,
+                shares + at if gradients else NULL, label_sums + row, losses + row,
+            )
         else:
             rows_to_lanes(labels + at, classes, shares + at)
-    exponentiate_all(below, exponentials, blocks * v.lanes() * classes, rows.ahead.gradient)
+            lower_block(classes, below + at, peak, shares + at, label_sums + row, losses + row)
+    exponentiate_all(below, exponentials, blocks * v.lanes() * classes, rows.ahead.logits)
     for block in range(blocks):
         row = block * v.lanes()
         at = row * classes
         if not rows.true_classes:
             prefetch_items(rows.ahead.labels, at, v.lanes() * classes, labels)
-        sum_block(
-            classes, below + at, exponentials + at, shares + at, rests + row, label_sums + row,
-            losses + row,
-        )
+        sum_rests(classes, exponentials + at, rests + row)
     take_logarithms(rows, rests, label_sums, losses, logsumexps, factors)
     for block in range(blocks if gradients else 0):
         row = block * v.lanes()

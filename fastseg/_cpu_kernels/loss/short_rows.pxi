@@ -139,7 +139,8 @@ cdef void do_rows_in_steps(
     cdef int64_t row, at
     for row in range(rows.count):
         at = row * classes
-        prefetch_items(rows.ahead.logits, at, classes, logits)
+        if gradients:
+            prefetch_items(rows.ahead.gradient, at, classes, logits)
         logsumexps[row] = lower_row(
             classes, logits + at, not rows.true_classes, labels + at, label_sums + row,
             losses + row, below + at,
@@ -147,7 +148,7 @@ cdef void do_rows_in_steps(
         if rows.true_classes:
             label_sums[row] = 1
             losses[row] = logits[at + max(rows.true_classes[row], 0)] - logsumexps[row]
-    exponentiate_all(below, exponentials, rows.count * classes, rows.ahead.gradient)
+    exponentiate_all(below, exponentials, rows.count * classes, rows.ahead.logits)
     for row in range(rows.count):
         if not rows.true_classes:
             prefetch_items(rows.ahead.labels, row * classes, classes, labels)
@@ -256,7 +257,7 @@ cdef void do_short_rows(
         if job.gradient.data:
             gradients = place_of(&job.gradient, &tile, first, may_spill, <real_t*>buffers.gradient)
         rows.ahead.logits = element(&job.logits, 0, first + rows.count, 0)
-        rows.ahead.labels = rows.ahead.gradient = <const char*>labels
+        rows.ahead.labels = <const char*>labels
         if job.labels.data:
             rows.ahead.labels = element(&job.labels, 0, first + rows.count, 0)
         if job.gradient.data:
