@@ -96,3 +96,13 @@ def test_only_long_runs_of_floats_from_memory_take_the_widest_vectors(fs, paths,
     assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" not in paths
     fs.reduce_sum(data, 0)
     assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" in paths
+
+
+def test_rows_that_were_gathered_into_a_buffer_are_read_in_order(fs, paths, rng):
+    table = whole_numbers(rng, 2, "float32")
+    indices = np.arange(30_000)
+    found = fs.sparse_segment_sum(table, indices, indices // 10_000)
+    assert_values(found, expected("sum", table[:30_000], [0, 10_000, 20_000]))
+    assert "packed rows" in paths
+    assert "read apart" not in paths
+    fs.reduce_sum(table, 0)  # the whole table is large enough

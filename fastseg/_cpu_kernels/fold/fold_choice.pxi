@@ -38,7 +38,7 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
 cdef bint prefers_avx2(const FoldJob* job, const Loops* loops, int64_t run_slots) noexcept nogil:
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
-    It pays only for long runs from memory, of which the processor then has more lines under way.
+    Such loads pay only for long runs from memory, of which they keep more lines under way.
     The other folds gain by wide vectors, unless their rows would leave half of one empty.
     """
     if not avx2_float_loops or job.data.type not in (FLOAT32, FLOAT64) or job.heads > 1:

@@ -95,7 +95,7 @@ cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const Loops* loops = &job.loops
     cdef int64_t width = fold.data.width
     cdef int64_t together = max(4 * loops.lanes, loops.usual_lanes) // width
-    job.fold.reads_apart = prefers_reading_apart(fold, loops)
+    job.fold.reads_apart = not job.packing.indices.data and prefers_reading_apart(fold, loops)
     job.write_short = choose_write_short(fold, loops, slots)
     job.write_group = NULL
     if fold.is_plain and not job.write_short:

@@ -50,7 +50,7 @@ cdef struct Buffers:
 
 
 cdef inline bint has_short_rows(const EntropyJob* job) noexcept nogil:
-    """On its own, a row with an integer label has more to do at its end, so it must be longer."""
+    """Whether to take several rows at once. Finishing one alone costs more with integer labels."""
     return job.logits.width < (128 if job.labels.data else 256)
 
 

@@ -8,7 +8,7 @@ cdef extern from "simd/squares.h" namespace "fastseg" nogil:
     void lanes_to_rows[T](const T* columns, int64_t width, T* rows)
 
 cdef enum:
-    SPILLED_ITEMS = 3 * 16  # by those two
+    SPILLED_ITEMS = 3 * 16  # a transposition may touch three more columns, of up to 16 lanes
 
 
 cdef inline Floats[real_t] peak_of(int64_t classes, const real_t* logits) noexcept nogil:

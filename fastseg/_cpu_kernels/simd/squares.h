@@ -82,7 +82,8 @@ WORD void store_squares(const Vector<T> (&lines)[N], T* rows, int64_t width) {
     }
 }
 
-// The reverse. A row's last square may spill into the next row, so that one is written first.
+// The reverse. The last squares go first, since they may spill up to three items into the next row.
+// After the last row, the caller must have room for that.
 template <class T>
 WORD void lanes_to_rows(const T* columns, int64_t width, T* rows) {
     constexpr int N = SIDE<T>;
