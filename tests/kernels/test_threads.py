@@ -168,7 +168,8 @@ def on_one_core():
 
 @pytest.fixture(scope="module")
 def confined():
-    return run_fresh(on_one_core, OMP_THREAD_LIMIT="2", OMP_STACKSIZE="256K")
+    """The manual allows stacks of 256 KiB. Less leaves room for other compilers' frames."""
+    return run_fresh(on_one_core, OMP_THREAD_LIMIT="2", OMP_STACKSIZE="224K")
 
 
 @linux_only

@@ -58,9 +58,7 @@ cdef void accumulate_in_float64(
 cdef void accumulate_in_lanes(
     const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
 ) noexcept nogil:
-    if slot == stop_slot:
-        job.loops.start(totals, window.width)
-    elif job.rows_as_one and stop_slot - slot >= 8 * job.rows_as_one:
+    if job.rows_as_one and stop_slot - slot >= 8 * job.rows_as_one:
         accumulate_as_wide_rows(job, window, slot, stop_slot, totals)
     else:
         accumulate_range(job, window, slot, stop_slot, totals)
@@ -70,7 +68,9 @@ cdef void accumulate_range(
     const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
 ) noexcept nogil:
     cdef bint is_long = (stop_slot - slot) * window.row_stride >= LEAST_BYTES_APART
-    if job.fold.reads_apart and is_long and window.width > 1:
+    if slot == stop_slot:
+        job.loops.start(totals, window.width)
+    elif job.fold.reads_apart and is_long and window.width > 1:
         accumulate_apart(&job.loops, window, slot, stop_slot, totals)
     else:
         job.accumulate(window, slot, stop_slot, totals)
@@ -91,7 +91,7 @@ cdef void accumulate_as_wide_rows(
     wide.data = window.data + slot * window.row_stride
     wide.row_stride = window.row_stride * together
     accumulate_range(job, &wide, 0, wide_rows, rows)
-    accumulate_in_lanes(job, window, slot + wide_rows * together, stop_slot, totals)
+    accumulate_range(job, window, slot + wide_rows * together, stop_slot, totals)
     while together > 1:
         half = together // 2
         together -= half
