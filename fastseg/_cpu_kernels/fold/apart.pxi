@@ -19,7 +19,7 @@ cdef bint prefers_reading_apart(const FoldJob* job, const Loops* loops) noexcept
         is_packed(job)
         and loops.has_plain_result
         and job.data.width * job.data.item_size <= MOST_LED_ROW_BYTES
-        and bytes_of(&job.data, job.data.rows) > LEAST_LED_BYTES
+        and is_beyond_cache(job)
     )
 
 

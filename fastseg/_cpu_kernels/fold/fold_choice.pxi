@@ -45,7 +45,7 @@ cdef bint prefers_avx2(const FoldJob* job, const Loops* loops, int64_t run_slots
         return False
     if not loops.has_plain_result:
         return 1 < job.data.width <= loops.lanes // 2 and not is_packed(job)
-    cdef bint is_far = is_packed(job) and bytes_of(&job.data, job.data.rows) > LEAST_LED_BYTES
+    cdef bint is_far = is_packed(job) and is_beyond_cache(job)
     return not is_far or run_slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
 
 

@@ -7,6 +7,10 @@ cdef float FLOAT_ONE = 1
 cdef double DOUBLE_ONE = 1
 
 
+cdef inline bint is_beyond_cache(const FoldJob* job) noexcept nogil:
+    return bytes_of(&job.data, job.data.rows) > LEAST_LED_BYTES
+
+
 cdef inline void reset_window(Window* window) noexcept nogil:
     """Forget the members at hand, so that the next `reach` may ask for any."""
     window.first_slot = 0
@@ -46,7 +50,7 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     window.batch_rows = 8 if are_streams else ROWS_PER_BATCH // (1 if job.is_plain else 2)
     window.rows_ahead = window.stream_lead = 0
     if job.strip_bytes < row_bytes == window.row_stride <= MOST_LED_ROW_BYTES and is_direct(job):
-        if all_bytes > LEAST_LED_BYTES:
+        if is_beyond_cache(job):
             window.stream_lead = window.short_rows * row_bytes
             window.rows_ahead = 1
         return

@@ -81,27 +81,11 @@ cdef inline double logsumexp_cotangent_of(const EntropyJob* job, int64_t row) no
     return read_one(&job.logsumexp_cotangent, row, 0) if job.logsumexp_cotangent.data else 0
 
 
-cdef inline real_t* place_of(
-    const Block* block, const Tile* tile, int64_t first, bint is_safe, real_t* buffer
-) noexcept nogil:
-    """The tile's own memory, or else `buffer`. `is_safe` says that no loop will run out of it."""
-    cdef char* packed = packed_tile(block, tile, TileRows(first, NULL))
-    return <real_t*>packed if is_safe and packed and is_type_of(block.type, buffer) else buffer
-
-
-cdef inline const real_t* view_rows(
-    const Block* block, const Tile* tile, int64_t first, bint is_safe, real_t* buffer
-) noexcept nogil:
-    cdef real_t* values = place_of(block, tile, first, is_safe, buffer)
-    if values == buffer:
-        read_tile(block, tile, TileRows(first, NULL), buffer)
-    return values
-
-
 cdef inline const real_t* view_labels(
     const EntropyJob* job, const Tile* tile, int64_t row, real_t* buffer
 ) noexcept nogil:
-    return view_rows(&job.labels, tile, row, True, buffer) if job.labels.data else buffer
+    cdef TileRows rows = TileRows(row, NULL)
+    return view_tile(&job.labels, tile, rows, True, buffer) if job.labels.data else buffer
 
 
 cdef inline Tile tile_at(const EntropyJob* job, int64_t index) noexcept nogil:
@@ -118,20 +102,21 @@ cdef Summary summarise_tile(
     const EntropyJob* job, int64_t row, int64_t index, Buffers* buffers, real_t* _type
 ) noexcept nogil:
     cdef Tile tile = tile_at(job, index)
+    cdef TileRows rows = TileRows(row, NULL)
     cdef real_t* exponentials = <real_t*>buffers.gradient
-    cdef const real_t* logits = view_rows(&job.logits, &tile, row, True, <real_t*>buffers.logits)
+    cdef const real_t* logits = view_tile(&job.logits, &tile, rows, True, <real_t*>buffers.logits)
     cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
     if job.parking == IN_SCRATCH:
         exponentials = <real_t*>buffers.scratch + tile.first_column
     elif job.parking == IN_GRADIENT:
-        exponentials = place_of(&job.gradient, &tile, row, True, exponentials)
+        exponentials = tile_in_place(&job.gradient, &tile, rows, True, exponentials)
     cdef Upcoming ahead
     ahead.logits = upcoming(&job.logits, row, &tile)
     ahead.labels = upcoming(&job.labels, row, &tile) if job.labels.data else <const char*>labels
     ahead.gradient = upcoming(&job.gradient, row, &tile) if job.gradient.data else ahead.logits
     cdef Summary summary = summarise(logits, labels, exponentials, tile.width, ahead)
     if job.parking == IN_GRADIENT and exponentials == <real_t*>buffers.gradient:
-        write_tile(&job.gradient, &tile, TileRows(row, NULL), exponentials, False)
+        write_tile(&job.gradient, &tile, rows, exponentials, False)
     return summary
 
 
@@ -140,13 +125,16 @@ cdef void differentiate_tile(
     Buffers* buffers, real_t* _type,
 ) noexcept nogil:
     cdef Tile tile = tile_at(job, index)
+    cdef TileRows rows = TileRows(row, NULL)
     cdef real_t* buffer = <real_t*>buffers.gradient
-    cdef real_t* gradient = place_of(&job.gradient, &tile, row, True, buffer)
+    cdef real_t* gradient = tile_in_place(&job.gradient, &tile, rows, True, buffer)
     cdef const real_t* sources
     if job.parking == IN_SCRATCH:
         sources = <real_t*>buffers.scratch + tile.first_column
     else:
-        sources = view_rows(&job.gradient if job.parking else &job.logits, &tile, row, True, buffer)
+        sources = view_tile(
+            &job.gradient if job.parking else &job.logits, &tile, rows, True, buffer
+        )
     cdef bint is_parked = job.parking != NOWHERE
     cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
     cdef double to_softmax = 1 / (1 + whole.rest)
@@ -184,7 +172,7 @@ cdef void differentiate_tile(
         share.put_at_most(gradient + k, left)
         k += v.lanes()
     if gradient == buffer:
-        write_tile(&job.gradient, &tile, TileRows(row, NULL), buffer, False)
+        write_tile(&job.gradient, &tile, rows, buffer, False)
 
 
 cdef inline int64_t true_class(EntropyJob* job, int64_t row) noexcept nogil:

@@ -226,6 +226,7 @@ cdef void do_short_rows(
     cdef real_t* gradients = NULL
     cdef ShortRows rows
     cdef Tile tile, column
+    cdef TileRows own
     cdef bint lacks_labels = False
     cdef bint may_spill
     cdef int64_t row
@@ -241,21 +242,24 @@ cdef void do_short_rows(
         rows.count = min(stop - first, most_rows)
         tile = Tile(0, 0, classes, rows.count)
         column = Tile(0, 0, 1, rows.count)
+        own = TileRows(first, NULL)
         may_spill = (stop - first - rows.count) * classes >= v.lanes()
-        logits = view_rows(&job.logits, &tile, first, may_spill, <real_t*>buffers.logits)
+        logits = view_tile(&job.logits, &tile, own, may_spill, <real_t*>buffers.logits)
         if job.labels.data:
-            labels = view_rows(&job.labels, &tile, first, may_spill, <real_t*>buffers.labels)
+            labels = view_tile(&job.labels, &tile, own, may_spill, <real_t*>buffers.labels)
         else:
             lacks_labels = read_true_classes(job, first, rows.count, true_classes)
             if not rows.true_classes:
                 make_labels(job, &tile, true_classes, <real_t*>buffers.labels)
         if job.cotangent.data:
-            read_tile(&job.cotangent, &column, TileRows(first, NULL), cotangents)
+            read_tile(&job.cotangent, &column, own, cotangents)
         if job.logsumexp_cotangent.data:
             logsumexp_cotangents = logsumexp_buffer
-            read_tile(&job.logsumexp_cotangent, &column, TileRows(first, NULL), logsumexp_buffer)
+            read_tile(&job.logsumexp_cotangent, &column, own, logsumexp_buffer)
         if job.gradient.data:
-            gradients = place_of(&job.gradient, &tile, first, may_spill, <real_t*>buffers.gradient)
+            gradients = tile_in_place(
+                &job.gradient, &tile, own, may_spill, <real_t*>buffers.gradient
+            )
         rows.ahead.logits = element(&job.logits, 0, first + rows.count, 0)
         rows.ahead.labels = <const char*>labels
         if job.labels.data:
@@ -272,11 +276,11 @@ cdef void do_short_rows(
                 rows, logits, labels, cotangents, losses, gradients, logsumexps,
                 logsumexp_cotangents,
             )
-        write_tile(&job.loss, &column, TileRows(first, NULL), losses, False)
+        write_tile(&job.loss, &column, own, losses, False)
         if job.logsumexp.data:
-            write_tile(&job.logsumexp, &column, TileRows(first, NULL), logsumexps, False)
+            write_tile(&job.logsumexp, &column, own, logsumexps, False)
         if gradients == <real_t*>buffers.gradient:
-            write_tile(&job.gradient, &tile, TileRows(first, NULL), gradients, False)
+            write_tile(&job.gradient, &tile, own, gradients, False)
         for row in range(rows.count if lacks_labels else 0):
             if true_classes[row] < 0:
                 clear_row(job, first + row)

@@ -208,7 +208,10 @@ cdef void compute_tile(
         block = &job.operands[operand]
         operands[operand] = buffer = buffers + operand * BUFFER_ITEMS
         if block.data and not is_read_in_place(job, operand):
-            operands[operand] = view_tile(block, tile, operand_rows(job, members, operand), buffer)
+            operands[operand] = view_tile(
+                block, tile, operand_rows(job, members, operand), has_whole_vectors(tile, buffer),
+                buffer,
+            )
             if job.ids.data and block.rows * block.row_stride > core_cache_bytes:
                 prefetch_tile(block, &later, operand_rows(job, upcoming, operand))
     if job.goes_by_rows:
@@ -252,7 +255,9 @@ cdef void spread_members(
     while tile.first_column < stop_column:
         tile.width = min(stop_column - tile.first_column, TILE_ITEMS)
         if not (job.sums_rows or job.streams):
-            result = tile_in_place(&job.out, tile, own_rows, buffer)
+            result = tile_in_place(
+                &job.out, tile, own_rows, has_whole_vectors(tile, buffer), buffer
+            )
         compute_tile(job, tile, members, upcoming, buffers, result)
         if job.sums_rows:
             add_row_sums(result, tile, sums)

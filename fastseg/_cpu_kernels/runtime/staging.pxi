@@ -260,21 +260,22 @@ cdef void write_tile(
         exchange(block, tile, rows, <char*>stored, False)
 
 
+cdef inline bint has_whole_vectors(const Tile* tile, const work_t* _buffer) noexcept nogil:
+    return tile.count * tile.width * sizeof(work_t) % VECTOR_BYTES == 0
+
+
 cdef inline work_t* tile_in_place(
-    const Block* block, const Tile* tile, TileRows rows, work_t* buffer
+    const Block* block, const Tile* tile, TileRows rows, bint is_safe, work_t* buffer
 ) noexcept nogil:
-    """The tile's own memory if vector loops can use it directly, and `buffer` otherwise."""
+    """The tile's own memory, or else `buffer`. `is_safe` says that no loop will run out of it."""
     cdef char* packed = packed_tile(block, tile, rows)
-    cdef bint is_whole_vectors = tile.count * tile.width * sizeof(work_t) % VECTOR_BYTES == 0
-    if packed and is_whole_vectors and is_type_of(block.type, buffer):
-        return <work_t*>packed
-    return buffer
+    return <work_t*>packed if is_safe and packed and is_type_of(block.type, buffer) else buffer
 
 
 cdef inline const work_t* view_tile(
-    const Block* block, const Tile* tile, TileRows rows, work_t* buffer
+    const Block* block, const Tile* tile, TileRows rows, bint is_safe, work_t* buffer
 ) noexcept nogil:
-    cdef work_t* values = tile_in_place(block, tile, rows, buffer)
+    cdef work_t* values = tile_in_place(block, tile, rows, is_safe, buffer)
     if values == buffer:
         read_tile(block, tile, rows, buffer)
     return values
