@@ -18,10 +18,11 @@ PLAIN = [
 ]
 
 
-@pytest.mark.reaches("by slots")
+@pytest.mark.reaches("padded segments")
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
-def test_segments_of_a_row_or_two_with_a_few_long_ones(check, rng, op, dtype):
-    lengths = rng.poisson(0.8, 1300)
+@pytest.mark.parametrize("mean", [0.8, 2.2, 5])
+def test_segments_of_a_few_rows_with_some_long_ones(check, rng, op, dtype, mean):
+    lengths = rng.poisson(mean, 1300)
     lengths[[0, 7, 8, 600, 900, -1]] = 0, 64, 65, 513, 200, 0
     indices = rng.integers(0, 40, lengths.sum())
     for width in (3, 5, 9, 12, 16, 17, 24, 31, 33, 64):
@@ -31,7 +32,7 @@ def test_segments_of_a_row_or_two_with_a_few_long_ones(check, rng, op, dtype):
         gathered(op, arrays.values(rng, (40, width), dtype))
 
 
-@pytest.mark.reaches("by slots")
+@pytest.mark.reaches("padded segments")
 @pytest.mark.parametrize("bits", [np.uint16(0x7C01), np.uint64(0x7FF0_0000_0000_07A2)], ids=hex)
 @pytest.mark.parametrize("op", ["mean", "min"])
 def test_an_unusual_nan_fills_empty_segments_as_it_is(fs, bits, op):
@@ -45,7 +46,7 @@ def test_an_unusual_nan_fills_empty_segments_as_it_is(fs, bits, op):
     assert short.tobytes() == long.tobytes()
 
 
-@pytest.mark.reaches("by slots")
+@pytest.mark.reaches("padded segments")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_weighted_segments_of_a_row_or_two(check, rng, dtype):
     ids = arrays.ids(rng, 1500, 1400, dropped=0.1)
@@ -70,9 +71,10 @@ def test_narrow_rows_around_their_longest_round(check, rng, op, dtype, width):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("width", [1, 3, 4, 7])
-@pytest.mark.parametrize("rows", [50, 1_100_000])
-def test_every_index_of_narrow_rows_is_checked(fs, check, rng, dtype, width, rows):
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 12, 30])
+@pytest.mark.parametrize("values", [1500, 1_100_000])
+def test_loops_that_read_the_indices_check_every_one(fs, check, rng, dtype, width, values):
+    rows = values // width
     table = arrays.values(rng, (rows, width))
     indices, ids = rng.integers(0, rows, 400).astype(dtype), np.arange(400) // 45
     check("sparse_segment_sum", table, indices, ids)
@@ -152,6 +154,24 @@ def test_packed_rows_of_a_few_vectors_in_odd_and_even_numbers(check, rng, op, dt
     check.segments("from_lengths", lengths)(op, arrays.values(rng, (sum(lengths), width), dtype))
     for length in (1, 2, 129):
         check(f"reduce_{op}", arrays.values(rng, (5, length, width), dtype), 1)
+
+
+@pytest.mark.parametrize(("op", "dtype"), PLAIN[:5])
+@pytest.mark.parametrize("width", [5, 9, 16, 17, 31, 33, 49, 64])
+def test_gathered_rows_of_a_few_vectors_around_each_round(check, rng, op, dtype, width):
+    lengths = [1, 2, 0, 63, 64, 65, 96, 97, 0, 768, 769, 40, 7, 0]
+    for rows, index_dtype in [(9, np.int64), (200_000 // width, np.int32)]:
+        indices = rng.integers(0, rows, sum(lengths), index_dtype)
+        groups = check.segments("from_lengths", lengths, indices=indices)
+        groups(op, arrays.values(rng, (rows, width + 1), dtype)[::-1, 1:])
+
+
+@pytest.mark.parametrize("width", [12, 64])
+@pytest.mark.parametrize("length", [64, 768])
+def test_the_most_roundings_of_gathered_rows_stay_within_the_bound(check, width, length):
+    table = np.repeat(np.float32([[1], [0.99 * 2**-24]]), width, 1)
+    indices, ids = np.tile(np.arange(length).clip(0, 1), 2), np.arange(2 * length) // length
+    check("sparse_segment_sum", table, indices, ids)
 
 
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)

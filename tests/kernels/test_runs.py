@@ -8,7 +8,7 @@ from tests.support import arrays
 
 pytestmark = pytest.mark.cpu_only
 
-IDS_PER_SEGMENT = [0.01, 0.12, 0.13, 0.5, 1, 3, 12, 39, 45, 190, 250, 3000]
+IDS_PER_SEGMENT = [0.01, 0.12, 0.13, 0.5, 1, 3, 12, 17, 20, 39, 48, 190, 250, 3000]
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
@@ -22,6 +22,21 @@ def test_offsets(set_threads, rng, length, skew, dtype):
         offsets, fault = cpu.find_runs(ids, segments)
         assert not fault
         np.testing.assert_array_equal(offsets, np.searchsorted(ids, np.arange(segments + 1)))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("length", [1, 30, 3000])
+def test_ids_that_start_anywhere_in_a_cache_line(rng, length, dtype):
+    segments = 3000 // length
+    all_ids = arrays.sorted_ids(rng, 3000, segments).astype(dtype)
+    for ids in (all_ids[start:] for start in range(16)):
+        offsets, fault = cpu.find_runs(ids, segments)
+        assert not fault
+        np.testing.assert_array_equal(offsets, np.searchsorted(ids, np.arange(segments + 1)))
+    for at in range(1, 18):
+        flawed = all_ids.copy()
+        flawed[at] = flawed[at - 1] - 1
+        assert cpu.find_runs(flawed, segments)[1]
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

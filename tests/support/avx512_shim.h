@@ -153,6 +153,8 @@ inline void stream(__m512i* to, __m512i value) {
 #define _mm512_mask_blend_ps shim::blend_words<__m512>
 #define _mm512_mask_blend_epi32 shim::blend_words<__m512i>
 #define _mm512_cmplt_epu32_mask(a, b) shim::signs<__v16si>(__m512i(__v16su(a) < __v16su(b)))
+#define _mm512_test_epi32_mask(a, b) ~_mm512_testn_epi32_mask(a, b)
+#define _mm512_test_epi64_mask(a, b) ~_mm512_testn_epi64_mask(a, b)
 #define _mm512_testn_epi32_mask(a, b) shim::signs<__v16si>(__m512i(__v16si((a) & (b)) == 0))
 #define _mm512_testn_epi64_mask(a, b) shim::signs<__v8di>(__m512i(((a) & (b)) == 0))
 #undef _mm512_insertf32x4

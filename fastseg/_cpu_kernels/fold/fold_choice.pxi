@@ -6,6 +6,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 
 cdef int FOLD_COUNT = len(import_module("fastseg._cpu").Fold.__members__)
 cdef bint CAN_FLAG_NAN = VECTOR_BYTES > 16 and larger_flags_nan()
+cdef char ZEROS[EMPTY_BYTES]
 cdef str LEVEL = __name__.rpartition("_")[2]
 
 cdef enum:
@@ -128,6 +129,7 @@ cdef cnp.ndarray prepare_fold(
     while offset < EMPTY_BYTES:
         copy_bytes(job.empty + offset, cnp.PyArray_BYTES(empty), pattern)
         offset += pattern
+    job.is_empty_zero = not memcmp(job.empty, ZEROS, EMPTY_BYTES)
 
     job.recipe.finish = <Finish>finish
     job.recipe.skipna = recipe[3]

@@ -108,8 +108,8 @@ cdef void write_long_segment(
     job.loops.finish(window, Table(totals, 1, 0, &count, NULL, 0, NULL), segment)
 
 
-cdef inline bint goes_by_slots(const ReduceJob* job) noexcept nogil:
-    return job.write_group and job.write_group == job.loops.write_group_by_slots
+cdef inline bint is_padded(const ReduceJob* job) noexcept nogil:
+    return job.write_group and job.write_group == job.loops.write_group_padded
 
 
 cdef int64_t write_groups(
@@ -119,6 +119,8 @@ cdef int64_t write_groups(
     cdef const Runs* runs = &job.fold.runs
     cdef int64_t even_offsets[WINDOW_SLOTS + 1]
     cdef int64_t most_rows = WINDOW_SLOTS
+    # A whole vector may be stored if it only spills into segments that are still to be written.
+    cdef int64_t spilling = stop_segment - job.loops.lanes // window.width
     cdef int64_t slot, stop, k
     cdef Group group
     if job.rows_as_one and window.width < job.loops.lanes:
@@ -134,26 +136,15 @@ cdef int64_t write_groups(
         else:
             for k in range(group.segments + 1):
                 even_offsets[k] = slot + k * runs.length
-        if not goes_by_slots(job):
-            job.write_group(window, group)
+        if not is_padded(job) or segment >= spilling:
+            segment += job.loops.write_group_by_strips(window, group)
         elif run_length(runs, segment) > ROWS_PER_BATCH:
             group.segments = 1
-            job.loops.write_group_by_strips(window, group)
+            segment += job.loops.write_group_by_strips(window, group)
         else:
-            group.segments = short_runs(group.offsets, group.segments)
-            job.write_group(window, group)
-        segment += group.segments
+            group.segments = min(group.segments, spilling - segment)
+            segment += job.write_group(window, group)
     return segment
-
-
-cdef int64_t short_runs(const int64_t* offsets, int64_t count) noexcept nogil:
-    """How many runs there are before the first that outgrows a batch."""
-    cdef int64_t k = 0
-    while k + 16 <= count and offsets[k + 16] - offsets[k] <= ROWS_PER_BATCH:
-        k += 16
-    while k < count and offsets[k + 1] - offsets[k] <= ROWS_PER_BATCH:
-        k += 1
-    return k
 
 
 cdef int64_t last_run_by(
@@ -297,7 +288,7 @@ cpdef bint reduce(
     note_path("packed rows", job.packing.indices.data != NULL)
     choose_shape(&job, slots)
     note_path("read apart", job.fold.reads_apart)
-    note_path("by slots", goes_by_slots(&job))
+    note_path("padded segments", is_padded(&job))
 
     cdef const Block* block = &job.fold.data
     cdef int64_t most_columns = TOTALS_BYTES // job.loops.total_size

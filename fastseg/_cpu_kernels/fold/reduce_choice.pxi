@@ -6,15 +6,6 @@ cdef enum:
     # Beyond this mean length, a column's segments gain nothing by being finished together.
     MOST_NEIGHBOUR_VALUES = 256
     MOST_NEIGHBOUR_ROWS = 64  # the same for two or four columns
-    # Below this mean length, fewer missed branches repay taking rows four at a time.
-    MOST_ROWS_BY_FOURS = 56
-    # Below this mean length, missing no branch repays a store after every row.
-    MOST_ROWS_BY_SLOTS = 3
-    # The same for rows within one vector: packed ones, and those whose addresses are listed anyway.
-    MOST_PACKED_ROWS_BY_SLOTS = 2
-    MOST_LISTED_ROWS_BY_SLOTS = 6
-    # Below this mean length, gathering rows only to mask them costs more than listing addresses.
-    LEAST_NARROW_GATHERED_ROWS = 12
 
 
 cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
@@ -30,13 +21,22 @@ cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slo
     return slots < MOST_NEIGHBOUR_ROWS * job.runs.segments and not 0 < job.runs.length < 4
 
 
-cdef bint prefers_slots(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
-    cdef int64_t most_rows = MOST_ROWS_BY_SLOTS
-    if job.data.width <= loops.lanes:
-        most_rows = MOST_PACKED_ROWS_BY_SLOTS if is_packed(job) else MOST_LISTED_ROWS_BY_SLOTS
-    if not job.runs.offsets or slots >= most_rows * job.runs.segments:
+cdef bint prefers_padding(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
+    """The narrower the rows, and the slower the other loop, the longer the segments it pays for."""
+    cdef int64_t vectors = divide_up(job.data.width, loops.lanes)
+    cdef bint reads_in_place = loops.neighbours and is_packed(job)
+    cdef double most_mean_length
+    if vectors > 4 or not job.runs.offsets or not has_packed_rows(&job.out):
         return False
-    return job.data.width <= 4 * loops.lanes and has_packed_rows(&job.out)
+    if vectors > 2:
+        most_mean_length = 2 if reads_in_place else 3.5
+    elif vectors == 2:
+        most_mean_length = 3.5 if reads_in_place else 6
+    elif reads_in_place:
+        most_mean_length = 4.5 if 2 * job.data.width <= loops.lanes else 7
+    else:
+        most_mean_length = 12 if loops.neighbours and job.runs.rows.data else 32
+    return slots < most_mean_length * job.runs.segments
 
 
 cdef WriteShort choose_write_short(
@@ -66,13 +66,17 @@ cdef WriteShort choose_write_short(
         if is_packed(job) and loops.neighbours:
             if (job.runs.offsets or are_equal) and prefers_neighbours(job, loops, slots):
                 return loops.write_short_neighbours
-            if 1 < width <= loops.lanes and not prefers_slots(job, loops, slots):
+            if 1 < width <= loops.lanes and not prefers_padding(job, loops, slots):
                 return loops.write_short_narrow_rows
-            if loops.lanes < width <= loops.most_lanes and not prefers_slots(job, loops, slots):
+            if loops.lanes < width <= loops.most_lanes and not prefers_padding(job, loops, slots):
                 return loops.write_short_packed_rows  # or null, for a group's loops
-    if job.runs.rows.data and slots >= LEAST_NARROW_GATHERED_ROWS * job.runs.segments:
-        if loops.neighbours and 1 < width <= loops.lanes and has_packed_rows(&job.out):
+    if job.runs.rows.data and has_packed_rows(&job.out) and not prefers_padding(job, loops, slots):
+        if loops.neighbours and 1 < width <= loops.lanes:
             return loops.write_short_narrow_rows
+        if loops.lanes < width <= loops.usual_lanes and job.runs.offsets:
+            # It has no stores that bypass the cache.
+            if bytes_of(&job.out, job.out.rows) <= STREAMED_BYTES:
+                return loops.write_short_gathered_rows  # or null
     if width == 1:
         return loops.write_short_columns if is_packed(job) else loops.write_short_members
     return loops.write_short_rows if width > loops.most_lanes else NULL
@@ -81,12 +85,8 @@ cdef WriteShort choose_write_short(
 cdef WriteGroup choose_write_group(
     const FoldJob* job, const Loops* loops, int64_t slots
 ) noexcept nogil:
-    # The loop by fours reads a row even for an empty segment, and with no slots there may be none.
-    cdef bint are_short = 0 < slots < MOST_ROWS_BY_FOURS * job.runs.segments
-    if prefers_slots(job, loops, slots):
-        return loops.write_group_by_slots
-    if are_short and job.data.width <= loops.lanes and not job.weights.data:
-        return loops.write_group_by_fours
+    if prefers_padding(job, loops, slots):
+        return loops.write_group_padded
     return loops.write_group_by_strips
 
 

@@ -241,13 +241,11 @@ cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
 cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:
     """Counts are needed to divide by or to settle by, and marks to find the empty segments."""
     cdef const FoldJob* base = &job.fold
-    cdef char zeros[EMPTY_BYTES]
     if job.loops.counts_members or job.counts_in_lane:
         return 0
     if job.has_partials or base.recipe.finish != TOTAL:
         return sizeof(int64_t)
-    memset(zeros, 0, EMPTY_BYTES)
-    return fold != SUM or memcmp(base.empty, zeros, EMPTY_BYTES) != 0
+    return fold != SUM or not base.is_empty_zero
 
 
 cpdef bint prefers_scatter(

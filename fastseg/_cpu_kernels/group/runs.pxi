@@ -23,8 +23,9 @@ cdef enum:
     MOST_NOTED_SEGMENTS = IDS_PER_RUNS_BATCH * 8  # that one batch spans
     # With no more segments than this in a batch, most stretches of 64 ids have no change.
     MOST_LONG_SEGMENTS = IDS_PER_RUNS_BATCH // 200
-    # With no more than this, few have over two.
-    MOST_MIDDLING_SEGMENTS = IDS_PER_RUNS_BATCH // 40
+    # With no more than these, few have over two, or over five.
+    MOST_MIDDLING_SEGMENTS = IDS_PER_RUNS_BATCH // 45
+    MOST_SPARSE_SEGMENTS = IDS_PER_RUNS_BATCH // 18
     BYTES_PER_OFFSET = 24  # that could be moved while one is found
 
 
@@ -51,9 +52,12 @@ cdef inline bint list_changes(
         if spanned <= MOST_LONG_SEGMENTS and steps.are_all_zero(ids + 64 * k):
             bits[k] = 0
         else:
-            bits[k] = steps.changes(ids + 64 * k)
-    if spanned > MOST_MIDDLING_SEGMENTS:
+            steps.find_changes(ids + 64 * k, bits + k)
+    if spanned > MOST_SPARSE_SEGMENTS:
         listed = list_many_bits(bits, words, changed)
+    elif spanned > MOST_MIDDLING_SEGMENTS:
+        for k in range(words):
+            listed += list_bits(bits[k], 64 * k, changed + listed, 5)
     else:
         for k in range(words):
             if spanned > MOST_LONG_SEGMENTS or bits[k]:
@@ -142,7 +146,9 @@ cdef bint mark_runs(
     cdef int64_t size, spanned, count, found, k
     cdef bint are_consecutive
     while first < stop:
-        size = min(stop - first, IDS_PER_RUNS_BATCH)
+        # A short first batch brings the others to the start of a cache line.
+        size = -<uintptr_t>(ids + first) % 64 // sizeof(id_t)
+        size = min(stop - first, size if size else IDS_PER_RUNS_BATCH)
         prefetch(beyond(ids + first, (2 * size - 1) * sizeof(id_t)))
         spanned = read_once(ids + first + size - 1) - current
         if not is_within(spanned, last - current + 1):

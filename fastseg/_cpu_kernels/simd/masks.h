@@ -174,6 +174,19 @@ WORD uint32_t zero_lanes(V value) {
 #endif
 }
 
+// For 8 or 16 lanes: store a bit for each that is not 0.
+template <class V>
+WORD void store_nonzero_lanes(char* to, V value) {
+#if defined(__AVX512F__)
+    auto bits = __m512i(value);
+    if constexpr (lanes_of<V> == 16) {
+        store(to, uint16_t(_mm512_test_epi32_mask(bits, bits)));
+    } else {
+        store(to, uint8_t(_mm512_test_epi64_mask(bits, bits)));
+    }
+#endif
+}
+
 // Those from 0 to `limit - 1`.
 WORD uint32_t lanes_within(Vector<int32_t> value, int32_t limit) {
 #if defined(__AVX512F__)

@@ -1,6 +1,8 @@
 // Comparing and moving ids and rows, one vector at a time.
 #pragma once
 
+#include <bit>
+
 #include "convert.h"
 
 namespace fastseg {
@@ -113,6 +115,17 @@ WORD int64_t unshared(int64_t value) {
     return value;
 }
 
+// `inside` if `place` is less than `count`, and otherwise `outside`; with no branch on that.
+WORD const char* if_before(int64_t place, int64_t count, const char* inside, const char* outside) {
+#if defined(__x86_64__)
+    // From a run of plain conditions on one count, GCC makes branches.
+    asm("cmp %2, %1; cmovle %3, %0" : "+r"(inside) : "r"(count), "re"(place), "r"(outside) : "cc");
+    return inside;
+#else
+    return place < count ? inside : outside;
+#endif
+}
+
 WORD int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
 // Write `base` plus the index of each set bit, and return how many there are. It writes a constant
@@ -123,7 +136,8 @@ WORD int list_bits(uint64_t bits, int32_t base, Place* list, int step = 6) {
     do {
 #pragma GCC unroll 8
         for (int k = 0; k < step; k++) {
-            list[k] = unshared(base + __builtin_ctzll(bits | uint64_t(1) << 63));
+            // As a plain store, GCC would take longer to join these into a vector.
+            const_cast<volatile Place*>(list)[k] = base + std::countr_zero(bits);
             bits &= bits - 1;
         }
         list += step;
@@ -195,39 +209,52 @@ WORD void widen_and_add(const int16_t* values, int64_t count, int64_t base, int6
 template <class Id>
 struct Steps {
     using V = Vector<Id>;
-    V large_bits = {};  // of every difference so far, but for the lowest
+    static constexpr int N = lanes_of<V>;
+    V all_bits = {};  // of every difference so far
 
-    // A bit for each of 64 ids that differs from the one before it.
-    WORD uint64_t changes(const Id* ids) {
-        uint64_t same = 0;
+    // Write a bit for each of 64 ids that differs from the one before it.
+    WORD void find_changes(const Id* ids, uint64_t* bits) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
         if constexpr (sizeof(Id) == 4) {
-            repeat<2>([&](int k) { same |= uint64_t(same_by_bytes(ids + 32 * k)) << 32 * k; });
-            return ~same;
+            *bits = ~(same_by_bytes(ids) | uint64_t(same_by_bytes(ids + 32)) << 32);
+            return;
         }
 #endif
+        V earlier = splat<V>(ids[-1]);
+        uint64_t same = 0;
 #pragma GCC unroll 32
-        for (int at = 0; at < 64; at += lanes_of<V>) {
-            V step = load<V>(ids + at) - load<V>(ids + at - 1);
-            large_bits |= step & ~1;
-            same |= uint64_t(zero_lanes(step)) << at;
+        for (int at = 0; at < 64; at += N) {
+            V own = load<V>(ids + at);
+            V step = own - before(earlier, own, ids + at);
+            all_bits |= step;
+            earlier = own;
+            if constexpr (VECTOR_BYTES == 64) {
+                store_nonzero_lanes(reinterpret_cast<char*>(bits) + at / 8, step);
+            } else {
+                same |= uint64_t(zero_lanes(step)) << at;
+                *bits = ~same;
+            }
         }
-        return ~same;
     }
 
     // Whether none of 64 ids does.
     static WORD bool are_all_zero(const Id* ids) {
-        V before = splat<V>(ids[-1]);
+        V first = splat<V>(ids[-1]);
         V differences = {};
-        repeat<64 / lanes_of<V>>([&](int k) {
-            differences |= load<V>(ids + k * lanes_of<V>) ^ before;
-        });
-        return !mask_bits(differences != 0);
+        repeat<64 / N>([&](int k) { differences |= load<V>(ids + k * N) ^ first; });
+        return zero_lanes(differences) == (1u << N) - 1;
     }
 
-    WORD bool are_zero_or_one() const { return !mask_bits(large_bits != 0); }
+    WORD bool are_zero_or_one() const { return !mask_bits((all_bits & ~1) != 0); }
 
 private:
+    // The ids before those of `own`. Loading 64 bytes across two cache lines takes thrice as long.
+    static WORD V before(V earlier, V own, const Id* place) {
+        constexpr auto LANES = std::make_integer_sequence<int, lanes_of<V>>{};
+        return VECTOR_BYTES == 64 ? pick_lanes<lanes_of<V> - 1, 1>(earlier, own, LANES)
+                                  : load<V>(place - 1);
+    }
+
 #if defined(__AVX2__) && !defined(__AVX512F__)
     // A bit for each of 32 ids that equals the one before it. Narrowing the steps keeps large ones
     // large, and leaves a quarter as many to test.
@@ -238,7 +265,7 @@ private:
         __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         __m256i mixed = _mm256_packs_epi16(earlier, later);
         auto steps = Vector<int8_t>(_mm256_permutevar8x32_epi32(mixed, order));
-        large_bits |= V(steps) & ~0x01010101;
+        all_bits |= V(steps) & ~0x01010101;
         return _mm256_movemask_epi8(__m256i(steps == 0));
     }
 #endif

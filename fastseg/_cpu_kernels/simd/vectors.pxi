@@ -19,6 +19,7 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     )
     bint is_rare(bint condition)
     int64_t unshared(int64_t value)
+    const char* if_before(int64_t place, int64_t count, const char* inside, const char* outside)
     int list_bits(uint64_t bits, int32_t base, int32_t* listed)
     int list_bits(uint64_t bits, int32_t base, int16_t* listed, int step)
     int64_t list_many_bits(const uint64_t* words, int64_t count, int16_t* listed)
@@ -32,7 +33,7 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     )
 
     cppclass Steps[Id]:
-        uint64_t changes(const Id* ids)
+        void find_changes(const Id* ids, uint64_t* bits)
         bint are_all_zero(const Id* ids)
         bint are_zero_or_one()
 

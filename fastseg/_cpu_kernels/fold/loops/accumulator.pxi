@@ -63,6 +63,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         int64_t total_size()
         bint has_plain_result()
         bint has_partials()
+        bint may_divide()
         bint is_weighted()
         bint counts_members()
         bint can_write_totals()
@@ -70,9 +71,6 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void tune(const Recipe* recipe)
 
         void start_strip()
-        void start_strip_unless(int count, const int32_t* goes_on)
-        void start_strip_as_empty(const char* pattern)
-        void swap_with_held(int count)
         void store_states(int count, char* to)
         void load_states(int count, const char* source)
         void step_strip(
@@ -89,16 +87,14 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void prefetch_strip(int vectors, int64_t columns, const char* row)
         void start_holding()
         void hold_strip(int vectors)
-        void step_up_to_four(
-            int64_t count, const char* const* rows, int64_t columns, const char* limit
-        )
         void step_strided(const char* first, int64_t stride)
         void write_strip(int vectors, int64_t columns, char* out, int64_t members, bint streams)
+        void write_undivided_strip(int vectors, int64_t columns, char* out)
         void write_empty_strip(
             int vectors, int64_t columns, char* out, const char* empty, bint streams
         )
         void set_empty(const char* pattern)
-        void write_vector_or_empty(int64_t members, char* out, int64_t count)
+        void write_strip_or_empty(int vectors, int64_t columns, char* out, int64_t members)
         void save_strip(int vectors, int64_t columns, char* totals, bint fresh)
         void start_strip_at(int vectors, const char* row)
         void widen_strip(int vectors, double* totals, bint fresh)

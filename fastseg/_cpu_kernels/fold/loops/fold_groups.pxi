@@ -47,47 +47,8 @@ cdef inline void write_strips(
         out += out_stride
 
 
-cdef void write_group_by_strips(Lanes* lanes, const Window* window, Group group) noexcept nogil:
+cdef int64_t write_group_by_strips(Lanes* lanes, const Window* window, Group group) noexcept nogil:
     cdef int vectors = vectors_for(lanes, window.width)
     lanes.tune(&window.job.recipe)
     with_constant(write_strips, lanes, vectors, window, group)
-
-
-cdef void write_group_by_fours(Lanes* lanes, const Window* window, Group group) noexcept nogil:
-    """For a few unweighted rows that fit in a vector. Few branches then hang on their number."""
-    if lanes.is_weighted():
-        return
-    cdef Strip strip = whole_row(window)
-    cdef int64_t out_stride = window.job.out.row_stride
-    cdef const char* const* rows
-    cdef int64_t count, left, k, row
-    # A whole vector may be stored if it only spills into segments that are still to be written.
-    cdef int64_t spilling = 0
-    if out_stride == strip.columns * lanes.item_size():
-        spilling = group.segments - lanes.lanes() // strip.columns
-    lanes.tune(&window.job.recipe)
-    lanes.set_empty(window.job.empty)
-    for k in range(group.segments):
-        count = left = group.offsets[k + 1] - group.offsets[k]
-        rows = &window.rows[group.offsets[k] - window.first_slot]
-        if is_rare(count > ROWS_PER_BATCH):
-            write_strips(lanes, 1, window, Group(group.offsets + k, 1, group.out))
-            group.out += out_stride
-            continue
-        lanes.start_strip()
-        while True:
-            if strip.rows_ahead:
-                for row in range(MOST_ROWS_AHEAD, MOST_ROWS_AHEAD + 4):
-                    prefetch(rows[row])
-            if left <= 4:
-                break
-            for row in range(4):
-                lanes.step_strip(1, strip.columns, rows[row], strip.limit, NULL, 0)
-            rows += 4
-            left -= 4
-        lanes.step_up_to_four(left, rows, strip.columns, strip.limit)
-        if is_rare(k >= spilling):
-            lanes.write_vector_or_empty(count, group.out, strip.columns)
-        else:
-            lanes.write_vector_or_empty(count, group.out, lanes.lanes())
-        group.out += out_stride
+    return group.segments

@@ -13,7 +13,7 @@ cdef enum:
     MOST_NARROW_SLOTS = 4 * WINDOW_SLOTS
 
 
-cdef struct NarrowRows:
+cdef struct RowSource:
     # These three are constants, so that each choice of them gets its own code.
     int index_size  # 0 for packed rows, which are read with whatever follows them
     int size  # of the loads
@@ -22,17 +22,27 @@ cdef struct NarrowRows:
     const char* data
     int64_t stride
     int64_t limit  # of the indices
-    bint is_far
+    int64_t last_fetching  # the slot from which on no later row is prefetched
 
 
-cdef inline int64_t index_at(const NarrowRows* rows, int64_t slot) noexcept nogil:
+cdef inline int64_t index_at(const RowSource* rows, int64_t slot) noexcept nogil:
     if rows.index_size == 4:
         return read_once(<const int32_t*>rows.indices + slot)
     return read_once(<const int64_t*>rows.indices + slot)
 
 
+cdef inline int64_t checked_index(
+    const Window* window, const RowSource* rows, int64_t slot
+) noexcept nogil:
+    cdef int64_t index = index_at(rows, slot)
+    if is_rare(not is_within(index, rows.limit)):
+        raise_flag(&window.job.fault)
+        return 0
+    return index
+
+
 cdef inline void find_four_rows(
-    const Window* window, const NarrowRows* rows, int64_t slot, const char** found
+    const Window* window, const RowSource* rows, int64_t slot, const char** found
 ) noexcept nogil:
     cdef int64_t index
     cdef int k
@@ -40,21 +50,21 @@ cdef inline void find_four_rows(
         prefetch_stream(rows.data + slot * rows.stride, 4 * rows.size)
     else:
         prefetch(beyond(rows.indices, slot * rows.index_size + BYTES_AHEAD))
-    if rows.index_size and is_rare(rows.is_far):
+    if rows.index_size and is_rare(slot < rows.last_fetching):
         for k in range(4):
             prefetch(beyond(rows.data, index_at(rows, slot + NARROW_ROWS_AHEAD + k) * rows.stride))
     for k in range(4):
-        index = index_at(rows, slot + k) if rows.index_size else slot + k * rows.together
-        if rows.index_size and is_rare(not is_within(index, rows.limit)):
-            raise_flag(&window.job.fault)
-            index = 0
+        if rows.index_size:
+            index = checked_index(window, rows, slot + k)
+        else:
+            index = slot + k * rows.together
         index *= rows.stride
         # As an offset, a gathered row's place needs no addition of its own.
         found[k] = rows.data + (unshared(index) if rows.index_size else index)
 
 
 cdef inline void fold_narrow_rows(
-    Lanes* lanes, const Window* window, const NarrowRows* rows, int64_t columns, int64_t slot,
+    Lanes* lanes, const Window* window, const RowSource* rows, int64_t columns, int64_t slot,
     int64_t stop_slot,
 ) noexcept nogil:
     cdef const char* limit = window.job.data_end
@@ -76,7 +86,7 @@ cdef inline void fold_narrow_rows(
 
 
 cdef inline void fold_narrow_rounds(
-    Lanes* lanes, const Window* window, const NarrowRows* rows, int64_t columns, int64_t slot,
+    Lanes* lanes, const Window* window, const RowSource* rows, int64_t columns, int64_t slot,
     int64_t stop_slot,
 ) noexcept nogil:
     cdef int64_t stop
@@ -121,15 +131,16 @@ cdef inline int64_t write_narrow_segments(
 ) noexcept nogil:
     cdef const FoldJob* job = window.job
     cdef Runs runs = job.runs
-    cdef NarrowRows rows = NarrowRows(
+    cdef bint is_far = job.data.rows * window.row_stride > FAR_TABLE_BYTES
+    cdef RowSource rows = RowSource(
         index_size, size * together, together, runs.rows.data, window.data, window.row_stride,
-        job.data.rows, job.data.rows * window.row_stride > FAR_TABLE_BYTES,
+        job.data.rows, runs.rows.size - NARROW_ROWS_AHEAD - 4 if is_far else 0,
     )
     cdef int64_t width = window.width
     # Packed rows need no mask, since more rows follow them.
     cdef int64_t columns = width if index_size else rows.size // lanes.item_size()
     # The slots past the last segment may hold anything.
-    cdef int64_t last_stop = run_start(&runs, runs.segments) - 4 - rows.is_far * NARROW_ROWS_AHEAD
+    cdef int64_t last_stop = run_start(&runs, runs.segments) - 4
     if not index_size:
         last_stop = (job.data_end - rows.data - rows.size) // rows.stride - 4 * together
     # A whole vector may be stored if it only spills into segments that are still to be written.
@@ -155,9 +166,9 @@ cdef inline int64_t write_narrow_segments(
             fold_narrow_rows(lanes, window, &rows, columns, slot, stop)
         lanes.merge_within_vector(together, width)
         if is_rare(segment >= spilling):
-            lanes.write_vector_or_empty(count, out, width)
+            lanes.write_strip_or_empty(1, width, out, count)
         else:
-            lanes.write_vector_or_empty(count, out, lanes.lanes())
+            lanes.write_strip_or_empty(1, lanes.lanes(), out, count)
         out += width * lanes.item_size()
         segment += 1
     return segment

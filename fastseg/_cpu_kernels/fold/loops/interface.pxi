@@ -67,7 +67,7 @@ cdef struct Column:
 
 ctypedef void (*Accumulate)(Window*, int64_t, int64_t, char*) noexcept nogil
 ctypedef int64_t (*WriteShort)(Window*, int64_t, int64_t) noexcept nogil
-ctypedef void (*WriteGroup)(const Window*, Group) noexcept nogil
+ctypedef int64_t (*WriteGroup)(const Window*, Group) noexcept nogil
 ctypedef void (*Start)(char*, int64_t) noexcept nogil
 ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
 ctypedef void (*Write)(const Window*, Table, int64_t) noexcept nogil
@@ -92,11 +92,11 @@ cdef struct Loops:
     Accumulate accumulate_members
     WriteShort write_short_rows
     WriteGroup write_group_by_strips
-    WriteGroup write_group_by_slots
-    WriteGroup write_group_by_fours
+    WriteGroup write_group_padded
     WriteShort write_short_neighbours
     WriteShort write_short_narrow_rows
     WriteShort write_short_packed_rows
+    WriteShort write_short_gathered_rows
     WriteShort write_short_outcomes
     WriteShort write_short_columns
     WriteShort write_short_even_columns

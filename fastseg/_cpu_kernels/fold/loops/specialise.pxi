@@ -9,9 +9,10 @@ include "fold/loops/interface.pxi"
 include "fold/loops/accumulator.pxi"
 include "fold/loops/fold_rows.pxi"
 include "fold/loops/fold_groups.pxi"
-include "fold/loops/fold_slots.pxi"
+include "fold/loops/fold_padded.pxi"
 include "fold/loops/fold_packed.pxi"
 include "fold/loops/fold_narrow.pxi"
+include "fold/loops/fold_gathered.pxi"
 include "fold/loops/fold_columns.pxi"
 include "fold/loops/fold_totals.pxi"
 include "fold/loops/scatter_columns.pxi"
@@ -55,10 +56,10 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.write_short_rows = as_write_plain(kind, write_short_rows)
     loops.write_short_narrow_rows = as_write_quick(kind, write_short_narrow_rows)
     loops.write_short_packed_rows = as_write_packed(kind, write_short_packed_rows)
+    loops.write_short_gathered_rows = as_write_packed(kind, write_short_gathered_rows)
     loops.write_short_outcomes = as_write_outcomes(kind, write_short_outcomes)
     loops.write_group_by_strips = as_write_group(kind, write_group_by_strips)
-    loops.write_group_by_slots = as_write_group(kind, write_group_by_slots)
-    loops.write_group_by_fours = as_write_group(kind, write_group_by_fours)
+    loops.write_group_padded = as_write_group(kind, write_group_padded)
     loops.write_short_neighbours = as_write_quick(kind, write_short_neighbours)
     loops.write_short_columns = as_write_direct(kind, write_short_columns)
     loops.write_short_even_columns = as_write_direct(kind, write_short_even_columns)

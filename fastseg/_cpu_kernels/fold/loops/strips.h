@@ -6,6 +6,7 @@
 #pragma once
 
 #include "outcomes.h"
+#include "simd/shuffles.h"
 
 namespace fastseg {
 
@@ -58,6 +59,7 @@ struct Strips {
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
     static WORD bool has_partials() { return widens_plainly; }
+    static WORD bool may_divide() { return std::is_base_of_v<FloatSum<T>, Op>; }
     static WORD bool is_weighted() { return Op::weighted; }
     // Whether a total knows if it is empty, and its own divisor.
     static WORD bool counts_members() { return parts > 1 || std::is_same_v<Op, Truth<T>>; }
@@ -70,23 +72,6 @@ struct Strips {
 
     WORD void start_strip() {
         repeat<strip_room>([&](int k) { Op::start(strip[k]); });
-    }
-
-    // For plain folds: the same unless `goes_on` is all ones, with no branch on that.
-    WORD void start_strip_unless(int count, const int32_t* goes_on) {
-        if constexpr (Op::has_plain_result) {
-            V nothing;
-            Op::start(&nothing);
-            auto mask = Bits<V>(splat<Vector<int32_t>>(*goes_on));
-            first_of_strip(count, [&](int k) { strip[k][0] = blend(mask, strip[k][0], nothing); });
-        }
-    }
-
-    // For plain folds: start with the states that, with one member, are written as `pattern`.
-    WORD void start_strip_as_empty(const char* pattern) {
-        if constexpr (Op::has_plain_result) {
-            each_of_strip([&](int k) { strip[k][0] = Op::plain(load_as<T, V>(pattern), dials); });
-        }
     }
 
     // For plain folds: copy the strip to memory, or back.
@@ -150,30 +135,12 @@ struct Strips {
         repeat<most_vectors>([&](int k) { Op::start(held[k]); });
     }
 
-    WORD void swap_with_held(int count) {
-        first_of_strip(count, [&](int k) { std::swap(strip[k][0], held[k][0]); });
-    }
-
     // For plain folds: merge what was held before into the strip, and hold the result.
     WORD void hold_strip(int count) {
         first_of_strip(count, [&](int k) {
             Op::merge(strip[k], held[k]);
             held[k][0] = strip[k][0];
         });
-    }
-
-    // For plain folds: step one vector with the first `count` of four rows, with no branch on that.
-    WORD void step_up_to_four(int64_t count, const char* const* rows, int64_t columns,
-                              const char* limit) {
-        if constexpr (Op::has_plain_result) {
-            V nothing;
-            Op::start(&nothing);
-            repeat<4>([&](int k) {
-                V alone = Op::plain(load_first<T, V>(rows[k], columns, limit), dials);
-                alone = first_lanes_or((count - k) * N, alone, nothing);
-                Op::merge(strip[0], &alone);
-            });
-        }
     }
 
     // For plain folds of rows that fit in `bytes`, a constant: each of four vectors steps with one.
@@ -233,15 +200,13 @@ struct Strips {
     }
 
     WORD void write_strip(int count, int64_t columns, char* out, int64_t members, bool streams) {
+        write_results(count, columns, out, members, streams, [](auto result) { return result; });
+    }
+
+    WORD void write_undivided_strip(int count, int64_t columns, char* out) {
         if constexpr (Op::has_plain_result) {
-            V results[strip_room];
-            first_of_strip(count, [&](int k) { results[k] = Op::plain(strip[k][0], dials); });
-            if (divides()) {
-                V divisor = splat<V>(divisor_for(finish, members));
-                first_of_strip(count, [&](int k) { results[k] /= divisor; });
-            }
-            auto result = [&](int k) { return to_stored<T>(results[k]); };
-            store_strip(count, columns, out, streams, result);
+            auto result = [&](int k) { return to_stored<T>(Op::plain(strip[k][0], dials)); };
+            store_strip(count, columns, out, false, result);
         }
     }
 
@@ -259,13 +224,11 @@ struct Strips {
         }
     }
 
-    // Write one vector or, if there were no members, the empty value; with no branch on that.
-    WORD void write_vector_or_empty(int64_t members, char* out, int64_t count) {
-        if constexpr (Op::has_plain_result) {
-            auto result = to_stored<T>(divided(Op::plain(strip[0][0], dials), members));
-            using Raw = decltype(result);
-            store_first(out, first_lanes_or((members > 0) * N, result, load<Raw>(&empty)), count);
-        }
+    // As `write_strip` but, if there were no members, the empty value; with no branch on that.
+    WORD void write_strip_or_empty(int count, int64_t columns, char* out, int64_t members) {
+        write_results(count, columns, out, members, false, [&]<class Raw>(Raw result) {
+            return first_lanes_or((members > 0) * N, result, load<Raw>(&empty));
+        });
     }
 
     // Merge into totals in memory or, if `fresh`, overwrite them. It touches whole vectors.
@@ -330,6 +293,21 @@ protected:
                                 const char* limit) {
         const char* values = place_in_strip(k, count, columns, row);
         return count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
+    }
+
+    template <class Amend>
+    WORD void write_results(int count, int64_t columns, char* out, int64_t members, bool streams,
+                            Amend amend) {
+        if constexpr (Op::has_plain_result) {
+            V results[strip_room];
+            first_of_strip(count, [&](int k) { results[k] = Op::plain(strip[k][0], dials); });
+            if (divides()) {
+                V divisor = splat<V>(divisor_of<Narrow>(members));
+                first_of_strip(count, [&](int k) { results[k] /= divisor; });
+            }
+            auto result = [&](int k) { return amend(to_stored<T>(results[k])); };
+            store_strip(count, columns, out, streams, result);
+        }
     }
 
     template <class ResultAt>
@@ -405,11 +383,17 @@ protected:
         }
     }
 
-    WORD bool divides() const { return std::is_base_of_v<FloatSum<T>, Op> && finish != TOTAL; }
+    WORD bool divides() const { return may_divide() && finish != TOTAL; }
+
+    // `divisor_for`, in fewer instructions, for a fold that `divides`.
+    template <class Real>
+    WORD Real divisor_of(int64_t members) const {
+        return is_rare(finish == SQRT_N) ? Real(__builtin_sqrt(members)) : Real(members);
+    }
 
     template <class U>
     WORD U divided(U value, int64_t members) {
-        return divides() ? value / Element<U>(divisor_for(finish, members)) : value;
+        return divides() ? value / divisor_of<Element<U>>(members) : value;
     }
 
     WORD void step_unweighted(V* state, V x, V position) {

@@ -6,7 +6,8 @@ cdef enum:
     WINDOW_SLOTS = 512
     MOST_ROWS_AHEAD = 32
     NARROW_ROWS_AHEAD = 64  # for loops that read the indices themselves
-    SPARE_ROWS = MOST_ROWS_AHEAD + 4  # `write_group_by_fours` looks at four at a time
+    MOST_PADDED_ROWS = 6  # in a step of fold_padded.pxi
+    SPARE_ROWS = MOST_ROWS_AHEAD + MOST_PADDED_ROWS
     GATHERED_BYTES_AHEAD = 8192
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
     MOST_LED_ROW_BYTES = 8192  # a batch of longer rows, and the next, would not stay in the cache
@@ -36,6 +37,7 @@ cdef struct FoldJob:
     int64_t heads  # that have been joined into each row: see fold/heads.pxi
     const char* column_heads
     char empty[EMPTY_BYTES]  # the empty value, repeated
+    bint is_empty_zero
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint writes_totals  # whether a sum's output has contiguous rows of its totals' own type
     bint streams  # whether plain results go past the cache
