@@ -26,7 +26,9 @@ cdef bint prefers_padding(const FoldJob* job, const Loops* loops, int64_t slots)
     cdef int64_t vectors = divide_up(job.data.width, loops.lanes)
     cdef bint reads_in_place = loops.neighbours and is_packed(job)
     cdef double most_mean_length
-    if vectors > 4 or not job.runs.offsets or not has_packed_rows(&job.out):
+    if not (loops.write_group_padded and job.runs.offsets and has_packed_rows(&job.out)):
+        return False
+    if vectors > 4:
         return False
     if vectors > 2:
         most_mean_length = 2 if reads_in_place else 3.5

@@ -26,6 +26,9 @@
 #define SPECIALISED_IF_DIRECT_PLAIN(kind, loop) SPECIALISED_IF(has_direct_plain_result, kind, loop)
 #define SPECIALISED_IF_PACKED(kind, loop) SPECIALISED_IF(has_packed_loops, kind, loop)
 #define SPECIALISED_IF_SCATTERED(kind, loop) SPECIALISED_IF(may_scatter, kind, loop)
+#define SPECIALISED_IF_SCATTERED_COLUMN(kind, loop) SPECIALISED_IF(may_scatter_column, kind, loop)
+#define SPECIALISED_IF_PADDED(kind, loop) SPECIALISED_IF(may_pad, kind, loop)
+#define SPECIALISED_IF_GATHERED(kind, loop) SPECIALISED_IF(may_gather, kind, loop)
 #define SPECIALISED_IF_QUICK(kind, loop) SPECIALISED_IF(has_quick_shuffles, kind, loop)
 #define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(Op::has_outcome, kind, loop)
 
