@@ -78,18 +78,6 @@ cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segment
     return table
 
 
-cdef inline Table from_row(Table table, int64_t first) noexcept nogil:
-    """The table as seen from one of its rows, or from one that lies before it."""
-    table.totals = <char*>beyond(table.totals, first * table.row_bytes)
-    if table.counts:
-        table.counts = <int64_t*>beyond(table.counts, first * sizeof(int64_t))
-    if table.marks:
-        table.marks = <uint8_t*>beyond(table.marks, first)
-    if table.partials:
-        table.partials += first * table.row_bytes // 2
-    return table
-
-
 cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
     cdef int64_t rows = table.segments + 1
     cdef int64_t partial_bytes = table.row_bytes // 2

@@ -216,13 +216,16 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
 
     // With no members it writes the empty value, with no branch on that.
     WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members,
-                           bool stay_wide) {
+                           bool stay_wide, bool divides) {
         if constexpr (Op::has_plain_result) {
             auto write = [&]<class Raw>(Raw result) {
                 int64_t kept = (members > 0) * lanes_of<Raw>;
                 store_first(out, first_lanes_or(kept, result, load<Raw>(&empty)), count);
             };
-            auto value = divided(plain_totals(totals), members);
+            auto value = plain_totals(totals);
+            if (Base::may_divide() && divides) {
+                value /= Base::template divisor_of<Wide>(members);
+            }
             if (widens_plainly && stay_wide) {
                 write(value);
             } else if constexpr (!is_half<T>) {
@@ -325,6 +328,9 @@ private:
         int64_t count = cells->width - last_column(cells);
         Some x = cells->reads_past ? load_as<T, Some>(values)
                                    : load_first<T, Some>(values, count, cells->limit);
+        if (cells->row_bytes == 2 * sizeof(Wide) && !cells->are_partial && can_count) {
+            return x;  // which is two columns, and no spare lane
+        }
         if (can_count && cells->reads_past) {
             x = Some(Bits<Some>(x) & load<Bits<Some>>(&tail_mask));
         }

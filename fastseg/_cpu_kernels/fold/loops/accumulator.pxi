@@ -103,7 +103,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             int64_t count,
         )
         void write_totals(
-            const char* totals, char* out, int64_t count, int64_t members, bint stay_wide
+            const char* totals, char* out, int64_t count, int64_t members, bint stay_wide,
+            bint divides,
         )
 
         bint can_write_column()

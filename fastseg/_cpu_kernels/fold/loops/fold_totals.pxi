@@ -32,18 +32,52 @@ cdef inline bint notes_members(Table table) noexcept nogil:
     return table.counts or table.marks or table.count_at
 
 
-cdef inline void write_row(
-    Lanes* lanes, const char* totals, char* out, int64_t width, int64_t members, bint stay_wide,
-    bint may_spill,
-) noexcept nogil:
+cdef struct Writing:
+    char* out
+    int64_t stride
+    int64_t width
+    # These are constants, so that each choice of them gets its own code.
+    bint stay_wide
+    bint may_spill
+    bint divides
+
+
+cdef inline void write_rows(Lanes* lanes, Table table, Writing to) noexcept nogil:
     cdef int64_t step = VECTOR_BYTES // lanes.total_size()
-    while True:
-        lanes.write_totals(totals, out, step if may_spill else width, members, stay_wide)
-        width -= step
-        if width <= 0:
-            return
-        totals += VECTOR_BYTES
-        out += step * (lanes.total_size() if stay_wide else lanes.item_size())
+    cdef int64_t out_size = lanes.total_size() if to.stay_wide else lanes.item_size()
+    cdef int64_t row, column, members
+    for row in range(table.segments):
+        members = members_of(lanes, table, row)
+        column = 0
+        while True:
+            lanes.write_totals(
+                table.totals + row * table.row_bytes + column * lanes.total_size(),
+                to.out + row * to.stride + column * out_size,
+                step if to.may_spill else to.width - column, members, to.stay_wide, to.divides,
+            )
+            column += step
+            if column >= to.width:
+                break
+
+
+cdef inline void write_spilling_rows(Lanes* lanes, Table table, Writing to) noexcept nogil:
+    """These calls look alike, but in each the compiler knows how the members are noted."""
+    cdef bint divides = to.divides
+    to.may_spill = True
+    to.divides = False
+    if not notes_members(table):
+        if table.row_bytes == to.width * lanes.total_size():
+            # Nothing tells the rows apart, so they are one long one.
+            to.width *= table.segments
+            table.segments = 1
+        write_rows(lanes, table, to)
+    elif table.marks and not table.counts and not table.count_at:
+        write_rows(lanes, table, to)
+    elif not divides:
+        write_rows(lanes, table, to)
+    else:
+        to.divides = True
+        write_rows(lanes, table, to)
 
 
 cdef inline void write_totals(
@@ -52,28 +86,17 @@ cdef inline void write_totals(
     """For plain results, or the totals as they are. It reads whole vectors."""
     cdef int64_t step = VECTOR_BYTES // lanes.total_size()
     cdef int64_t out_size = lanes.total_size() if stay_wide else lanes.item_size()
-    cdef int64_t out_stride = window.job.out.row_stride
-    cdef int64_t width = window.width
-    cdef int64_t spilling = 0
-    cdef int64_t k
-    if out_stride == width * out_size:
-        # A whole vector may be stored if it only spills into rows that are still to be written.
-        spilling = max(table.segments - divide_up(step, width), 0)
-        if not notes_members(table) and table.row_bytes == width * lanes.total_size():
-            # Nothing tells the rows apart, so those are one long one.
-            if spilling:
-                write_row(lanes, table.totals, out, width * spilling, 1, stay_wide, True)
-        else:
-            for k in range(spilling):
-                write_row(
-                    lanes, table.totals + k * table.row_bytes, out + k * out_stride, width,
-                    members_of(lanes, table, k), stay_wide, True,
-                )
-    for k in range(spilling, table.segments):
-        write_row(
-            lanes, table.totals + k * table.row_bytes, out + k * out_stride, width,
-            members_of(lanes, table, k), stay_wide, False,
-        )
+    cdef bint divides = lanes.may_divide() and window.job.recipe.finish != TOTAL
+    cdef Writing to = Writing(out, window.job.out.row_stride, window.width, stay_wide, 0, divides)
+    cdef Table first = table
+    # A whole vector may be stored if it only spills into rows that are still to be written.
+    first.segments -= divide_up(step, to.width)
+    if first.segments > 0 and to.stride == to.width * out_size:
+        write_spilling_rows(lanes, first, to)
+        table = from_row(table, first.segments)
+        table.segments -= first.segments
+        to.out += first.segments * to.stride
+    write_rows(lanes, table, to)
 
 
 cdef inline void write_column(

@@ -44,6 +44,18 @@ cdef struct Table:
     char* partials  # or null; rows of half the size, which fold/scatter.pxi explains
 
 
+cdef inline Table from_row(Table table, int64_t first) noexcept nogil:
+    """The table as seen from one of its rows, or from one that lies before it."""
+    table.totals = <char*>beyond(table.totals, first * table.row_bytes)
+    if table.counts:
+        table.counts = <int64_t*>beyond(table.counts, first * sizeof(int64_t))
+    if table.marks:
+        table.marks = <uint8_t*>beyond(table.marks, first)
+    if table.partials:
+        table.partials += first * table.row_bytes // 2
+    return table
+
+
 cdef inline void note_members(Table table, const int64_t* segments, int count) noexcept nogil:
     cdef int k
     if table.counts:
