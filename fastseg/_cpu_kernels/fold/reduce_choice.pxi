@@ -6,6 +6,7 @@ cdef enum:
     # Beyond this mean length, a column's segments gain nothing by being finished together.
     MOST_NEIGHBOUR_VALUES = 256
     MOST_NEIGHBOUR_ROWS = 64  # the same for two or four columns
+    LEAST_TABLE_ROWS = 24
 
 
 cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
@@ -19,6 +20,14 @@ cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slo
     if job.data.width == 1 or loops.neighbours % job.data.width:
         return job.data.width == 1
     return slots < MOST_NEIGHBOUR_ROWS * job.runs.segments and not 0 < job.runs.length < 4
+
+
+cdef bint can_gather_narrow_rows(const FoldJob* job, const Loops* loops) noexcept nogil:
+    """See `set_last_row_aside`. Each use of that row misses a branch, so there must be many."""
+    cdef const Block* table = &job.data
+    if not job.runs.rows.data or not loops.neighbours or not has_packed_rows(table):
+        return False
+    return table.row_stride > 8 and table.width <= loops.lanes and table.rows >= LEAST_TABLE_ROWS
 
 
 cdef bint prefers_padding(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
@@ -37,7 +46,7 @@ cdef bint prefers_padding(const FoldJob* job, const Loops* loops, int64_t slots)
     elif reads_in_place:
         most_mean_length = 4.5 if 2 * job.data.width <= loops.lanes else 7
     else:
-        most_mean_length = 12 if loops.neighbours and job.runs.rows.data else 32
+        most_mean_length = 9 if can_gather_narrow_rows(job, loops) else 32
     return slots < most_mean_length * job.runs.segments
 
 
@@ -47,6 +56,7 @@ cdef WriteShort choose_write_short(
     cdef int64_t width = job.data.width
     # Runs with offsets have a `length` of 0.
     cdef bint are_equal = 0 < job.runs.length * width <= ROWS_PER_ROUND * loops.lanes
+    cdef bint is_out_near = bytes_of(&job.out, job.out.rows) <= STREAMED_BYTES
     if loops.neighbours and reads_columns_apart(job):
         return loops.write_short_columns
     if not job.is_plain:
@@ -72,12 +82,12 @@ cdef WriteShort choose_write_short(
                 return loops.write_short_narrow_rows
             if loops.lanes < width <= loops.most_lanes and not prefers_padding(job, loops, slots):
                 return loops.write_short_packed_rows  # or null, for a group's loops
-    if job.runs.rows.data and has_packed_rows(&job.out) and not prefers_padding(job, loops, slots):
-        if loops.neighbours and 1 < width <= loops.lanes:
-            return loops.write_short_narrow_rows
-        if loops.lanes < width <= loops.usual_lanes and job.runs.offsets:
+    if job.runs.rows.data and job.runs.offsets and has_packed_rows(&job.out):
+        if not prefers_padding(job, loops, slots):
+            if can_gather_narrow_rows(job, loops):
+                return loops.write_short_narrow_rows
             # It has no stores that bypass the cache.
-            if bytes_of(&job.out, job.out.rows) <= STREAMED_BYTES:
+            if loops.lanes < width <= loops.usual_lanes and is_out_near:
                 return loops.write_short_gathered_rows  # or null
     if width == 1:
         return loops.write_short_columns if is_packed(job) else loops.write_short_members

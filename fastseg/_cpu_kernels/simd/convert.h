@@ -187,26 +187,15 @@ WORD V load_first(const char* from, int64_t count, const char* limit) {
     return from_stored<T, V>(raw);
 }
 
-// Vector: the same by a load of only `bytes`, a constant power of two from 16 up.
+// Vector: the first `bytes`, a constant power of two from 16 up, and zeros after them.
 template <class V>
-WORD V load_within(const char* from, int bytes, int64_t count, const char* limit) {
+WORD V load_within(const char* from, int bytes) {
     if constexpr (sizeof(V) > 16) {
-        using Half = Vector<Element<V>, lanes_of<V> / 2>;
-#if defined(__AVX2__) && !defined(__AVX512F__)
-        if (bytes == 16 && !__builtin_constant_p(count)) {
-            // This clears the upper half, which GCC would do twice more after the intrinsic.
-            V value;
-            asm("vmaskmovps %1, %2, %x0"
-                : "=x"(value)
-                : "m"(*reinterpret_cast<const char(*)[16]>(from)), "x"(first_lanes<Half>(count)));
-            return value;
-        }
-#endif
         if (bytes < int(sizeof(V))) {
-            return with_zeros(load_within<Half>(from, bytes, count, limit));
+            return with_zeros(load_within<Vector<Element<V>, lanes_of<V> / 2>>(from, bytes));
         }
     }
-    return load_first<Element<V>, V>(from, count, limit);
+    return load<V>(from);
 }
 
 template <class T, class V>

@@ -122,11 +122,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void set_along(int vectors, const char* first, int64_t count)
         void end_strip_along(const char* first, int64_t count, const char* limit, int64_t position)
         void collapse_vector()
-        void step_four_rows(const char* const* rows, int size, int64_t columns, const char* limit)
-        void end_four_rows(
-            const char* const* rows, int size, int64_t columns, const char* limit, int64_t count,
-            int64_t step,
-        )
+        void step_four_rows(const char* const* rows, int size)
+        void end_four_rows(const char* const* rows, int size, int64_t count, int64_t step)
         void merge_within_vector(int rows, int64_t columns)
         void write_four_rows(int64_t members, char* out, int64_t stride)
         void write_even_neighbours(const char* first, int64_t length, char* out)

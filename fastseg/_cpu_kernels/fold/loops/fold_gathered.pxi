@@ -8,27 +8,21 @@ cdef enum:
 
 
 cdef inline void step_gathered_rows(
-    Lanes* lanes, int vectors, const Window* window, const RowSource* rows, int64_t columns,
+    Lanes* lanes, int vectors, const Window* window, const Gathering* rows, int64_t columns,
     int64_t slot, int64_t stop_slot, bint fetches,
 ) noexcept nogil:
     cdef int64_t rows_ahead = window.rows_ahead
-    cdef const char* row
-    cdef int64_t index
     while True:
         if fetches:
-            index = index_at(rows, slot + rows_ahead)
-            lanes.prefetch_strip(vectors, columns, beyond(rows.data, index * rows.stride))
-        index = checked_index(window, rows, slot)
-        # Intel's processors take longer over loads whose address is still a sum of two registers.
-        row = <const char*>unshared(<int64_t>(rows.data + index * rows.stride))
-        lanes.step_strip(vectors, columns, row, NULL, NULL, 0)
+            lanes.prefetch_strip(vectors, columns, unchecked_row(rows, slot + rows_ahead))
+        lanes.step_strip(vectors, columns, checked_row(window, rows, slot), NULL, NULL, 0)
         slot += 1
         if slot == stop_slot:
             return
 
 
 cdef inline void fold_gathered_rows(
-    Lanes* lanes, int vectors, const Window* window, const RowSource* rows, int64_t columns,
+    Lanes* lanes, int vectors, const Window* window, const Gathering* rows, int64_t columns,
     int64_t slot, int64_t stop_slot,
 ) noexcept nogil:
     """Fold some rows, of which there is at least one, into the registers."""
@@ -40,7 +34,7 @@ cdef inline void fold_gathered_rows(
 
 
 cdef inline void fold_gathered_rounds(
-    Lanes* lanes, int vectors, const Window* window, const RowSource* rows, int64_t columns,
+    Lanes* lanes, int vectors, const Window* window, const Gathering* rows, int64_t columns,
     int64_t slot, int64_t stop_slot,
 ) noexcept nogil:
     cdef int64_t stop
@@ -61,10 +55,7 @@ cdef inline int64_t write_gathered_strips(
     cdef const FoldJob* job = window.job
     cdef const int64_t* offsets = job.runs.offsets + segment
     cdef const int64_t* last = job.runs.offsets + stop_segment
-    cdef RowSource rows = RowSource(
-        index_size, 0, 1, job.runs.rows.data, window.data, window.row_stride, job.data.rows,
-        job.runs.rows.size - window.rows_ahead if window.rows_ahead else 0,
-    )
+    cdef Gathering rows = gathering_of(window, index_size, window.rows_ahead)
     cdef int64_t width = window.width
     cdef char* out = window.out + segment * job.out.row_stride
     cdef int64_t stop = offsets[0]

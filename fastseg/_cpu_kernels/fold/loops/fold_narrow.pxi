@@ -13,87 +13,62 @@ cdef enum:
     MOST_NARROW_SLOTS = 4 * WINDOW_SLOTS
 
 
-cdef struct RowSource:
+cdef struct NarrowRows:
     # These three are constants, so that each choice of them gets its own code.
-    int index_size  # 0 for packed rows, which are read with whatever follows them
-    int size  # of the loads
+    bint are_gathered
+    int size  # of the loads, which take a row and whatever follows it
     int together  # the rows in each load
-    const void* indices
+    Gathering gathering
     const char* data
     int64_t stride
-    int64_t limit  # of the indices
-    int64_t last_fetching  # the slot from which on no later row is prefetched
-
-
-cdef inline int64_t index_at(const RowSource* rows, int64_t slot) noexcept nogil:
-    if rows.index_size == 4:
-        return read_once(<const int32_t*>rows.indices + slot)
-    return read_once(<const int64_t*>rows.indices + slot)
-
-
-cdef inline int64_t checked_index(
-    const Window* window, const RowSource* rows, int64_t slot
-) noexcept nogil:
-    cdef int64_t index = index_at(rows, slot)
-    if is_rare(not is_within(index, rows.limit)):
-        raise_flag(&window.job.fault)
-        return 0
-    return index
 
 
 cdef inline void find_four_rows(
-    const Window* window, const RowSource* rows, int64_t slot, const char** found
+    const Window* window, const NarrowRows* rows, int64_t slot, bint fetches, const char** found
 ) noexcept nogil:
-    cdef int64_t index
+    cdef const Gathering* gathering = &rows.gathering
     cdef int k
-    if not rows.index_size:
+    if not rows.are_gathered:
         prefetch_stream(rows.data + slot * rows.stride, 4 * rows.size)
-    else:
-        prefetch(beyond(rows.indices, slot * rows.index_size + BYTES_AHEAD))
-    if rows.index_size and is_rare(slot < rows.last_fetching):
         for k in range(4):
-            prefetch(beyond(rows.data, index_at(rows, slot + NARROW_ROWS_AHEAD + k) * rows.stride))
+            found[k] = rows.data + (slot + k * rows.together) * rows.stride
+        return
+    prefetch(beyond(gathering.indices, slot * gathering.index_size + BYTES_AHEAD))
+    if is_rare(fetches):
+        for k in range(4):
+            prefetch(unchecked_row(gathering, slot + NARROW_ROWS_AHEAD + k))
     for k in range(4):
-        if rows.index_size:
-            index = checked_index(window, rows, slot + k)
-        else:
-            index = slot + k * rows.together
-        index *= rows.stride
-        # As an offset, a gathered row's place needs no addition of its own.
-        found[k] = rows.data + (unshared(index) if rows.index_size else index)
+        found[k] = checked_row(window, gathering, slot + k)
 
 
 cdef inline void fold_narrow_rows(
-    Lanes* lanes, const Window* window, const RowSource* rows, int64_t columns, int64_t slot,
-    int64_t stop_slot,
+    Lanes* lanes, const Window* window, const NarrowRows* rows, int64_t slot, int64_t stop_slot
 ) noexcept nogil:
-    cdef const char* limit = window.job.data_end
     cdef int64_t lanes_per_row = rows.stride // <uint64_t>lanes.item_size()
+    cdef bint fetches = stop_slot < rows.gathering.last_fetching
     cdef const char* found[4]
     if rows.together == 1:
         lanes_per_row = lanes.lanes()
     lanes.start_strip()
     while True:
-        find_four_rows(window, rows, slot, found)
-        if stop_slot - slot <= 4 * rows.together:
+        find_four_rows(window, rows, slot, fetches, found)
+        if slot >= stop_slot - 4 * rows.together:
             break
-        lanes.step_four_rows(found, rows.size, columns, limit)
+        lanes.step_four_rows(found, rows.size)
         slot += 4 * rows.together
     lanes.end_four_rows(
-        found, rows.size, columns, limit, (stop_slot - slot) * lanes_per_row,
-        rows.together * lanes_per_row,
+        found, rows.size, (stop_slot - slot) * lanes_per_row, rows.together * lanes_per_row
     )
 
 
 cdef inline void fold_narrow_rounds(
-    Lanes* lanes, const Window* window, const RowSource* rows, int64_t columns, int64_t slot,
-    int64_t stop_slot,
+    Lanes* lanes, const Window* window, const NarrowRows* rows, int64_t slot, int64_t stop_slot
 ) noexcept nogil:
     cdef int64_t stop
     lanes.start_holding()
     while True:
         stop = min(slot + 4 * ROWS_PER_ROUND * rows.together, stop_slot)
-        fold_narrow_rows(lanes, window, rows, columns, slot, stop)
+        fold_narrow_rows(lanes, window, rows, slot, stop)
         lanes.hold_strip(1)
         slot = stop
         if slot == stop_slot:
@@ -117,7 +92,7 @@ cdef inline int64_t write_even_segments(
             prefetch_stream(row + 4 * step * stride, 4 * size)
             for k in range(4):
                 found[k] = row + (k * length + step) * stride
-            lanes.step_four_rows(found, size, size // lanes.item_size(), window.job.data_end)
+            lanes.step_four_rows(found, size)
         lanes.write_four_rows(length, out, stride)
         row += 4 * length * stride
         out += 4 * stride
@@ -131,18 +106,21 @@ cdef inline int64_t write_narrow_segments(
 ) noexcept nogil:
     cdef const FoldJob* job = window.job
     cdef Runs runs = job.runs
-    cdef bint is_far = job.data.rows * window.row_stride > FAR_TABLE_BYTES
-    cdef RowSource rows = RowSource(
-        index_size, size * together, together, runs.rows.data, window.data, window.row_stride,
-        job.data.rows, runs.rows.size - NARROW_ROWS_AHEAD - 4 if is_far else 0,
-    )
     cdef int64_t width = window.width
-    # Packed rows need no mask, since more rows follow them.
-    cdef int64_t columns = width if index_size else rows.size // lanes.item_size()
-    # The slots past the last segment may hold anything.
-    cdef int64_t last_stop = run_start(&runs, runs.segments) - 4
-    if not index_size:
-        last_stop = (job.data_end - rows.data - rows.size) // rows.stride - 4 * together
+    cdef NarrowRows rows
+    cdef Line last_row
+    rows.are_gathered = index_size != 0
+    rows.size = size * together
+    rows.together = together
+    rows.data = window.data
+    rows.stride = window.row_stride
+    rows.gathering = gathering_of(window, index_size, NARROW_ROWS_AHEAD + 4)
+    cdef int64_t last_stop = (job.data_end - rows.data - rows.size) // rows.stride - 4 * together
+    if index_size:
+        set_last_row_aside(&rows.gathering, <char*>&last_row)
+        if job.data.rows * rows.stride <= FAR_TABLE_BYTES:
+            rows.gathering.last_fetching = 0
+        last_stop = run_start(&runs, runs.segments) - 4  # later slots may hold anything
     # A whole vector may be stored if it only spills into segments that are still to be written.
     cdef int64_t spilling = stop_segment - lanes.lanes() // width
     if not index_size and together == 1 and 0 < runs.length <= MOST_EVEN_ROWS:
@@ -154,16 +132,16 @@ cdef inline int64_t write_narrow_segments(
     cdef int64_t slot, count
     while segment < stop_segment:
         slot = stop
-        stop = run_start(&runs, segment + 1)
+        stop = runs.offsets[segment + 1] if index_size else run_start(&runs, segment + 1)
         count = stop - slot
-        if is_rare(count > MOST_NARROW_SLOTS * together or stop > last_stop):
-            if count:
-                break
+        if not is_rare(count > 4 * ROWS_PER_ROUND * together or stop > last_stop):
+            fold_narrow_rows(lanes, window, &rows, slot, stop)
+        elif not count:
             lanes.start_strip()
-        elif is_rare(count > 4 * ROWS_PER_ROUND * together):
-            fold_narrow_rounds(lanes, window, &rows, columns, slot, stop)
+        elif count <= MOST_NARROW_SLOTS * together and stop <= last_stop:
+            fold_narrow_rounds(lanes, window, &rows, slot, stop)
         else:
-            fold_narrow_rows(lanes, window, &rows, columns, slot, stop)
+            break
         lanes.merge_within_vector(together, width)
         if is_rare(segment >= spilling):
             lanes.write_strip_or_empty(1, width, out, count)

@@ -150,24 +150,22 @@ struct Strips {
     }
 
     // For plain folds of rows that fit in `bytes`, a constant: each of four vectors steps with one.
-    WORD void step_four_rows(const char* const* rows, int bytes, int64_t columns,
-                             const char* limit) {
+    WORD void step_four_rows(const char* const* rows, int bytes) {
         if constexpr (has_quick_shuffles) {
             each_of_strip([&](int k) {
-                step_unweighted(strip[k], load_within<V>(rows[k], bytes, columns, limit), V{});
+                step_unweighted(strip[k], load_within<V>(rows[k], bytes), V{});
             });
         }
     }
 
     // The same with their first `count` lanes, if each has `step` of them. It then merges the strip
     // into its first vector.
-    WORD void end_four_rows(const char* const* rows, int bytes, int64_t columns, const char* limit,
-                            int64_t count, int64_t step) {
+    WORD void end_four_rows(const char* const* rows, int bytes, int64_t count, int64_t step) {
         if constexpr (has_quick_shuffles) {
             V nothing;
             Op::start(&nothing);
             each_of_strip([&](int k) {
-                V alone = Op::plain(load_within<V>(rows[k], bytes, columns, limit), dials);
+                V alone = Op::plain(load_within<V>(rows[k], bytes), dials);
                 alone = first_lanes_or(count - k * step, alone, nothing);
                 Op::merge(strip[k], &alone);
             });
