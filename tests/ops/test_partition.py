@@ -115,16 +115,45 @@ def test_large_partition(check, backend, paths, rng, count, skew, width):
     rows = backend.size(700_001, 40_001) // width
     data = arrays.values(rng, (rows, width), "int32")
     check("dynamic_partition", data, arrays.ids(rng, rows, count, skew), count)
-    is_buffered = count == 3000 or (width == 1 and count in (2, 33))
+    is_buffered = width == 1 and count in (2, 3000)
     assert backend.name != "cpu" or ("buffered partition" in paths) == is_buffered
 
 
-@pytest.mark.parametrize(("count", "path"), [(7, "direct"), (300, "buffered")])
-def test_every_size_of_narrow_row(check, backend, paths, rng, count, path):
+@pytest.mark.parametrize("count", [7, 300])
+def test_every_size_of_narrow_row(check, backend, rng, count):
     for size in backend.size([*range(1, 70), 256], [3, 33]):
         data = arrays.values(rng, (531, size), "uint8")
         check("dynamic_partition", data, arrays.ids(rng, len(data), count, "zipf"), count)
-    assert backend.name != "cpu" or f"{path} partition" in paths
+
+
+@pytest.mark.cpu_only
+@pytest.mark.reaches("buffered partition")
+@pytest.mark.parametrize("count", [16, 256])
+@pytest.mark.parametrize("size", [1, 4, 12, 16, 40])
+def test_parts_that_take_rows_by_turns(check, rng, count, size):
+    data = arrays.values(rng, (2**16, size), "uint8")
+    check("dynamic_partition", data, np.arange(len(data)) % count, count)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.reaches("buffered partition")
+def test_partition_of_long_rows_far_beyond_the_cache(check, rng):
+    data = arrays.values(rng, (140_001, 63), "int32")
+    check("dynamic_partition", data, arrays.ids(rng, len(data), 5), 5)
+
+
+@pytest.mark.parametrize("count", [1, 2, 11, 12, 23, 24, 47, 48, 255, 256, 257, 4096, 4097])
+def test_each_way_of_counting_the_parts(fs, check, backend, rng, count):
+    rows = backend.size(4500, 300)
+    data = arrays.values(rng, rows)
+    check("dynamic_partition", data, np.full(rows, count - 1), count)
+    ids = arrays.ids(rng, rows, count)
+    check("dynamic_partition", data, ids, count)
+    for position in (0, 255, rows - 1):
+        for wild in (-1, count, 256 + count - 1, 2**16):
+            bad = np.where(np.arange(rows) == position, wild, ids)
+            with invalid(f"partitions[{position}] = {wild}"):
+                fs.dynamic_partition(data, bad, count)
 
 
 @pytest.mark.parametrize("skew", ["even", "giant"])

@@ -205,6 +205,24 @@ WORD void widen_and_add(const int16_t* values, int64_t count, int64_t base, int6
     }
 }
 
+// How many of `count` bytes equal `value`. They must be fewer than 256 vectors.
+WORD int64_t count_equal_bytes(const uint8_t* bytes, int64_t count, uint8_t value) {
+    using V = Vector<uint8_t>;
+    V found[4] = {};
+    int64_t at = 0;
+    for (; at + 4 * VECTOR_BYTES <= count; at += 4 * VECTOR_BYTES) {
+        repeat<4>([&](int k) {
+            found[k] = load<V>(bytes + at + k * VECTOR_BYTES) == value ? found[k] + 1 : found[k];
+        });
+    }
+    auto pairs = Vector<uint16_t>(found[0] + found[1] + found[2] + found[3]);
+    int64_t total = sum_of_lanes((pairs & 255) + (pairs >> 8));
+    for (; at < count; at++) {
+        total += bytes[at] == value;
+    }
+    return total;
+}
+
 // Compares ids with those before them.
 template <class Id>
 struct Steps {
@@ -271,8 +289,8 @@ private:
 #endif
 };
 
-// Splits a vector of 4- or 8-byte items in two by their ids, with one instruction per side.
-template <class Item, class Id>
+// Splits a vector of 4- or 8-byte items in two by their labels, with one instruction per side.
+template <class Item>
 struct Splitter {
 #if defined(__AVX2__)
     static constexpr int N = sizeof(Item) < 4 ? 0 : VECTOR_BYTES / sizeof(Item);
@@ -283,18 +301,13 @@ struct Splitter {
     // 0 where there is no such instruction.
     static WORD int64_t lanes() { return N; }
 
-    // A bit for each of the next ids that is not 0.
-    static WORD uint32_t nonzero(const Id* ids) {
-        using V = Vector<Id>;
-        uint32_t zero = 0;
-        if constexpr (N >= lanes_of<V>) {
-            for (int at = 0; at < N; at += lanes_of<V>) {
-                zero |= zero_lanes(load<V>(ids + at)) << at;
-            }
-        } else if constexpr (N) {
-            zero = zero_lanes(load_as<Id, Vector<int64_t>>(ids));
+    // A bit for each of the next labels that is not 0.
+    static WORD uint32_t nonzero(const uint8_t* labels) {
+        if constexpr (N) {
+            using V = Vector<Signed<sizeof(Item)>>;
+            return zero_lanes(load_as<uint8_t, V>(labels)) ^ ((1u << N) - 1);
         }
-        return zero ^ ((1u << N) - 1);
+        return 0;
     }
 
     // Store the chosen items at the front of a whole vector.
@@ -337,8 +350,8 @@ template <class Item>
 WORD int64_t keep_range(const int32_t* ids, const Item* items, int64_t count, int32_t first,
                         int32_t size, int32_t* largest_id, int32_t* cells, Item* kept) {
     using V = Vector<int32_t>;
-    using Cells = Splitter<int32_t, int32_t>;
-    using Items = Splitter<Item, int32_t>;
+    using Cells = Splitter<int32_t>;
+    using Items = Splitter<Item>;
     V largest = splat<V>(*largest_id);
     int64_t filled = 0;
     int64_t k = 0;

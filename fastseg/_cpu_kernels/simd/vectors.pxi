@@ -26,6 +26,7 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     void keep_running_largest(int16_t* values, int64_t count)
     void widen_and_add(const int16_t* values, int64_t count, int64_t base, int64_t* to)
     void prefetch_span(const char* first, int64_t bytes)
+    int64_t count_equal_bytes(const uint8_t* values, int64_t count, uint8_t value)
     int count_bits(uint64_t bits)
     int64_t keep_range[Item](
         const int32_t* ids, const Item* items, int64_t count, int32_t first, int32_t size,
@@ -57,7 +58,7 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
         void clean_one(const Id* id, Clean* to)
         bint are_valid()
 
-    cppclass Splitter[Item, Id]:
+    cppclass Splitter[Item]:
         int64_t lanes()
-        uint32_t nonzero(const Id* ids)
+        uint32_t nonzero(const uint8_t* labels)
         void compress(const Item* items, uint32_t chosen, Item* to)
