@@ -297,6 +297,29 @@ def test_a_column_whose_ids_are_few_or_come_in_runs(check, rng, op, dtype, segme
             check(f"unsorted_segment_{op}", data, ids[:rows], segments)
 
 
+@pytest.mark.reaches("found sorted")
+@pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("prod", "int32"), ("mean", "int32")])
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_unsorted_ids_that_are_sorted_or_nearly(fs, check, rng, op, dtype, width):
+    ids = np.sort(rng.choice([1, 2, 5, 40, 41, 77], 3000))
+    data = arrays.values(rng, (len(ids), width), dtype)
+    check(f"unsorted_segment_{op}", data, ids, 80)
+    for position, odd in [(1, -1), (1500, 0), (2998, 79)]:
+        check(f"unsorted_segment_{op}", data, np.where(np.arange(3000) == position, odd, ids), 80)
+    with invalid("is out of range"):
+        getattr(fs, f"unsorted_segment_{op}")(data, ids, 77)
+
+
+@pytest.mark.reaches("found sorted")
+def test_gradients_of_sorted_indices(check, rng):
+    ids = arrays.ids(rng, 3000, 50)
+    groups = check.segments("from_ids", ids, 50, indices=np.sort(rng.integers(0, 30, len(ids))))
+    for shape in [(30,), (30, 3)]:
+        data = arrays.values(rng, shape)
+        groups.gradient("sum", data, weights=arrays.weights(rng, len(ids)))
+        groups.gradient("mean", data)
+
+
 @pytest.mark.parametrize("segments", [3, 300])
 @pytest.mark.parametrize("odd", [np.nan, -np.inf])
 def test_a_run_of_ids_keeps_nan_and_an_extremes_start(check, rng, segments, odd):
