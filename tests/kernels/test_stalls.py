@@ -35,6 +35,18 @@ def test_threads_return_when_the_stalls_end():
     assert average_loss(kernels.StallGuard(), lambda at: 1.5e-4 if at > 2000 else -STALL) < 0.6
 
 
+def test_stalls_between_slight_losses_cost_little():
+    assert average_loss(kernels.StallGuard(), lambda at: -5e-5 if at % 3 else -STALL) < 1.1
+
+
+def test_slight_losses_do_not_lengthen_the_rest_after_one_stall():
+    guard = kernels.StallGuard()
+    for now in range(20):
+        guard.record(now, -1e-6)
+    guard.record(20, -STALL)
+    assert guard.allows_threads(20 + 2 * STALL, SHORT_CALL)
+
+
 def test_a_long_call_keeps_its_threads():
     guard = kernels.StallGuard()
     guard.record(1, -STALL)

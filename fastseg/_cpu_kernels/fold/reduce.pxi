@@ -8,6 +8,7 @@ cdef enum:
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
     MOST_NARROW_ROWS = 128
     BYTES_PER_RAGGED_SEGMENT = 64  # that could be moved while its length is dealt with
+    BYTES_PER_EVEN_SEGMENT = 16
 
 
 cdef struct ReduceJob:
@@ -259,12 +260,13 @@ cdef void stack_as_segments(FoldJob* job) noexcept nogil:
 
 
 cdef double work_of(const ReduceJob* job, int64_t slots) noexcept nogil:
-    """As bytes to be moved. Those that are only read, and in order, pass in under half the time."""
+    """As bytes to be moved. Those that are only read, and in order, pass in half the time."""
     cdef const FoldJob* fold = &job.fold
     cdef bint is_in_order = fold.is_plain and is_direct(fold) and not job.packing.indices.data
-    cdef double read = bytes_of(&fold.data, slots) * (0.4 if is_in_order else 1)
-    cdef double ragged = fold.runs.segments * fold.data.outer if fold.runs.offsets else 0
-    return read + bytes_of(&fold.out, fold.runs.segments) + ragged * BYTES_PER_RAGGED_SEGMENT
+    cdef double read = bytes_of(&fold.data, slots) * (0.5 if is_in_order else 1)
+    cdef double each = BYTES_PER_RAGGED_SEGMENT if fold.runs.offsets else BYTES_PER_EVEN_SEGMENT
+    cdef double ends = each * fold.runs.segments * fold.data.outer
+    return read + bytes_of(&fold.out, fold.runs.segments) + ends
 
 
 cpdef bint reduce(

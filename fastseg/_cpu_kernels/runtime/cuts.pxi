@@ -20,7 +20,7 @@ cdef enum:
     # A piece has at least this many rows, which keeps the carries far smaller than the input.
     LEAST_PIECE_ROWS = 64
     LEAST_TILE_BYTES = 4096
-    LEAST_TASK_BYTES = 64 * 1024
+    LEAST_TASK_BYTES = 128 * 1024
     MOST_TASK_BYTES = 1024 * 1024
 
 
@@ -116,6 +116,12 @@ cdef void add_cut(Cuts* plan, const Runs* runs, Cut cut) noexcept nogil:
     plan.row_tasks += 1
 
 
+cdef int64_t even_share(int64_t size, int64_t most) noexcept nogil:
+    """Cut `size` into shares of up to `most`, so that threads finish together: 1, 2, 4, 8, 12..."""
+    cdef int64_t shares = divide_up(size, most)
+    return divide_up(size, shares if shares <= 2 else divide_up(shares, 4) * 4)
+
+
 cdef cnp.ndarray plan_cuts(
     Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns, double most_task_bytes
 ):
@@ -128,6 +134,8 @@ cdef cnp.ndarray plan_cuts(
         # So few rows cannot be shared out evenly, but their columns can. Long tiles stream best.
         quarter = max(divide_up(data.width, 4 * 64) * 64, LEAST_TILE_BYTES // data.item_size)
         most_columns = min(most_columns, quarter)
+        if data.width * data.item_size >= LEAST_TILE_BYTES // 2:
+            most_columns = min(most_columns, divide_up(data.width, 2 * 64) * 64)
     most_columns -= most_columns % 64  # so that no tile splits a complex number
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
@@ -137,15 +145,16 @@ cdef cnp.ndarray plan_cuts(
         plan.tiles = divide_up(data.width, plan.tile_width)
 
     cdef int64_t row_bytes = max(plan.tile_width * data.item_size, 4)
-    # The tasks grow in both number and size: 16 of 64 KiB, 64 of 256 KiB, 256 of 1 MiB.
+    # The tasks grow in both number and size: 8 of 128 KiB, 64 of 256 KiB, 256 of 1 MiB.
     cdef double even_bytes = min(64 * sqrt(bytes_of(data, work)), most_task_bytes)
     cdef int64_t task_bytes = max(<int64_t>even_bytes, LEAST_TASK_BYTES)
     # Outer slices that share cache lines go in one task, so that each line is fetched once.
     cdef bint are_interleaved = llabs(data.outer_stride) < llabs(data.row_stride)
     cdef int64_t together = clamp(data.outer if are_interleaved else 1, 1, 16)
-    cdef int64_t step = max(task_bytes // (row_bytes * together), 1)
+    cdef int64_t step = even_share(work, max(task_bytes // (row_bytes * together), 1))
     cdef int64_t steps = divide_up(work, step)
     plan.outers_per_task = clamp(task_bytes // (row_bytes * min(work, step)), 1, data.outer)
+    plan.outers_per_task = even_share(data.outer, plan.outers_per_task)
     plan.outer_groups = divide_up(data.outer, plan.outers_per_task)
 
     cdef cnp.ndarray memory = new_scratch((steps + 1.0) * (sizeof(Cut) + 2 * sizeof(int64_t)))
