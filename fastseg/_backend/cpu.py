@@ -61,6 +61,7 @@ compact = _group.compact
 copy_ids = _group.copy_ids
 find_runs = _group.find_runs
 id_range = _group.id_range
+runs_if_sorted = _group.runs_if_sorted
 sort_members = _group.sort_members
 
 _fold = _load("fold")

@@ -104,13 +104,15 @@ class Grouping:
             if width:
                 fold_panel = functools.partial(self.fold, recipe, weights=weights, gather=gather)
                 return fold_by_panels(fold_panel, width, data, out, side)
-        # Only shapes decide, so that an order kept from an earlier call changes no bits.
-        is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
-        if not self.ordered and backend.prefers_scatter(
-            recipe, data, self.size, self.num_segments, is_tallied
-        ):
+        # Only ids and shapes decide, so that an order kept from an earlier call changes no bits.
+        if not self.ordered:
             rows = self.indices if gather else None
-            return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
+            offsets = self._keep("sorted", self._runs_if_sorted) if backend is CPU else None
+            if offsets is not None:
+                return backend.reduce(recipe, data, Runs(offsets, None, rows), out, weights, side)
+            is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
+            if backend.prefers_scatter(recipe, data, self.size, self.num_segments, is_tallied):
+                return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         runs, fault = self._keep("order", self._order)
         if gather and self.indices is not None:
             runs = self._gathering(runs)
@@ -232,6 +234,10 @@ class Grouping:
             return Runs(offsets), fault
         offsets, members, fault = self.backend.sort_members(self.ids, self.num_segments)
         return Runs(offsets, members, members), fault
+
+    def _runs_if_sorted(self) -> Array | None:
+        offsets: Array | None = cpu.runs_if_sorted(self.ids, self.num_segments)
+        return offsets
 
     def _gathering(self, runs: Runs) -> Runs:
         offsets, members, _ = runs

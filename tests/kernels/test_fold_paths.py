@@ -299,7 +299,7 @@ def test_a_column_whose_ids_are_few_or_come_in_runs(check, rng, op, dtype, segme
 
 @pytest.mark.reaches("found sorted")
 @pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("prod", "int32"), ("mean", "int32")])
-@pytest.mark.parametrize("width", [1, 2, 5])
+@pytest.mark.parametrize("width", [1, 2, 5, 300])
 def test_unsorted_ids_that_are_sorted_or_nearly(fs, check, rng, op, dtype, width):
     ids = np.sort(rng.choice([1, 2, 5, 40, 41, 77], 3000))
     data = arrays.values(rng, (len(ids), width), dtype)

@@ -201,7 +201,7 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
         for name, value in vars(_cpu_backend).items()
         if callable(value) and value.__module__.startswith("fastseg._cpu")
         if not name.startswith(("prefers_", "can_"))
-    } - {"empty", "plain_dot"}  # `dot` runs the latter
+    } - {"empty", "plain_dot", "runs_if_sorted"}  # `dot` runs the second; the third, `find_runs`
     inputs = Inputs(60_000, 2)
     names = [*LOSSES, "sparse_segment_sum_grad", "dynamic_partition", "dynamic_stitch"]
     names += ["segment_prod", "shuffled.cumsum", "shuffled.max", "weighted.sum"]

@@ -22,10 +22,6 @@ cdef enum:
     # size, which would make a result's last bits depend on the core that a process started on.
     FAR_DATA_BYTES = 12 * 1024 * 1024
     TABLE_BYTES_PER_MEMBER = 24  # that are started and merged while a member is sorted
-    SAMPLES = 16  # of the ids, to see if they may be sorted
-    LEAST_SAMPLED_MEMBERS = 1024
-
-cdef object find_runs = import_module(f"fastseg._cpu_kernels.group_{LEVEL}").find_runs
 
 
 cdef struct ScatterJob:
@@ -281,20 +277,6 @@ cpdef bint prefers_scatter(
     return members >= least_members
 
 
-cdef bint looks_sorted(const Ids* ids, int64_t segments) noexcept nogil:
-    """Whether a sample rises, of ids that would then come in runs."""
-    cdef int64_t before = 0
-    cdef int64_t sample, own
-    if ids.size < max(LEAST_SAMPLED_MEMBERS, 2 * segments):
-        return False
-    for sample in range(SAMPLES):
-        own = id_at(ids, split_at(ids.size - 1, SAMPLES - 1, sample))
-        if own < before:
-            return False
-        before = own
-    return True
-
-
 cpdef bint scatter(
     recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
     cnp.ndarray weights=None, cnp.ndarray side=None,
@@ -306,12 +288,6 @@ cpdef bint scatter(
     if not block_of(data).rows:
         job.ids.size = 0  # with no rows to gather, any members are dropped ones
     job.segments = block_of(out).rows
-    if looks_sorted(&job.ids, job.segments):
-        # In a table, each member of a run would wait for the last one's store.
-        offsets, is_unsorted = find_runs(ids, job.segments)
-        note_path("found sorted", not is_unsorted)
-        if not is_unsorted:
-            return reduce(recipe, data, (offsets, None, rows), out, weights, side)
     job.fold.runs = Runs(NULL, job.ids.size, 1, ids_of(None), ids_of(rows))
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False

@@ -27,6 +27,8 @@ cdef enum:
     MOST_MIDDLING_SEGMENTS = IDS_PER_RUNS_BATCH // 45
     MOST_SPARSE_SEGMENTS = IDS_PER_RUNS_BATCH // 18
     BYTES_PER_OFFSET = 24  # that could be moved while one is found
+    SAMPLED_IDS = 16
+    LEAST_IDS_TO_SAMPLE = 128
 
 
 cdef struct RunsJob:
@@ -215,3 +217,20 @@ cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
         return np.zeros(num_segments + 1, np.int64), True
     start_all(job.offsets, last, num_segments, job.ids.size)
     return offsets, False
+
+
+def runs_if_sorted(cnp.ndarray ids, int64_t num_segments):
+    """The offsets of ids that might have been in any order, if they come in sorted runs; or None."""
+    cdef Ids given = ids_of(ids)
+    cdef int64_t before = 0
+    cdef int64_t sample, own
+    if given.size < LEAST_IDS_TO_SAMPLE or given.size // 2 < num_segments:
+        return None
+    for sample in range(SAMPLED_IDS):
+        own = id_at(&given, split_at(given.size - 1, SAMPLED_IDS - 1, sample))
+        if own < before:
+            return None
+        before = own
+    offsets, fault = find_runs(ids, num_segments)
+    note_path("found sorted", not fault)
+    return None if fault else offsets
