@@ -336,7 +336,7 @@ def test_a_run_of_ids_keeps_nan_and_an_extremes_start(check, rng, segments, odd)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32", "uint32"])
 @pytest.mark.parametrize("width", [1, 2, 3, 5, 7])
 def test_a_count_beside_the_totals_takes_nothing_from_the_next_row(check, rng, dtype, width):
-    for rows, segments in [(1001, 9), (60_000, 40), (60_000, 50_000)]:
+    for rows, segments in [(1001, 9), (5000, 8000), (60_000, 40), (60_000, 50_000)]:
         ids = arrays.ids(rng, rows, segments, dropped=0.1)
         data = arrays.values(rng, (rows, width), dtype)
         is_float = data.dtype.kind == "f"
@@ -356,10 +356,9 @@ def test_a_table_is_the_same_for_packed_and_spaced_rows(fs, rng, op, width):
     assert_same_bits(reduce(spaced.copy(), ids, 8), reduce(spaced, ids, 8))
 
 
-@pytest.mark.reaches("partial sums")
 @pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int16"])
-@pytest.mark.parametrize("width", [9, 16, 17, 32, 65, 72, 120])
-def test_partial_sums_around_each_batch(check, rng, dtype, width):
+@pytest.mark.parametrize("width", [5, 8, 9, 16, 17, 32, 65, 72, 120])
+def test_partial_sums_around_each_batch(check, paths, rng, dtype, width):
     lengths = [0, 1, 63, 64, 65, 127, 128, 129, 0, 3000]
     ids = rng.permutation(np.r_[arrays.ids_of_lengths(lengths), [-1] * 200])
     data = arrays.values(rng, (len(ids), width), dtype)
@@ -368,6 +367,8 @@ def test_partial_sums_around_each_batch(check, rng, dtype, width):
     if dtype == "float32":
         groups = check.segments("from_ids", ids, len(lengths), indices=rng.permutation(len(ids)))
         groups("sum", data, weights=arrays.weights(rng, len(ids)))
+    # With 64-byte vectors, the totals of a narrower row are no longer than its partial sums.
+    assert "partial sums" in paths or (width <= 8 and "64-byte vectors" in paths)
 
 
 @pytest.mark.reaches("partial sums", "several tables")
@@ -381,8 +382,30 @@ def test_partial_sums_keep_small_terms_and_ignore_dropped_rows(fs, check, rng, w
     assert_same_bits(fs.unsorted_segment_sum(data, ids, 300), expected)
 
 
+@pytest.mark.reaches("partial sums", "several tables")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16"])
+@pytest.mark.parametrize("mean_length", [2.5, 20, 100])
+def test_partial_sums_of_which_few_have_moved(check, rng, dtype, mean_length):
+    for width, rows in [(5, 1500), (8, 20_000), (9, 20_000), (12, 20_000), (23, 9000)]:
+        segments = int(rows / mean_length)
+        ids = arrays.ids(rng, rows, segments, dropped=0.05)
+        ids[:70], ids[-70:], ids[100:230] = 1, segments - 1, 2
+        data = arrays.values(rng, (rows, width), dtype)
+        check("unsorted_segment_mean", data, ids, segments)
+        check("unsorted_segment_sum", data, ids, segments)
+        check.segments("from_ids", ids, segments)("sum", data, fill_value=7)
+
+
+@pytest.mark.reaches("partial sums", "several tables")
+@pytest.mark.parametrize("width", [6, 12])
+def test_two_partial_sums_that_overflow_only_together(check, rng, width):
+    data, ids = arrays.values(rng, (20_000, width)), rng.integers(1, 4000, 20_000)
+    data[[0, -1], -1], ids[[0, -1]] = 3e38, 0
+    assert np.isfinite(check("unsorted_segment_mean", data, ids, 4000)).all()
+
+
 @pytest.mark.reaches("partial sums")
-@pytest.mark.parametrize("width", [9, 16, 70])
+@pytest.mark.parametrize("width", [5, 9, 16, 70])
 @pytest.mark.parametrize("rows", [400, 20_000])
 def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
     data, ids = arrays.values(rng, (rows, width)), arrays.ids(rng, rows, 3)

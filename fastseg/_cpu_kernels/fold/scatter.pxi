@@ -3,25 +3,11 @@
 # The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
 # The tables are then merged in order. A table has a spare last row for dropped members.
 # Where a second table would cost more than it saves, range_scatter.pxi shares out the first.
-#
-# A float32 sum's totals are twice as wide as its data, which doubles the work and the cache that a
-# row takes. So members of all but narrow rows and small segments go into a row of *partial* sums,
-# of the narrow type. That moves into the totals after each ROWS_PER_BATCH members of its segment.
-# A row of totals is not touched before then, and the merge *settles* what is left in both.
+# Float32 sums of all but narrow rows first go into partial sums: see loops/partial_sums.pxi.
 
 cdef enum:
-    MOST_TABLES = 64
-    LEAST_BYTES_PER_TABLE = 128 * 1024  # of its members' rows and ids
-    # With this many outer slices, each thread takes whole ones.
-    OUTERS_FOR_ALL_THREADS = 16
     MERGED_BYTES = 16 * 1024  # of a table, at a time
-    MOST_SCATTERED_COLUMNS = 512
-    LEAST_MEMBERS_PER_PARTIAL = 5
-    MOST_TABLE_BYTES = 48 * 1024 * 1024
-    # Gathering rows is much slower from data that no cache holds. This is not the machine's own
-    # size, which would make a result's last bits depend on the core that a process started on.
-    FAR_DATA_BYTES = 12 * 1024 * 1024
-    TABLE_BYTES_PER_MEMBER = 24  # that are started and merged while a member is sorted
+    MOST_UNMOVED_MEMBERS = 56  # on average per segment and table, for few partial sums to move
 
 
 cdef struct ScatterJob:
@@ -40,6 +26,7 @@ cdef struct ScatterJob:
     int64_t row_bytes
     int64_t table_bytes
     int64_t counts_offset
+    int64_t marks_offset
     int64_t partials_offset
 
 
@@ -60,8 +47,11 @@ cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
         job.row_bytes = padded(job, job.row_bytes)
     cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + VECTOR_BYTES
     job.counts_offset = divide_up(totals_bytes, 128) * 128
-    job.partials_offset = job.counts_offset + divide_up((segments + 1) * job.count_bytes, 128) * 128
-    job.table_bytes = job.partials_offset + job.has_partials * divide_up(totals_bytes, 256) * 128
+    job.table_bytes = job.counts_offset + divide_up((segments + 1) * job.count_bytes, 128) * 128
+    if job.has_partials:
+        job.marks_offset = job.table_bytes
+        job.partials_offset = job.marks_offset + divide_up(segments + 1, 128) * 128
+        job.table_bytes = job.partials_offset + divide_up(totals_bytes, 256) * 128
 
 
 cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segments) noexcept nogil:
@@ -74,6 +64,7 @@ cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segment
     elif job.count_bytes:
         table.counts = <int64_t*>(totals + job.counts_offset)
     if job.has_partials:
+        table.marks = <uint8_t*>(totals + job.marks_offset)
         table.partials = totals + job.partials_offset
     return table
 
@@ -81,10 +72,11 @@ cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segment
 cdef void start_table(const ScatterJob* job, Table table) noexcept nogil:
     cdef int64_t rows = table.segments + 1
     cdef int64_t partial_bytes = table.row_bytes // 2
-    memset(table.totals + job.counts_offset, 0, rows * job.count_bytes)
     if not table.partials:
+        memset(table.totals + job.counts_offset, 0, rows * job.count_bytes)
         job.loops.start(table.totals, rows * table.row_bytes // job.loops.total_size)
         return
+    memset(table.marks, 0, rows)
     memset(table.partials, 0, table.segments * partial_bytes)
     # Dropped members are added to NaN, so that their sum raises no flag of an overflow.
     memset(table.partials + table.segments * partial_bytes, 0xff, partial_bytes)
@@ -127,12 +119,45 @@ cdef void merge_and_write(
     job.loops.finish(&window, table, segment)
 
 
+cdef bint mostly_has_unmoved_rows(const ScatterJob* job) noexcept nogil:
+    """Adding up to two partial sums in float32, and dividing there, is within the error bound."""
+    return (
+        job.has_partials
+        and job.tables <= 2
+        and job.ids.size < MOST_UNMOVED_MEMBERS * job.tables * job.segments
+        and job.fold.is_plain
+        and has_packed_rows(&job.fold.out)
+    )
+
+
+cdef void write_from_partials(
+    ScatterJob* job, int64_t outer, int64_t first_table, int64_t first, int64_t stop
+) noexcept nogil:
+    cdef int64_t later = job.table_bytes if job.tables > 1 else 0
+    cdef Window window
+    cdef Table table
+    open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
+    take_flags(job.fold.range_flags)
+    while first < stop:
+        # The last row goes the other way, which spills into no other task's.
+        table = from_row(table_at(job, first_table, stop - first - 1), first)
+        first += job.loops.write_partials(&window, table, later, first)
+        if take_flags(job.fold.range_flags):
+            raise_flag(&job.left_range)
+        merge_and_write(job, outer, first_table, first, 1, first)
+        take_flags(job.fold.range_flags)
+        first += 1
+
+
 cdef void merge_some(
     ScatterJob* job, int64_t outer, int64_t first_table, int64_t merge
 ) noexcept nogil:
     cdef int64_t first = merge * rows_per_merge(job)
     cdef int64_t count = min(rows_per_merge(job), job.segments - first)
-    merge_and_write(job, outer, first_table, first, count, first)
+    if mostly_has_unmoved_rows(job):
+        write_from_partials(job, outer, first_table, first, first + count)
+    else:
+        merge_and_write(job, outer, first_table, first, count, first)
 
 
 cdef inline int64_t first_member(const ScatterJob* job, int64_t table) noexcept nogil:
@@ -158,29 +183,6 @@ cdef void whole_slice_task(void* shared, int64_t outer, int thread) noexcept nog
     fill_table(job, outer, 0, job.ids.size, table_at(job, thread, job.segments))
     for merge in range(divide_up(job.segments, rows_per_merge(job))):
         merge_some(job, outer, thread, merge)
-
-
-cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
-    """The number of tables: a power of two, small enough that filling them dominates the cost."""
-    cdef int64_t members = job.ids.size
-    cdef double work = members * (job.fold.data.width * job.fold.data.item_size + 8.0)
-    cdef double most_bytes = max(16.0 * members, MOST_TABLE_BYTES)
-    cdef int64_t tables = 1
-    # In each table. A second thread repays its table much sooner than further ones do.
-    cdef double members_per_segment = 2 if job.fold.data.width == 1 else 0.75
-    if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
-        return 1
-    if job.is_far and not job.loops.has_plain_result:
-        return 1
-    while (
-        tables < (2 if job.is_far else MOST_TABLES)
-        and work >= 2 * tables * LEAST_BYTES_PER_TABLE
-        and members >= 2 * tables * members_per_segment * job.segments
-        and 2 * tables * job.table_bytes <= most_bytes
-    ):
-        tables *= 2
-        members_per_segment = 32
-    return tables
 
 
 cdef int scatter_into_tables(ScatterJob* job) except -1:
@@ -216,67 +218,6 @@ cdef int fill_and_merge(ScatterJob* job, int threads, double slice_work) except 
     return 0
 
 
-cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
-    """It spares each member a store, and perhaps a miss of the cache."""
-    cdef int64_t width = job.fold.data.width
-    if not job.loops.counts_in_lane or job.has_partials or job.fold.recipe.finish == TOTAL:
-        return False
-    if width == 1:
-        return is_direct(&job.fold)
-    return width == 2 or padded(job, 8 * width) > 8 * width
-
-
-cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:
-    """Counts are needed to divide by or to settle by, and marks to find the empty segments."""
-    cdef const FoldJob* base = &job.fold
-    if job.loops.counts_members or job.counts_in_lane:
-        return 0
-    if job.has_partials or base.recipe.finish != TOTAL:
-        return sizeof(int64_t)
-    return fold != SUM or not base.is_empty_zero
-
-
-cpdef bint prefers_scatter(
-    recipe, cnp.ndarray data, int64_t members, int64_t segments, bint is_tallied
-):
-    cdef Fold fold = fold_of(<tuple>recipe)
-    cdef Finish finish = (<tuple>recipe)[1]
-    cdef Block block = block_of(data)
-    cdef double width = block.outer if is_transposed(&block) else block.width
-    # `fill_by_columns` numbers a table's cells in 32 bits.
-    if fold == LOGSUMEXP or (segments + 1.0) * width > INT32_MAX:
-        return False
-    if has_heads(&block):
-        return False
-    if width <= 1:
-        return True
-    if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
-        return width == 2
-    if ranges_beat_sorting(&block, <int64_t>width, finish, members / (segments + 1.0)):
-        return True
-    # So few members would get one table, and one thread. A mean needs more of them to win, as its
-    # count is a second miss of the cache.
-    cdef double least_members = segments * (0.75 if finish == TOTAL else 1.5)
-    if members < least_members and 8 * width * segments > 2 * NEAR_TABLE_BYTES:
-        return False
-    if width == 2:
-        return True
-    if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
-        return False
-    cdef double size = bytes_of(&block, members)
-    # With more members than rows, those are gathered either way, and scattering streams nothing.
-    if members > block.rows and width > 8 * block.item_size:
-        return False
-    if size <= FAR_DATA_BYTES and width > MOST_SCATTERED_COLUMNS // 2:
-        return False
-    # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
-    cdef double row_bytes = width * (8 if fold == SUM else max(block.item_size, 4))
-    least_members = segments * row_bytes / TABLE_BYTES_PER_MEMBER
-    if can_use_ranges(&block, <int64_t>width):  # which need no second table, and no merge
-        least_members -= segments * (3 if row_bytes * segments <= 2 * FAR_TABLE_BYTES else 0.5)
-    return members >= least_members
-
-
 cpdef bint scatter(
     recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out,
     cnp.ndarray weights=None, cnp.ndarray side=None,
@@ -292,11 +233,7 @@ cpdef bint scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False
     )
-    job.has_partials = (
-        job.loops.has_partials
-        and 64 < job.fold.data.width * job.loops.total_size <= MERGED_BYTES
-        and job.ids.size >= LEAST_MEMBERS_PER_PARTIAL * job.segments
-    )
+    job.has_partials = prefers_partials(&job)
     note_path("partial sums", job.has_partials)
     job.counts_in_lane = prefers_count_in_lane(&job)
     note_path("counts in a lane", job.counts_in_lane)

@@ -220,7 +220,7 @@ cpdef tuple find_runs(cnp.ndarray ids, int64_t num_segments):
 
 
 def runs_if_sorted(cnp.ndarray ids, int64_t num_segments):
-    """The offsets of ids that might have been in any order, if they come in sorted runs; or None."""
+    """For ids that may be in any order: their offsets if they come in sorted runs, or None."""
     cdef Ids given = ids_of(ids)
     cdef int64_t before = 0
     cdef int64_t sample, own

@@ -73,6 +73,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void start_strip()
         void store_states(int count, char* to)
         void load_states(int count, const char* source)
+        void merge_state(const char* source)
         void step_strip(
             int vectors, int64_t columns, const char* row, const char* limit, const void* weight,
             int64_t position,

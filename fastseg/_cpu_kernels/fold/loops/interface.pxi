@@ -37,11 +37,11 @@ cdef struct Table:
     char* totals  # with room to read a whole vector from the last one
     int64_t segments
     int64_t row_bytes
-    # A table has at most one of these three, or none if no segment need be told from an empty one.
+    # Most tables have one of these three, or none if no segment need be told from an empty one.
     int64_t* counts
     uint8_t* marks  # 1 for a segment with members
     int64_t count_at  # the bytes into each row at which a spare total counts its members
-    char* partials  # or null; rows of half the size, which fold/scatter.pxi explains
+    char* partials  # or null; rows of half the size, with counts and marks: see partial_sums.pxi
 
 
 cdef inline Table from_row(Table table, int64_t first) noexcept nogil:
@@ -86,6 +86,7 @@ ctypedef void (*Write)(const Window*, Table, int64_t) noexcept nogil
 ctypedef void (*Scatter)(Window*, int64_t, const int32_t*, int64_t, Table) noexcept nogil
 ctypedef void (*ScatterColumn)(const Recipe*, const Column*, Table) noexcept nogil
 ctypedef void (*Settle)(Table, char*, bint) noexcept nogil
+ctypedef int64_t (*WritePartials)(const Window*, Table, int64_t, int64_t) noexcept nogil
 
 
 cdef struct Loops:
@@ -119,6 +120,7 @@ cdef struct Loops:
     Scatter scatter_window
     ScatterColumn scatter_column
     Settle settle
+    WritePartials write_partials
 
 
 # Each module of loops exports one of these, as the capsule `chooser`. It returns a table whose

@@ -1,29 +1,9 @@
 # The loops, compiled like those of fold_rows.pxi, that scatter rows into a table of totals.
 #
-# fold/scatter.pxi explains the table, and its partial sums.
+# fold/scatter.pxi explains the table, and partial_sums.pxi its partial sums.
 
 cdef enum:
     ROW_BATCH = 4
-
-
-cdef void settle_partials(Lanes* lanes, Table table, char* totals, bint is_fresh) noexcept nogil:
-    """Merge all that a table holds into other totals or, if `is_fresh`, overwrite them."""
-    cdef int64_t width = table.row_bytes // lanes.total_size()
-    cdef int64_t segment, at
-    for segment in range(table.segments if lanes.has_partials() else 0):
-        at = segment * table.row_bytes
-        lanes.save_partials(table.partials + at // 2, totals + at, table.row_bytes, is_fresh)
-        if table.counts[segment] >= ROWS_PER_BATCH:
-            merge_totals(lanes, totals + at, table.totals + at, width)
-
-
-cdef inline void count_partial(Lanes* lanes, Table table, int64_t segment) noexcept nogil:
-    cdef uint64_t members = table.counts[segment] + 1
-    cdef int64_t at = segment * table.row_bytes
-    cdef bint is_first = members == ROWS_PER_BATCH
-    table.counts[segment] = members
-    if is_rare(members % ROWS_PER_BATCH == 0) and segment < table.segments:
-        lanes.move_partials(table.partials + at // 2, table.totals + at, table.row_bytes, is_first)
 
 
 # Plain folds, a vector at a time.
@@ -47,11 +27,10 @@ cdef inline void scatter_member(
 ) noexcept nogil:
     """Fold the first member, and move past it."""
     cdef const char* row = members.row if members.are_packed else members.rows[0]
-    cdef const char* later = beyond(row, 2 * BYTES_AHEAD)
-    if not members.are_packed:
-        later = members.rows[members.rows_ahead]
+    cdef const char* later
     if cells.are_partial:
         count_partial(lanes, table, segment)
+    later = beyond(row, 2 * BYTES_AHEAD) if members.are_packed else members.rows[members.rows_ahead]
     if lanes.shows_members() and is_rare(lanes.equals_start(row)):
         members.are_noted = True
     lanes.step_cells(cells, segment, row, members.weight, later)
@@ -121,7 +100,7 @@ cdef inline void scatter_rows(
     # As a constant, the size of a row of cells leaves no loop over its vectors.
     if row_bytes == 16 and not are_partial:
         scatter_batches(lanes, &members, ROW_BATCH, table, cells, 16)
-    elif row_bytes == 32 and not are_partial:
+    elif row_bytes == 32 and (VECTOR_BYTES <= 32 or not are_partial):
         scatter_batches(lanes, &members, ROW_BATCH, table, cells, 32)
     elif row_bytes == 64 and VECTOR_BYTES >= 32:
         scatter_batches(lanes, &members, ROW_BATCH, table, cells, 64)

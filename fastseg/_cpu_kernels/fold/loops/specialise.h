@@ -29,6 +29,7 @@
 #define SPECIALISED_IF_SCATTERED_COLUMN(kind, loop) SPECIALISED_IF(may_scatter_column, kind, loop)
 #define SPECIALISED_IF_PADDED(kind, loop) SPECIALISED_IF(may_pad, kind, loop)
 #define SPECIALISED_IF_GATHERED(kind, loop) SPECIALISED_IF(may_gather, kind, loop)
+#define SPECIALISED_IF_PARTIAL(kind, loop) SPECIALISED_IF(widens_plainly, kind, loop)
 #define SPECIALISED_IF_QUICK(kind, loop) SPECIALISED_IF(has_quick_shuffles, kind, loop)
 #define SPECIALISED_IF_OUTCOME(kind, loop) SPECIALISED_IF(Op::has_outcome, kind, loop)
 

@@ -17,6 +17,7 @@ include "fold/loops/fold_gathered.pxi"
 include "fold/loops/fold_columns.pxi"
 include "fold/loops/fold_totals.pxi"
 include "fold/loops/scatter_columns.pxi"
+include "fold/loops/partial_sums.pxi"
 include "fold/loops/scatter_rows.pxi"
 
 cdef extern from "fold/loops/specialise.h" nogil:
@@ -37,7 +38,8 @@ cdef extern from "fold/loops/specialise.h" nogil:
     Write as_write "SPECIALISED"(Lanes* kind, ...)
     Scatter as_scatter "SPECIALISED_IF_SCATTERED"(Lanes* kind, ...)
     ScatterColumn as_scatter_column "SPECIALISED_IF_SCATTERED_COLUMN"(Lanes* kind, ...)
-    Settle as_settle "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
+    Settle as_settle "SPECIALISED_IF_PARTIAL"(Lanes* kind, ...)
+    WritePartials as_write_partials "SPECIALISED_IF_PARTIAL"(Lanes* kind, ...)
 
 
 cdef Loops loops_of(Lanes* kind) noexcept nogil:
@@ -73,6 +75,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.scatter_window = as_scatter(kind, scatter_window)
     loops.scatter_column = as_scatter_column(kind, scatter_column)
     loops.settle = as_settle(kind, settle_partials)
+    loops.write_partials = as_write_partials(kind, write_partials)
     return loops
 
 

@@ -89,6 +89,12 @@ struct Strips {
         first_of_strip(count, [&](int k) { strip[k][0] = load<V>(from + k * sizeof(V)); });
     }
 
+    // For plain folds: merge a vector of states in memory into the first.
+    WORD void merge_state(const char* from) {
+        V other = load<V>(from);
+        Op::merge(strip[0], &other);
+    }
+
     // Step `count` vectors with `columns` values. Their second half starts early enough to end with
     // the last value, so they fit any width above a half. A single vector is masked instead.
     WORD void step_strip(int count, int64_t columns, const char* row, const char* limit,

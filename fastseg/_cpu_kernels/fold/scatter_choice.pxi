@@ -1,0 +1,113 @@
+# Whether to scatter at all, into how many tables, and what they hold.
+
+cdef enum:
+    MOST_TABLES = 64
+    LEAST_BYTES_PER_TABLE = 128 * 1024  # of its members' rows and ids
+    # With this many outer slices, each thread takes whole ones.
+    OUTERS_FOR_ALL_THREADS = 16
+    MOST_SCATTERED_COLUMNS = 512
+    MOST_TABLE_BYTES = 48 * 1024 * 1024
+    # Gathering rows is much slower from data that no cache holds. This is not the machine's own
+    # size, which would make a result's last bits depend on the core that a process started on.
+    FAR_DATA_BYTES = 12 * 1024 * 1024
+    TABLE_BYTES_PER_MEMBER = 24  # that are started and merged while a member is sorted
+
+
+cdef inline double room_for_tables(const ScatterJob* job) noexcept nogil:
+    return max(16.0 * job.ids.size, MOST_TABLE_BYTES)
+
+
+cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
+    """The number of tables: a power of two, small enough that filling them dominates the cost."""
+    cdef int64_t members = job.ids.size
+    cdef double work = members * (job.fold.data.width * job.fold.data.item_size + 8.0)
+    cdef int64_t tables = 1
+    # In each table. A second thread repays its table much sooner than further ones do.
+    cdef double members_per_segment = 0.5 if job.has_partials else 0.75
+    if job.fold.data.width == 1:
+        members_per_segment = 2
+    if job.fold.data.outer >= OUTERS_FOR_ALL_THREADS:
+        return 1
+    if job.is_far and not job.loops.has_plain_result:
+        return 1
+    while (
+        tables < (2 if job.is_far else MOST_TABLES)
+        and work >= 2 * tables * LEAST_BYTES_PER_TABLE
+        and members >= 2 * tables * members_per_segment * job.segments
+        and 2 * tables * job.table_bytes <= room_for_tables(job)
+    ):
+        tables *= 2
+        members_per_segment = 32
+    return tables
+
+
+cdef bint prefers_partials(const ScatterJob* job) noexcept nogil:
+    """They have no ranges, so a second thread needs room, and members, for a second table."""
+    cdef int64_t row_bytes = job.fold.data.width * job.loops.total_size
+    cdef int64_t least_members = job.segments * (1 if row_bytes <= 64 else 2)
+    if not job.loops.has_partials or job.ids.size < least_members:
+        return False
+    if not max(job.fold.vector_bytes, 32) < row_bytes <= MERGED_BYTES:
+        return False
+    return 3.0 * job.segments * (divide_up(row_bytes, 64) * 64 + 6) <= room_for_tables(job)
+
+
+cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
+    """It spares each member a store, and perhaps a miss of the cache."""
+    cdef int64_t width = job.fold.data.width
+    if not job.loops.counts_in_lane or job.has_partials or job.fold.recipe.finish == TOTAL:
+        return False
+    if width == 1:
+        return is_direct(&job.fold)
+    return width == 2 or padded(job, 8 * width) > 8 * width
+
+
+cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:
+    """Counts are needed to divide by or to settle by, and marks to find the empty segments."""
+    cdef const FoldJob* base = &job.fold
+    if job.loops.counts_members or job.counts_in_lane:
+        return 0
+    if job.has_partials or base.recipe.finish != TOTAL:
+        return sizeof(int64_t)
+    return fold != SUM or not base.is_empty_zero
+
+
+cpdef bint prefers_scatter(
+    recipe, cnp.ndarray data, int64_t members, int64_t segments, bint is_tallied
+):
+    cdef Fold fold = fold_of(<tuple>recipe)
+    cdef Finish finish = (<tuple>recipe)[1]
+    cdef Block block = block_of(data)
+    cdef double width = block.outer if is_transposed(&block) else block.width
+    # `fill_by_columns` numbers a table's cells in 32 bits.
+    if fold == LOGSUMEXP or (segments + 1.0) * width > INT32_MAX:
+        return False
+    if has_heads(&block):
+        return False
+    if width <= 1:
+        return True
+    if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
+        return width == 2
+    if ranges_beat_sorting(&block, <int64_t>width, finish, members / (segments + 1.0)):
+        return True
+    # So few members would get one table, and one thread. A mean needs more of them to win, as its
+    # count is a second miss of the cache.
+    cdef double least_members = segments * (0.75 if finish == TOTAL else 1.5)
+    if members < least_members and 8 * width * segments > 2 * NEAR_TABLE_BYTES:
+        return False
+    if width == 2:
+        return True
+    if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
+        return False
+    cdef double size = bytes_of(&block, members)
+    # With more members than rows, those are gathered either way, and scattering streams nothing.
+    if members > block.rows and width > 8 * block.item_size:
+        return False
+    if size <= FAR_DATA_BYTES and width > MOST_SCATTERED_COLUMNS // 2:
+        return False
+    # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
+    cdef double row_bytes = width * (8 if fold == SUM else max(block.item_size, 4))
+    least_members = segments * row_bytes / TABLE_BYTES_PER_MEMBER
+    if can_use_ranges(&block, <int64_t>width):  # which need no second table, and no merge
+        least_members -= segments * (3 if row_bytes * segments <= 2 * FAR_TABLE_BYTES else 0.5)
+    return members >= least_members
