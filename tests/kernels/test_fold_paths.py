@@ -86,6 +86,18 @@ def test_loops_that_read_the_indices_check_every_one(fs, check, rng, dtype, widt
                 fs.sparse_segment_sum(table, bad, ids)
 
 
+@pytest.mark.parametrize("width", [*range(1, 10), 17])
+@pytest.mark.parametrize("length", [2, 20, 300])
+def test_rows_that_no_index_selects_change_no_bits(fs, check, rng, width, length):
+    table = arrays.values(rng, (100, width))
+    indices, ids = 2 * rng.integers(0, 50, 3000), np.arange(3000) // length
+    expected = fs.sparse_segment_sum(table, indices, ids)
+    table[1::2] = 3e38
+    assert_same_bits(fs.sparse_segment_sum(table, indices, ids), expected)
+    indices[length : length + 2] = 1
+    assert np.isfinite(check("sparse_segment_mean", table, indices, ids)).all()
+
+
 @pytest.mark.parametrize("width", [1, 3, 4, 8, 12])
 @pytest.mark.parametrize("length", [1, 13, 40])
 def test_the_slots_past_the_last_segment_are_no_fault(width, length):
@@ -332,10 +344,9 @@ def test_a_run_of_ids_keeps_nan_and_an_extremes_start(check, rng, segments, odd)
         check("unsorted_segment_max", data, own, segments)
 
 
-@pytest.mark.reaches("counts in a lane")
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32", "uint32"])
 @pytest.mark.parametrize("width", [1, 2, 3, 5, 7])
-def test_a_count_beside_the_totals_takes_nothing_from_the_next_row(check, rng, dtype, width):
+def test_a_count_beside_the_totals_takes_nothing_from_the_next_row(check, paths, rng, dtype, width):
     for rows, segments in [(1001, 9), (5000, 8000), (60_000, 40), (60_000, 50_000)]:
         ids = arrays.ids(rng, rows, segments, dropped=0.1)
         data = arrays.values(rng, (rows, width), dtype)
@@ -343,6 +354,7 @@ def test_a_count_beside_the_totals_takes_nothing_from_the_next_row(check, rng, d
         data[ids < 0] = np.nan if is_float else 2**31 - 1
         for op in ("mean", "sqrt_n") if is_float else ("mean",):
             check(f"unsorted_segment_{op}", data, ids, segments + 1)
+    assert "counts in a lane" in paths or (width >= 5 and "partial sums" in paths)
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "max"])
@@ -384,7 +396,7 @@ def test_partial_sums_keep_small_terms_and_ignore_dropped_rows(fs, check, rng, w
 
 @pytest.mark.reaches("partial sums", "several tables")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16"])
-@pytest.mark.parametrize("mean_length", [2.5, 20, 100])
+@pytest.mark.parametrize("mean_length", [4, 20, 100])
 def test_partial_sums_of_which_few_have_moved(check, rng, dtype, mean_length):
     for width, rows in [(5, 1500), (8, 20_000), (9, 20_000), (12, 20_000), (23, 9000)]:
         segments = int(rows / mean_length)

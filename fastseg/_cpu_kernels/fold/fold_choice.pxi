@@ -36,18 +36,21 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
     return float_loops(fold, job, members)
 
 
-cdef bint prefers_avx2(const FoldJob* job, const Loops* loops, int64_t run_slots) noexcept nogil:
+cdef bint prefers_avx2(
+    const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
+) noexcept nogil:
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
     Such loads pay only for long runs from memory, of which they keep more lines under way.
     The other folds gain by wide vectors, unless their rows would leave half of one empty.
+    The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
     if not avx2_float_loops or job.data.type not in (FLOAT32, FLOAT64) or job.heads > 1:
         return False
     if not loops.has_plain_result:
         return 1 < job.data.width <= loops.lanes // 2 and not is_packed(job)
-    cdef bint is_far = is_packed(job) and is_beyond_cache(job)
-    return not is_far or run_slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
+    cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(job)
+    return not is_far or slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
 
 
 cdef Loops loops_that_keep_nan(const FoldJob* job) noexcept nogil:
@@ -144,7 +147,7 @@ cdef cnp.ndarray prepare_fold(
     job.flags_nan = CAN_FLAG_NAN and fold in (MIN, MAX) and job.data.type in (FLOAT32, FLOAT64)
     job.vector_bytes = VECTOR_BYTES
     loops[0] = choose_loops(fold, job, members)
-    if prefers_avx2(job, loops, members if has_runs else 0):
+    if prefers_avx2(job, loops, members, has_runs):
         job.vector_bytes = 32
         loops[0] = choose_loops(fold, job, members)
     note_path("64-byte vectors", job.vector_bytes == 64)

@@ -2,6 +2,8 @@
 #
 # runtime/cuts.pxi shows how runs are cut into tasks and carries.
 
+from libc.math cimport isfinite
+
 cdef enum:
     SEARCHED_RUNS = 16
     TOTALS_LINES = (TOTALS_BYTES + 512) >> 6  # with room for a whole vector past the last total
@@ -164,6 +166,23 @@ cdef int64_t last_run_by(
     return first
 
 
+cdef bint may_have_left_range(
+    const ReduceJob* job, const Window* window, int64_t segment
+) noexcept nogil:
+    """The narrow loop's flag may come from a row that no index selects, which must change no bits.
+
+    That loop has no weights and only float32 raises the flag, so its results show any overflow.
+    """
+    cdef const float* results = <const float*>destination(window, segment).out
+    cdef int64_t column
+    if not job.write_short or job.write_short != job.loops.write_short_narrow_rows:
+        return True
+    for column in range(window.width):
+        if not isfinite(results[column]):
+            return True
+    return False
+
+
 cdef int64_t write_short_segments(
     const ReduceJob* job, Window* window, int64_t first, int64_t stop, char* totals
 ) noexcept nogil:
@@ -177,7 +196,8 @@ cdef int64_t write_short_segments(
     if take_flags(job.fold.range_flags):
         reset_window(window)
         for segment in range(first, stop):
-            write_long_segment(job, window, segment, totals)
+            if may_have_left_range(job, window, segment):
+                write_long_segment(job, window, segment, totals)
     return stop
 
 

@@ -6,7 +6,8 @@ cdef enum:
     # Beyond this mean length, a column's segments gain nothing by being finished together.
     MOST_NEIGHBOUR_VALUES = 256
     MOST_NEIGHBOUR_ROWS = 64  # the same for two or four columns
-    LEAST_TABLE_ROWS = 24
+    # Each use of the last row misses a branch in the narrow loop, so there must be many others.
+    LEAST_ROWS_TO_GATHER_FROM = 24
 
 
 cdef inline bint has_float_rows(const FoldJob* job) noexcept nogil:
@@ -23,11 +24,13 @@ cdef bint prefers_neighbours(const FoldJob* job, const Loops* loops, int64_t slo
 
 
 cdef bint can_gather_narrow_rows(const FoldJob* job, const Loops* loops) noexcept nogil:
-    """See `set_last_row_aside`. Each use of that row misses a branch, so there must be many."""
-    cdef const Block* table = &job.data
-    if not job.runs.rows.data or not loops.neighbours or not has_packed_rows(table):
+    """The rows must fill more than half a load of 16 bytes or more: see `set_last_row_aside`."""
+    cdef const Block* data = &job.data
+    if not job.runs.rows.data or not loops.neighbours or not has_packed_rows(data):
         return False
-    return table.row_stride > 8 and table.width <= loops.lanes and table.rows >= LEAST_TABLE_ROWS
+    if data.rows < LEAST_ROWS_TO_GATHER_FROM:
+        return False
+    return data.row_stride > 8 and data.width <= loops.lanes
 
 
 cdef bint prefers_padding(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:

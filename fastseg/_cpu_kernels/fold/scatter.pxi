@@ -108,6 +108,7 @@ cdef void merge_and_write(
     if job.has_partials:
         job.loops.settle(table, <char*>settled, True)
         table.totals = <char*>settled
+        table.marks = NULL
     for index in range(first_table + 1, first_table + job.tables):
         later = from_row(table_at(job, index, count), first)
         if job.has_partials:
@@ -120,7 +121,7 @@ cdef void merge_and_write(
 
 
 cdef bint mostly_has_unmoved_rows(const ScatterJob* job) noexcept nogil:
-    """Adding up to two partial sums in float32, and dividing there, is within the error bound."""
+    """Whether `write_partials` suits. Adding more than two tables would pass the error bound."""
     return (
         job.has_partials
         and job.tables <= 2

@@ -49,7 +49,9 @@ cdef bint prefers_partials(const ScatterJob* job) noexcept nogil:
         return False
     if not max(job.fold.vector_bytes, 32) < row_bytes <= MERGED_BYTES:
         return False
-    return 3.0 * job.segments * (divide_up(row_bytes, 64) * 64 + 6) <= room_for_tables(job)
+    # About what `size_tables` gives: totals, partial sums, a count and a mark.
+    cdef double segment_bytes = 1.5 * divide_up(row_bytes, 64) * 64 + 9
+    return 2 * job.segments * segment_bytes <= room_for_tables(job)
 
 
 cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:

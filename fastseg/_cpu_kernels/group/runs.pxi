@@ -29,6 +29,7 @@ cdef enum:
     BYTES_PER_OFFSET = 24  # that could be moved while one is found
     SAMPLED_IDS = 16
     LEAST_IDS_TO_SAMPLE = 128
+    LEAST_MEAN_RUN = 2  # shorter runs are as quick to scatter
 
 
 cdef struct RunsJob:
@@ -224,7 +225,7 @@ def runs_if_sorted(cnp.ndarray ids, int64_t num_segments):
     cdef Ids given = ids_of(ids)
     cdef int64_t before = 0
     cdef int64_t sample, own
-    if given.size < LEAST_IDS_TO_SAMPLE or given.size // 2 < num_segments:
+    if given.size < LEAST_IDS_TO_SAMPLE or given.size // LEAST_MEAN_RUN < num_segments:
         return None
     for sample in range(SAMPLED_IDS):
         own = id_at(&given, split_at(given.size - 1, SAMPLED_IDS - 1, sample))

@@ -10,7 +10,8 @@
 # to read again, and need no second check, as no other thread can change them.
 #
 # Rows usually go straight to the output. Where the cache would not keep each part's next line, a
-# task sorts its narrow rows in a buffer instead, and then copies out each part's run whole.
+# task sorts its narrow rows in a buffer instead, and then copies out each part's run whole. So
+# does one that splits items in two parts, since it stores whole vectors.
 
 ctypedef fused label_t:
     uint8_t

@@ -19,7 +19,8 @@ from libc.math cimport sqrt
 cdef enum:
     # A piece has at least this many rows, which keeps the carries far smaller than the input.
     LEAST_PIECE_ROWS = 64
-    LEAST_TILE_BYTES = 4096
+    LONG_TILE_BYTES = 4096
+    LEAST_HALVED_BYTES = 2048  # of a row; more than any single strip
     LEAST_TASK_BYTES = 128 * 1024
     MOST_TASK_BYTES = 1024 * 1024
 
@@ -132,9 +133,10 @@ cdef cnp.ndarray plan_cuts(
     cdef int64_t quarter
     if <double>work * data.outer < 8 * LEAST_PIECE_ROWS:
         # So few rows cannot be shared out evenly, but their columns can. Long tiles stream best.
-        quarter = max(divide_up(data.width, 4 * 64) * 64, LEAST_TILE_BYTES // data.item_size)
+        quarter = max(divide_up(data.width, 4 * 64) * 64, LONG_TILE_BYTES // data.item_size)
         most_columns = min(most_columns, quarter)
-        if data.width * data.item_size >= LEAST_TILE_BYTES // 2:
+        # Two shorter ones still beat an odd task, for which a second thread would wait.
+        if data.width * data.item_size >= LEAST_HALVED_BYTES:
             most_columns = min(most_columns, divide_up(data.width, 2 * 64) * 64)
     most_columns -= most_columns % 64  # so that no tile splits a complex number
     plan.tiles = divide_up(data.width, most_columns)

@@ -2,7 +2,7 @@
 #
 # Such a row costs less than listing its address would, so this loop does without the window. It
 # takes four rows at a time, and masks those of the last four that lie past the segment's end.
-# Each load also takes what follows its row, into lanes that are never kept.
+# Each load also takes what follows its row, into lanes that are never kept but may raise flags.
 #
 # Where several packed rows fit in a vector, it takes four such vectors instead, and merges the rows
 # within a vector last. With 8 lanes and 3 columns, for rows a to k:

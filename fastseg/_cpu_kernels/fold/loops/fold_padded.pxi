@@ -2,7 +2,7 @@
 #
 # A loop over each segment's rows would miss a branch for nearly every segment. This one takes a
 # *step* of rows at a time, which is enough for most segments. The places that are left over go to a
-# *filler* row, which changes no total. With a step of 4:
+# *filler* row: the fold's start, written as data, which changes no total. With a step of 4:
 #
 #     offsets    0 3 3 8
 #     steps      abc.  |  ....  |  defg h...        a dot is the filler

@@ -21,7 +21,7 @@ cdef inline Gathering gathering_of(
 
 
 cdef inline void set_last_row_aside(Gathering* rows, char* line) noexcept nogil:
-    """For packed rows of more than half a load, which can then take what follows them unmasked."""
+    """For packed rows of more than half a load, so that no load passes the end of the data."""
     rows.limit -= 1
     rows.spare_row = line
     memset(line, 0, sizeof(Line))

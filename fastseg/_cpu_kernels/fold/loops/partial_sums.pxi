@@ -12,7 +12,7 @@ cdef extern from * nogil:
 
 cdef enum:
     HAS_MOVED = 1  # a bit of a mark
-    ONE_MEMBER = 4  # in a mark, so that it wraps after ROWS_PER_BATCH
+    ONE_MEMBER = 256 // ROWS_PER_BATCH  # in a mark, which wraps after a batch
 
 
 cdef inline void count_partial(Lanes* lanes, Table table, int64_t segment) noexcept nogil:
@@ -52,7 +52,7 @@ cdef inline int64_t write_unmoved(
     cdef uint64_t marks
     for row in range(table.segments):
         marks = table.marks[row] + (table.marks[row + later] if later else 0)
-        if is_rare(marks % ONE_MEMBER):
+        if is_rare(marks % ONE_MEMBER):  # the sum of their HAS_MOVED
             return row
         partials = table.partials + row * (table.row_bytes >> 1)
         at = 0
