@@ -107,7 +107,7 @@ class Grouping:
         # Only ids and shapes decide, so that an order kept from an earlier call changes no bits.
         if not self.ordered:
             rows = self.indices if gather else None
-            offsets = self._keep("sorted", self._runs_if_sorted) if backend is CPU else None
+            offsets = cpu.runs_if_sorted(self.ids, self.num_segments) if backend is CPU else None
             if offsets is not None:
                 return backend.reduce(recipe, data, Runs(offsets, None, rows), out, weights, side)
             is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
@@ -234,10 +234,6 @@ class Grouping:
             return Runs(offsets), fault
         offsets, members, fault = self.backend.sort_members(self.ids, self.num_segments)
         return Runs(offsets, members, members), fault
-
-    def _runs_if_sorted(self) -> Array | None:
-        offsets: Array | None = cpu.runs_if_sorted(self.ids, self.num_segments)
-        return offsets
 
     def _gathering(self, runs: Runs) -> Runs:
         offsets, members, _ = runs
