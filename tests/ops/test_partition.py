@@ -115,7 +115,7 @@ def test_large_partition(check, backend, paths, rng, count, skew, width):
     rows = backend.size(700_001, 40_001) // width
     data = arrays.values(rng, (rows, width), "int32")
     check("dynamic_partition", data, arrays.ids(rng, rows, count, skew), count)
-    is_buffered = width == 1 and count in (2, 3000)
+    is_buffered = width == 1 and count in (2, 33, 3000)
     assert backend.name != "cpu" or ("buffered partition" in paths) == is_buffered
 
 

@@ -21,7 +21,9 @@ cdef enum:
     MOST_LABELLED_PARTS = 4096
     MOST_NARROW_ROW_BYTES = 256
     LEAST_PREFETCHED_ROW_BYTES = 8  # for shorter rows, the prefetches cost more than they save
-    MOST_UNPREFETCHED_PARTS = 128
+    # For those, if the output stays in the cache; and otherwise, as many as the processor follows.
+    MOST_NEAR_PARTS = 128
+    MOST_FOLLOWED_PARTS = 32
     CACHE_SETS = 64  # of a level 1 cache, each of which holds at least 8 lines
     BYTES_PER_PARTITION_TASK = 128 * 1024
 
@@ -64,11 +66,13 @@ cdef bint may_need_buffer(const PartitionJob* job) noexcept nogil:
 
 
 cdef bint prefers_buffer(const PartitionJob* job, const int64_t* bounds) noexcept nogil:
+    cdef bint is_near = job.ids.size * job.row_bytes <= 4 * core_cache_bytes
+    cdef int64_t most_parts = MOST_NEAR_PARTS if is_near else MOST_FOLLOWED_PARTS
     if not may_need_buffer(job):
         return False
     if job.row_bytes >= 64 or (job.parts == 2 and job.row_bytes in (4, 8)):
         return True
-    if job.row_bytes < LEAST_PREFETCHED_ROW_BYTES and job.parts > MOST_UNPREFETCHED_PARTS:
+    if job.row_bytes < LEAST_PREFETCHED_ROW_BYTES and job.parts > most_parts:
         return True
     return crowds_the_cache(job, bounds)
 
