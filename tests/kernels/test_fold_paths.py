@@ -409,7 +409,7 @@ def test_partial_sums_of_which_few_have_moved(check, rng, dtype, mean_length):
 
 
 @pytest.mark.reaches("partial sums", "several tables")
-@pytest.mark.parametrize("width", [6, 12])
+@pytest.mark.parametrize("width", [9, 12])
 def test_two_partial_sums_that_overflow_only_together(check, rng, width):
     data, ids = arrays.values(rng, (20_000, width)), rng.integers(1, 4000, 20_000)
     data[[0, -1], -1], ids[[0, -1]] = 3e38, 0
@@ -417,7 +417,7 @@ def test_two_partial_sums_that_overflow_only_together(check, rng, width):
 
 
 @pytest.mark.reaches("partial sums")
-@pytest.mark.parametrize("width", [5, 9, 16, 70])
+@pytest.mark.parametrize("width", [9, 16, 70])
 @pytest.mark.parametrize("rows", [400, 20_000])
 def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
     data, ids = arrays.values(rng, (rows, width)), arrays.ids(rng, rows, 3)

@@ -44,11 +44,24 @@ def test_rows(check, by_ranges, rng, route, op, dtype, width):
 
 
 @pytest.mark.parametrize("width", [9, 16, 19])
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
-@pytest.mark.parametrize("op", ["sum", "mean", "max"])
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        *[(op, dtype) for op in ("sum", "mean", "max") for dtype in ("float64", "int32")],
+        *[("max", "float16"), ("max", "float32")],
+    ],
+)
 def test_wider_rows_with_a_few_members_per_segment(check, by_ranges, rng, op, dtype, width):
     ids = arrays.ids(rng, MEMBERS, 1_301, "zipf", dropped=0.1)
     check.random(rng, "unsorted", op, ids, 1_301, (width,), dtype, "special")
+
+
+@pytest.mark.parametrize("width", [9, 13])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("op", ["sum", "mean"])
+def test_wider_rows_with_too_few_members_for_partial_sums(check, by_ranges, rng, op, dtype, width):
+    ids = arrays.ids(rng, MEMBERS, 3_001, "zipf", dropped=0.1)
+    check.random(rng, "unsorted", op, ids, 3_001, (width,), dtype, "special")
 
 
 @pytest.mark.parametrize("skew", arrays.SKEWS)
