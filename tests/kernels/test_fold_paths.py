@@ -411,18 +411,20 @@ def test_partial_sums_of_which_few_have_moved(check, rng, dtype, mean_length):
 @pytest.mark.reaches("partial sums", "several tables")
 @pytest.mark.parametrize("width", [9, 12])
 def test_two_partial_sums_that_overflow_only_together(check, rng, width):
-    data, ids = arrays.values(rng, (20_000, width)), rng.integers(1, 4000, 20_000)
-    data[[0, -1], -1], ids[[0, -1]] = 3e38, 0
-    assert np.isfinite(check("unsorted_segment_mean", data, ids, 4000)).all()
+    for columns in (6, width):  # so few have no partial sums in 64-byte vectors
+        data, ids = arrays.values(rng, (20_000, columns)), rng.integers(1, 4000, 20_000)
+        data[[0, -1], -1], ids[[0, -1]] = 3e38, 0
+        assert np.isfinite(check("unsorted_segment_mean", data, ids, 4000)).all()
 
 
 @pytest.mark.reaches("partial sums")
 @pytest.mark.parametrize("width", [9, 16, 70])
 @pytest.mark.parametrize("rows", [400, 20_000])
 def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
-    data, ids = arrays.values(rng, (rows, width)), arrays.ids(rng, rows, 3)
-    data[:4, -1], ids[:4] = [3e38, 3e38, -3e38, -2e38], 1
-    assert np.isfinite(check("unsorted_segment_sum", data, ids, 4)).all()
+    for columns in (5, width):
+        data, ids = arrays.values(rng, (rows, columns)), arrays.ids(rng, rows, 3)
+        data[:4, -1], ids[:4] = [3e38, 3e38, -3e38, -2e38], 1
+        assert np.isfinite(check("unsorted_segment_sum", data, ids, 4)).all()
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

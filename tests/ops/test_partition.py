@@ -120,16 +120,19 @@ def test_large_partition(check, backend, paths, rng, count, skew, width):
 
 
 @pytest.mark.parametrize("count", [7, 300])
-def test_every_size_of_narrow_row(check, backend, rng, count):
+def test_every_size_of_narrow_row(check, backend, paths, rng, count):
     for size in backend.size([*range(1, 70), 256], [3, 33]):
         data = arrays.values(rng, (531, size), "uint8")
         check("dynamic_partition", data, arrays.ids(rng, len(data), count, "zipf"), count)
+    assert backend.name != "cpu" or "direct partition" in paths
 
 
 @pytest.mark.cpu_only
 @pytest.mark.reaches("buffered partition")
-@pytest.mark.parametrize("count", [16, 256])
-@pytest.mark.parametrize("size", [1, 4, 12, 16, 40])
+@pytest.mark.parametrize(
+    ("count", "size"),
+    [*[(16, size) for size in range(1, 64)], *[(256, size) for size in (1, 4, 12, 16, 40)]],
+)
 def test_parts_that_take_rows_by_turns(check, rng, count, size):
     data = arrays.values(rng, (2**16, size), "uint8")
     check("dynamic_partition", data, np.arange(len(data)) % count, count)
