@@ -148,15 +148,20 @@ cdef int run_in_parallel(Task task, void* job, int64_t count, int threads) excep
         queues[worker].stop = split_at(count, queue_count, worker + 1)
     # libgomp ends the spare threads whenever a team shrinks, so always ask for a full team.
     cdef int team = max(threads, limit_on(recent_cores_in_affinity()))
-    cdef double busy = 0
-    cdef double elapsed
+    cdef int64_t busy_nanoseconds = 0
+    cdef double start, stop
     with nogil:
-        elapsed = -seconds_now()
-        for worker in prange(threads, schedule="static", num_threads=team):
-            busy += take_tasks(task, job, queues, queue_count, worker)
-        elapsed += seconds_now()
+        start = seconds_now()
+        # Not `prange`, whose threads would wait for each other at the start too.
+        with parallel(num_threads=team):
+            if threadid() < threads:
+                add_atomically(
+                    &busy_nanoseconds,
+                    <int64_t>(1e9 * take_tasks(task, job, queues, queue_count, threadid())),
+                )
+        stop = seconds_now()
     if stall_guard is not None:
-        stall_guard.record(seconds_now(), busy - elapsed)
+        stall_guard.record(stop, 1e-9 * busy_nanoseconds - (stop - start))
     return 0
 
 
