@@ -83,9 +83,11 @@ class Module(Extension):
 
 
 def levels_for(family: str) -> set[str]:
-    """The AVX-512 level also uses AVX2's float loops: see `prefers_avx2`."""
-    is_borrowed = family == "float_loops" and "avx512" in WANTED_LEVELS
-    return {*WANTED_LEVELS, "avx2"} if is_borrowed else set(WANTED_LEVELS)
+    """The AVX-512 level uses AVX2's `fold`, and often its float loops: see `prefers_avx2`."""
+    levels = set(WANTED_LEVELS)
+    if "avx512" in levels and family in ("fold", "float_loops"):
+        levels.add("avx2")
+    return levels - {"avx512"} if family == "fold" else levels
 
 
 def digest(*parts: object) -> str:

@@ -41,8 +41,8 @@ def _check_enum(ours: type[IntEnum], module: Any = kernels) -> None:
         )
 
 
-def _load(family: str) -> Any:
-    return importlib.import_module(f"fastseg._cpu_kernels.{family}_{SIMD_LEVEL}")
+def _load(family: str, level: str | None = None) -> Any:
+    return importlib.import_module(f"fastseg._cpu_kernels.{family}_{level or SIMD_LEVEL}")
 
 
 for _enum in (Fold, Finish, Rule, Derivative):
@@ -64,7 +64,8 @@ id_range = _group.id_range
 runs_if_sorted = _group.runs_if_sorted
 sort_members = _group.sort_members
 
-_fold = _load("fold")
+_fold = _load("fold", "avx2" if SIMD_LEVEL == "avx512" else None)
+_fold.load_loops(SIMD_LEVEL)
 prefers_scatter = _fold.prefers_scatter
 reduce = _fold.reduce
 scatter = _fold.scatter

@@ -66,7 +66,7 @@ def test_a_bad_thread_count_changes_nothing(set_threads):
 def test_importing_every_module_does_not_crash():
     """As documentation tools do, which reaches the builds for better processors."""
     names = [module.name for module in pkgutil.iter_modules(_cpu_kernels.__path__)]
-    assert f"fold_{cpu.SIMD_LEVEL}" in names
+    assert f"float_loops_{cpu.SIMD_LEVEL}" in names
     for name in names:
         try:
             importlib.import_module(f"fastseg._cpu_kernels.{name}")

@@ -1,4 +1,8 @@
-"""The `reduce` and `scatter` primitives. They plan tasks, which call the loops of `loops/`."""
+"""The `reduce` and `scatter` primitives. They plan tasks, which call the loops of `loops/`.
+
+There is no AVX-512 build of this module. On Ice Lake, even a struct that is copied with a 64-byte
+vector slows AVX2's scattering loops by a quarter, for longer than a small call takes.
+"""
 
 include "runtime/prelude.pxi"
 include "runtime/ids.pxi"

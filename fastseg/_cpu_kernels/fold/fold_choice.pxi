@@ -7,22 +7,28 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 cdef int FOLD_COUNT = len(import_module("fastseg._cpu").Fold.__members__)
 cdef bint CAN_FLAG_NAN = VECTOR_BYTES > 16 and larger_flags_nan()
 cdef char ZEROS[EMPTY_BYTES]
-cdef str LEVEL = __name__.rpartition("_")[2]
 
 cdef enum:
     LEAST_ROWS_FOR_WIDE_VECTORS = 8  # per segment
 
 
-cdef Chooser load_chooser(str name, str level=LEVEL) except NULL:
-    """Import a module of loops/."""
+cdef Chooser float_loops, half_loops, integer_loops, avx2_float_loops
+cdef int64_t widest_bytes  # of the loops' vectors
+
+
+cdef Chooser load_chooser(str name, str level) except NULL:
     capsule = import_module(f"fastseg._cpu_kernels.{name}_{level}").chooser
     return <Chooser>PyCapsule_GetPointer(capsule, "fastseg.Chooser")
 
 
-cdef Chooser float_loops = load_chooser("float_loops")
-cdef Chooser half_loops = load_chooser("half_loops")
-cdef Chooser integer_loops = load_chooser("integer_loops")
-cdef Chooser avx2_float_loops = load_chooser("float_loops", "avx2") if LEVEL == "avx512" else NULL
+def load_loops(str level):
+    """Import the modules of loops/, before any other call. They may be a level above this one."""
+    global float_loops, half_loops, integer_loops, avx2_float_loops, widest_bytes
+    float_loops = load_chooser("float_loops", level)
+    half_loops = load_chooser("half_loops", level)
+    integer_loops = load_chooser("integer_loops", level)
+    avx2_float_loops = load_chooser("float_loops", "avx2") if level == "avx512" else NULL
+    widest_bytes = 64 if level == "avx512" else VECTOR_BYTES
 
 
 cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept nogil:
@@ -31,7 +37,7 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
         return integer_loops(fold, job, members)
     if stored == FLOAT16 or stored == BFLOAT16:
         return half_loops(fold, job, members)
-    if job.vector_bytes < VECTOR_BYTES:
+    if job.vector_bytes < widest_bytes:
         return avx2_float_loops(fold, job, members)
     return float_loops(fold, job, members)
 
@@ -45,12 +51,24 @@ cdef bint prefers_avx2(
     The other folds gain by wide vectors, unless their rows would leave half of one empty.
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
-    if not avx2_float_loops or job.data.type not in (FLOAT32, FLOAT64) or job.heads > 1:
-        return False
     if not loops.has_plain_result:
-        return 1 < job.data.width <= loops.lanes // 2 and not is_packed(job)
+        return 1 < job.data.width <= loops.lanes and not is_packed(job)
     cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(job)
     return not is_far or slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
+
+
+cdef Loops choose_vectors_and_loops(
+    Fold fold, FoldJob* job, int64_t members, bint has_runs
+) noexcept nogil:
+    """AVX2's come first, since to list the others runs AVX-512 code."""
+    cdef Loops loops
+    if avx2_float_loops and job.data.type in (FLOAT32, FLOAT64) and job.heads == 1:
+        job.vector_bytes = 32
+        loops = choose_loops(fold, job, members)
+        if prefers_avx2(job, &loops, members, has_runs):
+            return loops
+    job.vector_bytes = widest_bytes
+    return choose_loops(fold, job, members)
 
 
 cdef Loops loops_that_keep_nan(const FoldJob* job) noexcept nogil:
@@ -145,11 +163,7 @@ cdef cnp.ndarray prepare_fold(
 
     job.range_flags = range_flags_for(fold, job)
     job.flags_nan = CAN_FLAG_NAN and fold in (MIN, MAX) and job.data.type in (FLOAT32, FLOAT64)
-    job.vector_bytes = VECTOR_BYTES
-    loops[0] = choose_loops(fold, job, members)
-    if prefers_avx2(job, loops, members, has_runs):
-        job.vector_bytes = 32
-        loops[0] = choose_loops(fold, job, members)
+    loops[0] = choose_vectors_and_loops(fold, job, members, has_runs)
     note_path("64-byte vectors", job.vector_bytes == 64)
     job.flags_nan &= loops.has_plain_result
     if not loops.lanes:

@@ -21,9 +21,9 @@ cdef void join_heads(FoldJob* job) noexcept nogil:
         return
     if job.weights.outer != heads or job.weights.outer_stride != job.weights.item_size:
         return
-    if VECTOR_BYTES == 16 and job.data.outer_stride >= 64:
+    if widest_bytes == 16 and job.data.outer_stride >= 64:
         return  # SSE2 has no such shuffle, and its stand-in pays only for narrow heads
-    cdef int64_t together = min(heads, VECTOR_BYTES // job.weights.item_size)
+    cdef int64_t together = min(heads, widest_bytes // job.weights.item_size)
     while heads % together:
         together -= 1
     job.heads = together
@@ -44,7 +44,7 @@ cdef cnp.ndarray number_heads(FoldJob* job):
     cdef const Block* data = &job.data
     cdef int64_t columns = data.outer * data.width
     # With room for a whole vector from the last column.
-    cdef cnp.ndarray table = np.arange(columns + VECTOR_BYTES) // (data.width // job.heads)
+    cdef cnp.ndarray table = np.arange(columns + widest_bytes) // (data.width // job.heads)
     table = (table % job.heads).astype(f"i{data.item_size}")
     job.column_heads = cnp.PyArray_BYTES(table)
     return table

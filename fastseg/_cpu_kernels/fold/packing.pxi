@@ -37,7 +37,7 @@ cdef cnp.ndarray allot_buffers(Packing* packing, FoldJob* job, const Cuts* plan,
         rows = max(rows, plan.cuts[task + 1].slot - plan.cuts[task].slot)
     # A loop reads up to five vectors past the end. With less room than that, the last thread would
     # take other loops than the rest, and get other bits.
-    packing.buffer_bytes = divide_up(rows * job.data.row_stride + 6 * VECTOR_BYTES, 128) * 128
+    packing.buffer_bytes = divide_up(rows * job.data.row_stride + 6 * widest_bytes, 128) * 128
     cdef cnp.ndarray memory = new_scratch(threads * packing.buffer_bytes)
     packing.buffers = aligned(memory)
     job.data_end = packing.buffers + threads * packing.buffer_bytes
@@ -101,5 +101,5 @@ cdef void pack_window(
     else:
         pack_rows(window, <const int32_t*>indices + first, count, packing.table_stride, to)
     # What an earlier task left here could overflow in a spare lane, and so change the bits.
-    memset(to + count * window.row_stride, 0, VECTOR_BYTES)
+    memset(to + count * window.row_stride, 0, widest_bytes)
     window.data = beyond(to, -first * window.row_stride)

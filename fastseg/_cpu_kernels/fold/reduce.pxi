@@ -318,7 +318,7 @@ cpdef bint reduce(
     _cuts = plan_cuts(&job.plan, &job.fold.runs, block, most_columns, task_bytes)
     cdef double carry_bytes = bytes_of(block, job.plan.carries) / block.item_size
     carry_bytes *= job.loops.total_size
-    cdef cnp.ndarray carries = new_scratch(carry_bytes + VECTOR_BYTES) if job.plan.carries else None
+    cdef cnp.ndarray carries = new_scratch(carry_bytes + widest_bytes) if job.plan.carries else None
     job.carries = aligned(carries) if job.plan.carries else NULL
 
     cdef double work = work_of(&job, slots)

@@ -45,7 +45,7 @@ cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
         job.row_bytes = divide_up(job.row_bytes, pair_bytes) * pair_bytes
     elif job.loops.has_plain_result and columns > 1:
         job.row_bytes = padded(job, job.row_bytes)
-    cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + VECTOR_BYTES
+    cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + widest_bytes
     job.counts_offset = divide_up(totals_bytes, 128) * 128
     job.table_bytes = job.counts_offset + divide_up((segments + 1) * job.count_bytes, 128) * 128
     if job.has_partials:

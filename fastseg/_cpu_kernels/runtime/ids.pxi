@@ -53,7 +53,7 @@ cdef inline void count_ids_by(
             batch[k] = <int64_t>read_once(clean) >> shift
             clean += step
         for k in range(BATCH):
-            counts[unshared(batch[k])] += 1
+            counts[batch[k]] += 1
     for k in range(size % BATCH):
         counts[clean[k * step] >> shift] += 1
 
