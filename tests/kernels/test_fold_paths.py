@@ -32,6 +32,19 @@ def test_segments_of_a_few_rows_with_some_long_ones(check, rng, op, dtype, mean)
         gathered(op, arrays.values(rng, (40, width), dtype))
 
 
+@pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("sqrt_n", "float32"), ("sqrt_n", "float64")])
+@pytest.mark.parametrize("mean", [0.1, 1, 4])
+@pytest.mark.parametrize("width", [1, 2, 4])
+def test_segments_that_have_a_lane_each(check, rng, op, dtype, mean, width):
+    lengths = rng.poisson(mean, 3000)
+    around_limits = [limit + more for limit in (8, 16, 32, 64) for more in (0, 1)]
+    lengths[101:1010:101] = *around_limits, 1100
+    data = arrays.values(rng, (lengths.sum(), width), dtype, "holes")
+    check.segments("from_lengths", lengths)(op, data)
+    indices = rng.permutation(len(data))
+    check.segments("from_lengths", lengths, indices=indices)(op, data)
+
+
 @pytest.mark.reaches("padded segments")
 @pytest.mark.parametrize("bits", [np.uint16(0x7C01), np.uint64(0x7FF0_0000_0000_07A2)], ids=hex)
 @pytest.mark.parametrize("op", ["mean", "min"])

@@ -52,3 +52,11 @@ def test_one_wrong_id_is_a_fault_unless_the_ids_stay_in_order(rng, length, dtype
             flawed[at] = wrong
             is_valid = 0 <= wrong < segments and (flawed[1:] >= flawed[:-1]).all()
             assert cpu.find_runs(flawed, segments)[1] != is_valid, (at, wrong)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("at", [100, 290])
+def test_ids_that_rise_until_they_wrap_around_are_a_fault(dtype, at):
+    ids = np.arange(0, 600, 2, dtype=dtype)
+    ids[at : at + 3] = np.iinfo(dtype).max, np.iinfo(dtype).min, -1
+    assert cpu.find_runs(ids, 600)[1]

@@ -150,7 +150,7 @@ cdef cnp.ndarray prepare_fold(
     while offset < EMPTY_BYTES:
         copy_bytes(job.empty + offset, cnp.PyArray_BYTES(empty), pattern)
         offset += pattern
-    job.is_empty_zero = not memcmp(job.empty, ZEROS, EMPTY_BYTES)
+    job.is_bare_sum = fold == SUM and finish == TOTAL and not memcmp(job.empty, ZEROS, EMPTY_BYTES)
 
     job.recipe.finish = <Finish>finish
     job.recipe.skipna = recipe[3]

@@ -44,49 +44,44 @@ cdef cnp.ndarray allot_buffers(Packing* packing, FoldJob* job, const Cuts* plan,
     return memory
 
 
-cdef inline int64_t checked(const Window* window, const id_t* at, int64_t rows) noexcept nogil:
-    cdef int64_t index = read_once(at)
-    if is_rare(not is_within(index, rows)):
-        raise_flag(&window.job.fault)
-        return 0
-    return index
-
-
 cdef inline void copy_rows(
-    const Window* window, const id_t* indices, int64_t count, int64_t stride, char* to, int64_t size
+    const Window* window, Gathering rows, int64_t slot, char* to, int64_t stride, int64_t size
 ) noexcept nogil:
-    cdef const char* table = window.data
-    cdef int64_t rows = window.job.data.rows
-    cdef const id_t* stop = indices + count
-    cdef bint is_far = rows * size > FAR_TABLE_BYTES
+    cdef int64_t stop = window.last_wanted
     cdef int64_t k
-    while indices + BATCH <= stop:
-        prefetch(beyond(indices, BYTES_AHEAD))
-        if is_far and stop - indices >= NARROW_ROWS_AHEAD + BATCH:
+    rows.stride = stride
+    while slot + BATCH <= stop:
+        prefetch(beyond(rows.indices, slot * rows.index_size + BYTES_AHEAD))
+        if slot < rows.last_fetching:
             for k in range(BATCH):
-                prefetch(beyond(table, indices[NARROW_ROWS_AHEAD + k] * stride))
+                prefetch(unchecked_row(&rows, slot + NARROW_ROWS_AHEAD + k))
         for k in range(BATCH):
-            copy_row(to + k * size, table + checked(window, indices + k, rows) * stride, size)
-        indices += BATCH
+            copy_row(to + k * size, checked_row(window, &rows, slot + k), size)
+        slot += BATCH
         to += BATCH * size
-    for k in range(stop - indices):
-        copy_row(to + k * size, table + checked(window, indices + k, rows) * stride, size)
+    for k in range(stop - slot):
+        copy_row(to + k * size, checked_row(window, &rows, slot + k), size)
 
 
-cdef void pack_rows(
-    const Window* window, const id_t* indices, int64_t count, int64_t stride, char* to
+cdef inline void pack_rows(
+    const Packing* packing, const Window* window, int index_size, int64_t slot, char* to
 ) noexcept nogil:
+    cdef int64_t stride = packing.table_stride
+    cdef Gathering rows = gathering_of(window, index_size, 0)
+    rows.indices = packing.indices.data
+    if rows.limit * window.row_stride > FAR_TABLE_BYTES:
+        rows.last_fetching = packing.indices.size - NARROW_ROWS_AHEAD - BATCH
     # As a constant, the stride of a packed table takes no multiplication.
     if window.row_stride == stride == 4:
-        copy_rows(window, indices, count, 4, to, 4)
+        copy_rows(window, rows, slot, to, 4, 4)
     elif window.row_stride == stride == 8:
-        copy_rows(window, indices, count, 8, to, 8)
+        copy_rows(window, rows, slot, to, 8, 8)
     elif window.row_stride == 4:
-        copy_rows(window, indices, count, stride, to, 4)
+        copy_rows(window, rows, slot, to, stride, 4)
     elif window.row_stride == 8:
-        copy_rows(window, indices, count, stride, to, 8)
+        copy_rows(window, rows, slot, to, stride, 8)
     else:
-        copy_rows(window, indices, count, stride, to, 16)
+        copy_rows(window, rows, slot, to, stride, 16)
 
 
 cdef void pack_window(
@@ -94,12 +89,11 @@ cdef void pack_window(
 ) noexcept nogil:
     """Pack the window's rows from slot `first` on, and point it at them."""
     cdef char* to = packing.buffers + thread * packing.buffer_bytes
-    cdef const void* indices = packing.indices.data
     cdef int64_t count = window.last_wanted - first
     if packing.indices.is_wide:
-        pack_rows(window, <const int64_t*>indices + first, count, packing.table_stride, to)
+        pack_rows(packing, window, 8, first, to)
     else:
-        pack_rows(window, <const int32_t*>indices + first, count, packing.table_stride, to)
+        pack_rows(packing, window, 4, first, to)
     # What an earlier task left here could overflow in a spare lane, and so change the bits.
     memset(to + count * window.row_stride, 0, widest_bytes)
     window.data = beyond(to, -first * window.row_stride)

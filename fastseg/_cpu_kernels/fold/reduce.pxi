@@ -169,13 +169,13 @@ cdef int64_t last_run_by(
 cdef bint may_have_left_range(
     const ReduceJob* job, const Window* window, int64_t segment
 ) noexcept nogil:
-    """The narrow loop's flag may come from a row that no index selects, which must change no bits.
+    """Without weights only an overflow is flagged, and a float32 result shows if it had one.
 
-    That loop has no weights and only float32 raises the flag, so its results show any overflow.
+    The flag may even come from a row that no index selects, which must change no bits.
     """
     cdef const float* results = <const float*>destination(window, segment).out
     cdef int64_t column
-    if not job.write_short or job.write_short != job.loops.write_short_narrow_rows:
+    if job.fold.weights.data or not job.fold.is_plain or job.fold.out.type != FLOAT32:
         return True
     for column in range(window.width):
         if not isfinite(results[column]):
@@ -280,10 +280,10 @@ cdef void stack_as_segments(FoldJob* job) noexcept nogil:
 
 
 cdef double work_of(const ReduceJob* job, int64_t slots) noexcept nogil:
-    """As bytes to be moved. Those that are only read, and in order, pass in half the time."""
+    """As bytes to be moved. Those that are only read, and in order, pass sooner."""
     cdef const FoldJob* fold = &job.fold
     cdef bint is_in_order = fold.is_plain and is_direct(fold) and not job.packing.indices.data
-    cdef double read = bytes_of(&fold.data, slots) * (0.5 if is_in_order else 1)
+    cdef double read = bytes_of(&fold.data, slots) * (0.7 if is_in_order else 1)
     cdef double each = BYTES_PER_RAGGED_SEGMENT if fold.runs.offsets else BYTES_PER_EVEN_SEGMENT
     cdef double ends = each * fold.runs.segments * fold.data.outer
     return read + bytes_of(&fold.out, fold.runs.segments) + ends

@@ -234,12 +234,12 @@ cpdef bint scatter(
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False
     )
-    job.has_partials = prefers_partials(&job)
+    lay_out_tables(&job, prefers_partials(&job))
+    # Partial sums have no ranges, so a second thread needs room for a second table.
+    if job.has_partials and 2 * job.table_bytes > room_for_tables(&job):
+        lay_out_tables(&job, False)
     note_path("partial sums", job.has_partials)
-    job.counts_in_lane = prefers_count_in_lane(&job)
     note_path("counts in a lane", job.counts_in_lane)
-    job.count_bytes = count_bytes_for(&job, fold_of(<tuple>recipe))
-    size_tables(&job, job.segments)
     job.is_far = is_far_column(&job)
     cdef bint by_ranges = prefers_ranges(&job)
     job.tables = 1 if by_ranges else tables_for(&job)

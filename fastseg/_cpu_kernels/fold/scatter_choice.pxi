@@ -42,16 +42,12 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
 
 
 cdef bint prefers_partials(const ScatterJob* job) noexcept nogil:
-    """They have no ranges, so a second thread needs room, and members, for a second table."""
+    """They have no ranges, so a second thread needs members for a second table."""
     cdef int64_t row_bytes = job.fold.data.width * job.loops.total_size
     cdef int64_t least_members = job.segments * (1 if row_bytes <= 64 else 2)
     if not job.loops.has_partials or job.ids.size < least_members:
         return False
-    if not max(job.fold.vector_bytes, 32) < row_bytes <= MERGED_BYTES:
-        return False
-    # About what `size_tables` gives: totals, partial sums, a count and a mark.
-    cdef double segment_bytes = 1.5 * divide_up(row_bytes, 64) * 64 + 9
-    return 2 * job.segments * segment_bytes <= room_for_tables(job)
+    return max(job.fold.vector_bytes, 32) < row_bytes <= MERGED_BYTES
 
 
 cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
@@ -64,14 +60,21 @@ cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:
     return width == 2 or padded(job, 8 * width) > 8 * width
 
 
-cdef int64_t count_bytes_for(const ScatterJob* job, Fold fold) noexcept nogil:
+cdef int64_t count_bytes_for(const ScatterJob* job) noexcept nogil:
     """Counts are needed to divide by or to settle by, and marks to find the empty segments."""
     cdef const FoldJob* base = &job.fold
     if job.loops.counts_members or job.counts_in_lane:
         return 0
     if job.has_partials or base.recipe.finish != TOTAL:
         return sizeof(int64_t)
-    return fold != SUM or not base.is_empty_zero
+    return not base.is_bare_sum
+
+
+cdef void lay_out_tables(ScatterJob* job, bint has_partials) noexcept nogil:
+    job.has_partials = has_partials
+    job.counts_in_lane = prefers_count_in_lane(job)
+    job.count_bytes = count_bytes_for(job)
+    size_tables(job, job.segments)
 
 
 cpdef bint prefers_scatter(

@@ -20,7 +20,7 @@
 cdef enum:
     IDS_PER_RUNS_BATCH = 1024
     SPARE_OFFSETS = 8
-    MOST_NOTED_SEGMENTS = IDS_PER_RUNS_BATCH * 8  # that one batch spans
+    MOST_NOTED_SEGMENTS = IDS_PER_RUNS_BATCH * 8  # that one batch spans; a power of two
     # With no more segments than this in a batch, most stretches of 64 ids have no change.
     MOST_LONG_SEGMENTS = IDS_PER_RUNS_BATCH // 200
     # With no more than these, few have over two, or over five.
@@ -32,6 +32,13 @@ cdef enum:
     LEAST_MEAN_RUN = 2  # shorter runs are as quick to scatter
 
 
+cdef enum Order:
+    # What the steps between a batch's ids show.
+    CONSECUTIVE
+    SKIPPING  # rising, by steps too small to wrap around
+    UNKNOWN
+
+
 cdef struct RunsJob:
     Ids ids
     int64_t* offsets
@@ -40,10 +47,10 @@ cdef struct RunsJob:
     int fault
 
 
-cdef inline bint list_changes(
-    const id_t* ids, int64_t size, int64_t spanned, int16_t* changed, int64_t* count
+cdef inline int64_t list_changes(
+    const id_t* ids, int64_t size, int64_t spanned, int16_t* changed, Order* order
 ) noexcept nogil:
-    """List where an id differs from the one before it. Return whether each is greater by 1."""
+    """List where an id differs from the one before it, and return how many do."""
     cdef Steps[id_t] steps
     cdef uint64_t bits[IDS_PER_RUNS_BATCH >> 6]
     cdef int64_t words = size // 64
@@ -65,13 +72,14 @@ cdef inline bint list_changes(
         for k in range(words):
             if spanned > MOST_LONG_SEGMENTS or bits[k]:
                 listed += list_bits(bits[k], 64 * k, changed + listed, 2)
-    cdef bint are_consecutive = steps.are_zero_or_one()
     for k in range(64 * words, size):
         changed[listed] = k
-        listed += ids[k] != ids[k - 1]
-        are_consecutive &= is_within(ids[k] - ids[k - 1], 2)
-    count[0] = listed
-    return are_consecutive
+        listed += steps.is_change(ids + k)
+    if steps.are_below(2):
+        order[0] = CONSECUTIVE
+    else:
+        order[0] = SKIPPING if steps.are_below(MOST_NOTED_SEGMENTS) else UNKNOWN
+    return listed
 
 
 cdef inline void start_all(
@@ -101,43 +109,32 @@ cdef inline bint mark_run(
             return True
 
 
-cdef inline bint note_batch(
-    const id_t* ids, const int16_t* changed, int count, int64_t current, int64_t spanned,
-    int64_t* before, int16_t* ends,
+cdef inline int64_t note_end(
+    const id_t* ids, int64_t change, int64_t current, int16_t* ends
 ) noexcept nogil:
-    cdef int64_t steps[BATCH]
-    cdef int k
-    for k in range(count):
-        steps[k] = read_once(ids + changed[k] - 1) - current
-        if is_rare(steps[k] <= before[0]):
-            return False
-        before[0] = steps[k]
-    if is_rare(before[0] >= spanned):
-        return False
-    for k in range(count):
-        ends[steps[k]] = changed[k]
-    return True
+    # The mask is for ids that another thread has changed since they were compared.
+    cdef int64_t place = (ids[change - 1] - current) & (MOST_NOTED_SEGMENTS - 1)
+    ends[place] = change
+    return place
 
 
-cdef bint note_ends(
+cdef void note_ends(
     const id_t* ids, const int16_t* changed, int64_t count, int64_t current, int64_t spanned,
     int16_t* ends, const int64_t* offsets,
 ) noexcept nogil:
-    """For the `spanned` segments from `current` on. Return whether the ids are in order."""
-    cdef int64_t before = -1
-    cdef int64_t first = 0
+    """For the `spanned` segments from `current` on."""
+    cdef const int16_t* stop = changed + count
+    cdef int64_t place
+    cdef int k
     memset(ends, 0, (spanned + 8) * sizeof(int16_t))
-    while first + BATCH <= count:
-        if not note_batch(ids, changed + first, BATCH, current, spanned, &before, ends):
-            return False
-        prefetch_stream(offsets + current + before, 128, 0)
-        first += BATCH
-    while first < count:
-        if not note_batch(ids, changed + first, 1, current, spanned, &before, ends):
-            return False
-        first += 1
+    while changed + BATCH <= stop:
+        for k in range(BATCH):
+            place = note_end(ids, changed[k], current, ends)
+        prefetch_stream(beyond(offsets + current, 8 * place), 128, 0)
+        changed += BATCH
+    for k in range(stop - changed):
+        note_end(ids, changed[k], current, ends)
     keep_running_largest(ends, spanned)
-    return True
 
 
 cdef bint mark_runs(
@@ -147,7 +144,7 @@ cdef bint mark_runs(
     cdef int16_t changed[IDS_PER_RUNS_BATCH + 8]
     cdef int16_t ends[MOST_NOTED_SEGMENTS + 8]
     cdef int64_t size, spanned, count, found, k
-    cdef bint are_consecutive
+    cdef Order order
     while first < stop:
         # A short first batch brings the others to the start of a cache line.
         size = -<uintptr_t>(ids + first) % 64 // sizeof(id_t)
@@ -156,13 +153,12 @@ cdef bint mark_runs(
         spanned = read_once(ids + first + size - 1) - current
         if not is_within(spanned, last - current + 1):
             return False
-        are_consecutive = list_changes(ids + first, size, spanned, changed, &count)
-        if are_consecutive and count == spanned:
+        count = list_changes(ids + first, size, spanned, changed, &order)
+        if order == CONSECUTIVE and count == spanned:
             widen_and_add(changed, count, first, offsets + current + 1)
             current += spanned
-        elif spanned <= MOST_NOTED_SEGMENTS:
-            if not note_ends(ids + first, changed, count, current, spanned, ends, offsets):
-                return False
+        elif order != UNKNOWN and spanned <= MOST_NOTED_SEGMENTS:
+            note_ends(ids + first, changed, count, current, spanned, ends, offsets)
             widen_and_add(ends, spanned, first, offsets + current + 1)
             current += spanned
         else:

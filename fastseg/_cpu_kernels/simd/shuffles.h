@@ -59,30 +59,31 @@ struct Cleaner {
     static constexpr bool narrows = sizeof(Id) > sizeof(Clean);
     static constexpr int N = (narrows ? 16 : VECTOR_BYTES) / sizeof(Clean);
     using V = Vector<Clean, N>;
+    using Unsigned = Vector<std::make_unsigned_t<Clean>, N>;
     Clean limit;
-    V too_large;
+    V largest;
 
     WORD void start(int64_t given) {
         limit = given;
-        too_large = V{};
+        largest = splat<V>(-1);
     }
 
     WORD void clean_sixteen(const Id* ids, Clean* to) {
         repeat<16 / N>([&](int k) {
             V value = read(ids + k * N);
-            V large = value > limit - 1;
-            too_large |= large;
-            store(to + k * N, (large | value) < 0 ? splat<V>(limit) : value);
+            Unsigned outside = splat<Unsigned>(limit);
+            largest = larger(largest, value);
+            store(to + k * N, Unsigned(value) < outside ? Unsigned(value) : outside);
         });
     }
 
     WORD void clean_one(const Id* id, Clean* to) {
         int64_t value = read_once(id);
-        too_large |= splat<V>(-(value >= limit));
+        largest = value >= limit ? splat<V>(limit) : largest;
         *to = value < 0 || value >= limit ? limit : value;
     }
 
-    WORD bool are_valid() const { return !sum_of_lanes(too_large); }
+    WORD bool are_valid() const { return largest_lane(largest) < limit; }
 
 private:
     // An id that does not fit becomes -1, or the largest that does.
@@ -263,7 +264,15 @@ struct Steps {
         return zero_lanes(differences) == (1u << N) - 1;
     }
 
-    WORD bool are_zero_or_one() const { return !mask_bits((all_bits & ~1) != 0); }
+    // Whether one id does.
+    WORD bool is_change(const Id* id) {
+        Id step = id[0] - id[-1];
+        all_bits |= step;
+        return step;
+    }
+
+    // Whether each step so far has been from 0 up to, but not including, a power of two.
+    WORD bool are_below(Id limit) const { return !mask_bits((all_bits & -limit) != 0); }
 
 private:
     // The ids before those of `own`. Loading 64 bytes across two cache lines takes thrice as long.
@@ -277,13 +286,16 @@ private:
     // A bit for each of 32 ids that equals the one before it. Narrowing the steps keeps large ones
     // large, and leaves a quarter as many to test.
     WORD uint32_t same_by_bytes(const Id* ids) {
-        auto step = [&](int at) { return __m256i(load<V>(ids + at) - load<V>(ids + at - 1)); };
+        auto step = [&](int at) {
+            V own = load<V>(ids + at) - load<V>(ids + at - 1);
+            all_bits |= own;
+            return __m256i(own);
+        };
         __m256i earlier = _mm256_packs_epi32(step(0), step(8));
         __m256i later = _mm256_packs_epi32(step(16), step(24));
         __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         __m256i mixed = _mm256_packs_epi16(earlier, later);
         auto steps = Vector<int8_t>(_mm256_permutevar8x32_epi32(mixed, order));
-        all_bits |= V(steps) & ~0x01010101;
         return _mm256_movemask_epi8(__m256i(steps == 0));
     }
 #endif

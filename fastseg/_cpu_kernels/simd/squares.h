@@ -30,10 +30,10 @@ WORD void transpose_squares(V (&lines)[N]) {
     });
 }
 
-// A vector from pieces of 16 bytes that are `step` items apart.
-template <class T>
-WORD Vector<T> load_pieces(const T* from, int64_t step) {
-    auto piece = [&](int k) { return load<Vector<float, 4>>(from + k * step); };
+// A vector from pieces of 16 bytes, each with its own address.
+template <class T, class AddressOf>
+WORD Vector<T> load_pieces(AddressOf address_of) {
+    auto piece = [&](int k) { return load<Vector<float, 4>>(address_of(k)); };
     // Each of these instructions reads its piece from memory, and so needs no shuffle.
 #if defined(__AVX512F__)
     __m512 whole = _mm512_insertf32x4(_mm512_castps128_ps512(piece(0)), piece(1), 1);
@@ -68,7 +68,10 @@ WORD void rows_to_lanes(const T* rows, int64_t width, T* columns) {
     constexpr int N = SIDE<T>;
     for (int64_t first = 0; first < width; first += N) {
         Vector<T> lines[N];
-        repeat<N>([&](int k) { lines[k] = load_pieces(rows + k * width + first, N * width); });
+        repeat<N>([&](int k) {
+            const T* row = rows + k * width + first;
+            lines[k] = load_pieces<T>([&](int piece) { return row + piece * N * width; });
+        });
         transpose_squares(lines);
         repeat<N>([&](int k) { store(columns + (first + k) * lanes_of<Vector<T>>, lines[k]); });
     }

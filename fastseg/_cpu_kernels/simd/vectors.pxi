@@ -36,7 +36,8 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     cppclass Steps[Id]:
         void find_changes(const Id* ids, uint64_t* bits)
         bint are_all_zero(const Id* ids)
-        bint are_zero_or_one()
+        bint is_change(const Id* id)
+        bint are_below(Id limit)
 
     cppclass Line:
         pass

@@ -224,7 +224,7 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
             };
             auto value = plain_totals(totals);
             if (Base::may_divide() && divides) {
-                value /= Base::template divisor_of<Wide>(members);
+                value /= divisor_for<Wide>(finish, members);
             }
             if (widens_plainly && stay_wide) {
                 write(value);

@@ -131,6 +131,9 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void write_equal_neighbours(
             const char* first, int64_t length, int64_t width, const char* empty, char* out
         )
+        bint write_abreast(
+            int64_t width, const char* data, const int64_t* offsets, int64_t usual, char* out
+        )
         bint write_ragged_neighbours(
             const char* data, const int64_t* offsets, int64_t width, int64_t most, int64_t usual,
             const char* empty, char* out,

@@ -2,6 +2,7 @@
 // There are no weights.
 #pragma once
 
+#include "abreast.h"
 #include "neighbours.h"
 #include "strips.h"
 
@@ -84,6 +85,12 @@ struct Along : Strips<Op, T> {
         return false;
     }
 
+    // Or with a lane for each, for a constant `width` of 1 or 2: see abreast.h.
+    template <class... Arguments>
+    WORD bool write_abreast(int64_t width, Arguments... arguments) {
+        return width == 1 ? write_abreast_of<1>(arguments...) : write_abreast_of<2>(arguments...);
+    }
+
 private:
     template <class U>
     static WORD U from(int64_t position) {
@@ -92,6 +99,14 @@ private:
         } else {
             return U{};
         }
+    }
+
+    template <int Width, class... Arguments>
+    WORD bool write_abreast_of(Arguments... arguments) {
+        if constexpr (has_quick_shuffles && !Base::borrows_loops && Width * sizeof(T) <= 8) {
+            return Abreast<Op, T, Width>{dials, finish, Base::empty}.write(arguments...);
+        }
+        return false;
     }
 
     WORD auto tuned_neighbours() { return Neighbours<Op, T>{dials.order[0], finish}; }

@@ -2,8 +2,11 @@
 
 # One contiguous column, with no gathering and no weights: the lanes run along it.
 
+from libc.math cimport sqrt
+
 cdef enum:
     LEAST_QUARTER_BYTES = 8192
+    MOST_MEAN_ROWS_ABREAST = 6
 
 
 cdef inline int64_t fold_quarters(Lanes* lanes, const char* values, int64_t count) noexcept nogil:
@@ -70,11 +73,21 @@ cdef inline int64_t write_ragged_segments(
     cdef const char* data = window.data
     cdef const char* empty = window.job.empty
     cdef int64_t together = lanes.neighbours()
+    cdef int64_t abreast = lanes.lanes() // width
     cdef int64_t most = STRIPS_PER_BATCH * lanes.strip_lanes()
     cdef int64_t last_readable = last_strip_start(lanes, window)
-    cdef int64_t usual = <int64_t>(1.5 * width * (stop[0] - offsets[0]) / (stop - offsets))
+    cdef double mean = <double>(stop[0] - offsets[0]) / (stop - offsets)
+    cdef int64_t usual = <int64_t>(1.5 * width * mean)
+    cdef bint goes_abreast = width <= 2 and mean < MOST_MEAN_ROWS_ABREAST
+    cdef int64_t usual_longest = <int64_t>(mean + 2 * sqrt(mean) + 1)
     cdef char* out = window.out + segment * width * lanes.item_size()
+    lanes.set_empty(empty)
     while stop - offsets >= together:
+        if goes_abreast and stop - offsets >= abreast and offsets[abreast] * width <= last_readable:
+            if lanes.write_abreast(width, data, offsets, usual_longest, out):
+                offsets += abreast
+                out += VECTOR_BYTES
+                continue
         if is_rare(offsets[together] * width > last_readable) and offsets[together] > offsets[0]:
             break
         if not lanes.write_ragged_neighbours(data, offsets, width, most, usual, empty, out):

@@ -19,34 +19,32 @@ cdef struct NarrowRows:
     bint are_gathered
     int size  # of the loads, which take a row and whatever follows it
     int together  # the rows in each load
-    Gathering gathering
-    const char* data
-    int64_t stride
+    Gathering source  # with no indices if they are packed
 
 
 cdef inline void find_four_rows(
     const Window* window, const NarrowRows* rows, int64_t slot, bint fetches, const char** found
 ) noexcept nogil:
-    cdef const Gathering* gathering = &rows.gathering
+    cdef const Gathering* source = &rows.source
     cdef int k
     if not rows.are_gathered:
-        prefetch_stream(rows.data + slot * rows.stride, 4 * rows.size)
+        prefetch_stream(source.data + slot * source.stride, 4 * rows.size)
         for k in range(4):
-            found[k] = rows.data + (slot + k * rows.together) * rows.stride
+            found[k] = source.data + (slot + k * rows.together) * source.stride
         return
-    prefetch(beyond(gathering.indices, slot * gathering.index_size + BYTES_AHEAD))
+    prefetch(beyond(source.indices, slot * source.index_size + BYTES_AHEAD))
     if is_rare(fetches):
         for k in range(4):
-            prefetch(unchecked_row(gathering, slot + NARROW_ROWS_AHEAD + k))
+            prefetch(unchecked_row(source, slot + NARROW_ROWS_AHEAD + k))
     for k in range(4):
-        found[k] = checked_row(window, gathering, slot + k)
+        found[k] = checked_row(window, source, slot + k)
 
 
 cdef inline void fold_narrow_rows(
     Lanes* lanes, const Window* window, const NarrowRows* rows, int64_t slot, int64_t stop_slot
 ) noexcept nogil:
-    cdef int64_t lanes_per_row = rows.stride // <uint64_t>lanes.item_size()
-    cdef bint fetches = stop_slot < rows.gathering.last_fetching
+    cdef int64_t lanes_per_row = rows.source.stride // <uint64_t>lanes.item_size()
+    cdef bint fetches = stop_slot < rows.source.last_fetching
     cdef const char* found[4]
     if rows.together == 1:
         lanes_per_row = lanes.lanes()
@@ -113,14 +111,13 @@ cdef inline int64_t write_narrow_segments(
     rows.are_gathered = index_size != 0
     rows.size = size * together
     rows.together = together
-    rows.data = window.data
-    rows.stride = window.row_stride
-    rows.gathering = gathering_of(window, index_size, NARROW_ROWS_AHEAD + 4)
-    cdef int64_t last_stop = (job.data_end - rows.data - rows.size) // rows.stride - 4 * together
+    rows.source = gathering_of(window, index_size, NARROW_ROWS_AHEAD + 4)
+    cdef int64_t stride = window.row_stride
+    cdef int64_t last_stop = (job.data_end - window.data - rows.size) // stride - 4 * together
     if index_size:
-        set_last_row_aside(&rows.gathering, <char*>&last_row)
-        if job.data.rows * rows.stride <= FAR_TABLE_BYTES:
-            rows.gathering.last_fetching = 0
+        set_last_row_aside(&rows.source, <char*>&last_row)
+        if job.data.rows * stride <= FAR_TABLE_BYTES:
+            rows.source.last_fetching = 0
         last_stop = run_start(&runs, runs.segments) - 4  # later slots may hold anything
     # A whole vector may be stored if it only spills into segments that are still to be written.
     cdef int64_t spilling = stop_segment - lanes.lanes() // width

@@ -49,7 +49,7 @@ cdef inline int64_t write_padded(
     cdef const int64_t* last = offsets + group.segments
     cdef int64_t stored = strip.columns if vectors > 1 else lanes.lanes()
     # A sum of fillers is 0 already.
-    cdef bint is_total = lanes.may_divide() and job.recipe.finish == TOTAL and job.is_empty_zero
+    cdef bint is_total = lanes.may_divide() and job.is_bare_sum
     cdef PaddedRows rows
     cdef int64_t count
     while offsets != last:

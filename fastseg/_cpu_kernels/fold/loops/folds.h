@@ -78,7 +78,7 @@ WORD bool write_outcome(Outcome<double> outcome, const Recipe& recipe, char* out
 
 template <class V>
 WORD V square_root(V value) {
-    return build<V>([&](int k) { return __builtin_sqrt(lane(value, k)); });
+    return build<V>([&](int k) { return Element<V>(__builtin_sqrt(lane(value, k))); });
 }
 
 template <class NarrowType, class WideType = NarrowType, int Parts = 1>
@@ -143,7 +143,7 @@ struct FloatSum : Fold<Working<T>, double> {
         if (recipe.finish == TOTAL) {
             write_real(recipe, out, total[0]);
         } else {
-            write_real(recipe, out, total[0] / divisor_for(recipe.finish, count));
+            write_real(recipe, out, total[0] / divisor_for<double>(recipe.finish, count));
         }
         return count;
     }
@@ -213,7 +213,7 @@ __attribute__((noinline)) bool finish_integer_sum(Integer sum, int64_t count, co
     if (recipe.finish == TOTAL || recipe.finish == COUNT) {
         write_integer(recipe, out, recipe.finish == TOTAL ? int64_t(sum) : count);
     } else if (recipe.out_type >= FLOAT16) {
-        write_real(recipe, out, double(sum) / divisor_for(recipe.finish, count));
+        write_real(recipe, out, double(sum) / divisor_for<double>(recipe.finish, count));
     } else if (sum == int32_t(sum) && count == int32_t(count) && count) {
         write_integer(recipe, out, int32_t(sum) / int32_t(count));  // a much quicker division
     } else if (count) {

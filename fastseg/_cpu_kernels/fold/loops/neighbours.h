@@ -16,7 +16,6 @@ template <class Op, class T>
 struct Neighbours {
     using V = Vector<T, 16 / sizeof(T)>;
     static constexpr int N = lanes_of<V>;
-    static constexpr int TINY = 8;
     static constexpr int PAIR = 2 * lanes_of<Vector<T>>;
 
     T order;  // as in Dials
@@ -68,9 +67,6 @@ struct Neighbours {
                 store(out + k * sizeof(V), load<V>(empty));
             }
             return true;
-        } else if (usual <= TINY && all_fit(TINY)) {
-            prefetch_stream(first(0), 1);
-            repeat<N>([&](int k) { states[k] = tiny(first(k), members(k) * width); });
         } else if (usual <= PAIR && all_fit(PAIR)) {
             repeat<N>([&](int k) { states[k] = by_pair(first(k), members(k) * width); });
         } else if (all_fit(most)) {
@@ -103,14 +99,6 @@ private:
     static WORD Any joined(Any earlier, Any later) {
         Op::merge(&earlier, &later);
         return earlier;
-    }
-
-    WORD V tiny(const char* first, int64_t count) {
-        V state = masked<V>(first, 0, count);
-        for (int k = 1; k < TINY / N; k++) {
-            state = joined(state, masked<V>(first, k, count));
-        }
-        return state;
     }
 
     WORD V by_pair(const char* first, int64_t count) {
@@ -195,7 +183,8 @@ private:
         if constexpr (std::is_same_v<Op, FloatSum<T>>) {
             state += V{};  // a sum of -0.0 is 0.0, as in the other loops
             if (finish != TOTAL) {
-                state /= build<V>([&](int k) { return T(divisor_for(finish, members(k))); });
+                V counts = build<V>([&](int k) { return T(members(k)); });
+                state /= finish == SQRT_N ? square_root(counts) : counts;
             }
         }
         return Op::plain(state, Dials<V>{splat<V>(order)});

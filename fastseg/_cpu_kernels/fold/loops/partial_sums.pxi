@@ -82,6 +82,6 @@ cdef int64_t write_partials(
     cdef char* out = destination(window, segment).out
     lanes.tune(&window.job.recipe)
     lanes.set_empty(window.job.empty)
-    if window.job.recipe.finish == TOTAL and window.job.is_empty_zero:
+    if window.job.is_bare_sum:
         return write_unmoved(lanes, window, table, later, out, True)
     return write_unmoved(lanes, window, table, later, out, False)

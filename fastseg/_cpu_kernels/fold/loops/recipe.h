@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/enums.h"
-#include "simd/convert.h"
+#include "simd/shuffles.h"
 
 namespace fastseg {
 
@@ -80,8 +80,10 @@ WORD void write_integer(const Recipe& recipe, char* out, int64_t value) {
     }
 }
 
-WORD double divisor_for(Finish finish, double count) {
-    return finish == SQRT_N ? __builtin_sqrt(count) : finish == MEAN ? count : 1.;
+// For a finish that divides: MEAN or SQRT_N.
+template <class Real>
+WORD Real divisor_for(Finish finish, int64_t count) {
+    return is_rare(finish == SQRT_N) ? Real(__builtin_sqrt(count)) : Real(count);
 }
 
 }  // namespace fastseg

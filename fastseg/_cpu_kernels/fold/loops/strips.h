@@ -312,7 +312,7 @@ protected:
             V results[strip_room];
             first_of_strip(count, [&](int k) { results[k] = Op::plain(strip[k][0], dials); });
             if (divides()) {
-                V divisor = splat<V>(divisor_of<Narrow>(members));
+                V divisor = splat<V>(divisor_for<Narrow>(finish, members));
                 first_of_strip(count, [&](int k) { results[k] /= divisor; });
             }
             auto result = [&](int k) { return amend(to_stored<T>(results[k])); };
@@ -395,15 +395,9 @@ protected:
 
     WORD bool divides() const { return may_divide() && finish != TOTAL; }
 
-    // `divisor_for`, in fewer instructions, for a fold that `divides`.
-    template <class Real>
-    WORD Real divisor_of(int64_t members) const {
-        return is_rare(finish == SQRT_N) ? Real(__builtin_sqrt(members)) : Real(members);
-    }
-
     template <class U>
     WORD U divided(U value, int64_t members) {
-        return divides() ? value / divisor_of<Element<U>>(members) : value;
+        return divides() ? value / divisor_for<Element<U>>(finish, members) : value;
     }
 
     WORD void step_unweighted(V* state, V x, V position) {
