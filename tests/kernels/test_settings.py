@@ -26,7 +26,7 @@ def shown_config():
 
 
 def loaded_level():
-    families = (cpu._group, cpu._fold, cpu._members, cpu._move, cpu._loss)
+    families = (cpu._group, cpu._members, cpu._move, cpu._loss)
     (level,) = {module.__name__.rpartition("_")[2] for module in families}
     return level
 

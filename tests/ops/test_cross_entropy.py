@@ -28,7 +28,7 @@ def check_all_four(check, rng, logits, **options):
 
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
 @pytest.mark.parametrize(
-    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 255, 256, 1025]
+    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 255, 256, 511, 512, 1025]
 )
 def test_every_dtype_and_class_count(check, rng, dtype, classes):
     logits = arrays.values(rng, (19, classes), dtype)
@@ -36,7 +36,7 @@ def test_every_dtype_and_class_count(check, rng, dtype, classes):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("classes", [*range(1, 30), 127, 131, 257, 1031])
+@pytest.mark.parametrize("classes", [*range(1, 30), 63, 67, 127, 131, 257, 509, 1031])
 def test_rows_that_end_inside_a_vector_spare_the_next(check, backend, rng, dtype, classes):
     """Several tiles, since all but the last are read and written in place."""
     logits = arrays.values(rng, (backend.size(4000, 100) // classes + 3, classes), dtype)
@@ -63,13 +63,13 @@ def test_large(check, backend, paths, rng, classes, path):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("scale", "offset"), [(1e-4, 0), (10, 0), (1e4, 0), (1, 1e4), (1, -1e30)])
-@pytest.mark.parametrize("classes", [3, 100])
+@pytest.mark.parametrize("classes", [3, 100, 200])
 def test_logits_of_any_size(check, rng, dtype, scale, offset, classes):
     logits = (rng.standard_normal((20, classes)) * scale + offset).astype(dtype)
     check_all_four(check, rng, logits)
 
 
-@pytest.mark.parametrize("classes", [40, 2100])
+@pytest.mark.parametrize("classes", [40, 200, 2100])
 @pytest.mark.parametrize("others", [-30, -3, 0])
 def test_tied_peaks(check, rng, classes, others):
     logits = np.full((6, classes), others, np.float32)
@@ -80,15 +80,16 @@ def test_tied_peaks(check, rng, classes, others):
 
 @pytest.mark.parametrize("peaks", [2, 3, 16, 40])
 @pytest.mark.parametrize("gap", [0, 1e-3])
-def test_high_logits_do_not_swallow_the_many_low_ones(check, peaks, gap):
+@pytest.mark.parametrize("classes", [255, 1024])
+def test_high_logits_do_not_swallow_the_many_low_ones(check, peaks, gap, classes):
     """Each low one is just too small to change a float32 sum that holds a high one."""
-    logits = np.full((1, 1024), -18.05, np.float32)
+    logits = np.full((1, classes), -18.05, np.float32)
     logits[0, :peaks] = -gap * np.arange(peaks)
     high = np.where(logits > -1, np.exp(logits), 0)
     check(DENSE_FUSED, labels=high / high.sum(), logits=logits)
 
 
-@pytest.mark.parametrize("classes", [2, 10, 300])
+@pytest.mark.parametrize("classes", [2, 10, 200, 300, 600])
 def test_confident_right_answers(check, rng, classes):
     """Where softmax - labels cancels, the backprop keeps its absolute bound."""
     labels = rng.integers(0, classes, 200)
@@ -99,7 +100,7 @@ def test_confident_right_answers(check, rng, classes):
 
 
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
-@pytest.mark.parametrize("masked", [1, 40, 3000])
+@pytest.mark.parametrize("masked", [1, 40, 200, 3000])
 @pytest.mark.parametrize("step", [1, -1])
 def test_a_masked_logit_with_a_zero_label_adds_nothing(check, dtype, masked, step):
     logits = np.array([[2, 2] + [-np.inf] * masked], dtype)[:, ::step].copy()
@@ -119,7 +120,7 @@ def test_a_masked_logit_with_a_label_has_infinite_loss(check):
     assert check(SPARSE, [0], logits, label_smoothing=0.1) == np.inf
 
 
-@pytest.mark.parametrize("classes", [3, 37, 3000])
+@pytest.mark.parametrize("classes", [3, 37, 200, 3000])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_row_without_a_softmax_is_nan_and_spares_the_others(check, rng, classes, value):
     logits = arrays.values(rng, (7, classes))
@@ -207,7 +208,7 @@ def test_smoothing(check):
     ("ignore_index", "dtype"),
     [(-100, "int8"), (0, "int32"), (255, "uint8"), (-(2**63), "int64"), (2**63 - 1, "uint64")],
 )
-@pytest.mark.parametrize("classes", [3, 70])
+@pytest.mark.parametrize("classes", [3, 70, 200])
 def test_ignored_rows_are_zero_whatever_their_logits(check, rng, ignore_index, dtype, classes):
     labels = np.array([ignore_index, 2, ignore_index, 1], dtype)
     logits = arrays.values(rng, (4, classes))

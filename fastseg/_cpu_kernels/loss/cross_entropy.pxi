@@ -1,9 +1,6 @@
 # The cross-entropy primitives.
 #
-# A long row is read once, in tiles that fit the first-level cache. Each tile is summarised (see
-# summaries.pxi), and its exponentials are stored, or *parked*. Once the summaries are merged, a
-# second pass rescales the exponentials into the gradient. Short rows go to short_rows.pxi, and
-# classes that are not last to columns.pxi.
+# Rows go to long_rows.pxi or short_rows.pxi, and classes that are not last to columns.pxi.
 #
 # An integer label is treated as the same small label for every class (the smoothing), plus a
 # correction at the true class.
@@ -43,6 +40,7 @@ cdef struct EntropyJob:
 
 
 cdef struct Buffers:
+    Line _aligns_them
     double logits[BUFFER_ITEMS]
     double labels[BUFFER_ITEMS]
     double gradient[BUFFER_ITEMS]
@@ -51,7 +49,7 @@ cdef struct Buffers:
 
 cdef inline bint has_short_rows(const EntropyJob* job) noexcept nogil:
     """Whether to take several rows at once. Finishing one alone costs more with integer labels."""
-    return job.logits.width < (128 if job.labels.data else 256)
+    return job.logits.width < (256 if job.labels.data else 512)
 
 
 cdef inline double read_one(const Block* block, int64_t row, int64_t column) noexcept nogil:
@@ -81,100 +79,6 @@ cdef inline double logsumexp_cotangent_of(const EntropyJob* job, int64_t row) no
     return read_one(&job.logsumexp_cotangent, row, 0) if job.logsumexp_cotangent.data else 0
 
 
-cdef inline const real_t* view_labels(
-    const EntropyJob* job, const Tile* tile, int64_t row, real_t* buffer
-) noexcept nogil:
-    cdef TileRows rows = TileRows(row, NULL)
-    return view_tile(&job.labels, tile, rows, True, buffer) if job.labels.data else buffer
-
-
-cdef inline Tile tile_at(const EntropyJob* job, int64_t index) noexcept nogil:
-    cdef int64_t first = index * TILE_ITEMS
-    return Tile(0, first, min(job.logits.width - first, TILE_ITEMS), 1)
-
-
-cdef inline const char* upcoming(const Block* block, int64_t row, const Tile* tile) noexcept nogil:
-    cdef int64_t bytes_ahead = max(tile.width * block.item_size, 2 * BYTES_AHEAD)
-    return beyond(element(block, 0, row, tile.first_column), bytes_ahead)
-
-
-cdef Summary summarise_tile(
-    const EntropyJob* job, int64_t row, int64_t index, Buffers* buffers, real_t* _type
-) noexcept nogil:
-    cdef Tile tile = tile_at(job, index)
-    cdef TileRows rows = TileRows(row, NULL)
-    cdef real_t* exponentials = <real_t*>buffers.gradient
-    cdef const real_t* logits = view_tile(&job.logits, &tile, rows, True, <real_t*>buffers.logits)
-    cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
-    if job.parking == IN_SCRATCH:
-        exponentials = <real_t*>buffers.scratch + tile.first_column
-    elif job.parking == IN_GRADIENT:
-        exponentials = tile_in_place(&job.gradient, &tile, rows, True, exponentials)
-    cdef Upcoming ahead
-    ahead.logits = upcoming(&job.logits, row, &tile)
-    ahead.labels = upcoming(&job.labels, row, &tile) if job.labels.data else <const char*>labels
-    ahead.gradient = upcoming(&job.gradient, row, &tile) if job.gradient.data else ahead.logits
-    cdef Summary summary = summarise(logits, labels, exponentials, tile.width, ahead)
-    if job.parking == IN_GRADIENT and exponentials == <real_t*>buffers.gradient:
-        write_tile(&job.gradient, &tile, rows, exponentials, False)
-    return summary
-
-
-cdef void differentiate_tile(
-    const EntropyJob* job, int64_t row, int64_t index, double tile_peak, const Summary* whole,
-    Buffers* buffers, real_t* _type,
-) noexcept nogil:
-    cdef Tile tile = tile_at(job, index)
-    cdef TileRows rows = TileRows(row, NULL)
-    cdef real_t* buffer = <real_t*>buffers.gradient
-    cdef real_t* gradient = tile_in_place(&job.gradient, &tile, rows, True, buffer)
-    cdef const real_t* sources
-    if job.parking == IN_SCRATCH:
-        sources = <real_t*>buffers.scratch + tile.first_column
-    else:
-        sources = view_tile(
-            &job.gradient if job.parking else &job.logits, &tile, rows, True, buffer
-        )
-    cdef bint is_parked = job.parking != NOWHERE
-    cdef const real_t* labels = view_labels(job, &tile, row, <real_t*>buffers.labels)
-    cdef double to_softmax = 1 / (1 + whole.rest)
-    if tile_peak != whole.peak:
-        to_softmax *= exp(tile_peak - whole.peak)
-    cdef real_t through_logsumexp = to_softmax * logsumexp_cotangent_of(job, row)
-    if job.derivative == LOGITS:
-        to_softmax *= whole.label_sum
-    cdef Floats[real_t] v, center, scale, cotangent, value, share
-    cdef int64_t k = 0
-    cdef int64_t left
-    cotangent = v.all(cotangent_of(job, row))
-    if job.derivative == LABELS:
-        center = v.all(whole.peak)
-        scale = v.all(log1p(whole.rest))
-    else:
-        center = v.all(center_of(tile_peak))
-        scale = v.all(to_softmax)
-    if is_parked and not through_logsumexp:  # the usual case, in a loop with no tests
-        while k + v.lanes() <= tile.width:
-            share = v.at(sources + k).times_plus(scale, v.all(0) - v.at(labels + k))
-            (share * cotangent).put(gradient + k)
-            k += v.lanes()
-    while k < tile.width:
-        left = tile.width - k
-        value = v.at_most(sources + k, left, 0)
-        if job.derivative == LABELS:
-            share = (center - value + scale) * cotangent
-        else:
-            if not is_parked:
-                value = (value - center).exp()
-            share = value.times_plus(scale, v.all(0) - v.at_most(labels + k, left, 0)) * cotangent
-            if through_logsumexp:
-                share = value.times_plus(v.all(through_logsumexp), share)
-        share.put_at_most(gradient + k, left)
-        k += v.lanes()
-    if gradient == buffer:
-        write_tile(&job.gradient, &tile, rows, buffer, False)
-
-
 cdef inline int64_t true_class(EntropyJob* job, int64_t row) noexcept nogil:
     """A row's integer label, or -1 if the row is ignored or the label is bad."""
     cdef int64_t label = id_at(&job.classes, row)
@@ -192,67 +96,6 @@ cdef void clear_row(const EntropyJob* job, int64_t row) noexcept nogil:
         write_one(&job.logsumexp, row, 0, 0)
     if job.gradient.data:
         memset(element(&job.gradient, 0, row, 0), 0, job.gradient.width * job.gradient.item_size)
-
-
-cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcept nogil:
-    """Write the loss and, for an integer label, correct the gradient at the true class."""
-    cdef double log_sum = log1p(whole.rest)
-    cdef double loss = whole.label_sum * log_sum - whole.label_dot
-    cdef double below, softmax, target, share
-    cdef int64_t label
-    if not job.labels.data:
-        label = true_class(job, row)
-        if label < 0:
-            clear_row(job, row)
-            return
-        below = read_one(&job.logits, row, label) - whole.peak
-        if job.smoothing < 1:
-            loss += (1 - job.smoothing) * (log_sum - below)
-        if job.gradient.data:
-            softmax = exp(below) / (1 + whole.rest)
-            target = 1 - job.smoothing + job.smoothing / job.logits.width
-            share = (softmax - target) * cotangent_of(job, row)
-            if job.logsumexp_cotangent.data:
-                share += softmax * logsumexp_cotangent_of(job, row)
-            write_one(&job.gradient, row, label, share)
-    write_one(&job.loss, row, 0, loss)
-    if job.logsumexp.data:
-        write_one(&job.logsumexp, row, 0, whole.peak + log_sum)
-
-
-cdef void do_long_rows(
-    EntropyJob* job, int64_t first, int64_t stop, Buffers* buffers, real_t* kind
-) noexcept nogil:
-    cdef Summary tiles[MOST_TILES_PER_THREAD]
-    cdef Summary whole
-    cdef int64_t row, index
-    for row in range(first, stop):
-        if not job.labels.data and true_class(job, row) < 0:
-            clear_row(job, row)
-            continue
-        for index in range(job.tiles):
-            tiles[index] = summarise_tile(job, row, index, buffers, kind)
-        whole = merge_summaries(tiles, job.tiles)
-        # Backwards, since the last tiles are the likeliest to be in the cache still.
-        for index in range(job.tiles - 1 if job.gradient.data else -1, -1, -1):
-            differentiate_tile(job, row, index, tiles[index].peak, &whole, buffers, kind)
-        finish_row(job, row, &whole)
-
-
-cdef void do_tiles(EntropyJob* job, int64_t task, Buffers* buffers, real_t* kind) noexcept nogil:
-    """Summarise or differentiate some tiles of a split row."""
-    cdef int64_t row_tasks = divide_up(job.tiles, TILES_PER_TASK)
-    cdef int64_t row = task // row_tasks
-    cdef int64_t first = task % row_tasks * TILES_PER_TASK
-    cdef Summary* tiles = job.summaries + row * (job.tiles + 1)
-    cdef int64_t index
-    for index in range(first, min(first + TILES_PER_TASK, job.tiles)):
-        if job.is_differentiating:
-            differentiate_tile(
-                job, row, index, tiles[index].peak, tiles + job.tiles, buffers, kind
-            )
-        else:
-            tiles[index] = summarise_tile(job, row, index, buffers, kind)
 
 
 cdef void run_entropy_task(EntropyJob* job, int64_t task, int thread, real_t* kind) noexcept nogil:
@@ -334,7 +177,9 @@ cdef int run_cross_entropy(
     if cnp.PyArray_NDIM(logits) == 3:
         return run_columns(job)
     job.tiles = divide_up(job.logits.width, TILE_ITEMS)
-    job.task_rows = divide_up(ITEMS_PER_TASK // 2, job.logits.width)
+    # The end of each task goes through the buffers, so where there are enough, they grow.
+    cdef int64_t least_task_rows = divide_up(ITEMS_PER_TASK // 2, job.logits.width)
+    job.task_rows = clamp(job.logits.rows // 64, least_task_rows, 8 * least_task_rows)
     cdef double work = 16.0 * job.logits.rows * job.logits.width
     # The tiles and their order are the same either way, so this may depend on the threads.
     cdef int threads = threads_for(work)

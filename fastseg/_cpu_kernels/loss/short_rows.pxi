@@ -1,7 +1,8 @@
 # Cross-entropy for short rows, a tile of them at a time.
 #
 # A row's logarithm and division would cost as much as dozens of its classes, so they are taken for
-# a vector of rows at once. The exponentials are taken along the whole tile, so no lane is wasted.
+# a vector of rows at once. The shorter rows' exponentials are taken along the whole tile, so that
+# no lane is wasted. The longer ones are summarised as tiles of their own.
 
 cdef struct ShortRows:
     Derivative derivative
@@ -124,35 +125,84 @@ cdef inline void add_multiple(
         k += v.lanes()
 
 
+cdef inline bint goes_by_row(int64_t classes, const real_t* _type) noexcept nogil:
+    """For shorter rows it is no quicker, once `mended_rest` has work to do."""
+    return classes * <int64_t>sizeof(real_t) >= 512
+
+
+cdef inline void summarise_by_tile(
+    ShortRows rows, const real_t* logits, const real_t* labels, real_t* exponentials, real_t* peaks,
+    real_t* rests, real_t* label_sums, real_t* label_dots,
+) noexcept nogil:
+    cdef int64_t classes = rows.classes
+    cdef int64_t row, at
+    for row in range(rows.count):
+        at = row * classes
+        prefetch_items(rows.ahead.gradient, at, classes, logits)
+        peaks[row] = lower_row(
+            classes, logits + at, not rows.true_classes, labels + at, label_sums + row,
+            label_dots + row, exponentials + at,
+        )
+    exponentiate_all(exponentials, exponentials, rows.count * classes, rows.ahead.logits)
+    for row in range(rows.count):
+        if not rows.true_classes:
+            prefetch_items(rows.ahead.labels, row * classes, classes, labels)
+        rests[row] = rest_of_row(classes, exponentials + row * classes)
+
+
+cdef inline void summarise_by_row(
+    ShortRows rows, const real_t* logits, const real_t* labels, real_t* exponentials, real_t* peaks,
+    real_t* rests, real_t* label_sums, real_t* label_dots,
+) noexcept nogil:
+    """Each step takes all the rows, so that none waits for its own last step."""
+    cdef int64_t classes = rows.classes
+    cdef Upcoming ahead = rows.ahead
+    cdef Summary summary
+    cdef real_t* own
+    cdef int64_t row
+    for row in range(rows.count):
+        peaks[row] = largest_of(logits + row * classes, classes)
+    for row in range(rows.count):
+        own = exponentials + row * classes
+        if rows.true_classes:
+            summary = summarise(logits, peaks[row], False, labels, own, classes, ahead)
+        else:
+            summary = summarise(logits, peaks[row], True, labels, own, classes, ahead)
+        rests[row] = NAN if summary.peak == -INFINITY else summary.rest
+        label_sums[row] = summary.label_sum
+        label_dots[row] = summary.label_dot
+        logits += classes
+        labels += classes
+        ahead.logits = beyond(ahead.logits, classes * sizeof(real_t))
+        ahead.labels = beyond(ahead.labels, classes * sizeof(real_t))
+        ahead.gradient = beyond(ahead.gradient, classes * sizeof(real_t))
+    for row in range(rows.count):
+        rests[row] = mended_rest(rests[row], exponentials + row * classes, classes)
+
+
 cdef void do_rows_in_steps(
     ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
     real_t* losses, real_t* gradients, real_t* logsumexps, const real_t* logsumexp_cotangents,
 ) noexcept nogil:
     """Take all the rows through each step in turn."""
-    cdef real_t exponentials[BUFFER_ITEMS]
-    cdef real_t below[BUFFER_ITEMS]
+    cdef Line lines[BUFFER_ITEMS >> 3]
+    cdef real_t* exponentials = <real_t*>lines
+    cdef real_t peaks[MOST_TILE_MEMBERS]
     cdef real_t label_sums[MOST_TILE_MEMBERS]
     cdef real_t rests[MOST_TILE_MEMBERS]
     cdef real_t factors[MOST_TILE_MEMBERS]
     cdef Floats[real_t] v, factor, cotangent, value
     cdef int64_t classes = rows.classes
     cdef int64_t row, at
+    if goes_by_row(classes, logits):
+        summarise_by_row(rows, logits, labels, exponentials, peaks, rests, label_sums, losses)
+    else:
+        summarise_by_tile(rows, logits, labels, exponentials, peaks, rests, label_sums, losses)
     for row in range(rows.count):
-        at = row * classes
-        if gradients:
-            prefetch_items(rows.ahead.gradient, at, classes, logits)
-        logsumexps[row] = lower_row(
-            classes, logits + at, not rows.true_classes, labels + at, label_sums + row,
-            losses + row, below + at,
-        )
+        logsumexps[row] = peaks[row]
         if rows.true_classes:
             label_sums[row] = 1
-            losses[row] = logits[at + max(rows.true_classes[row], 0)] - logsumexps[row]
-    exponentiate_all(below, exponentials, rows.count * classes, rows.ahead.logits)
-    for row in range(rows.count):
-        if not rows.true_classes:
-            prefetch_items(rows.ahead.labels, row * classes, classes, labels)
-        rests[row] = rest_of_row(classes, exponentials + row * classes)
+            losses[row] = logits[row * classes + max(rows.true_classes[row], 0)] - peaks[row]
     take_logarithms(rows, rests, label_sums, losses, logsumexps, factors)
     for row in range(rows.count if gradients else 0):
         factor = v.all(factors[row])
@@ -160,7 +210,7 @@ cdef void do_rows_in_steps(
         at = row * classes
         while at < (row + 1) * classes:
             if rows.derivative == LABELS:
-                value = factor - v.at(below + at)
+                value = factor - (v.at(logits + at) - v.all(peaks[row]))
             elif rows.true_classes:
                 value = v.at(exponentials + at) * factor
             else:
@@ -235,11 +285,15 @@ cdef void do_short_rows(
     rows.true_classes = NULL
     if has_few_classes(classes, kind):
         most_rows -= most_rows % v.lanes()
+    elif goes_by_row(classes, kind) and real_t is float:
+        most_rows = 2 * TILE_ITEMS // classes  # the buffers are of float64
     if not (job.labels.data or job.smoothing):
         rows.true_classes = true_classes
     fill(cotangents, min(stop - first + 16, most_rows), 1)
     while first < stop:
         rows.count = min(stop - first, most_rows)
+        if 1 < rows.count == stop - first and goes_by_row(classes, kind):
+            rows.count -= 1  # so that only the task's last row goes through the buffers
         tile = Tile(0, 0, classes, rows.count)
         column = Tile(0, 0, 1, rows.count)
         own = TileRows(first, NULL)
@@ -264,6 +318,7 @@ cdef void do_short_rows(
         rows.ahead.labels = <const char*>labels
         if job.labels.data:
             rows.ahead.labels = element(&job.labels, 0, first + rows.count, 0)
+        rows.ahead.gradient = rows.ahead.logits
         if job.gradient.data:
             rows.ahead.gradient = element(&job.gradient, 0, first, 0)
         if has_few_classes(classes, kind):

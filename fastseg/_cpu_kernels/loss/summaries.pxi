@@ -55,32 +55,36 @@ cdef inline real_t largest_of(const real_t* logits, int64_t count) noexcept nogi
     return a.max(b).max(c.max(d)).largest()
 
 
-cdef Summary summarise(
-    const real_t* logits, const real_t* labels, real_t* exponentials, int64_t count, Upcoming ahead
+cdef inline Summary summarise(
+    const real_t* logits, real_t peak, bint has_labels, const real_t* labels, real_t* exponentials,
+    int64_t count, Upcoming ahead,
 ) noexcept nogil:
-    """Summarise some logits, and write their exponentials."""
+    """Summarise some logits, and write their exponentials. `has_labels` is a constant.
+
+    The summary's `rest` has yet to go through `mended_rest`.
+    """
     cdef Floats[real_t] v, center, a, b, c, d, dot, total, label, label_sum, label_dot
     cdef int64_t lanes = v.lanes()
-    cdef real_t peak = largest_of(logits, count)
     cdef int64_t k = 0
     center = v.all(center_of(peak))
     total = label_sum = label_dot = v.all(0)
     while k + 4 * lanes <= count:
         prefetch_stream(ahead.logits, 4 * VECTOR_BYTES, k * sizeof(real_t))
-        prefetch_stream(ahead.labels, 4 * VECTOR_BYTES, k * sizeof(real_t))
         prefetch_stream(ahead.gradient, 4 * VECTOR_BYTES, k * sizeof(real_t))
         a = v.at(logits + k) - center
         b = v.at(logits + k + lanes) - center
         c = v.at(logits + k + 2 * lanes) - center
         d = v.at(logits + k + 3 * lanes) - center
-        dot = a * v.at(labels + k)
-        dot = b.times_plus(v.at(labels + k + lanes), dot)
-        dot = c.times_plus(v.at(labels + k + 2 * lanes), dot)
-        dot = d.times_plus(v.at(labels + k + 3 * lanes), dot)
-        label_dot = label_dot + dot
-        label = v.at(labels + k) + v.at(labels + k + lanes)
-        label = label + (v.at(labels + k + 2 * lanes) + v.at(labels + k + 3 * lanes))
-        label_sum = label_sum + label
+        if has_labels:
+            prefetch_stream(ahead.labels, 4 * VECTOR_BYTES, k * sizeof(real_t))
+            dot = a * v.at(labels + k)
+            dot = b.times_plus(v.at(labels + k + lanes), dot)
+            dot = c.times_plus(v.at(labels + k + 2 * lanes), dot)
+            dot = d.times_plus(v.at(labels + k + 3 * lanes), dot)
+            label_dot = label_dot + dot
+            label = v.at(labels + k) + v.at(labels + k + lanes)
+            label = label + (v.at(labels + k + 2 * lanes) + v.at(labels + k + 3 * lanes))
+            label_sum = label_sum + label
         exponentiate_four(a, b, c, d)
         a.put(exponentials + k)
         b.put(exponentials + k + lanes)
@@ -89,29 +93,40 @@ cdef Summary summarise(
         total = total + ((a + b) + (c + d))
         k += 4 * lanes
     while k < count:
+        prefetch_stream(ahead.logits, 1, k * sizeof(real_t))
+        prefetch_stream(ahead.gradient, 1, k * sizeof(real_t))
         a = v.at_most(logits + k, count - k, -INFINITY) - center
-        label = v.at_most(labels + k, count - k, 0)
-        label_sum = label_sum + label
-        label_dot = label.times_plus(a.where_unequal(label, v.all(0)), label_dot)
+        if has_labels:
+            prefetch_stream(ahead.labels, 1, k * sizeof(real_t))
+            label = v.at_most(labels + k, count - k, 0)
+            label_sum = label_sum + label
+            label_dot = label.times_plus(a.where_unequal(label, v.all(0)), label_dot)
         a = a.exp()
         a.put_at_most(exponentials + k, count - k)
         total = total + a
         k += lanes
-    cdef Summary summary = Summary(peak, total.sum() - 1.0, label_sum.sum(), label_dot.sum())
-    # Each addition may lose 2**-24 of the total. That matters only if one class dominates.
-    if summary.rest < 4 + count // (4 * lanes):
-        summary.rest = exact_rest(exponentials, count)
+    cdef Summary summary = Summary(peak, total.sum() - 1.0, 0, 0)
+    if has_labels:
+        summary.label_sum = label_sum.sum()
+        summary.label_dot = label_dot.sum()
     if summary.label_dot != summary.label_dot:
         summary.label_dot = dot_without_zeros(logits, labels, count, center_of(peak))
     return summary
 
 
-cdef double exact_rest(const real_t* exponentials, int64_t count) noexcept nogil:
-    """Recompute `rest`: split each term into a coarse part, summed exactly, and a remainder."""
+cdef inline double mended_rest(
+    double rest, const real_t* exponentials, int64_t count
+) noexcept nogil:
+    """Each addition may lose 2**-24 of the total. That matters only if one class dominates.
+
+    Then split each term into a coarse part, which is summed exactly, and a remainder.
+    """
     cdef Floats[real_t] v, rounder, term, coarse, all_coarse, all_fine
     cdef double fine = 0
     cdef int64_t k = 0
     cdef int64_t stop
+    if not rest < 4 + count // (4 * v.lanes()):
+        return rest
     rounder = v.all(2.0 ** (13 if real_t is float else 42))  # to multiples of 1 / TILE_ITEMS
     all_coarse = v.all(0)
     while k < count:
