@@ -7,8 +7,8 @@ cdef enum:
     OUTERS_FOR_ALL_THREADS = 16
     MOST_SCATTERED_COLUMNS = 512
     MOST_TABLE_BYTES = 48 * 1024 * 1024
-    # Gathering rows is much slower from data that no cache holds. This is not the machine's own
-    # size, which would make a result's last bits depend on the core that a process started on.
+    # Rows are much slower to fetch again from data that no cache holds. This is not the machine's
+    # own size, which would make a result's last bits depend on the core that a process started on.
     FAR_DATA_BYTES = 12 * 1024 * 1024
     TABLE_BYTES_PER_MEMBER = 24  # that are started and merged while a member is sorted
 
@@ -104,11 +104,8 @@ cpdef bint prefers_scatter(
         return True
     if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
         return False
-    cdef double size = bytes_of(&block, members)
     # With more members than rows, those are gathered either way, and scattering streams nothing.
     if members > block.rows and width > 8 * block.item_size:
-        return False
-    if size <= FAR_DATA_BYTES and width > MOST_SCATTERED_COLUMNS // 2:
         return False
     # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
     cdef double row_bytes = width * (8 if fold == SUM else max(block.item_size, 4))
