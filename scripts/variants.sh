@@ -38,7 +38,7 @@ smoke_tests=(
     tests/ops/test_cross_entropy.py::test_every_dtype_and_class_count
 )
 quick_tests=(
-    -q tests/kernels/test_{kernel_shapes,fold_paths,key_paths,order_paths,panels,ranges,runs}.py
+    -q tests/kernels/test_{kernel_shapes,fold_paths,key_paths,order_paths,panels,ranges,runs,turned}.py
     tests/ops/test_{partition,cross_entropy,loss_terms,sparse_gradient}.py
     tests/segments/test_{dot,broadcast_weights}.py
 )

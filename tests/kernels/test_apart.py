@@ -87,7 +87,7 @@ def test_the_same_bits_on_any_thread_count(fs, set_threads, rng, axis):
     assert_same_bits(fs.reduce_sum(data, axis), first)
 
 
-def test_only_long_runs_of_floats_from_memory_take_the_widest_vectors(fs, paths, rng):
+def test_packed_floats_need_long_runs_from_memory_to_take_the_widest_vectors(fs, paths, rng):
     data = whole_numbers(rng, 64, "float32")
     ids = np.arange(len(data)) // 2
     fs.reduce_sum(data[:1000], 0)

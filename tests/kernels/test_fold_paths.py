@@ -84,7 +84,7 @@ def test_narrow_rows_around_their_longest_round(check, rng, op, dtype, width):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("width", [1, 3, 4, 7, 12, 30])
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 12, 30, 32, 144])
 @pytest.mark.parametrize("values", [1500, 1_100_000])
 def test_loops_that_read_the_indices_check_every_one(fs, check, rng, dtype, width, values):
     rows = values // width

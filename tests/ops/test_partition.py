@@ -140,8 +140,9 @@ def test_parts_that_take_rows_by_turns(check, rng, count, size):
 
 @pytest.mark.cpu_only
 @pytest.mark.reaches("buffered partition")
-def test_partition_of_long_rows_far_beyond_the_cache(check, rng):
-    data = arrays.values(rng, (140_001, 63), "int32")
+@pytest.mark.parametrize("width", [16, 17, 63])
+def test_partition_of_long_rows_far_beyond_the_cache(check, rng, width):
+    data = arrays.values(rng, (8_820_063 // width, width), "int32")
     check("dynamic_partition", data, arrays.ids(rng, len(data), 5), 5)
 
 

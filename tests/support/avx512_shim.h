@@ -96,6 +96,11 @@ Whole load_chosen(uint64_t chosen, const void* from) {
     return whole;
 }
 
+inline __m512i load_words_over(__m512i whole, uint16_t chosen, const void* from) {
+    copy_chosen<4>(chosen, &whole, from, sizeof whole);
+    return whole;
+}
+
 template <class Whole, int Size>
 void store_chosen(void* to, uint64_t chosen, Whole whole) {
     copy_chosen<Size>(chosen, to, &whole, sizeof whole);
@@ -141,6 +146,7 @@ inline void stream(__m512i* to, __m512i value) {
 #define _mm256_maskz_loadu_epi32 shim::load_chosen<__m256i, 4>
 #define _mm512_maskz_loadu_epi8 shim::load_chosen<__m512i, 1>
 #define _mm512_maskz_loadu_epi32 shim::load_chosen<__m512i, 4>
+#define _mm512_mask_loadu_epi32 shim::load_words_over
 #define _mm_mask_storeu_epi8 shim::store_chosen<__m128i, 1>
 #define _mm_mask_storeu_epi32 shim::store_chosen<__m128i, 4>
 #define _mm256_mask_storeu_epi8 shim::store_chosen<__m256i, 1>

@@ -10,6 +10,7 @@ cdef char ZEROS[EMPTY_BYTES]
 
 cdef enum:
     LEAST_ROWS_FOR_WIDE_VECTORS = 8  # per segment
+    MOST_MEAN_TURNED_ROWS = 256  # longer segments are often cut, and a piece's rows are not turned
 
 
 cdef Chooser float_loops, half_loops, integer_loops, avx2_float_loops
@@ -42,17 +43,32 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
     return float_loops(fold, job, members)
 
 
+cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
+    """Such rows are aligned, or can be turned. The address must not decide, as the bits differ."""
+    cdef int64_t row_bytes = job.data.width * job.data.item_size
+    if not job.runs.rows.data or row_bytes % 64 or row_bytes < 128:
+        return False
+    if job.data.width > 2 * loops.most_lanes:  # these are AVX2's loops
+        return False
+    if job.weights.data and job.data.rows * row_bytes <= FAR_TABLE_BYTES:  # those are not turned
+        return False
+    return 3 * job.runs.segments <= slots <= MOST_MEAN_TURNED_ROWS * job.runs.segments
+
+
 cdef bint prefers_avx2(
     const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
 ) noexcept nogil:
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
-    Such loads pay only for long runs from memory, of which they keep more lines under way.
+    Such loads pay only for long runs from memory, of which they keep more lines under way, and for
+    gathered rows of whole lines.
     The other folds gain by wide vectors, unless their rows would leave half of one empty.
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
     if not loops.has_plain_result:
         return 1 < job.data.width <= loops.lanes and not is_packed(job)
+    if has_runs and gathers_whole_lines(job, loops, slots):
+        return False
     cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(job)
     return not is_far or slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
 

@@ -90,7 +90,7 @@ cdef WriteShort choose_write_short(
             if can_gather_narrow_rows(job, loops):
                 return loops.write_short_narrow_rows
             # It has no stores that bypass the cache.
-            if loops.lanes < width <= loops.usual_lanes and is_out_near:
+            if loops.lanes < width <= loops.most_lanes and is_out_near:
                 return loops.write_short_gathered_rows  # or null
     if width == 1:
         return loops.write_short_columns if is_packed(job) else loops.write_short_members

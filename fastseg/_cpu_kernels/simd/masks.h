@@ -84,7 +84,41 @@ WORD void store_masked(char* to, V value, int64_t count) {
 #undef MASKED
 #undef OF_KIND
 
+// A full vector in two parts: its first `bytes` are those of the vector at `lower`, and the others
+// those at `upper`. No other memory is touched. With `bytes` of 0, the two addresses must be equal.
+WORD bool can_split_at(int64_t bytes) { return bytes % 4 == 0; }
+
+template <class V>
+WORD V load_split(const char* lower, const char* upper, int64_t bytes) {
+    const uint16_t first = (1 << bytes / 4) - 1;
+    return V(_mm512_mask_loadu_epi32(_mm512_maskz_loadu_epi32(~first, upper), first, lower));
+}
+
+template <class V>
+WORD void store_split(char* lower, char* upper, int64_t bytes, V value) {
+    const uint16_t first = (1 << bytes / 4) - 1;
+    _mm512_mask_storeu_epi32(upper, ~first, __m512i(value));
+    _mm512_mask_storeu_epi32(lower, first, __m512i(value));
+}
+
 #else
+
+WORD bool can_split_at(int64_t bytes) { return bytes == VECTOR_BYTES / 2; }
+
+template <class V>
+WORD V load_split(const char* lower, const char* upper, int64_t) {
+#if defined(__AVX2__)
+    return V(_mm256_set_m128(load<__m128>(upper + 16), load<__m128>(lower)));
+#else
+    __builtin_unreachable();
+#endif
+}
+
+template <class V>
+WORD void store_split(char* lower, char* upper, int64_t, V value) {
+    store(lower, half_of<0>(value));
+    store(upper + sizeof(V) / 2, half_of<1>(value));
+}
 
 template <class V>
 constexpr bool has_masked_load =

@@ -340,16 +340,6 @@ private:
         return x;
     }
 
-    // Which of two NaNs a sum keeps is the compiler's choice, and may differ between loops.
-    template <class U>
-    static WORD U with_one_nan(U value) {
-        if constexpr (is_real<T>) {
-            return value == value ? value : splat<U>(__builtin_nan(""));
-        } else {
-            return value;
-        }
-    }
-
     WORD auto plain_totals(const char* totals) {
         auto value = load<Vector<Wide>>(totals);
         if constexpr (std::is_same_v<Narrow, Wide>) {

@@ -118,6 +118,11 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint any_equals_start(const char* values, int count)
         bint has_left_start(const char* cell)
 
+        int64_t turn_for(const char* first_row, int64_t stride, int64_t columns)
+        void step_turned_strip(int vectors, int64_t columns, const char* row)
+        void settle_nans(int vectors)
+        void write_turned_strip(int vectors, int64_t columns, char* out, int64_t members)
+
         void step_strip_along(const char* first, int64_t position)
         void step_strip_apart(const char* first, int64_t spacing)
         void set_along(int vectors, const char* first, int64_t count)

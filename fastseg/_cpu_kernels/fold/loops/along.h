@@ -1,16 +1,16 @@
-// The words of strips.h, and those that fold along a contiguous column: each lane is a member.
+// The words of turned.h, and those that fold along a contiguous column: each lane is a member.
 // There are no weights.
 #pragma once
 
 #include "abreast.h"
 #include "neighbours.h"
-#include "strips.h"
+#include "turned.h"
 
 namespace fastseg {
 
 template <class Op, class T>
-struct Along : Strips<Op, T> {
-    using Base = Strips<Op, T>;
+struct Along : Turned<Op, T> {
+    using Base = Turned<Op, T>;
     using typename Base::Narrow, typename Base::Wide, typename Base::V;
     using Base::N, Base::parts, Base::vectors, Base::has_quick_shuffles, Base::has_positions;
     using Base::strip, Base::total, Base::dials, Base::finish, Base::start_strip, Base::merge_strip;

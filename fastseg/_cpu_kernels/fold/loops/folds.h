@@ -81,6 +81,16 @@ WORD V square_root(V value) {
     return build<V>([&](int k) { return Element<V>(__builtin_sqrt(lane(value, k))); });
 }
 
+// Which of two NaNs a sum keeps is the compiler's choice, and may differ between loops or lanes.
+template <class V>
+WORD V with_one_nan(V value) {
+    if constexpr (std::is_floating_point_v<Element<V>>) {
+        return value == value ? value : splat<V>(__builtin_nan(""));
+    } else {
+        return value;
+    }
+}
+
 template <class NarrowType, class WideType = NarrowType, int Parts = 1>
 struct Fold {
     using Narrow = NarrowType;

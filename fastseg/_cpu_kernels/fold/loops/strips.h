@@ -44,7 +44,7 @@ struct Strips {
     static constexpr bool may_pad = Op::has_plain_result && !borrows_loops;
     static constexpr bool has_direct_plain_result = Op::has_plain_result && may_be_direct;
     static constexpr bool has_packed_loops = has_direct_plain_result && std::is_floating_point_v<T>;
-    static constexpr bool may_gather = has_packed_loops && !borrows_loops && VECTOR_BYTES > 16;
+    static constexpr bool may_gather = has_packed_loops && VECTOR_BYTES > 16;
     static constexpr bool has_quick_shuffles =
         Op::has_plain_result && !Op::weighted && std::is_same_v<T, Narrow> && sizeof(T) >= 4;
 
