@@ -56,18 +56,18 @@ cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t sl
 
 
 cdef bint prefers_avx2(
-    const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
+    Fold fold, const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
 ) noexcept nogil:
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
     Such loads pay only for long runs from memory, of which they keep more lines under way, and for
-    gathered rows of whole lines.
+    sums of gathered rows of whole lines.
     The other folds gain by wide vectors, unless their rows would leave half of one empty.
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
     if not loops.has_plain_result:
         return 1 < job.data.width <= loops.lanes and not is_packed(job)
-    if has_runs and gathers_whole_lines(job, loops, slots):
+    if fold == SUM and has_runs and gathers_whole_lines(job, loops, slots):
         return False
     cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(job)
     return not is_far or slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
@@ -81,7 +81,7 @@ cdef Loops choose_vectors_and_loops(
     if avx2_float_loops and job.data.type in (FLOAT32, FLOAT64) and job.heads == 1:
         job.vector_bytes = 32
         loops = choose_loops(fold, job, members)
-        if prefers_avx2(job, &loops, members, has_runs):
+        if prefers_avx2(fold, job, &loops, members, has_runs):
             return loops
     job.vector_bytes = widest_bytes
     return choose_loops(fold, job, members)

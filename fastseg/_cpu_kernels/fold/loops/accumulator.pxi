@@ -118,6 +118,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint any_equals_start(const char* values, int count)
         bint has_left_start(const char* cell)
 
+        bint may_turn()
         int64_t turn_for(const char* first_row, int64_t stride, int64_t columns)
         void step_turned_strip(int vectors, int64_t columns, const char* row)
         void settle_nans(int vectors)

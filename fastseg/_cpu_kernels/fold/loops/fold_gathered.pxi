@@ -1,4 +1,4 @@
-# The loop for gathered rows of 2 to 16 vectors, for plain unweighted folds of float32 or float64.
+# The loop for gathered rows of one strip, for plain unweighted folds of float32 or float64.
 #
 # It reads and checks the indices itself, among the loads of the rows, where that takes no time of
 # its own. Listing the rows' addresses in the window first would add up to a quarter.
@@ -109,7 +109,7 @@ cdef inline int64_t write_gathered_by_turn(
     rows.columns = window.width
     rows.source = gathering_of(window, index_size, window.rows_ahead)
     rows.shift = lanes.turn_for(window.data, window.row_stride, window.width)
-    if VECTOR_BYTES < 64 and vectors <= 8 and not rows.shift:
+    if not lanes.may_turn() or (VECTOR_BYTES < 64 and vectors <= 8 and not rows.shift):
         rows.are_turned = False
         return write_gathered_strips(lanes, vectors, window, segment, stop_segment, rows)
     rows.are_turned = True

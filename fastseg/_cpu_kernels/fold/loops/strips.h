@@ -36,7 +36,7 @@ struct Strips {
 
     // Loops that no job could reach, or that gain little, are left out to keep the install small.
     static constexpr bool may_be_direct = !(Op::has_plain_result && Op::weighted);
-    // AVX2's loops take all of such a fold's jobs but long packed runs: see `prefers_avx2`.
+    // AVX2's loops take all of such a fold's jobs but a few kinds: see `prefers_avx2`.
     static constexpr bool borrows_loops =
         LEVEL_RANK == 2 && Op::has_plain_result && std::is_floating_point_v<T> && !Op::weighs_heads;
     static constexpr bool may_scatter = !Op::weighs_heads && !borrows_loops;
@@ -44,7 +44,8 @@ struct Strips {
     static constexpr bool may_pad = Op::has_plain_result && !borrows_loops;
     static constexpr bool has_direct_plain_result = Op::has_plain_result && may_be_direct;
     static constexpr bool has_packed_loops = has_direct_plain_result && std::is_floating_point_v<T>;
-    static constexpr bool may_gather = has_packed_loops && VECTOR_BYTES > 16;
+    static constexpr bool may_gather =
+        has_packed_loops && VECTOR_BYTES > 16 && (is_sum || !borrows_loops);
     static constexpr bool has_quick_shuffles =
         Op::has_plain_result && !Op::weighted && std::is_same_v<T, Narrow> && sizeof(T) >= 4;
 

@@ -16,17 +16,20 @@ template <class Op, class T>
 struct Turned : Strips<Op, T> {
     using Base = Strips<Op, T>;
     using typename Base::V;
-    using Base::N, Base::may_gather, Base::strip, Base::dials;
+    using Base::N, Base::strip, Base::dials;
     using Base::first_of_strip, Base::place_in_strip, Base::divided, Base::step_unweighted;
 
     bool are_alike;
     int64_t shift;  // in bytes; 0 for rows that are not turned
     int64_t wrap;   // from the first vector to the one with the row's end, if they are
 
+    // Other folds would gain too, but each adds much code.
+    static constexpr bool may_turn() { return Base::may_gather && Base::is_sum; }
+
     // Return the shift. The words below take addresses that are so many bytes early.
     WORD int64_t turn_for(const char* first_row, int64_t stride, int64_t columns) {
         const int64_t row_bytes = columns * sizeof(T);
-        are_alike = (stride | row_bytes) % VECTOR_BYTES == 0;
+        are_alike = may_turn() && (stride | row_bytes) % VECTOR_BYTES == 0;
         shift = are_alike ? reinterpret_cast<uintptr_t>(first_row) % VECTOR_BYTES : 0;
         shift = can_split_at(shift) ? shift : 0;
         wrap = shift ? row_bytes : 0;
@@ -34,7 +37,7 @@ struct Turned : Strips<Op, T> {
     }
 
     WORD void step_turned_strip(int count, int64_t columns, const char* row) {
-        if constexpr (may_gather) {
+        if constexpr (may_turn()) {
             first_of_strip(count, [&](int k) {
                 V x = k ? load<V>(place_in_strip(k, count, columns, row))
                         : load_split<V>(row + wrap, row, shift);
@@ -45,7 +48,7 @@ struct Turned : Strips<Op, T> {
 
     // Before a strip is written, whether or not it is turned: its lanes may keep different NaNs.
     WORD void settle_nans(int count) {
-        if constexpr (may_gather && Base::is_sum) {
+        if constexpr (may_turn()) {
             if (are_alike) {
                 first_of_strip(count, [&](int k) { strip[k][0] = with_one_nan(strip[k][0]); });
             }
@@ -53,7 +56,7 @@ struct Turned : Strips<Op, T> {
     }
 
     WORD void write_turned_strip(int count, int64_t columns, char* out, int64_t members) {
-        if constexpr (may_gather) {
+        if constexpr (may_turn()) {
             first_of_strip(count, [&](int k) {
                 V result = divided(Op::plain(strip[k][0], dials), members);
                 k ? store(place_in_strip(k, count, columns, out), result)
