@@ -1,4 +1,4 @@
-"""Gathered rows of whole vectors are loaded from aligned addresses, wherever their table starts."""
+"""Sums turn gathered rows of whole vectors, to align their loads. No address may change a bit."""
 
 import numpy as np
 import pytest
@@ -44,6 +44,7 @@ def test_some_columns_of_a_table_beyond_the_cache(check, rng, columns):
 def test_rows_of_whole_lines_take_the_widest_vectors(fs, paths, rng):
     indices, ids = rng.integers(0, 9, 400), np.arange(400) // 20
     fs.sparse_segment_sum(arrays.values(rng, (9, 40)), indices, ids)
+    fs.sparse_segment_sum(arrays.values(rng, (9, 40))[:, :32], indices, ids)
     assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" not in paths
     fs.sparse_segment_sum(arrays.values(rng, (9, 48)), indices, ids)
     assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" in paths

@@ -99,6 +99,15 @@ def test_confident_right_answers(check, rng, classes):
     check(SPARSE_FUSED, labels=labels, logits=logits)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("classes", [40, 255, 511, 512])
+def test_a_confident_rows_gradient_at_its_true_class_is_not_rounded_away(fs, classes):
+    logits = np.zeros((1, classes), np.float32)
+    logits[0, 0] = 24
+    backprop = getattr(fs, SPARSE_FUSED)(labels=[0], logits=logits)[1]
+    np.testing.assert_allclose(backprop[0, 0], -(classes - 1) * np.exp(-24), rtol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
 @pytest.mark.parametrize("masked", [1, 40, 200, 3000])
 @pytest.mark.parametrize("step", [1, -1])

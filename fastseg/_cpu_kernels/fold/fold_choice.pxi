@@ -44,13 +44,18 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
 
 
 cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
-    """Such rows are aligned, or can be turned. The address must not decide, as the bits differ."""
+    """Whether 64-byte loads of such rows would be aligned, once they are turned.
+
+    The address must not decide, since the loops of each level give other bits.
+    """
     cdef int64_t row_bytes = job.data.width * job.data.item_size
-    if not job.runs.rows.data or row_bytes % 64 or row_bytes < 128:
+    cdef int64_t widest_strip = 2 * loops.most_lanes  # twice that of `loops`, which are AVX2's
+    if not job.runs.rows.data or (row_bytes | job.data.row_stride) % 64:
         return False
-    if job.data.width > 2 * loops.most_lanes:  # these are AVX2's loops
+    if row_bytes < 128 or job.data.width > widest_strip:
         return False
-    if job.weights.data and job.data.rows * row_bytes <= FAR_TABLE_BYTES:  # those are not turned
+    # Weighted rows are never turned. From a large table they gain by wide loads all the same.
+    if job.weights.data and job.data.rows * row_bytes <= FAR_TABLE_BYTES:
         return False
     return 3 * job.runs.segments <= slots <= MOST_MEAN_TURNED_ROWS * job.runs.segments
 

@@ -219,8 +219,9 @@ cdef void do_rows_in_steps(
             at += v.lanes()
         if rows.true_classes:
             at = row * classes + max(rows.true_classes[row], 0)
-            value = v.all(exponentials[at]).times_plus(factor, v.all(-1)) * cotangent
-            gradients[at] = value.first()
+            # This is softmax - 1, in an order that does not cancel for a confident row.
+            value = v.all(exponentials[at]) - v.all(1) - v.all(rests[row])
+            gradients[at] = (value * factor * cotangent).first()
         if logsumexp_cotangents and logsumexp_cotangents[row]:
             at = row * classes
             add_multiple(

@@ -28,7 +28,7 @@ struct Exponential<double> {
     static constexpr int bias = 1023;
     static constexpr double ln2_high = 0x1.62e42fefa38p-1;
     static constexpr double ln2_low = 0x1.ef35793c7673p-45;
-    // The same by interpolation at Chebyshev's nodes; relative error 2e-17.
+    // On the same range, interpolated at Chebyshev's nodes; relative error 2e-17.
     static constexpr double series[] = {
         1., 1., 0.5000000000000001, 0.16666666666666669, 0.04166666666662413, 0.008333333333330062,
         0.0013888888917213717, 0.00019841269863053618, 2.4801521295954376e-05,

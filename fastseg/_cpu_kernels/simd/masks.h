@@ -29,6 +29,10 @@ WORD Bits<V> first_lanes(int64_t count) {
     return load<Bits<V>>(edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>)));
 }
 
+// `load_split` and `store_split`, below, take a full vector in two parts: its first `bytes` are
+// those of the vector at `lower`, and the others those at `upper`. They touch no other memory.
+// `bytes` must pass `can_split_at`, unless the two addresses are equal and it makes no difference.
+
 #if defined(__AVX512F__)
 
 // Lanes of 4 or 8 bytes are masked as 4-byte words, and narrower ones as bytes.
@@ -84,8 +88,6 @@ WORD void store_masked(char* to, V value, int64_t count) {
 #undef MASKED
 #undef OF_KIND
 
-// A full vector in two parts: its first `bytes` are those of the vector at `lower`, and the others
-// those at `upper`. No other memory is touched. With `bytes` of 0, the two addresses must be equal.
 WORD bool can_split_at(int64_t bytes) { return bytes % 4 == 0; }
 
 template <class V>

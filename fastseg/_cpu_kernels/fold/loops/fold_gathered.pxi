@@ -104,7 +104,7 @@ cdef inline int64_t write_gathered_by_turn(
     Lanes* lanes, int vectors, const Window* window, int64_t segment, int64_t stop_segment,
     int index_size,
 ) noexcept nogil:
-    """Only a short strip is slowed by a turn of 0, so the others are not compiled without one."""
+    """The turning loop also takes a shift of 0. That slows short strips, so they have another."""
     cdef GatheredRows rows
     rows.columns = window.width
     rows.source = gathering_of(window, index_size, window.rows_ahead)

@@ -21,7 +21,7 @@ struct Turned : Strips<Op, T> {
 
     bool are_alike;
     int64_t shift;  // in bytes; 0 for rows that are not turned
-    int64_t wrap;   // from the first vector to the one with the row's end, if they are
+    int64_t wrap;   // in bytes, from a turned row's first vector to the one with its end
 
     // Other folds would gain too, but each adds much code.
     static constexpr bool may_turn() { return Base::may_gather && Base::is_sum; }
