@@ -28,6 +28,7 @@ def shown_config():
 def loaded_level():
     families = (cpu._group, cpu._members, cpu._move, cpu._loss)
     (level,) = {module.__name__.rpartition("_")[2] for module in families}
+    assert cpu._fold.__name__.endswith("fold_avx2" if level == "avx512" else f"fold_{level}")
     return level
 
 
@@ -66,7 +67,7 @@ def test_a_bad_thread_count_changes_nothing(set_threads):
 def test_importing_every_module_does_not_crash():
     """As documentation tools do, which reaches the builds for better processors."""
     names = [module.name for module in pkgutil.iter_modules(_cpu_kernels.__path__)]
-    assert f"float_loops_{cpu.SIMD_LEVEL}" in names
+    assert {f"float_loops_{cpu.SIMD_LEVEL}", cpu._fold.__name__.rpartition(".")[2]} <= set(names)
     for name in names:
         try:
             importlib.import_module(f"fastseg._cpu_kernels.{name}")

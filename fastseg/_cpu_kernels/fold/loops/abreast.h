@@ -82,7 +82,7 @@ private:
                 } else {
                     members = to_double(Bits<V>(lengths) & INT32_MAX);
                 }
-                state /= finish == SQRT_N ? square_root(members) : members;
+                state /= divisors_for(finish, members);
             }
         }
         return Op::plain(state, dials);

@@ -244,7 +244,7 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
             auto members = load_as<Count, Bits<Totals>>(counts);
             Totals value = plain_totals(totals);
             if constexpr (sizeof(Count) == sizeof(Wide)) {
-                value /= finish == SQRT_N ? square_root(to_double(members)) : to_double(members);
+                value /= divisors_for(finish, to_double(members));
             }
             store_as<T>(out, members != 0 ? value : splat<Totals>(empty[0]));
         }
@@ -259,7 +259,7 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
             auto second = load<Totals>(cells + VECTOR_BYTES);
             Totals value = with_one_nan(pick_lanes<0, 2>(first, second, LANES));
             Totals members = pick_lanes<1, 2>(first, second, LANES);
-            value /= finish == SQRT_N ? square_root(members) : members;
+            value /= divisors_for(finish, members);
             store_as<T>(out, members != 0 ? value : splat<Totals>(empty[0]));
         }
     }

@@ -81,6 +81,12 @@ WORD V square_root(V value) {
     return build<V>([&](int k) { return Element<V>(__builtin_sqrt(lane(value, k))); });
 }
 
+// `divisor_for`, with a count in each lane.
+template <class V>
+WORD V divisors_for(Finish finish, V counts) {
+    return finish == SQRT_N ? square_root(counts) : counts;
+}
+
 // Which of two NaNs a sum keeps is the compiler's choice, and may differ between loops or lanes.
 template <class V>
 WORD V with_one_nan(V value) {

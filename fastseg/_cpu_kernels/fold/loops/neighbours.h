@@ -183,8 +183,7 @@ private:
         if constexpr (std::is_same_v<Op, FloatSum<T>>) {
             state += V{};  // a sum of -0.0 is 0.0, as in the other loops
             if (finish != TOTAL) {
-                V counts = build<V>([&](int k) { return T(members(k)); });
-                state /= finish == SQRT_N ? square_root(counts) : counts;
+                state /= divisors_for(finish, build<V>([&](int k) { return T(members(k)); }));
             }
         }
         return Op::plain(state, Dials<V>{splat<V>(order)});
