@@ -55,6 +55,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
     for index in range(scatter.tables):
         table = table_at(scatter, first_table + index, segments)
         start_table(scatter, table)
+        table = from_row(table, -first)
         stop = split_at(buckets.tasks, scatter.tables, index + 1)
         for task in range(split_at(buckets.tasks, scatter.tables, index), stop):
             records = records_of(buckets, task, bucket)
@@ -62,7 +63,7 @@ cdef void fold_bucket_task(void* shared, int64_t bucket, int thread) noexcept no
             column.values = records.first + 4
             column.bytes_ahead = records.bytes_ahead
             column.size = records.count
-            scatter.loops.scatter_column(&scatter.fold.recipe, &column, from_row(table, -first))
+            scatter.loops.scatter_column(&scatter.fold.recipe, &column, &table)
     merge_and_write(scatter, scatter.outer, first_table, 0, segments, first)
 
 

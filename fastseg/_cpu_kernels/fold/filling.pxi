@@ -61,7 +61,7 @@ cdef void fill_by_columns(
         for k in range(width):
             column.values = element(data, outer, first, k)
             own.totals = table.totals + k * job.loops.total_size
-            loops.scatter_column(&job.fold.recipe, &column, own)
+            loops.scatter_column(&job.fold.recipe, &column, &own)
         first += column.size
 
 
@@ -92,7 +92,7 @@ cdef void fill_by_copies(
         for k in range(column.size // COPIES):
             for copy in range(COPIES):
                 cells[k * COPIES + copy] += copy * rows
-        loops.scatter_column(&job.fold.recipe, &column, copies)
+        loops.scatter_column(&job.fold.recipe, &column, &copies)
         first += column.size
     for copy in range(COPIES):
         loops.merge(table.totals, from_row(copies, copy * rows).totals, table.segments * row_totals)

@@ -119,7 +119,7 @@ cdef void fold_kept_column(
     column.values = <const char*>kept.items
     column.value_stride = job.data.item_size
     column.size = kept.count
-    loops.scatter_column(&job.recipe, &column, table)
+    loops.scatter_column(&job.recipe, &column, &table)
 
 
 cdef void fold_kept_rows(FoldJob* job, const Loops* loops, Kept* kept, Table table) noexcept nogil:

@@ -187,16 +187,6 @@ WORD uint32_t mask_bits(Mask mask) {
 #endif
 }
 
-// The same for a vector of any size: whether there is one.
-template <class Mask>
-WORD bool any_lane(Mask mask) {
-    if constexpr (sizeof(Mask) < VECTOR_BYTES) {
-        return any_lane(with_zeros(mask));
-    } else {
-        return mask_bits(mask);
-    }
-}
-
 // The next two are `mask_bits` of a comparison of integers, which GCC would pass through a vector.
 
 template <class V>

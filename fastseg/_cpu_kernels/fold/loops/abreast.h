@@ -35,7 +35,7 @@ struct Abreast {
         }
         const Words lengths = lengths_of(offsets);
         const Words stop = larger(lengths, splat<Words>(usual < MOST_ROWS ? usual : MOST_ROWS));
-        if (any_lane(stop > MOST_ROWS)) {
+        if (mask_bits(stop > MOST_ROWS)) {
             return false;
         }
         V nothing;
@@ -56,7 +56,7 @@ struct Abreast {
                 row += 1;
             });
             data += STEP * sizeof(Row);
-        } while (any_lane(stop > row));
+        } while (mask_bits(stop > row));
         store(out, blend(Bits<V>(lengths > 0), result(state, lengths), empty));
         return true;
     }

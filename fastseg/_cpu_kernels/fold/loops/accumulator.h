@@ -209,6 +209,36 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
         }
     }
 
+    static WORD bool steps_cells_together() { return has_packed_loops; }
+
+    // For such folds: step a batch of cells with packed values, which share loads and conversions.
+    WORD void step_cells_together(char* totals, const int64_t* segments, const char* values,
+                                  bool counts) {
+        if constexpr (has_packed_loops) {
+            using Some = Vector<Wide, 16 / sizeof(Wide)>;
+            constexpr int STEP = lanes_of<Some>;
+            const Dials<Some> tuned = {splat<Some>(wide_dials.order)};
+            Some x = {};
+            repeat<8>([&](int k) {
+                const int place = k % STEP;
+                Wide* cell = reinterpret_cast<Wide*>(totals) + segments[k] * (1 + counts);
+                if (!place) {
+                    x = Op::plain(load_as<T, Some>(values + k * sizeof(T)), tuned);
+                }
+                if constexpr (is_extreme) {
+                    Some state = {*cell};
+                    Some own = place ? shuffled(x, splat<Bits<Some>>(place)) : x;
+                    Op::merge(&state, &own);
+                    *cell = state[0];
+                } else if (counts) {
+                    store(cell, load<Some>(cell) + Some{x[place], 1});
+                } else {
+                    *cell += x[place];
+                }
+            });
+        }
+    }
+
     // Merging and finishing a table.
 
     // Plain results from a vector of totals in memory. Halves go one by one, to round once.
@@ -245,6 +275,9 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
             Totals value = plain_totals(totals);
             if constexpr (sizeof(Count) == sizeof(Wide)) {
                 value /= divisors_for(finish, to_double(members));
+            }
+            if constexpr (is_extreme) {
+                members |= load<Totals>(totals) != lowest<T>();
             }
             store_as<T>(out, members != 0 ? value : splat<Totals>(empty[0]));
         }
@@ -287,23 +320,29 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
         return true;
     }
 
-    // Whether any of `count` values does. That is a constant multiple of 8.
-    WORD bool any_equals_start(const char* values, int count) {
+    // Whether any of `count` values does.
+    WORD bool any_equals_start(const char* values, int64_t count) {
         if constexpr (is_extreme && has_quick_shuffles) {
-            using Some = Vector<T, (N < 8 ? N : 8)>;
-            T start = Op::plain(lowest<T>(), wide_dials);
-            Bits<Some> found = {};
-            for (int k = 0; k < count; k += lanes_of<Some>) {
-                found |= load<Some>(values + k * sizeof(T)) == start;
+            const T start = Op::plain(lowest<T>(), wide_dials);
+            uint32_t found = 0;
+            int64_t k = 0;
+            for (; k + 4 * N <= count; k += 4 * N) {
+                auto equal = [&](int v) { return load<V>(values + (k + v * N) * sizeof(T)) == start; };
+                found |= mask_bits(equal(0) | equal(1) | equal(2) | equal(3));
             }
-            return any_lane(found);
+            while (k < count && !equals_start(values + k * sizeof(T))) {
+                k++;
+            }
+            return k < count || found;
         }
         return true;
     }
 
-    WORD bool has_left_start(const char* cell) {
-        if constexpr (is_extreme) {
-            return load<Wide>(cell) != lowest<Wide>();
+    // Whether a total shows that it has members.
+    static WORD bool has_left_start(const char* cell) {
+        if constexpr (is_extreme && has_quick_shuffles) {
+            using Raw = Signed<sizeof(T)>;
+            return load<Raw>(cell) != bit_cast<Raw>(lowest<T>());
         }
         return false;
     }

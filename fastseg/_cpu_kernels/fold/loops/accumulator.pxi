@@ -115,7 +115,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void merge_totals(char* totals, const char* later)
         bint shows_members()
         bint equals_start(const char* value)
-        bint any_equals_start(const char* values, int count)
+        bint any_equals_start(const char* values, int64_t count)
         bint has_left_start(const char* cell)
 
         bint may_turn()
@@ -163,6 +163,10 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void save_partials(const char* partials, char* totals, int64_t size, bint fresh)
         void move_partials(char* partials, char* totals, int64_t size, bint fresh)
         void step_unweighted_cell(char* cell, const char* value, int64_t position)
+        bint steps_cells_together()
+        void step_cells_together(
+            char* totals, const int64_t* segments, const char* values, bint counts
+        )
         void merge_total(const char* source)
         void write_total_or(const char* empty, int64_t members, char* out)
         void finish_total(const Recipe* recipe, int64_t count, Destination to)

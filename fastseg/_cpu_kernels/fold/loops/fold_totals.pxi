@@ -23,9 +23,12 @@ cdef void merge_totals(
 
 
 cdef inline int64_t members_of(Lanes* lanes, Table table, int64_t row) noexcept nogil:
+    cdef const char* totals = table.totals + row * table.row_bytes
     if table.count_at:
-        return lanes.count_in(table.totals + row * table.row_bytes + table.count_at)
-    return table.counts[row] if table.counts else table.marks[row] if table.marks else 1
+        return lanes.count_in(totals + table.count_at)
+    if table.counts:
+        return table.counts[row]
+    return table.marks[row] | lanes.has_left_start(totals) if table.marks else 1
 
 
 cdef inline bint notes_members(Table table) noexcept nogil:
@@ -141,9 +144,6 @@ cdef void finish_totals(
     cdef char* row
     lanes.tune(&recipe)
     lanes.set_empty(first.empty)
-    if lanes.shows_members() and table.marks:
-        for k in range(table.segments):
-            table.marks[k] |= lanes.has_left_start(table.totals + k * table.row_bytes)
     if window.job.is_plain and width == 1 and (notes_members(table) or not by_vectors):
         write_column(lanes, window.job, table, first.out)
         return

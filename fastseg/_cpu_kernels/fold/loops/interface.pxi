@@ -84,7 +84,7 @@ ctypedef void (*Start)(char*, int64_t) noexcept nogil
 ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
 ctypedef void (*Write)(const Window*, Table, int64_t) noexcept nogil
 ctypedef void (*Scatter)(Window*, int64_t, const int32_t*, int64_t, Table) noexcept nogil
-ctypedef void (*ScatterColumn)(const Recipe*, const Column*, Table) noexcept nogil
+ctypedef void (*ScatterColumn)(const Recipe*, const Column*, const Table*) noexcept nogil
 ctypedef void (*Settle)(Table, char*, bint) noexcept nogil
 ctypedef int64_t (*WritePartials)(const Window*, Table, int64_t, int64_t) noexcept nogil
 

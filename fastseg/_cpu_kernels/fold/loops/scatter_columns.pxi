@@ -8,23 +8,21 @@ cdef inline bint has_count_in_lane(Lanes* lanes, Table table) noexcept nogil:
     return lanes.counts_in_lane() and table.count_at
 
 
-cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int count) noexcept nogil:
-    """Fold the column's first few members, and move it past them."""
-    cdef const char* records = column.cells
-    cdef bint is_noted = not (lanes.counts_members() or has_count_in_lane(lanes, table))
-    cdef int64_t batch[BATCH]
+cdef inline bint notes_afterwards(Lanes* lanes) noexcept nogil:
+    """Whether counts and marks are so seldom needed that they are left to a pass of their own."""
+    return lanes.shows_members() or lanes.steps_cells_together()
+
+
+cdef inline void step_one_by_one(
+    Lanes* lanes, Column* column, Table table, const int64_t* batch, int count
+) noexcept nogil:
     cdef int64_t position
     cdef char* cell
     cdef int k
-    if lanes.shows_members() and count % 8 == 0 and column.value_stride == lanes.item_size():
-        is_noted = table.counts != NULL or lanes.any_equals_start(column.values, count)
-    for k in range(count):
-        batch[k] = read_once(<const int32_t*>column.cells)
-        column.cells += column.cell_stride
     for k in range(count):
         position = column.first_position + k
         if column.has_positions:
-            position = (<const int32_t*>(records + (k + 1) * column.cell_stride - 4))[0]
+            position = (<const int32_t*>(column.cells + (k + 1) * column.cell_stride - 4))[0]
         if k % 4 == 0:
             prefetch(beyond(column.values, column.bytes_ahead))
         if has_count_in_lane(lanes, table):
@@ -34,9 +32,29 @@ cdef inline void scatter_batch(Lanes* lanes, Column* column, Table table, int co
             cell = table.totals + batch[k] * lanes.total_size()
             lanes.step_unweighted_cell(cell, column.values, position)
         column.values = beyond(column.values, column.value_stride)
+
+
+cdef inline void scatter_batch(
+    Lanes* lanes, Column* column, Table table, int count, bint is_packed
+) noexcept nogil:
+    """Fold the column's first few members, and move it past them."""
+    cdef bint counts = has_count_in_lane(lanes, table)
+    cdef const char* cells = column.cells
+    cdef int64_t batch[BATCH]
+    cdef int k
+    for k in range(count):
+        batch[k] = read_once(<const int32_t*>cells)
+        cells += column.cell_stride
+    if is_packed and lanes.steps_cells_together():
+        prefetch(beyond(column.values, column.bytes_ahead))
+        lanes.step_cells_together(table.totals, batch, column.values, counts)
+        column.values += count * lanes.item_size()
+    else:
+        step_one_by_one(lanes, column, table, batch, count)
+    column.cells = cells
     column.first_position += count
     column.size -= count
-    if is_noted:
+    if not (counts or lanes.counts_members() or (is_packed and notes_afterwards(lanes))):
         note_members(table, batch, count)
 
 
@@ -81,33 +99,50 @@ cdef inline void scatter_runs(Lanes* lanes, Column* column, Table table) noexcep
 
 
 cdef inline void scatter_whole_batches(
-    Lanes* lanes, Column* column, Table table, int count
+    Lanes* lanes, Column* column, Table table, int count, bint is_packed
 ) noexcept nogil:
     # Here the two loops are alike, but each is compiled for its own kind of cell.
     if has_count_in_lane(lanes, table):
         while column.size >= count:
-            scatter_batch(lanes, column, table, count)
+            scatter_batch(lanes, column, table, count, is_packed)
     else:
         while column.size >= count:
-            scatter_batch(lanes, column, table, count)
+            scatter_batch(lanes, column, table, count, is_packed)
+
+
+cdef inline void scatter_packed(Lanes* lanes, Column* column, Table table) noexcept nogil:
+    """It leaves less than a batch."""
+    # As constants, the strides take no registers.
+    column.cell_stride = 4
+    column.value_stride = lanes.item_size()
+    if starts_with_run(<const int32_t*>column.cells, column.size):
+        scatter_runs(lanes, column, table)
+    cdef const int32_t* cells = <const int32_t*>column.cells
+    cdef const char* values = column.values
+    cdef int64_t count = column.size - column.size % BATCH
+    cdef int64_t k, segment
+    scatter_whole_batches(lanes, column, table, BATCH, True)
+    if not notes_afterwards(lanes):
+        return
+    if table.counts or (table.marks and lanes.any_equals_start(values, count)):
+        for k in range(count):
+            segment = cells[k]
+            note_members(table, &segment, 1)
 
 
 cdef void scatter_column(
-    Lanes* lanes, const Recipe* recipe, const Column* given, Table table
+    Lanes* lanes, const Recipe* recipe, const Column* given, const Table* given_table
 ) noexcept nogil:
     """Fold one value per member, with no weights."""
     cdef Column column = given[0]
+    cdef Table table = given_table[0]
     # A costlier step leaves too few registers for a whole batch.
     cdef int count = BATCH if lanes.has_plain_result() else BATCH // 2
     cdef bint is_packed = column.cell_stride == 4 and column.value_stride == lanes.item_size()
     lanes.tune(recipe)
     if lanes.has_plain_result() and is_packed:
-        # As constants, the strides take no registers.
-        column.cell_stride = 4
-        column.value_stride = lanes.item_size()
-        if starts_with_run(<const int32_t*>column.cells, column.size):
-            scatter_runs(lanes, &column, table)
-        scatter_whole_batches(lanes, &column, table, count)
-    scatter_whole_batches(lanes, &column, table, count)
+        scatter_packed(lanes, &column, table)
+    else:
+        scatter_whole_batches(lanes, &column, table, count, False)
     while column.size:
-        scatter_batch(lanes, &column, table, 1)
+        scatter_batch(lanes, &column, table, 1, False)
