@@ -50,7 +50,9 @@ FLAGS = [
     "-O2",
     "-ftree-vectorize",
     "-fpeel-loops",  # unrolls loops of a small constant count, as Clang does unasked
+    "--param=ira-max-loops-num=10000",  # or, past 100 in a function, inner loops spill registers
     "-Wno-ignored-optimization-argument",
+    "-Wno-unused-command-line-argument",
     "-g0",
     "-ffp-contract=off",  # a fused multiply-add must be the kernel's choice, not the compiler's
     "-fno-math-errno",

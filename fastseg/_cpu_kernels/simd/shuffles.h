@@ -8,9 +8,13 @@
 namespace fastseg {
 
 // Another thread may be changing the ids, so the value that is checked must be the one used.
+// A volatile load would do, but GCC gives its address instructions of its own. The value is widened
+// as it is loaded, for the same reason.
 template <class T>
-WORD T read_once(const T* address) {
-    return *const_cast<const volatile T*>(address);
+WORD auto read_once(const T* address) {
+    std::conditional_t<sizeof(T) == 8, T, int64_t> value = *address;
+    asm volatile("" : "+r"(value));
+    return value;
 }
 
 template <class T, int N>

@@ -18,18 +18,19 @@ cdef inline void step_gathered_rows(
     Lanes* lanes, int vectors, const Window* window, const GatheredRows* rows, int64_t slot,
     int64_t stop_slot, bint fetches,
 ) noexcept nogil:
-    cdef int64_t rows_ahead = window.rows_ahead
+    cdef Gathering later = rows.source
     cdef int64_t fetched = rows.columns + <uint64_t>rows.shift // lanes.item_size()
     cdef const char* row
+    later.indices = beyond(later.indices, window.rows_ahead * later.index_size)
     while True:
         if fetches:
-            lanes.prefetch_strip(vectors, fetched, unchecked_row(&rows.source, slot + rows_ahead))
+            lanes.prefetch_strip(vectors, fetched, unchecked_row(&later, slot))
         row = checked_row(window, &rows.source, slot)
         if rows.are_turned:
             lanes.step_turned_strip(vectors, rows.columns, row)
         else:
             lanes.step_strip(vectors, rows.columns, row, NULL, NULL, 0)
-        slot += 1
+        slot = unshared(slot + 1)  # or the compiler keeps a counter for each address
         if slot == stop_slot:
             return
 
