@@ -8,7 +8,6 @@ import io
 import multiprocessing
 import os
 import signal
-import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -73,9 +72,6 @@ class _Library:
         return [take_sample(self.device.adopt(export(each)), self.device) for each in chosen]
 
     def time(self, label: str, budget: float) -> float:
-        # When a process is continued, two of its threads may land on one core and stall the first
-        # call. A thread that wakes from a sleep is given an idle core.
-        time.sleep(0.001)
         return median_seconds(self.device, self.calls[label], budget)
 
     def weigh(self, label: str, workload: Workload) -> tuple[Traffic, float]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import os
 import platform
 
@@ -175,6 +176,24 @@ def confined():
 @linux_only
 def test_cpu_affinity_is_obeyed(confined):
     assert confined["threads"] == [1, 1]
+
+
+def affinities_after_sharing_a_core():
+    data, cores = np.ones((2048, 1024), "f4"), os.sched_getaffinity(0)
+    fastseg.reduce_sum(data, 0)
+    threads, found = [int(each) for each in thread_ids()], []
+    for _ in range(10):
+        for allowed, thread in itertools.product([{min(cores)}, cores], threads):
+            os.sched_setaffinity(thread, allowed)
+        assert (fastseg.reduce_sum(data, 0) == 2048).all()
+        found += [sorted(os.sched_getaffinity(thread)) for thread in threads]
+    return found
+
+
+@linux_only
+def test_a_thread_that_leaves_the_callers_core_keeps_its_affinity():
+    found = run_fresh(affinities_after_sharing_a_core, OMP_WAIT_POLICY="active")
+    assert found == len(found) * [sorted(os.sched_getaffinity(0))]
 
 
 @linux_only

@@ -67,6 +67,28 @@ inline int cores_in_affinity() {
     return INT_MAX;
 }
 
+inline int current_core() {
+#ifdef __linux__
+    return sched_getcpu();
+#else
+    return -1;
+#endif
+}
+
+// A thread may be put on its team's busy core while another is idle. OpenMP's threads spin, so the
+// two would then wait milliseconds for each other. This moves it, and then restores its affinity.
+inline void leave_core(int core, int team) {
+#ifdef __linux__
+    cpu_set_t cores;
+    if (core >= 0 && sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) >= team) {
+        cpu_set_t others = cores;
+        CPU_CLR(core, &others);
+        sched_setaffinity(0, sizeof others, &others);
+        sched_setaffinity(0, sizeof cores, &cores);
+    }
+#endif
+}
+
 // 0 where the C library does not know.
 inline int64_t level_2_cache_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE

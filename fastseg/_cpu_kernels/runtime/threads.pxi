@@ -6,6 +6,9 @@
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)() noexcept nogil)
 
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
 cdef extern from "simd/lanes.h" namespace "fastseg" nogil:
     void prefetch(const void* address)
     const char* beyond(const void* address, int64_t bytes)
@@ -17,6 +20,8 @@ cdef extern from "runtime/system.h" namespace "fastseg" nogil:
     int cores_in_affinity()
     int recent_cores_in_affinity()
     bint openmp_binds_threads()
+    int current_core()
+    void leave_core(int core, int team)
     double seconds_now()
     int* single_threaded_depth()
     int64_t read_atomically(const int64_t* counter)
@@ -33,6 +38,7 @@ cdef enum:
     BYTES_WITH_GIL = 16 * 1024
     FORKED_WITHOUT_EXEC = 0x40  # a bit of the flags in /proc/self/stat
     MOST_QUEUES = 64
+    MOST_YIELDS = 16  # the scheduler may ignore a few
     JOB_BYTES = 1024  # about the largest
 
 
@@ -40,7 +46,8 @@ cdef struct Queue:
     # A range of tasks. The padding keeps two queues from sharing a cache line.
     int64_t next
     int64_t stop
-    char padding[112]
+    int64_t workers  # that have started with it
+    char padding[104]
 
 
 cdef int chosen_threads = 0
@@ -146,19 +153,25 @@ cdef int run_in_parallel(Task task, void* job, int64_t count, int threads) excep
     for worker in range(queue_count):
         queues[worker].next = split_at(count, queue_count, worker)
         queues[worker].stop = split_at(count, queue_count, worker + 1)
+        queues[worker].workers = 0
     # libgomp ends the spare threads whenever a team shrinks, so always ask for a full team.
     cdef int team = max(threads, limit_on(recent_cores_in_affinity()))
     cdef int64_t busy_nanoseconds = 0
     cdef double start, stop
+    cdef int callers_core = current_core()
     with nogil:
         start = seconds_now()
         # Not `prange`, whose threads would wait for each other at the start too.
         with parallel(num_threads=team):
+            if threadid() and current_core() == callers_core:
+                leave_core(callers_core, team)
             if threadid() < threads:
                 add_atomically(
                     &busy_nanoseconds,
                     <int64_t>(1e9 * take_tasks(task, job, queues, queue_count, threadid())),
                 )
+            if not threadid():
+                make_way_for_workers(queues, queue_count)
         stop = seconds_now()
     if stall_guard is not None:
         stall_guard.record(stop, 1e-9 * busy_nanoseconds - (stop - start))
@@ -180,6 +193,7 @@ cdef double take_tasks(
     # The job is in the caller's cache, and a task would wait for one line of it after another.
     for turn in range(0, JOB_BYTES if worker else 0, 64):
         prefetch(beyond(job, turn))
+    add_atomically(&queues[worker % queue_count].workers, 1)
     for turn in range(queue_count):
         queue = queues + (worker + turn) % queue_count
         left = queue.stop - read_atomically(&queue.next)
@@ -189,6 +203,16 @@ cdef double take_tasks(
             run_range(task, job, first, min(first + taken, queue.stop), worker)
             left = queue.stop - read_atomically(&queue.next)
     return seconds_now() - start
+
+
+cdef void make_way_for_workers(const Queue* queues, int queue_count) noexcept nogil:
+    """One that has not started yet may be waiting for this very core: see `leave_core`."""
+    cdef int yields = 0
+    cdef int worker
+    for worker in range(queue_count):
+        while yields < MOST_YIELDS and not read_atomically(&queues[worker].workers):
+            sched_yield()
+            yields += 1
 
 
 cdef void run_range(Task task, void* job, int64_t first, int64_t stop, int thread) noexcept nogil:
