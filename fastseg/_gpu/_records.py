@@ -37,7 +37,7 @@ from ._launch import (
     index_size,
 )
 from ._runs import RUNS, RunsKind, count_slots, describe_runs, runs_switches
-from ._sort import Records, WordSort, plan_word_sort
+from ._word_sort import Records, WordSort, plan_word_sort
 
 THREADS = 512
 WORD_BITS = 32

@@ -1,7 +1,7 @@
 """A stable radix sort by id: for each digit a histogram, a scan and a ranked move.
 
 Unlike `cupy.argsort`, it sorts only as many bits as the number of segments has: up to 1023 segments
-take one pass, and a million take two. The same kernels sort records of 32-bit words.
+take one pass, and a million take two. `_word_sort.py` uses the same kernels.
 """
 
 from __future__ import annotations
@@ -370,7 +370,7 @@ class _Plan(NamedTuple):
     passes: list[_Pass]
 
 
-def _items_per_thread(size: int, word: int, is_crowded: bool) -> int:
+def items_per_thread(size: int, word: int, is_crowded: bool) -> int:
     """Several words per row, or a digit that is matched by ballots alone, crowd the registers."""
     return STAGE_BYTES // (THREADS * max(2 * size if is_crowded else size, word))
 
@@ -386,7 +386,7 @@ def _plan(
     key_bits = max(buckets.bit_length(), 1)
     pass_count = ceil_div(key_bits, MOST_DIGIT_BITS)
     bits = ceil_div(key_bits, pass_count)
-    items = _items_per_thread(size, word, is_crowded=columns > 1 or bits <= 3)
+    items = items_per_thread(size, word, is_crowded=columns > 1 or bits <= 3)
     tiles = ceil_div(count, items * THREADS)
     moves_keys = pass_count > 1 or low_bits > 0
     passes = []
@@ -458,64 +458,3 @@ def sort_members(ids: Array, num_segments: int) -> tuple[Array, Array, Fault]:
     """Return offsets and the members in stable order of id, one slot per id."""
     offsets, _, members, fault = sort_by_id(ids, num_segments, wants_members=True)
     return offsets, members, fault
-
-
-class Records(NamedTuple):
-    """A uint32 matrix with one column for each record, and perhaps the records' members."""
-
-    words: Array
-    members: Array | None
-
-
-class _WordPass(NamedTuple):
-    counter: Launcher
-    mover: Launcher
-    fields: Fields
-    digits: int
-    word: int
-
-
-class WordSort(NamedTuple):
-    """A plan to sort records stably, from the least significant digit of their first word on."""
-
-    tiles: int
-    histogram_bytes: int
-    scan: Launcher
-    passes: list[_WordPass]
-
-    def run(self, records: Records, spare: Records, is_needed: Array) -> None:
-        """Sort, unless the word `is_needed` is 0. An odd number of passes ends in `spare`."""
-        threads, needed = self.tiles * THREADS, is_needed.data.ptr
-        histogram = cupy.cuda.alloc(self.histogram_bytes)
-        plane, step = records.words.strides
-        for each in self.passes:
-            ids = records.words.data.ptr + each.word * plane
-            fields = (ids, histogram.ptr, *NO_FAULT, *each.fields, needed)
-            if self.tiles > 1:
-                each.counter(threads, *fields)
-            if self.tiles > FEW_TILES:
-                self.scan(each.digits * THREADS, histogram.ptr, self.tiles, needed)
-            each.mover(
-                threads,
-                *(*fields, 0, address_of(records.members), address_of(spare.members)),
-                *(records.words.data.ptr, 0, step, plane, spare.words.data.ptr, 0, step, plane, 0),
-            )
-            records, spare = spare, records
-
-
-def plan_word_sort(count: int, word_bits: list[int], size: int, has_members: bool) -> WordSort:
-    """Plan for words that use so many of their low bits, and an `Index` of `size` bytes."""
-    items = _items_per_thread(size, 4, is_crowded=True)
-    tiles = ceil_div(count, items * THREADS)
-    moves = {"MOVES_KEYS": False, "MOVES_MEMBERS": has_members, "WORDS_PER_ROW": len(word_bits)}
-    passes = []
-    for word, used in enumerate(word_bits):
-        bits = ceil_div(used, ceil_div(used, MOST_DIGIT_BITS))
-        digits, switches = 1 << bits, {"BITS": bits, "ID_SIZE": 4, "SORTS_WORDS": True}
-        counter = COUNT_DIGITS.specialise(size, items, **switches)
-        mover = MOVE_BY_DIGIT.specialise(size, items, 4, **switches, **moves)
-        for shift in range(0, used, bits):
-            fields = (count, digits, 0, shift, digits, tiles)
-            passes.append(_WordPass(counter, mover, fields, digits, word))
-    histogram_bytes = max(each.digits for each in passes) * (tiles + 1) * size
-    return WordSort(tiles, histogram_bytes, SCAN_COUNTS.specialise(size), passes)

@@ -145,7 +145,7 @@ def test_short_lists_leave_out_the_radix_sort(gpu, send, rng):
     """Records that are out of order stay so."""
     words = rng.integers(0, 256, (1, 5000), np.uint32)
     spare = send(words.copy())
-    sort, records = gpu._sort.plan_word_sort(5000, [8], 4, False), gpu._sort.Records
+    sort, records = gpu._word_sort.plan_word_sort(5000, [8], 4, False), gpu._word_sort.Records
     for is_needed, expected in [(0, words), (1, np.sort(words))]:
         flag = send(np.array([is_needed], np.uint32))
         sort.run(records(send(words), None), records(spare, None), flag)
