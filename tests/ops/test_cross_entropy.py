@@ -100,12 +100,13 @@ def test_confident_right_answers(check, rng, classes):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("classes", [40, 255, 511, 512])
-def test_a_confident_rows_gradient_at_its_true_class_is_not_rounded_away(fs, classes):
-    logits = np.zeros((1, classes), np.float32)
-    logits[0, 0] = 24
+@pytest.mark.parametrize("classes", [2, 7, 40, 255, 511, 512, 3000])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_confident_rows_gradient_at_its_true_class_is_not_rounded_away(fs, classes, dtype):
+    logits = np.zeros((1, classes), dtype)
+    logits[0, 0] = 24 if dtype == "float32" else 50
     backprop = getattr(fs, SPARSE_FUSED)(labels=[0], logits=logits)[1]
-    np.testing.assert_allclose(backprop[0, 0], -(classes - 1) * np.exp(-24), rtol=1e-5)
+    np.testing.assert_allclose(backprop[0, 0], -(classes - 1) * np.exp(-logits[0, 0]), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", arrays.FLOATS)

@@ -77,16 +77,20 @@ cdef inline void sum_rests(
 
 
 cdef inline void differentiate_block(
-    Derivative derivative, int64_t classes, const real_t* below, const real_t* exponentials,
+    ShortRows rows, const real_t* below, const real_t* exponentials, Floats[real_t] rest,
     Floats[real_t] factor, Floats[real_t] cotangent, real_t* labels,
 ) noexcept nogil:
     """The gradient replaces the labels."""
     cdef Floats[real_t] v, value
     cdef int64_t k, at
-    for k in range(classes):
+    for k in range(rows.classes):
         at = k * v.lanes()
-        if derivative == LABELS:
+        if rows.derivative == LABELS:
             value = factor - v.at(below + at)
+        elif rows.true_classes:
+            # In this order, a confident row's softmax - 1 does not cancel.
+            value = v.at(exponentials + at) - v.at(labels + at)
+            value = v.at(labels + at).times_plus(v.all(0) - rest, value) * factor
         else:
             value = v.at(exponentials + at).times_plus(factor, v.all(0) - v.at(labels + at))
         (value * cotangent).put(labels + at)
@@ -121,7 +125,7 @@ cdef void do_rows_in_lanes(
     for block in range(blocks):
         row = block * v.lanes()
         at = row * classes
-        if gradients:
+        if rows.has_gradient:
             prefetch_items(rows.ahead.gradient, at, v.lanes() * classes, logits)
         rows_to_lanes(logits + at, classes, below + at)
         peak = peak_of(classes, <const real_t*>below + at)
@@ -146,7 +150,7 @@ cdef void do_rows_in_lanes(
         row = block * v.lanes()
         at = row * classes
         differentiate_block(
-            rows.derivative, classes, below + at, exponentials + at, v.at(factors + row),
+            rows, below + at, exponentials + at, v.at(rests + row), v.at(factors + row),
             v.at(cotangents + row), shares + at,
         )
         if logsumexp_cotangents:

@@ -48,13 +48,19 @@ cdef Summary summarise_tile(
     return summary
 
 
+cdef inline Floats[real_t] softmax_less_labels(
+    Floats[real_t] exponential, Floats[real_t] scale, const real_t* labels, int64_t count
+) noexcept nogil:
+    cdef Floats[real_t] v
+    return exponential.times_plus(scale, v.all(0) - v.at_most(labels, count, 0))
+
+
 cdef inline void scale_some(
     const real_t* exponentials, Floats[real_t] scale, const real_t* labels,
     Floats[real_t] cotangent, int64_t k, int64_t count, real_t* gradient,
 ) noexcept nogil:
     cdef Floats[real_t] v, share
-    share = v.all(0) - v.at_most(labels + k, count, 0)
-    share = v.at_most(exponentials + k, count, 0).times_plus(scale, share)
+    share = softmax_less_labels(v.at_most(exponentials + k, count, 0), scale, labels + k, count)
     (share * cotangent).put_at_most(gradient + k, count)
 
 
@@ -107,20 +113,20 @@ cdef void differentiate_tile(
         scale = v.all(to_softmax)
     if is_parked and not through_logsumexp:
         scale_exponentials(sources, scale, labels, cotangent, tile.width, gradient)
-        k = tile.width
-    while k < tile.width:
-        left = tile.width - k
-        value = v.at_most(sources + k, left, 0)
-        if job.derivative == LABELS:
-            share = (center - value + scale) * cotangent
-        else:
-            if not is_parked:
-                value = (value - center).exp()
-            share = value.times_plus(scale, v.all(0) - v.at_most(labels + k, left, 0)) * cotangent
-            if through_logsumexp:
-                share = value.times_plus(v.all(through_logsumexp), share)
-        share.put_at_most(gradient + k, left)
-        k += v.lanes()
+    else:
+        while k < tile.width:
+            left = tile.width - k
+            value = v.at_most(sources + k, left, 0)
+            if job.derivative == LABELS:
+                share = (center - value + scale) * cotangent
+            else:
+                if not is_parked:
+                    value = (value - center).exp()
+                share = softmax_less_labels(value, scale, labels + k, left) * cotangent
+                if through_logsumexp:
+                    share = value.times_plus(v.all(through_logsumexp), share)
+            share.put_at_most(gradient + k, left)
+            k += v.lanes()
     if gradient == buffer:
         write_tile(&job.gradient, &tile, rows, buffer, False)
 
@@ -129,7 +135,7 @@ cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcep
     """Write the loss and, for an integer label, correct the gradient at the true class."""
     cdef double log_sum = log1p(whole.rest)
     cdef double loss = whole.label_sum * log_sum - whole.label_dot
-    cdef double below, softmax, target, share
+    cdef double below, softmax, share
     cdef int64_t label
     if not job.labels.data:
         label = true_class(job, row)
@@ -141,8 +147,10 @@ cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcep
             loss += (1 - job.smoothing) * (log_sum - below)
         if job.gradient.data:
             softmax = exp(below) / (1 + whole.rest)
-            target = 1 - job.smoothing + job.smoothing / job.logits.width
-            share = (softmax - target) * cotangent_of(job, row)
+            # This is softmax - 1, in an order that does not cancel for a confident row.
+            share = softmax - 1 if below else -whole.rest * softmax
+            share += job.smoothing - job.smoothing / job.logits.width
+            share *= cotangent_of(job, row)
             if job.logsumexp_cotangent.data:
                 share += softmax * logsumexp_cotangent_of(job, row)
             write_one(&job.gradient, row, label, share)

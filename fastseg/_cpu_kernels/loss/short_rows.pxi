@@ -8,6 +8,7 @@ cdef struct ShortRows:
     Derivative derivative
     int64_t classes
     int64_t count
+    bint has_gradient
     Upcoming ahead
     const int32_t* true_classes  # if the labels are a 1 for these, and have not been written out
 
@@ -138,7 +139,8 @@ cdef inline void summarise_by_tile(
     cdef int64_t row, at
     for row in range(rows.count):
         at = row * classes
-        prefetch_items(rows.ahead.gradient, at, classes, logits)
+        if rows.has_gradient:
+            prefetch_items(rows.ahead.gradient, at, classes, logits)
         peaks[row] = lower_row(
             classes, logits + at, not rows.true_classes, labels + at, label_sums + row,
             label_dots + row, exponentials + at,
@@ -283,6 +285,7 @@ cdef void do_short_rows(
     cdef int64_t row
     rows.derivative = job.derivative
     rows.classes = classes
+    rows.has_gradient = job.gradient.data != NULL
     rows.true_classes = NULL
     if has_few_classes(classes, kind):
         most_rows -= most_rows % v.lanes()
