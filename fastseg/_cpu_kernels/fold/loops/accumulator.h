@@ -327,7 +327,8 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
             uint32_t found = 0;
             int64_t k = 0;
             for (; k + 4 * N <= count; k += 4 * N) {
-                auto equal = [&](int v) { return load<V>(values + (k + v * N) * sizeof(T)) == start; };
+                const char* first = values + k * sizeof(T);
+                auto equal = [&](int v) { return load<V>(first + v * sizeof(V)) == start; };
                 found |= mask_bits(equal(0) | equal(1) | equal(2) | equal(3));
             }
             while (k < count && !equals_start(values + k * sizeof(T))) {

@@ -120,6 +120,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
 
         bint may_turn()
         int64_t turn_for(const char* first_row, int64_t stride, int64_t columns)
+        void prefetch_turned_strip(int vectors, int64_t columns, const char* row)
         void step_turned_strip(int vectors, int64_t columns, const char* row)
         void settle_nans(int vectors)
         void write_turned_strip(int vectors, int64_t columns, char* out, int64_t members)

@@ -9,7 +9,6 @@ cdef enum:
 
 cdef struct GatheredRows:
     bint are_turned  # a constant: see turned.h
-    int64_t shift
     int64_t columns
     Gathering source
 
@@ -19,12 +18,13 @@ cdef inline void step_gathered_rows(
     int64_t stop_slot, bint fetches,
 ) noexcept nogil:
     cdef Gathering later = rows.source
-    cdef int64_t fetched = rows.columns + <uint64_t>rows.shift // lanes.item_size()
     cdef const char* row
     later.indices = beyond(later.indices, window.rows_ahead * later.index_size)
     while True:
-        if fetches:
-            lanes.prefetch_strip(vectors, fetched, unchecked_row(&later, slot))
+        if fetches and rows.are_turned:
+            lanes.prefetch_turned_strip(vectors, rows.columns, unchecked_row(&later, slot))
+        elif fetches:
+            lanes.prefetch_strip(vectors, rows.columns, unchecked_row(&later, slot))
         row = checked_row(window, &rows.source, slot)
         if rows.are_turned:
             lanes.step_turned_strip(vectors, rows.columns, row)
@@ -67,7 +67,7 @@ cdef inline void write_gathered_strip(
 ) noexcept nogil:
     lanes.settle_nans(vectors)
     if rows.are_turned:
-        lanes.write_turned_strip(vectors, rows.columns, <char*>beyond(out, -rows.shift), members)
+        lanes.write_turned_strip(vectors, rows.columns, out, members)
     else:
         lanes.write_strip(vectors, rows.columns, out, members, False)
 
@@ -109,12 +109,12 @@ cdef inline int64_t write_gathered_by_turn(
     cdef GatheredRows rows
     rows.columns = window.width
     rows.source = gathering_of(window, index_size, window.rows_ahead)
-    rows.shift = lanes.turn_for(window.data, window.row_stride, window.width)
-    if not lanes.may_turn() or (VECTOR_BYTES < 64 and vectors <= 8 and not rows.shift):
+    cdef int64_t shift = lanes.turn_for(window.data, window.row_stride, window.width)
+    if not lanes.may_turn() or (VECTOR_BYTES < 64 and vectors <= 8 and not shift):
         rows.are_turned = False
         return write_gathered_strips(lanes, vectors, window, segment, stop_segment, rows)
     rows.are_turned = True
-    rows.source.data = rows.source.spare_row = beyond(window.data, -rows.shift)
+    rows.source.data = rows.source.spare_row = beyond(window.data, -shift)
     return write_gathered_strips(lanes, vectors, window, segment, stop_segment, rows)
 
 

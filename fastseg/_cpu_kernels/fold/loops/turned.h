@@ -26,7 +26,7 @@ struct Turned : Strips<Op, T> {
     // Other folds would gain too, but each adds much code.
     static constexpr bool may_turn() { return Base::may_gather && Base::is_sum; }
 
-    // Return the shift. The words below take addresses that are so many bytes early.
+    // Return the shift. The words below take rows that are so many bytes early.
     WORD int64_t turn_for(const char* first_row, int64_t stride, int64_t columns) {
         const int64_t row_bytes = columns * sizeof(T);
         are_alike = may_turn() && (stride | row_bytes) % VECTOR_BYTES == 0;
@@ -34,6 +34,10 @@ struct Turned : Strips<Op, T> {
         shift = can_split_at(shift) ? shift : 0;
         wrap = shift ? row_bytes : 0;
         return shift;
+    }
+
+    WORD void prefetch_turned_strip(int count, int64_t columns, const char* row) {
+        Base::prefetch_strip(count, columns + shift / sizeof(T), row);
     }
 
     WORD void step_turned_strip(int count, int64_t columns, const char* row) {
@@ -57,6 +61,7 @@ struct Turned : Strips<Op, T> {
 
     WORD void write_turned_strip(int count, int64_t columns, char* out, int64_t members) {
         if constexpr (may_turn()) {
+            out = const_cast<char*>(beyond(out, -shift));
             first_of_strip(count, [&](int k) {
                 V result = divided(Op::plain(strip[k][0], dials), members);
                 k ? store(place_in_strip(k, count, columns, out), result)
