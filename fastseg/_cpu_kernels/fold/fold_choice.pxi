@@ -171,7 +171,8 @@ cdef cnp.ndarray prepare_fold(
     while offset < EMPTY_BYTES:
         copy_bytes(job.empty + offset, cnp.PyArray_BYTES(empty), pattern)
         offset += pattern
-    job.is_bare_sum = fold == SUM and finish == TOTAL and not memcmp(job.empty, ZEROS, EMPTY_BYTES)
+    job.is_zero_if_empty = not memcmp(job.empty, ZEROS, EMPTY_BYTES)
+    job.is_bare_sum = fold == SUM and finish == TOTAL and job.is_zero_if_empty
 
     job.recipe.finish = <Finish>finish
     job.recipe.skipna = recipe[3]

@@ -50,6 +50,7 @@ cdef inline int64_t write_padded(
     cdef int64_t stored = strip.columns if vectors > 1 else lanes.lanes()
     # A sum of fillers is 0 already.
     cdef bint is_total = lanes.may_divide() and job.is_bare_sum
+    cdef bint is_zero_if_empty = lanes.may_divide() and job.is_zero_if_empty
     cdef PaddedRows rows
     cdef int64_t count
     while offsets != last:
@@ -66,6 +67,8 @@ cdef inline int64_t write_padded(
                 break
         if is_total:
             lanes.write_undivided_strip(vectors, stored, group.out)
+        elif is_zero_if_empty:
+            lanes.write_strip(vectors, stored, group.out, count + (count == 0), False)
         else:
             lanes.write_strip_or_empty(vectors, stored, group.out, count)
         group.out += strip.columns * lanes.item_size()

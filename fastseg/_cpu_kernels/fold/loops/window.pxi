@@ -37,6 +37,7 @@ cdef struct FoldJob:
     int64_t heads  # that have been joined into each row: see fold/heads.pxi
     const char* column_heads
     char empty[EMPTY_BYTES]  # the empty value, repeated
+    bint is_zero_if_empty
     bint is_bare_sum  # whether it divides nothing and is 0 if empty, and so needs no counts
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint writes_totals  # whether a sum's output has contiguous rows of its totals' own type
