@@ -302,14 +302,15 @@ def test_a_table_of_extremes_that_meets_nan_or_its_last_segment_late(
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
-@pytest.mark.parametrize("width", [2, 3, 8, 13, 40])
-def test_segments_whose_rows_all_hold_an_extremes_start(check, rng, dtype, width):
+@pytest.mark.parametrize("width", [1, 2, 3, 8, 13, 40])
+@pytest.mark.parametrize("segments", [6, 21])
+def test_segments_whose_rows_all_hold_an_extremes_start(check, rng, dtype, width, segments):
     ends = (-np.inf, np.inf) if dtype != "int32" else (-(2**31), 2**31 - 1)
-    for position in (0, 1, 2, 3, 511, 512, 1097, 1099):
+    for position in (0, 1, 2, 3, 511, 512, 1087, 1088, 1095, 1097, 1099):
         data, ids = arrays.values(rng, (1100, width), dtype), rng.integers(0, 3, 1100)
         for op, start in zip(("max", "min"), ends, strict=True):
             ids[position], data[position] = 4, start
-            check.segments("from_ids", ids, 6)(op, data, fill_value=7)
+            check.segments("from_ids", ids, segments)(op, data, fill_value=7)
 
 
 @pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("mean", "int32")])
@@ -411,7 +412,8 @@ def test_partial_sums_keep_small_terms_and_ignore_dropped_rows(fs, check, rng, w
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16"])
 @pytest.mark.parametrize("mean_length", [4, 20, 100])
 def test_partial_sums_of_which_few_have_moved(check, rng, dtype, mean_length):
-    for width, rows in [(5, 1500), (8, 20_000), (9, 20_000), (12, 20_000), (23, 9000)]:
+    narrow = [(2, 20_000), (3, 700), (3, 20_000), (4, 20_000), (5, 1500), (8, 20_000)]
+    for width, rows in [*narrow, (9, 20_000), (12, 20_000), (23, 9000)]:
         segments = int(rows / mean_length)
         ids = arrays.ids(rng, rows, segments, dropped=0.05)
         ids[:70], ids[-70:], ids[100:230] = 1, segments - 1, 2
@@ -424,7 +426,7 @@ def test_partial_sums_of_which_few_have_moved(check, rng, dtype, mean_length):
 @pytest.mark.reaches("partial sums", "several tables")
 @pytest.mark.parametrize("width", [9, 12])
 def test_two_partial_sums_that_overflow_only_together(check, rng, width):
-    for columns in (6, width):  # so few have no partial sums in 64-byte vectors
+    for columns in (2, 3, 4, 6, width):  # so few have no partial sums in 64-byte vectors
         data, ids = arrays.values(rng, (20_000, columns)), rng.integers(1, 4000, 20_000)
         data[[0, -1], -1], ids[[0, -1]] = 3e38, 0
         assert np.isfinite(check("unsorted_segment_mean", data, ids, 4000)).all()
@@ -438,6 +440,20 @@ def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
         data, ids = arrays.values(rng, (rows, columns)), arrays.ids(rng, rows, 3)
         data[:4, -1], ids[:4] = [3e38, 3e38, -3e38, -2e38], 1
         assert np.isfinite(check("unsorted_segment_sum", data, ids, 4)).all()
+
+
+@pytest.mark.parametrize("width", [2, 3, 4])
+@pytest.mark.parametrize("rows", [400, 20_000])
+def test_narrow_partial_sums_of_short_segments(check, paths, rng, width, rows):
+    segments = rows // 3
+    data, ids = arrays.values(rng, (rows, width)), arrays.ids(rng, rows, segments, dropped=0.1)
+    ids[:4] = 1
+    data[ids < 0] = 3e38
+    check("unsorted_segment_mean", data, ids, segments)
+    assert "partial sums" in paths or "64-byte vectors" in paths or cpu.SIMD_LEVEL == "baseline"
+    data[:4, -1] = 3e38, 3e38, -3e38, -2e38
+    for op in ("sum", "mean", "sqrt_n"):
+        assert np.isfinite(check(f"unsorted_segment_{op}", data, ids, segments)).all()
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

@@ -3,7 +3,7 @@
 # The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
 # The tables are then merged in order. A table has a spare last row for dropped members.
 # Where a second table would cost more than it saves, range_scatter.pxi shares out the first.
-# Float32 sums of all but narrow rows first go into partial sums: see loops/partial_sums.pxi.
+# Most float32 sums of rows first go into partial sums: see loops/partial_sums.pxi.
 
 cdef enum:
     MERGED_BYTES = 16 * 1024  # of a table, at a time
@@ -41,7 +41,9 @@ cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
     cdef int64_t columns = job.fold.data.width + job.counts_in_lane
     cdef int64_t pair_bytes = 2 * job.fold.vector_bytes
     job.row_bytes = columns * job.loops.total_size
-    if job.has_partials:
+    if job.has_partials and job.row_bytes <= 32:
+        job.row_bytes = 32
+    elif job.has_partials:
         job.row_bytes = divide_up(job.row_bytes, pair_bytes) * pair_bytes
     elif job.loops.has_plain_result and columns > 1:
         job.row_bytes = padded(job, job.row_bytes)
@@ -135,13 +137,14 @@ cdef void write_from_partials(
     ScatterJob* job, int64_t outer, int64_t first_table, int64_t first, int64_t stop
 ) noexcept nogil:
     cdef int64_t later = job.table_bytes if job.tables > 1 else 0
+    # The last rows go the other way, which spills into no other task's.
+    cdef int64_t spilling = stop - max((job.loops.lanes - 1) // job.fold.data.width, 1)
     cdef Window window
     cdef Table table
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
     take_flags(job.fold.range_flags)
     while first < stop:
-        # The last row goes the other way, which spills into no other task's.
-        table = from_row(table_at(job, first_table, stop - first - 1), first)
+        table = from_row(table_at(job, first_table, max(spilling - first, 0)), first)
         first += job.loops.write_partials(&window, table, later, first)
         if take_flags(job.fold.range_flags):
             raise_flag(&job.left_range)

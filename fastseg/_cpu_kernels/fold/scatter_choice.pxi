@@ -41,13 +41,25 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     return tables
 
 
+cdef bint prefers_narrow_partials(const ScatterJob* job) noexcept nogil:
+    """Up to four totals are one vector anyway, so the gain is only that of a smaller table."""
+    cdef int64_t width = job.fold.data.width
+    cdef bint is_counted = job.fold.recipe.finish != TOTAL
+    if width + is_counted < 3:
+        return False
+    # A mark costs a store, but so does a count that has no spare lane.
+    return job.ids.size < job.segments * (48 if width + is_counted > 4 else 8)
+
+
 cdef bint prefers_partials(const ScatterJob* job) noexcept nogil:
     """They have no ranges, so a second thread needs members for a second table."""
     cdef int64_t row_bytes = job.fold.data.width * job.loops.total_size
     cdef int64_t least_members = job.segments * (1 if row_bytes <= 64 else 2)
     if not job.loops.has_partials or job.ids.size < least_members:
         return False
-    return max(job.fold.vector_bytes, 32) < row_bytes <= MERGED_BYTES
+    if row_bytes <= 32:
+        return job.fold.vector_bytes == 32 and prefers_narrow_partials(job)
+    return job.fold.vector_bytes < row_bytes <= MERGED_BYTES
 
 
 cdef bint prefers_count_in_lane(const ScatterJob* job) noexcept nogil:

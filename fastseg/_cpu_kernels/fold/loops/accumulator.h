@@ -27,7 +27,7 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
     using typename Base::Narrow, typename Base::Wide, typename Base::V;
     using Base::N, Base::parts, Base::widens_plainly, Base::has_packed_loops;
     using Base::has_quick_shuffles, Base::total, Base::empty, Base::dials, Base::wide_dials;
-    using Base::finish, Base::each_part, Base::divided, Base::save;
+    using Base::finish, Base::each_part, Base::divided, Base::save_lanes;
 
     static constexpr bool is_extreme = std::is_base_of_v<Extreme<T>, Op>;
 
@@ -178,9 +178,8 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
     // As `save_strip`, for a row of partial sums in memory, whose totals have `bytes`.
     static WORD void save_partials(const char* partials, char* totals, int64_t bytes, bool fresh) {
         if constexpr (widens_plainly) {
-            for (int64_t at = 0; at < bytes; at += 2 * VECTOR_BYTES) {
-                V state = load<V>(partials + at / 2);
-                save(&state, totals + at, N, fresh);
+            for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
+                save_lanes(load_as<Narrow, Vector<Wide>>(partials + at / 2), totals + at, fresh);
             }
         }
     }
