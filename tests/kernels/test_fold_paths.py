@@ -313,6 +313,19 @@ def test_segments_whose_rows_all_hold_an_extremes_start(check, rng, dtype, width
             check.segments("from_ids", ids, segments)(op, data, fill_value=7)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "float16", "int8"])
+@pytest.mark.parametrize("width", [1, 2, 4])
+@pytest.mark.parametrize(("rows", "segments"), [(9, 11), (300, 203), (60_000, 50_001)])
+def test_narrow_extremes_tell_empty_rows_from_their_start(check, rng, dtype, width, rows, segments):
+    is_float = "float" in dtype
+    ends = (-np.inf, np.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    ids = arrays.ids(rng, rows, segments, dropped=0.1)
+    for op, start in zip(("max", "min"), ends, strict=True):
+        data = arrays.values(rng, (rows, width), dtype)
+        data[rng.random(data.shape) < 0.4] = start
+        check(f"unsorted_segment_{op}", data, ids, segments)
+
+
 @pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("mean", "int32")])
 @pytest.mark.parametrize("segments", [1, 2, 15, 16, 300])
 def test_a_column_whose_ids_are_few_or_come_in_runs(check, rng, op, dtype, segments):

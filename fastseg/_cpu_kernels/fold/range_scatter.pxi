@@ -62,7 +62,8 @@ cdef double members_to_repay_table(const ScatterJob* job) noexcept nogil:
     if job.fold.data.width == 1:
         return 12 if job.table_bytes > FAR_TABLE_BYTES else 4
     if bytes_of(&job.fold.data, job.ids.size) > FAR_DATA_BYTES:
-        return 4.5  # as each range fetches much of the data again
+        # Each range fetches much of the data again.
+        return 4.5 if job.table_bytes > FAR_DATA_BYTES else 2.5
     return clamp(job.row_bytes // 8, 2, 8)
 
 

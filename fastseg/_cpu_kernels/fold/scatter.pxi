@@ -33,6 +33,8 @@ cdef struct ScatterJob:
 cdef int64_t padded(const ScatterJob* job, int64_t row_bytes) noexcept nogil:
     """Rows of totals are whole vectors, since a load that overlaps two recent stores must wait."""
     cdef int64_t unit = 16 if row_bytes <= 16 else 32 if row_bytes <= 32 else 64
+    if row_bytes == 8 and job.loops.total_size == 4:
+        return 8  # two columns, which have a step of their own
     unit = min(unit, job.fold.vector_bytes)
     return divide_up(row_bytes, unit) * unit
 

@@ -134,6 +134,8 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
             }
             if (cells->row_bytes >= VECTOR_BYTES) {
                 step_last(Whole{});
+            } else if (sizeof(Wide) == 4 && cells->row_bytes == 8) {
+                step_pair(own, load_tail<Vector<Cell, 16 / sizeof(Cell)>>(cells, row));
             } else if (cells->row_bytes == 16) {
                 step_last(Vector<Cell, 16 / sizeof(Cell)>{});
             } else if constexpr (VECTOR_BYTES > 32) {
@@ -282,7 +284,18 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
         }
     }
 
-    // The same if each is followed by its count.
+    // The same for a vector of an extreme's rows, whose `width` is a power of two.
+    WORD void write_marked_rows(const char* totals, const uint8_t* marks, int width, char* out) {
+        if constexpr (has_packed_loops && is_extreme) {
+            const auto row = lane_numbers<Bits<V>>() >> __builtin_ctz(width);
+            const auto first_column = lane_numbers<Bits<V>>() & -width;
+            auto members = shuffled(load_as<uint8_t, Bits<V>>(marks), row);
+            members |= shuffled(load<V>(totals), first_column) != lowest<T>();
+            store(out, members != 0 ? plain_totals(totals) : splat<V>(empty[0]));
+        }
+    }
+
+    // The same for a column, if each total is followed by its count.
     WORD void write_counted_column(const char* cells, char* out) {
         if constexpr (has_packed_loops && can_count) {
             using Totals = Vector<double>;
@@ -353,6 +366,14 @@ private:
         if constexpr (Op::has_plain_result) {
             are_partial ? body(Narrow{}) : body(Wide{});
         }
+    }
+
+    // Step a row of two 4-byte totals, with the first half of `x`.
+    template <class Some>
+    WORD void step_pair(char* cells, Some x) {
+        auto state = Some(Vector<int64_t, 2>{load<int64_t>(cells)});
+        Op::step(&state, x, Some{}, Some{}, Dials<Some>{splat<Some>(wide_dials.order)});
+        store(cells, Vector<int64_t, 2>(state)[0]);
     }
 
     // Where the last vector of a row of cells starts.

@@ -111,6 +111,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint can_write_column()
         void write_column(const char* totals, const int64_t* counts, char* out)
         void write_column(const char* totals, const uint8_t* marks, char* out)
+        void write_marked_rows(const char* totals, const uint8_t* marks, int width, char* out)
         void write_counted_column(const char* cells, char* out)
         void merge_totals(char* totals, const char* later)
         bint shows_members()

@@ -98,7 +98,9 @@ cdef inline void scatter_rows(
     members.are_noted = table.counts or (table.marks and not lanes.shows_members())
     lanes.set_tail(&cells, table.count_at != 0)
     # As a constant, the size of a row of cells leaves no loop over its vectors.
-    if row_bytes == 16 and (VECTOR_BYTES == 32 or not are_partial):
+    if row_bytes == 8 and lanes.total_size() == 4:
+        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 8)
+    elif row_bytes == 16 and (VECTOR_BYTES == 32 or not are_partial):
         scatter_batches(lanes, &members, ROW_BATCH, table, cells, 16)
     elif row_bytes == 32 and (VECTOR_BYTES <= 32 or not are_partial):
         scatter_batches(lanes, &members, ROW_BATCH, table, cells, 32)
