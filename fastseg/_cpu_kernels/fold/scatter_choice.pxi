@@ -45,10 +45,12 @@ cdef bint prefers_narrow_partials(const ScatterJob* job) noexcept nogil:
     """Up to four totals are one vector anyway, so the gain is only that of a smaller table."""
     cdef int64_t width = job.fold.data.width
     cdef bint is_counted = job.fold.recipe.finish != TOTAL
-    if width + is_counted < 3:
-        return False
-    # A mark costs a store, but so does a count that has no spare lane.
-    return job.ids.size < job.segments * (48 if width + is_counted > 4 else 8)
+    cdef int64_t cells = width + is_counted
+    if cells <= 2:
+        return False  # its row of totals is no longer than one of partial sums
+    # The marks cost a second store, which a count with no spare lane costs too. Then partial sums
+    # pay until most of them would move.
+    return job.ids.size < job.segments * (48 if cells > 4 else 8)
 
 
 cdef bint prefers_partials(const ScatterJob* job) noexcept nogil:

@@ -147,9 +147,9 @@ cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcep
             loss += (1 - job.smoothing) * (log_sum - below)
         if job.gradient.data:
             softmax = exp(below) / (1 + whole.rest)
-            # This is softmax - 1, in an order that does not cancel for a confident row.
-            share = softmax - 1 if below else -whole.rest * softmax
-            share += job.smoothing - job.smoothing / job.logits.width
+            share = softmax - (1 - job.smoothing + job.smoothing / job.logits.width)
+            if not (below or job.smoothing):
+                share = -whole.rest * softmax  # the same, but a confident row's does not cancel
             share *= cotangent_of(job, row)
             if job.logsumexp_cotangent.data:
                 share += softmax * logsumexp_cotangent_of(job, row)

@@ -49,10 +49,12 @@ struct FloatMode {
 #ifdef _OPENMP
 constexpr int OPENMP_VERSION = _OPENMP;
 inline int openmp_threads() { return omp_get_max_threads(); }
+inline int openmp_team() { return omp_get_num_threads(); }
 inline bool openmp_binds_threads() { return omp_get_proc_bind() != omp_proc_bind_false; }
 #else
 constexpr int OPENMP_VERSION = 0;
 inline int openmp_threads() { return 1; }
+inline int openmp_team() { return 1; }
 inline bool openmp_binds_threads() { return false; }
 #endif
 
@@ -84,7 +86,10 @@ inline void leave_core(int core, int team) {
         cpu_set_t others = cores;
         CPU_CLR(core, &others);
         sched_setaffinity(0, sizeof others, &others);
-        sched_setaffinity(0, sizeof cores, &cores);
+        cpu_set_t now;  // which differs if someone else has just set it
+        if (sched_getaffinity(0, sizeof now, &now) == 0 && CPU_EQUAL(&now, &others)) {
+            sched_setaffinity(0, sizeof cores, &cores);
+        }
     }
 #endif
 }

@@ -19,6 +19,7 @@ cdef extern from "runtime/system.h" namespace "fastseg" nogil:
     int openmp_threads()
     int cores_in_affinity()
     int recent_cores_in_affinity()
+    int openmp_team()
     bint openmp_binds_threads()
     int current_core()
     void leave_core(int core, int team)
@@ -171,7 +172,7 @@ cdef int run_in_parallel(Task task, void* job, int64_t count, int threads) excep
                     <int64_t>(1e9 * take_tasks(task, job, queues, queue_count, threadid())),
                 )
             if not threadid():
-                make_way_for_workers(queues, queue_count)
+                make_way_for_workers(queues, min(queue_count, openmp_team()))
         stop = seconds_now()
     if stall_guard is not None:
         stall_guard.record(stop, 1e-9 * busy_nanoseconds - (stop - start))

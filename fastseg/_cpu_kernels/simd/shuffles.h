@@ -12,6 +12,7 @@ namespace fastseg {
 // as it is loaded, for the same reason.
 template <class T>
 WORD auto read_once(const T* address) {
+    static_assert(std::is_integral_v<T> && sizeof(T) <= 8);
     std::conditional_t<sizeof(T) == 8, T, int64_t> value = *address;
     asm volatile("" : "+r"(value));
     return value;

@@ -213,14 +213,15 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
     static WORD bool steps_cells_together() { return has_packed_loops; }
 
     // For such folds: step a batch of cells with packed values, which share loads and conversions.
-    WORD void step_cells_together(char* totals, const int64_t* segments, const char* values,
-                                  bool counts) {
+    template <int Count>
+    WORD void step_cells_together(char* totals, const int64_t (&segments)[Count],
+                                  const char* values, bool counts) {
         if constexpr (has_packed_loops) {
             using Some = Vector<Wide, 16 / sizeof(Wide)>;
             constexpr int STEP = lanes_of<Some>;
             const Dials<Some> tuned = {splat<Some>(wide_dials.order)};
             Some x = {};
-            repeat<8>([&](int k) {
+            repeat<Count>([&](int k) {
                 const int place = k % STEP;
                 Wide* cell = reinterpret_cast<Wide*>(totals) + segments[k] * (1 + counts);
                 if (!place) {

@@ -77,7 +77,7 @@ cdef int64_t write_partials(
 ) noexcept nogil:
     """Write rows straight to a packed output, up to one that has moved. Return how many they are.
 
-    A second table lies `later` bytes on, unless that is 0. A row spills into the one after it.
+    A second table lies `later` bytes on, unless that is 0. A row spills into those after it.
     """
     cdef char* out = destination(window, segment).out
     lanes.tune(&window.job.recipe)
