@@ -38,7 +38,8 @@ smoke_tests=(
     tests/ops/test_cross_entropy.py::test_every_dtype_and_class_count
 )
 quick_tests=(
-    -q tests/kernels/test_{kernel_shapes,fold_paths,key_paths,order_paths,panels,ranges,runs,turned}.py
+    -q tests/kernels/test_{fold,scatter,key,order}_paths.py
+    tests/kernels/test_{kernel_shapes,panels,ranges,runs,turned}.py
     tests/ops/test_{partition,cross_entropy,loss_terms,sparse_gradient}.py
     tests/segments/test_{dot,broadcast_weights}.py
 )
