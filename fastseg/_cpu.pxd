@@ -33,6 +33,10 @@ cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) excep
 cdef int run_on_threads(
     Task task, void* job, int64_t count, int threads, double work_bytes
 ) except -1
+cdef int run_and_merge(
+    Task task, Task merge, void* job, int64_t count, int64_t merges, double work_bytes,
+    double merge_bytes,
+) except -1
 
 # _cpu_kernels/runtime/memory.pxi
 cdef cnp.ndarray new_array(int rank, cnp.npy_intp* shape, cnp.dtype dtype)

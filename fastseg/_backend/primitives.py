@@ -262,11 +262,18 @@ class Backend(Protocol):
         """
 
     def prefers_scatter(
-        self, recipe: Recipe, data: Array, members: int, segments: int, is_tallied: bool
+        self,
+        recipe: Recipe,
+        data: Array,
+        members: int,
+        segments: int,
+        is_tallied: bool,
+        is_direct: bool,
     ) -> bool:
         """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`.
 
-        A fold `is_tallied` if it has a side result, or divides by its weights.
+        A fold `is_tallied` if it has a side result, or divides by its weights. It `is_direct` if it
+        has neither weights nor `rows`.
         """
 
     def scatter(

@@ -253,7 +253,12 @@ def _plan(job: JobKind, runs: RunsKind, slots: int, id_size: int) -> _Plan:
 
 
 def prefers_scatter(
-    recipe: Recipe, data: Array, members: int, segments: int, is_tallied: bool = False
+    recipe: Recipe,
+    data: Array,
+    members: int,
+    segments: int,
+    is_tallied: bool = False,
+    is_direct: bool = False,
 ) -> bool:
     """Say, from shapes and dtypes alone, whether to `scatter` rather than sort and `reduce`."""
     outer, rows, inner = data.shape

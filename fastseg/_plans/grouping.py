@@ -111,7 +111,8 @@ class Grouping:
             if offsets is not None:
                 return backend.reduce(recipe, data, Runs(offsets, None, rows), out, weights, side)
             is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
-            if backend.prefers_scatter(recipe, data, self.size, self.num_segments, is_tallied):
+            traits = is_tallied, rows is None and weights is None
+            if backend.prefers_scatter(recipe, data, self.size, self.num_segments, *traits):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         runs, fault = self._keep("order", self._order)
         if gather and self.indices is not None:

@@ -120,4 +120,4 @@ def test_a_bad_id_is_named_by_the_sort(fs, ids, bad):
     ids = np.tile(ids, 3)
     ids[20_000] = bad
     with invalid(f"segment_ids[20000] = {bad} is out of range [0, {SEGMENTS})"):
-        fs.unsorted_segment_sum(np.ones((len(ids), 9), np.float32), ids, SEGMENTS)
+        fs.unsorted_segment_sum(np.ones((len(ids), 17), np.float32), ids, SEGMENTS)

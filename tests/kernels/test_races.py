@@ -73,9 +73,8 @@ def assert_survives_changing_ids(rng, compute, all_ids):
     expected = compute()
     versions = []
     for ids in all_ids:
-        wild = np.where(
-            rng.random(len(ids)) < 0.01, rng.choice([-1, -(2**45), 2**45], len(ids)), ids
-        )
+        far = min(2**45, np.iinfo(ids.dtype).max)
+        wild = np.where(rng.random(len(ids)) < 0.01, rng.choice([-1, -far, far], len(ids)), ids)
         valid = [ids[::-1].copy(), np.zeros_like(ids), np.full_like(ids, ids.max())]
         versions += [(ids, each) for other in [wild, *valid] for each in (other, ids.copy())]
 
@@ -110,6 +109,17 @@ def test_ids_that_change_among_more_segments_than_the_cache_holds(paths, rng, wi
     arguments = {"data": data, "segment_ids": ids, "num_segments": 300_000}
     assert_survives_changing_ids(rng, Call(fastseg.unsorted_segment_mean, arguments).bits, [ids])
     assert path in paths
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "max"])
+@pytest.mark.parametrize("width", [2, 7, 40])
+@pytest.mark.parametrize("segments", [50, 30_000])
+def test_int32_ids_that_change_while_they_are_read_in_place(rng, op, width, segments):
+    ids = rng.integers(0, segments, 40_000, np.int32)
+    data = rng.random((len(ids), width), np.float32)
+    arguments = {"data": data, "segment_ids": ids, "num_segments": segments}
+    call = Call(getattr(fastseg, f"unsorted_segment_{op}"), arguments)
+    assert_survives_changing_ids(rng, call.bits, [ids])
 
 
 @pytest.mark.parametrize("width", [3, 5, 12])

@@ -31,7 +31,7 @@ def by_ranges(cache, paths, set_threads):
     yield
     # scripts/sanitize.sh loads the AVX-512 source under the baseline's name.
     has_ranges = cpu.SIMD_LEVEL != "baseline" or "FASTSEG_TEST_SHIM" in os.environ
-    assert ("scatter by ranges" in paths) == has_ranges
+    assert bool(paths & {"scatter by ranges", "scatter in place"}) == has_ranges
 
 
 @pytest.mark.parametrize("width", [2, 3, 4])
@@ -52,8 +52,8 @@ def test_rows(check, by_ranges, rng, route, op, dtype, width):
     ],
 )
 def test_wider_rows_with_a_few_members_per_segment(check, by_ranges, rng, op, dtype, width):
-    ids = arrays.ids(rng, MEMBERS, 1_301, "zipf", dropped=0.1)
-    check.random(rng, "unsorted", op, ids, 1_301, (width,), dtype, "special")
+    ids = arrays.ids(rng, MEMBERS, 1_451, "zipf", dropped=0.1)
+    check.random(rng, "unsorted", op, ids, 1_451, (width,), dtype, "special")
 
 
 @pytest.mark.parametrize("width", [9, 13])

@@ -127,6 +127,19 @@ def test_a_table_is_the_same_for_packed_and_spaced_rows(fs, rng, op, width):
     assert_same_bits(reduce(spaced.copy(), ids, 8), reduce(spaced, ids, 8))
 
 
+@pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("mean", "float64")])
+@pytest.mark.parametrize("width", [2, 4, 7, 20, 36, 44, 52, 60, 70])
+def test_int32_ids_are_read_in_place_between_dropped_and_bad_ones(fs, check, rng, op, dtype, width):
+    data, ids = arrays.values(rng, (2503, width), dtype), rng.integers(0, 9, 2503, np.int32)
+    reduce = getattr(fs, f"unsorted_segment_{op}")
+    for position in (0, 6, 1201, 2485, 2502):
+        ids[position] = -1 if position % 2 else -(2**31)
+        expected = reduce(data, ids.astype(np.int64), 10)
+        assert_same_bits(check(f"unsorted_segment_{op}", data, ids, 10), expected)
+        with invalid(f"segment_ids[{position}] = 10 is out of range"):
+            reduce(data, np.where(np.arange(len(ids)) == position, 10, ids), 10)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int16"])
 @pytest.mark.parametrize("width", [5, 8, 9, 16, 17, 32, 65, 72, 120])
 def test_partial_sums_around_each_batch(check, paths, rng, dtype, width):

@@ -15,21 +15,44 @@ cdef inline void read_segments(
         raise_flag(&job.fold.fault)
 
 
+cdef int64_t stop_of_packed_rows(
+    const ScatterJob* job, const Loops* loops, const Window* window
+) noexcept nogil:
+    """The first member that `scatter_packed_rows` can't take, since it reads ahead."""
+    cdef int64_t room = job.fold.data_end - window.data - job.fold.vector_bytes
+    if not (loops.scatter_packed_rows and is_packed(&job.fold)):
+        return 0
+    return min(room // window.row_stride, job.ids.size - CELLS_AHEAD)
+
+
 cdef void fill_by_rows(
     ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
+    """Valid int32 ids of packed rows are read in place. All others are first cleaned."""
     cdef int32_t segments[WINDOW_SLOTS + CELLS_AHEAD]
+    cdef const int32_t* ids = <const int32_t*>job.ids.data
     cdef Window window
-    cdef int64_t count, known
+    cdef int64_t count, known, packed
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
+    cdef int64_t packed_stop = min(stop_of_packed_rows(job, loops, &window), stop)
     if not job.fold.runs.rows.data:
         window.rows_ahead = clamp(2 * BYTES_AHEAD // job.row_bytes, 8, MOST_ROWS_AHEAD)
     while first < stop:
+        if first < packed_stop and not job.ids.is_wide:
+            first += loops.scatter_packed_rows(
+                &window, first, ids + first, packed_stop - first, job.segments, table
+            )
         count = min(stop - first, WINDOW_SLOTS)
         known = min(stop - first, count + CELLS_AHEAD)
         read_segments(job, first, known, segments)
         memset(segments + known, 0, (count + CELLS_AHEAD - known) * sizeof(int32_t))
-        loops.scatter_window(&window, first, segments, count, table)
+        packed = clamp(packed_stop - first, 0, count)
+        if packed:
+            packed = loops.scatter_packed_rows(
+                &window, first, segments, packed, job.segments + 1, table
+            )
+        if packed < count:
+            loops.scatter_window(&window, first + packed, segments + packed, count - packed, table)
         first += count
 
 

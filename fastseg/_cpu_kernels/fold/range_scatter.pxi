@@ -11,10 +11,6 @@
 # Each segment gets its members in order, however the ranges are cut. So their number, unlike that
 # of the tables, may depend on the threads and the cache.
 
-ctypedef fused kept_t:
-    uint32_t
-    uint64_t
-
 cdef enum:
     MOST_COLUMNS_FOR_RANGES = 8
     MOST_ROW_BYTES_FOR_RANGES = 32
@@ -35,7 +31,7 @@ cdef struct Kept:
     int64_t first_segment
     int64_t segments
     int64_t count
-    int32_t largest_id  # of all that have been looked at
+    int64_t next_member  # the first that has not been looked at
     int32_t cells[KEPT_ROOM]
     uint64_t items[KEPT_ROOM]  # a column's values, or else int32 positions
 
@@ -81,33 +77,55 @@ cdef bint prefers_ranges(const ScatterJob* job) noexcept nogil:
     )
 
 
-cdef inline void keep_items(
-    Kept* kept, const int32_t* ids, const kept_t* items, int64_t count
+cdef inline void start_keeping(Kept* kept, int64_t first_segment, int64_t segments) noexcept nogil:
+    kept.first_segment = first_segment
+    kept.segments = segments
+    kept.count = kept.next_member = 0
+
+
+cdef inline int32_t keep_stretch(
+    const Block* data, const int32_t* ids, int64_t count, Kept* kept
 ) noexcept nogil:
-    kept.count += keep_range(
-        ids, items, count, kept.first_segment, kept.segments, &kept.largest_id,
-        kept.cells + kept.count, <kept_t*>kept.items + kept.count,
-    )
-
-
-cdef void keep_stretch(ScatterJob* job, int64_t member, Kept* kept) noexcept nogil:
-    cdef const Block* data = &job.fold.data
-    cdef int64_t count = min(job.ids.size - member, IDS_PER_STRETCH)
-    cdef const int32_t* ids = <const int32_t*>job.ids.data + member
-    cdef int32_t narrowed[IDS_PER_STRETCH]
-    cdef uint32_t positions[IDS_PER_STRETCH]
-    cdef int k
-    if job.ids.is_wide:
-        read_segments(job, member, count, narrowed)
-        ids = narrowed
+    """Return the largest id."""
+    cdef int32_t member = kept.next_member
+    cdef int32_t first = kept.first_segment
+    cdef int32_t* cells = kept.cells + kept.count
+    cdef int32_t largest_id = 0
     if data.width > 1:
-        for k in range(IDS_PER_STRETCH):
-            positions[k] = <uint32_t>member + k
-        keep_items(kept, ids, <const uint32_t*>positions, count)
+        kept.count += keep_range(
+            ids, member, count, first, kept.segments, &largest_id, cells,
+            <int32_t*>kept.items + kept.count,
+        )
     elif data.item_size == 4:
-        keep_items(kept, ids, <const uint32_t*>data.data + member, count)
+        kept.count += keep_range(
+            ids, <const uint32_t*>data.data + member, count, first, kept.segments, &largest_id,
+            cells, <uint32_t*>kept.items + kept.count,
+        )
     else:
-        keep_items(kept, ids, <const uint64_t*>data.data + member, count)
+        kept.count += keep_range(
+            ids, <const uint64_t*>data.data + member, count, first, kept.segments, &largest_id,
+            cells, <uint64_t*>kept.items + kept.count,
+        )
+    kept.next_member += count
+    return largest_id
+
+
+cdef void keep_window(ScatterJob* job, Kept* kept) noexcept nogil:
+    """Look on until there is a window of members, or the ids end."""
+    cdef int32_t narrowed[IDS_PER_STRETCH]
+    cdef const int32_t* ids
+    cdef int64_t member, count, largest_id
+    while kept.next_member < job.ids.size and kept.count < WINDOW_SLOTS:
+        member = kept.next_member
+        count = min(job.ids.size - member, IDS_PER_STRETCH)
+        ids = <const int32_t*>job.ids.data + member
+        if job.ids.is_wide:
+            read_segments(job, member, count, narrowed)
+            ids = narrowed
+        largest_id = keep_stretch(&job.fold.data, ids, count, kept)
+        # Wide ids were checked as they were narrowed.
+        if largest_id >= job.segments and not job.ids.is_wide:
+            raise_flag(&job.fold.fault)
 
 
 cdef void fold_kept_column(
@@ -148,23 +166,15 @@ cdef void fill_range(
     ScatterJob* job, const Loops* loops, int64_t first_segment, Table table
 ) noexcept nogil:
     cdef Kept kept
-    cdef int64_t member = 0
-    kept.first_segment = first_segment
-    kept.segments = table.segments
-    kept.largest_id = 0
+    start_keeping(&kept, first_segment, table.segments)
     start_table(job, table)
-    while member < job.ids.size:
+    while kept.next_member < job.ids.size:
         kept.count = 0
-        while member < job.ids.size and kept.count < WINDOW_SLOTS:
-            keep_stretch(job, member, &kept)
-            member += IDS_PER_STRETCH
+        keep_window(job, &kept)
         if job.fold.data.width == 1:
             fold_kept_column(&job.fold, loops, &kept, table)
         else:
             fold_kept_rows(&job.fold, loops, &kept, table)
-    # Wide ids were checked as they were narrowed.
-    if kept.largest_id >= job.segments and not job.ids.is_wide:
-        raise_flag(&job.fold.fault)
 
 
 cdef void range_task(void* shared, int64_t index, int thread) noexcept nogil:
@@ -181,17 +191,18 @@ cdef void range_task(void* shared, int64_t index, int thread) noexcept nogil:
     merge_and_write(job, 0, thread, 0, table.segments, first)
 
 
-cdef int64_t ranges_for(const ScatterJob* job, int threads) noexcept nogil:
+cdef int64_t ranges_for(const ScatterJob* job, int64_t table_bytes, int threads) noexcept nogil:
     """Enough for each to fit the cache, unless reading the ids so often would cost more."""
-    cdef int64_t fitting = divide_up(job.table_bytes, core_cache_bytes)
-    cdef int64_t affordable = 1 + job.table_bytes // (BYTES_PER_LOOK * job.ids.size + 1)
+    cdef int64_t fitting = divide_up(table_bytes, core_cache_bytes)
+    cdef int64_t look_bytes = max(BYTES_PER_LOOK, job.fold.data.width * job.fold.data.item_size)
+    cdef int64_t affordable = 1 + table_bytes // (look_bytes * job.ids.size + 1)
     return min(divide_up(min(fitting, affordable), threads) * threads, job.segments)
 
 
 cdef int scatter_by_ranges(ScatterJob* scatter) except -1:
     cdef double work = bytes_of(&scatter.fold.data, scatter.ids.size) + scatter.table_bytes
     cdef int threads = min(threads_for(work), scatter.segments)
-    cdef RangesJob job = RangesJob(scatter, ranges_for(scatter, threads))
+    cdef RangesJob job = RangesJob(scatter, ranges_for(scatter, scatter.table_bytes, threads))
     if job.ranges == 1:
         return scatter_into_tables(scatter)
     note_path("scatter by ranges", True)

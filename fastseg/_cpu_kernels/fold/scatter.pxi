@@ -120,6 +120,11 @@ cdef void merge_and_write(
         else:
             job.loops.merge(table.totals, later.totals, count * width)
         merge_notes(table, later)
+    if table.marks and job.row_bytes == job.fold.out.row_stride and fits_in_place(job):
+        job.loops.finish_unpadded(
+            &job.fold, table, table.totals, element(&job.fold.out, 0, segment, 0)
+        )
+        return
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, 0)
     job.loops.finish(&window, table, segment)
 
@@ -214,13 +219,13 @@ cdef int scatter_into_tables(ScatterJob* job) except -1:
 cdef int fill_and_merge(ScatterJob* job, int threads, double slice_work) except -1:
     cdef int64_t outers = job.fold.data.outer
     cdef int64_t merges = divide_up(job.segments, rows_per_merge(job))
+    cdef double merge_work = <double>job.tables * job.table_bytes
     cdef int64_t outer
     if job.tables == 1:
         return run_on_threads(whole_slice_task, job, outers, threads, outers * slice_work)
     for outer in range(outers):
         job.outer = outer
-        run_tasks(fill_task, job, job.tables, slice_work)
-        run_tasks(merge_task, job, merges, <double>job.tables * job.table_bytes)
+        run_and_merge(fill_task, merge_task, job, job.tables, merges, slice_work, merge_work)
     return 0
 
 
@@ -243,10 +248,14 @@ cpdef bint scatter(
     # Partial sums have no ranges, so a second thread needs room for a second table.
     if job.has_partials and 2 * job.table_bytes > room_for_tables(&job):
         lay_out_tables(&job, False)
+    cdef bint may_be_in_place = fits_in_place(&job)
+    if may_be_in_place and prefers_in_place(&job):
+        scatter_into_output(&job)
+        return job.fold.fault
     note_path("partial sums", job.has_partials)
     note_path("counts in a lane", job.counts_in_lane)
     job.is_far = is_far_column(&job)
-    cdef bint by_ranges = prefers_ranges(&job)
+    cdef bint by_ranges = not may_be_in_place and prefers_ranges(&job)
     job.tables = 1 if by_ranges else tables_for(&job)
     if job.is_far and prefers_buckets(&job, 2 if by_ranges else job.tables):
         scatter_by_buckets(&job)

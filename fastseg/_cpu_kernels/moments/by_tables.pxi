@@ -115,9 +115,9 @@ def scatter(
     cdef double work = table_bytes + <double>job.ids.size * BYTES_PER_MEMBER
     cdef cnp.ndarray memory = new_scratch(table_bytes)
     job.cells = <double*>aligned(memory)
+    cdef int64_t merges = divide_up(job.segments, SEGMENTS_PER_MERGE)
     cdef int64_t outer, column
     for outer in range(job.base.out.outer):
         for column in range(job.base.out.width):
             job.column = Tile(outer, column, 1, 0)
-            run_tasks(fill_task, &job, job.tables, work)
-            run_tasks(merge_task, &job, divide_up(job.segments, SEGMENTS_PER_MERGE), table_bytes)
+            run_and_merge(fill_task, merge_task, &job, job.tables, merges, work, table_bytes)

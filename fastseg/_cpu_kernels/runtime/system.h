@@ -51,11 +51,13 @@ constexpr int OPENMP_VERSION = _OPENMP;
 inline int openmp_threads() { return omp_get_max_threads(); }
 inline int openmp_team() { return omp_get_num_threads(); }
 inline bool openmp_binds_threads() { return omp_get_proc_bind() != omp_proc_bind_false; }
+inline void wait_for_team() { _Pragma("omp barrier") }
 #else
 constexpr int OPENMP_VERSION = 0;
 inline int openmp_threads() { return 1; }
 inline int openmp_team() { return 1; }
 inline bool openmp_binds_threads() { return false; }
+inline void wait_for_team() {}
 #endif
 
 // The cores that this thread may run on now. LLVM's OpenMP would answer from when it started.

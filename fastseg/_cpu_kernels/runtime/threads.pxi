@@ -20,6 +20,7 @@ cdef extern from "runtime/system.h" namespace "fastseg" nogil:
     int cores_in_affinity()
     int recent_cores_in_affinity()
     int openmp_team()
+    void wait_for_team()
     bint openmp_binds_threads()
     int current_core()
     void leave_core(int core, int team)
@@ -39,6 +40,7 @@ cdef enum:
     BYTES_WITH_GIL = 16 * 1024
     FORKED_WITHOUT_EXEC = 0x40  # a bit of the flags in /proc/self/stat
     MOST_QUEUES = 64
+    MOST_STAGES = 2
     MOST_YIELDS = 16  # the scheduler may ignore a few
     JOB_BYTES = 1024  # about the largest
 
@@ -49,6 +51,13 @@ cdef struct Queue:
     int64_t stop
     int64_t workers  # that have started with it
     char padding[104]
+
+
+cdef struct Stage:
+    Task task
+    int64_t count
+    int threads
+    Queue* queues
 
 
 cdef int chosen_threads = 0
@@ -135,10 +144,10 @@ cdef int run_tasks(Task task, void* job, int64_t count, double work_bytes) excep
 cdef int run_on_threads(
     Task task, void* job, int64_t count, int threads, double work_bytes
 ) except -1:
-    threads = min(threads, count)
-    note_path("threads", threads > 1)
-    if threads > 1:
-        run_in_parallel(task, job, count, threads)
+    cdef Stage stage = Stage(task, count, min(threads, count), NULL)
+    note_path("threads", stage.threads > 1)
+    if stage.threads > 1:
+        run_in_parallel(job, &stage, 1)
     elif work_bytes > BYTES_WITH_GIL:
         with nogil:
             run_range(task, job, 0, count, 0)
@@ -147,16 +156,30 @@ cdef int run_on_threads(
     return 0
 
 
-cdef int run_in_parallel(Task task, void* job, int64_t count, int threads) except -1:
-    cdef Queue queues[MOST_QUEUES]
-    cdef int queue_count = min(threads, MOST_QUEUES)
-    cdef int worker
-    for worker in range(queue_count):
-        queues[worker].next = split_at(count, queue_count, worker)
-        queues[worker].stop = split_at(count, queue_count, worker + 1)
-        queues[worker].workers = 0
+cdef int run_and_merge(
+    Task task, Task merge, void* job, int64_t count, int64_t merges, double work_bytes,
+    double merge_bytes,
+) except -1:
+    """Two calls of `run_tasks`. Threads that are already running share even a small merge."""
+    cdef int threads = min(threads_for(work_bytes), count)
+    cdef Stage stages[MOST_STAGES]
+    if threads == 1 or merges < 2:
+        run_on_threads(task, job, count, threads, work_bytes)
+        return run_tasks(merge, job, merges, merge_bytes)
+    note_path("threads", True)
+    stages[0] = Stage(task, count, threads, NULL)
+    stages[1] = Stage(merge, merges, min(max(threads_for(merge_bytes), threads), merges), NULL)
+    return run_in_parallel(job, stages, 2)
+
+
+cdef int run_in_parallel(void* job, Stage* stages, int stage_count) except -1:
+    cdef Queue queues[MOST_STAGES][MOST_QUEUES]
     # libgomp ends the spare threads whenever a team shrinks, so always ask for a full team.
-    cdef int team = max(threads, limit_on(recent_cores_in_affinity()))
+    cdef int team = limit_on(recent_cores_in_affinity())
+    cdef int index
+    for index in range(stage_count):
+        fill_queues(stages + index, queues[index])
+        team = max(team, stages[index].threads)
     cdef int64_t busy_nanoseconds = 0
     cdef double start, stop
     cdef int callers_core = current_core()
@@ -166,42 +189,64 @@ cdef int run_in_parallel(Task task, void* job, int64_t count, int threads) excep
         with parallel(num_threads=team):
             if threadid() and current_core() == callers_core:
                 leave_core(callers_core, team)
-            if threadid() < threads:
-                add_atomically(
-                    &busy_nanoseconds,
-                    <int64_t>(1e9 * take_tasks(task, job, queues, queue_count, threadid())),
-                )
-            if not threadid():
-                make_way_for_workers(queues, min(queue_count, openmp_team()))
+            add_atomically(
+                &busy_nanoseconds, <int64_t>(1e9 * take_part(job, stages, stage_count, threadid()))
+            )
         stop = seconds_now()
     if stall_guard is not None:
         stall_guard.record(stop, 1e-9 * busy_nanoseconds - (stop - start))
     return 0
 
 
-cdef double take_tasks(
-    Task task, void* job, Queue* queues, int queue_count, int worker
-) noexcept nogil:
+cdef inline int queues_of(const Stage* stage) noexcept nogil:
+    return min(stage.threads, MOST_QUEUES)
+
+
+cdef void fill_queues(Stage* stage, Queue* queues) noexcept nogil:
+    cdef int worker
+    stage.queues = queues
+    for worker in range(queues_of(stage)):
+        queues[worker].next = split_at(stage.count, queues_of(stage), worker)
+        queues[worker].stop = split_at(stage.count, queues_of(stage), worker + 1)
+        queues[worker].workers = 0
+
+
+cdef double take_part(void* job, const Stage* stages, int stage_count, int worker) noexcept nogil:
+    """What each thread of the team does. Return the seconds that it spent on tasks."""
+    cdef double seconds = 0
+    cdef int index
+    for index in range(stage_count):
+        if index:
+            wait_for_team()
+        if worker < stages[index].threads:
+            seconds += take_tasks(job, stages[index], worker)
+        if not worker and not index:
+            make_way_for_workers(stages.queues, min(queues_of(stages), openmp_team()))
+    return seconds
+
+
+cdef double take_tasks(void* job, Stage stage, int worker) noexcept nogil:
     """Empty the worker's own queue, an eighth of what is left at a time, then help the others.
 
     Starting with its own queue gives a thread the same data in each call, perhaps still cached.
     Return the seconds that it took.
     """
     cdef double start = seconds_now()
+    cdef int queue_count = queues_of(&stage)
     cdef Queue* queue
     cdef int64_t left, taken, first
     cdef int turn
     # The job is in the caller's cache, and a task would wait for one line of it after another.
     for turn in range(0, JOB_BYTES if worker else 0, 64):
         prefetch(beyond(job, turn))
-    add_atomically(&queues[worker % queue_count].workers, 1)
+    add_atomically(&stage.queues[worker % queue_count].workers, 1)
     for turn in range(queue_count):
-        queue = queues + (worker + turn) % queue_count
+        queue = stage.queues + (worker + turn) % queue_count
         left = queue.stop - read_atomically(&queue.next)
         while left > 0:
             taken = divide_up(left, 8)
             first = add_atomically(&queue.next, taken)
-            run_range(task, job, first, min(first + taken, queue.stop), worker)
+            run_range(stage.task, job, first, min(first + taken, queue.stop), worker)
             left = queue.stop - read_atomically(&queue.next)
     return seconds_now() - start
 

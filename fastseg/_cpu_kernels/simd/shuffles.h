@@ -362,36 +362,50 @@ private:
 
 // Keep the items whose id is from `first` to `first + size - 1`, in order, and give each a cell:
 // its id less `first`. Return how many there are. Both outputs need room for `count`.
+// `items` is an array, or else an int32: the first of consecutive numbers, which are the items.
 // It raises `largest_id` to the largest of all the ids, by which the caller finds bad ones.
-template <class Item>
-WORD int64_t keep_range(const int32_t* ids, const Item* items, int64_t count, int32_t first,
+template <class Source, class Item>
+WORD int64_t keep_range(const int32_t* ids, Source items, int64_t count, int32_t first,
                         int32_t size, int32_t* largest_id, int32_t* cells, Item* kept) {
+    constexpr bool are_numbers = std::is_integral_v<Source>;
     using V = Vector<int32_t>;
     using Cells = Splitter<int32_t>;
     using Items = Splitter<Item>;
     V largest = splat<V>(*largest_id);
+    V numbers = lane_numbers<V>();
     int64_t filled = 0;
     int64_t k = 0;
     for (; Cells::N && k + Cells::N <= count; k += Cells::N) {
         prefetch(beyond(ids + k, 4 * BYTES_AHEAD));
-        prefetch(beyond(items + k, 4 * BYTES_AHEAD));
         V id = read_lanes_once<int32_t, lanes_of<V>>(ids + k);
         V cell = id - first;
         uint32_t chosen = lanes_within(cell, size);
         largest = larger(largest, id);
         Cells::compress(reinterpret_cast<int32_t*>(&cell), chosen, cells + filled);
-        repeat<sizeof(Item) / 4>([&](int part) {
-            uint32_t own = (chosen >> part * Items::N) % (1u << Items::N);
-            Items::compress(items + k + part * Items::N, own, kept + filled);
-            filled += count_bits(own);
-        });
+        if constexpr (are_numbers) {
+            V own = numbers + items;
+            Cells::compress(reinterpret_cast<int32_t*>(&own), chosen, kept + filled);
+            filled += count_bits(chosen);
+            numbers += Cells::N;
+        } else {
+            prefetch(beyond(items + k, 4 * BYTES_AHEAD));
+            repeat<sizeof(Item) / 4>([&](int part) {
+                uint32_t own = (chosen >> part * Items::N) % (1u << Items::N);
+                Items::compress(items + k + part * Items::N, own, kept + filled);
+                filled += count_bits(own);
+            });
+        }
     }
     *largest_id = largest_lane(largest);
     for (; k < count; k++) {
         int32_t id = read_once(ids + k);
         *largest_id = larger(*largest_id, id);
         cells[filled] = id - first;
-        kept[filled] = items[k];
+        if constexpr (are_numbers) {
+            kept[filled] = items + k;
+        } else {
+            kept[filled] = items[k];
+        }
         filled += uint32_t(id - first) < uint32_t(size);
     }
     return filled;

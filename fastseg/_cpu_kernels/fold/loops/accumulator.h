@@ -1,8 +1,8 @@
-// All that the Cython loops can do with one fold over one stored type: the words of along.h, and
-// those for its scalar total and for tables of such totals.
+// All that the Cython loops can do with one fold over one stored type: the words of in_place.h,
+// and those for its scalar total and for tables of such totals.
 #pragma once
 
-#include "along.h"
+#include "in_place.h"
 
 namespace fastseg {
 
@@ -21,15 +21,13 @@ template <class Op>
 struct Accumulator;
 
 template <class T, template <class> class Kind>
-struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
+struct Accumulator<Kind<T>> : InPlace<Kind<T>, T> {
     using Op = Kind<T>;
-    using Base = Along<Op, T>;
+    using Base = InPlace<Op, T>;
     using typename Base::Narrow, typename Base::Wide, typename Base::V;
     using Base::N, Base::parts, Base::widens_plainly, Base::has_packed_loops;
     using Base::has_quick_shuffles, Base::total, Base::empty, Base::dials, Base::wide_dials;
-    using Base::finish, Base::each_part, Base::divided, Base::save_lanes;
-
-    static constexpr bool is_extreme = std::is_base_of_v<Extreme<T>, Op>;
+    using Base::finish, Base::each_part, Base::divided, Base::save_lanes, Base::is_extreme;
 
     // Narrow integers are left out: with AVX-512, GCC 12 crashes on the masked widening of bytes.
     static constexpr bool can_count =
@@ -186,11 +184,17 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
         }
     }
 
-    // The same, after which they start again.
+    // The same, after which they start again. These rows need not be whole vectors.
     static __attribute__((noinline)) void move_partials(char* partials, char* totals, int64_t bytes,
                                                         bool fresh) {
-        save_partials(partials, totals, bytes, fresh);
-        std::memset(partials, 0, bytes / 2);
+        if constexpr (widens_plainly) {
+            const int64_t whole = bytes & -VECTOR_BYTES;
+            save_partials(partials, totals, whole, fresh);
+            for (int64_t at = whole; at < bytes; at += sizeof(Wide)) {
+                save_lanes(Wide(load<Narrow>(partials + at / 2)), totals + at, fresh);
+            }
+            std::memset(partials, 0, bytes / 2);
+        }
     }
 
     // `step_cell` for a weight of 1. It passes on no NaN that is to be skipped, so needs no masks.
@@ -282,17 +286,6 @@ struct Accumulator<Kind<T>> : Along<Kind<T>, T> {
                 members |= load<Totals>(totals) != lowest<T>();
             }
             store_as<T>(out, members != 0 ? value : splat<Totals>(empty[0]));
-        }
-    }
-
-    // The same for a vector of an extreme's rows, whose `width` is a power of two.
-    WORD void write_marked_rows(const char* totals, const uint8_t* marks, int width, char* out) {
-        if constexpr (has_packed_loops && is_extreme) {
-            const auto row = lane_numbers<Bits<V>>() >> __builtin_ctz(width);
-            const auto first_column = lane_numbers<Bits<V>>() & -width;
-            auto members = shuffled(load_as<uint8_t, Bits<V>>(marks), row);
-            members |= shuffled(load<V>(totals), first_column) != lowest<T>();
-            store(out, members != 0 ? plain_totals(totals) : splat<V>(empty[0]));
         }
     }
 

@@ -64,6 +64,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint has_plain_result()
         bint has_partials()
         bint may_divide()
+        bint is_common()
         bint is_weighted()
         bint counts_members()
         bint can_write_totals()
@@ -111,7 +112,6 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint can_write_column()
         void write_column(const char* totals, const int64_t* counts, char* out)
         void write_column(const char* totals, const uint8_t* marks, char* out)
-        void write_marked_rows(const char* totals, const uint8_t* marks, int width, char* out)
         void write_counted_column(const char* cells, char* out)
         void merge_totals(char* totals, const char* later)
         bint shows_members()
@@ -146,6 +146,12 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             const char* data, const int64_t* offsets, int64_t width, int64_t most, int64_t usual,
             const char* empty, char* out,
         )
+
+        void start_watching()
+        bint has_stayed_at_start()
+        void step_in_place(char* cells, const char* row, int size, int64_t whole, int64_t last)
+        void load_members(const uint8_t* marks, int one_member)
+        void finish_block_part(const char* cells, const int32_t* rows, bint divides, char* out)
 
         void start_total()
         void load_total(const char* source)

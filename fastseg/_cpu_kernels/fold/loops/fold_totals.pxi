@@ -83,22 +83,6 @@ cdef inline void write_spilling_rows(Lanes* lanes, Table table, Writing to) noex
         write_rows(lanes, table, to)
 
 
-cdef inline int64_t write_narrow_extremes(Lanes* lanes, Table table, Writing to) noexcept nogil:
-    """Write several rows at a time if they fill a vector exactly, and return how many in all."""
-    cdef int64_t row = 0
-    if not (lanes.shows_members() and lanes.can_write_column() and table.marks):
-        return 0
-    if not VECTOR_BYTES > table.row_bytes == to.stride == to.width * lanes.item_size():
-        return 0
-    cdef int64_t together = VECTOR_BYTES // table.row_bytes
-    while row + lanes.lanes() <= table.segments:  # as it reads a mark per lane
-        lanes.write_marked_rows(
-            table.totals + row * to.stride, table.marks + row, to.width, to.out + row * to.stride
-        )
-        row += together
-    return row
-
-
 cdef inline void write_totals(
     Lanes* lanes, const Window* window, Table table, char* out, bint stay_wide
 ) noexcept nogil:
@@ -107,10 +91,6 @@ cdef inline void write_totals(
     cdef int64_t out_size = lanes.total_size() if stay_wide else lanes.item_size()
     cdef bint divides = lanes.may_divide() and window.job.recipe.finish != TOTAL
     cdef Writing to = Writing(out, window.job.out.row_stride, window.width, stay_wide, 0, divides)
-    cdef int64_t written = write_narrow_extremes(lanes, table, to)
-    table = from_row(table, written)
-    table.segments -= written
-    to.out += written * to.stride
     cdef Table first = table
     # A whole vector may be stored if it only spills into rows that are still to be written.
     first.segments -= divide_up(step, to.width)

@@ -24,6 +24,9 @@ include "fold/loops/window.pxi"
 
 cdef enum:
     CELLS_AHEAD = 16
+    MOST_IN_PLACE_BYTES = 128  # of a row
+    HAS_MOVED = 1  # a bit of a mark: see partial_sums.pxi
+    ONE_MEMBER = 256 // ROWS_PER_BATCH  # in a mark, which wraps after a batch
 
 
 cdef struct Group:
@@ -39,7 +42,7 @@ cdef struct Table:
     int64_t row_bytes
     # Most tables have one of these three, or none if no segment need be told from an empty one.
     int64_t* counts
-    uint8_t* marks  # 1 for a segment with members
+    uint8_t* marks  # ONE_MEMBER for a segment with any
     int64_t count_at  # the bytes into each row at which a spare total counts its members
     char* partials  # or null; rows of half the size, with counts and marks: see partial_sums.pxi
 
@@ -63,7 +66,7 @@ cdef inline void note_members(Table table, const int64_t* segments, int count) n
             table.counts[unshared(segments[k])] += 1
     elif table.marks:
         for k in range(count):
-            table.marks[segments[k]] = 1
+            table.marks[segments[k]] = ONE_MEMBER
 
 
 cdef struct Column:
@@ -84,7 +87,14 @@ ctypedef void (*Start)(char*, int64_t) noexcept nogil
 ctypedef void (*Merge)(char*, const char*, int64_t) noexcept nogil
 ctypedef void (*Write)(const Window*, Table, int64_t) noexcept nogil
 ctypedef void (*Scatter)(Window*, int64_t, const int32_t*, int64_t, Table) noexcept nogil
+ctypedef int64_t (*ScatterPacked)(
+    const Window*, int64_t, const int32_t*, int64_t, int64_t, Table
+) noexcept nogil
 ctypedef void (*ScatterColumn)(const Recipe*, const Column*, const Table*) noexcept nogil
+ctypedef void (*ScatterInPlace)(
+    const FoldJob*, const int32_t*, const int32_t*, int64_t, Table
+) noexcept nogil
+ctypedef void (*FinishUnpadded)(const FoldJob*, Table, const char*, char*) noexcept nogil
 ctypedef void (*Settle)(Table, char*, bint) noexcept nogil
 ctypedef int64_t (*WritePartials)(const Window*, Table, int64_t, int64_t) noexcept nogil
 
@@ -118,7 +128,10 @@ cdef struct Loops:
     Merge merge
     Write finish
     Scatter scatter_window
+    ScatterPacked scatter_packed_rows
     ScatterColumn scatter_column
+    ScatterInPlace scatter_in_place
+    FinishUnpadded finish_unpadded
     Settle settle
     WritePartials write_partials
 

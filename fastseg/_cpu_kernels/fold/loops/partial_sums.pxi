@@ -10,10 +10,6 @@
 cdef extern from * nogil:
     bint wraps_when_added "__builtin_add_overflow"(uint8_t mark, uint8_t step, uint8_t* total)
 
-cdef enum:
-    HAS_MOVED = 1  # a bit of a mark
-    ONE_MEMBER = 256 // ROWS_PER_BATCH  # in a mark, which wraps after a batch
-
 
 cdef inline void count_partial(Lanes* lanes, Table table, int64_t segment) noexcept nogil:
     cdef uint8_t* mark = table.marks + segment

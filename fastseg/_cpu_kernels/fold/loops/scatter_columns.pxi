@@ -90,7 +90,7 @@ cdef inline void scatter_runs(Lanes* lanes, Column* column, Table table) noexcep
         elif table.counts:
             table.counts[segment] += member - first
         elif table.marks:
-            table.marks[segment] = 1
+            table.marks[segment] = ONE_MEMBER
         short_runs = short_runs + 1 if member - first < LEAST_RUN else 0
         first = member
     column.cells += first * sizeof(int32_t)

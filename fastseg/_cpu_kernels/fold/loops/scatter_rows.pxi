@@ -4,6 +4,9 @@
 
 cdef enum:
     ROW_BATCH = 4
+    # What only some tables need for each batch. As bits, they share one test.
+    FETCH_CELLS = 1
+    NOTE_MEMBERS = 2  # in the table's counts or marks
 
 
 # Plain folds, a vector at a time.
@@ -17,9 +20,9 @@ cdef struct Members:
     int64_t weight_stride
     const int32_t* segments
     const int32_t* stop
+    int64_t stop_id  # for packed ones
     int64_t rows_ahead  # of listed ones
-    bint fetches_cells
-    bint are_noted  # in the table's counts or marks
+    int chores
 
 
 cdef inline void scatter_member(
@@ -31,37 +34,50 @@ cdef inline void scatter_member(
     if cells.are_partial:
         count_partial(lanes, table, segment)
     later = beyond(row, 2 * BYTES_AHEAD) if members.are_packed else members.rows[members.rows_ahead]
-    if lanes.shows_members() and is_rare(lanes.equals_start(row)):
-        members.are_noted = True
+    if lanes.shows_members() and is_rare(lanes.equals_start(row)) and table.marks:
+        table.marks[segment] = ONE_MEMBER
     lanes.step_cells(cells, segment, row, members.weight, later)
     members.row = <const char*>unshared(<int64_t>beyond(row, members.stride))
     members.rows += 1
     members.weight += members.weight_stride * lanes.is_weighted()
 
 
-cdef inline void scatter_batch_of_rows(
+cdef inline void do_chores(
+    const Members* members, const int64_t* segments, int count, Table table, const Cells* cells
+) noexcept nogil:
+    cdef int64_t later
+    cdef int k
+    if members.chores & FETCH_CELLS:
+        for k in range(count):
+            later = members.segments[k + CELLS_AHEAD]
+            prefetch_span(beyond(cells.first, later * cells.row_bytes), cells.row_bytes)
+    if not cells.are_partial and members.chores & NOTE_MEMBERS:
+        note_members(table, segments, count)
+
+
+cdef inline bint scatter_batch_of_rows(
     Lanes* lanes, Members* members, int count, Table table, const Cells* cells
 ) noexcept nogil:
-    """A batch shares the branches that do not depend on a member."""
+    """A batch shares the branches that do not depend on a member. Return whether it was folded."""
     cdef int64_t segments[ROW_BATCH]
-    cdef int64_t later
     cdef int k
     for k in range(count):
         segments[k] = read_once(members.segments + k)
-    if is_rare(members.fetches_cells):
-        for k in range(count):
-            later = members.segments[k + CELLS_AHEAD]
-            prefetch_span(cells.first + later * cells.row_bytes, cells.row_bytes)
+        if members.are_packed and is_rare(not is_within(segments[k], members.stop_id)):
+            return False
+    if is_rare(members.chores):
+        do_chores(members, segments, count, table, cells)
     if not cells.fetches_rows:
         prefetch_stream(members.row, count * cells.row_bytes, 2 * BYTES_AHEAD)
+    if members.are_packed and count == ROW_BATCH:
+        prefetch(beyond(members.segments, BYTES_AHEAD))
     scatter_member(lanes, members, segments[0], table, cells)
     if count == ROW_BATCH:  # written out, since the compiler would leave a loop
         scatter_member(lanes, members, segments[1], table, cells)
         scatter_member(lanes, members, segments[2], table, cells)
         scatter_member(lanes, members, segments[3], table, cells)
-    if not cells.are_partial and is_rare(members.are_noted):
-        note_members(table, segments, count)
     members.segments += count
+    return True
 
 
 cdef inline void scatter_batches(
@@ -70,71 +86,84 @@ cdef inline void scatter_batches(
     cells.row_bytes = row_bytes
     cells.fetches_rows = not members.are_packed or count == 1 or row_bytes > 32
     while members.segments + count <= members.stop:
-        scatter_batch_of_rows(lanes, members, count, table, &cells)
+        if not scatter_batch_of_rows(lanes, members, count, table, &cells):
+            break
 
 
-cdef inline void scatter_rows(
-    Lanes* lanes, Window* window, int64_t slot, const int32_t* segments, int64_t count, Table table,
-    bint are_partial, bint are_packed,
+cdef inline void scatter_long_rows(
+    Lanes* lanes, Members* members, Table table, Cells cells, int64_t row_bytes
 ) noexcept nogil:
-    """Packed rows come in whole batches, and have at least a vector of data after them."""
+    """For packed ones. Only the commonest folds get much code, to keep the install small."""
+    cdef bint is_common = lanes.is_common() and VECTOR_BYTES == 32
+    cdef int count = ROW_BATCH if is_common else 1
+    if row_bytes == 96 and VECTOR_BYTES == 32:
+        scatter_batches(lanes, members, count, table, cells, 96)
+    elif row_bytes == 128 and VECTOR_BYTES >= 32:
+        scatter_batches(lanes, members, count, table, cells, 128)
+    elif row_bytes == 160 and is_common:
+        scatter_batches(lanes, members, 1, table, cells, 160)
+    elif row_bytes == 192 and is_common:
+        scatter_batches(lanes, members, 1, table, cells, 192)
+    elif row_bytes == 224 and is_common:
+        scatter_batches(lanes, members, 1, table, cells, 224)
+    elif row_bytes == 256 and is_common:
+        scatter_batches(lanes, members, 1, table, cells, 256)
+    else:
+        # The bound leaves out the code for shorter rows.
+        scatter_batches(lanes, members, 1, table, cells, max(row_bytes, 3 * VECTOR_BYTES))
+
+
+cdef inline void scatter_members(
+    Lanes* lanes, const Window* window, Members* members, Table table, bint are_partial
+) noexcept nogil:
     cdef char* first = table.partials if are_partial else table.totals
     cdef int64_t row_bytes = table.row_bytes >> are_partial
     cdef const char* limit = window.job.data_end
+    cdef bint are_packed = members.are_packed
     cdef Cells cells = Cells(are_partial, first, row_bytes, window.width, limit, are_packed, True)
-    cdef Members members
-    if not are_packed:
-        window.move(window, slot)
-    members.are_packed = are_packed
-    members.row = beyond(window.data, slot * window.row_stride)
-    members.stride = window.row_stride
-    members.rows = window.rows
-    members.weight = window.weights
-    members.weight_stride = window.weight_stride
-    members.segments = segments
-    members.stop = segments + count
-    members.rows_ahead = window.rows_ahead
-    members.fetches_cells = table.segments * row_bytes > core_cache_bytes
-    members.are_noted = table.counts or (table.marks and not lanes.shows_members())
+    members.chores = FETCH_CELLS if table.segments * row_bytes > core_cache_bytes else 0
+    if not are_partial and (table.counts or (table.marks and not lanes.shows_members())):
+        members.chores |= NOTE_MEMBERS
     lanes.set_tail(&cells, table.count_at != 0)
     # As a constant, the size of a row of cells leaves no loop over its vectors.
     if row_bytes == 8 and lanes.total_size() == 4:
-        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 8)
+        scatter_batches(lanes, members, ROW_BATCH, table, cells, 8)
     elif row_bytes == 16 and (VECTOR_BYTES == 32 or not are_partial):
-        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 16)
+        scatter_batches(lanes, members, ROW_BATCH, table, cells, 16)
     elif row_bytes == 32 and (VECTOR_BYTES <= 32 or not are_partial):
-        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 32)
+        scatter_batches(lanes, members, ROW_BATCH, table, cells, 32)
     elif row_bytes == 64 and VECTOR_BYTES >= 32:
-        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 64)
-    elif row_bytes == 96 and VECTOR_BYTES == 32 and are_packed:
-        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 96)
-    elif row_bytes == 128 and VECTOR_BYTES >= 32 and are_packed:
-        scatter_batches(lanes, &members, ROW_BATCH, table, cells, 128)
-    if are_packed:
-        row_bytes = max(row_bytes, 3 * VECTOR_BYTES)  # which leaves out the code for shorter rows
-    scatter_batches(lanes, &members, 1, table, cells, row_bytes)
-
-
-cdef inline int64_t rows_before_the_end(
-    const Window* window, int64_t slot, int64_t count
-) noexcept nogil:
-    """How many of `count` packed rows have at least a vector of data after them."""
-    cdef int64_t room = window.job.data_end - window.data - slot * window.row_stride - VECTOR_BYTES
-    return count if room >= count * window.row_stride else max(room, 0) // window.row_stride
+        scatter_batches(lanes, members, ROW_BATCH, table, cells, 64)
+    elif are_packed:
+        scatter_long_rows(lanes, members, table, cells, row_bytes)
+    if not are_packed:
+        scatter_batches(lanes, members, 1, table, cells, row_bytes)
 
 
 cdef inline void scatter_vectors(
-    Lanes* lanes, Window* window, int64_t slot, const int32_t* segments, int64_t count, Table table,
-    bint are_partial,
+    Lanes* lanes, const Window* window, Members* members, Table table
 ) noexcept nogil:
-    cdef int64_t packed = 0
-    if not lanes.is_weighted() and is_packed(window.job):
-        packed = rows_before_the_end(window, slot, count) // ROW_BATCH * ROW_BATCH
-        scatter_rows(lanes, window, slot, segments, packed, table, are_partial, True)
-    if packed < count:
-        slot += packed
-        segments += packed
-        scatter_rows(lanes, window, slot, segments, count - packed, table, are_partial, False)
+    if lanes.has_partials() and table.partials:
+        scatter_members(lanes, window, members, table, True)
+    else:
+        scatter_members(lanes, window, members, table, False)
+
+
+cdef int64_t scatter_packed_rows(
+    Lanes* lanes, const Window* window, int64_t slot, const int32_t* ids, int64_t count,
+    int64_t stop_id, Table table,
+) noexcept nogil:
+    """Fold whole batches from `slot` on, until one has an id outside [0, stop_id).
+
+    Return how many members that was. CELLS_AHEAD more ids must follow, and a vector of data.
+    """
+    cdef const char* row = window.data + slot * window.row_stride
+    cdef Members members = Members(
+        True, row, window.row_stride, NULL, NULL, 0, ids, ids + count, stop_id, 0, 0
+    )
+    lanes.tune(&window.job.recipe)
+    scatter_vectors(lanes, window, &members, table)
+    return members.segments - ids
 
 
 # Any fold, a value at a time.
@@ -165,11 +194,13 @@ cdef void scatter_window(
     Lanes* lanes, Window* window, int64_t slot, const int32_t* segments, int64_t count, Table table
 ) noexcept nogil:
     """Fold each member from `slot` on, up to a window of them, into its segment's row."""
+    window.move(window, slot)
+    cdef Members members = Members(
+        False, NULL, 0, &window.rows[0], window.weights, window.weight_stride, segments,
+        segments + count, 0, window.rows_ahead, 0,
+    )
     lanes.tune(&window.job.recipe)
-    if not lanes.has_plain_result() or window.width == 1:
-        window.move(window, slot)
-        scatter_cells(lanes, window, segments, count, table)
-    elif lanes.has_partials() and table.partials:
-        scatter_vectors(lanes, window, slot, segments, count, table, True)
+    if lanes.has_plain_result() and window.width > 1:
+        scatter_vectors(lanes, window, &members, table)
     else:
-        scatter_vectors(lanes, window, slot, segments, count, table, False)
+        scatter_cells(lanes, window, segments, count, table)

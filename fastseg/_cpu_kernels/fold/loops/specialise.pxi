@@ -19,6 +19,7 @@ include "fold/loops/fold_totals.pxi"
 include "fold/loops/scatter_columns.pxi"
 include "fold/loops/partial_sums.pxi"
 include "fold/loops/scatter_rows.pxi"
+include "fold/loops/in_place.pxi"
 
 cdef extern from "fold/loops/specialise.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
@@ -37,7 +38,10 @@ cdef extern from "fold/loops/specialise.h" nogil:
     Merge as_merge "SPECIALISED"(Lanes* kind, ...)
     Write as_write "SPECIALISED"(Lanes* kind, ...)
     Scatter as_scatter "SPECIALISED_IF_SCATTERED"(Lanes* kind, ...)
+    ScatterPacked as_scatter_packed "SPECIALISED_IF_SCATTERED_PACKED"(Lanes* kind, ...)
     ScatterColumn as_scatter_column "SPECIALISED_IF_SCATTERED_COLUMN"(Lanes* kind, ...)
+    ScatterInPlace as_scatter_in_place "SPECIALISED_IF_IN_PLACE"(Lanes* kind, ...)
+    FinishUnpadded as_finish_unpadded "SPECIALISED_IF_IN_PLACE"(Lanes* kind, ...)
     Settle as_settle "SPECIALISED_IF_PARTIAL"(Lanes* kind, ...)
     WritePartials as_write_partials "SPECIALISED_IF_PARTIAL"(Lanes* kind, ...)
 
@@ -73,7 +77,10 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.merge = as_merge(kind, merge_totals)
     loops.finish = as_write(kind, finish_totals)
     loops.scatter_window = as_scatter(kind, scatter_window)
+    loops.scatter_packed_rows = as_scatter_packed(kind, scatter_packed_rows)
     loops.scatter_column = as_scatter_column(kind, scatter_column)
+    loops.scatter_in_place = as_scatter_in_place(kind, scatter_in_place)
+    loops.finish_unpadded = as_finish_unpadded(kind, finish_unpadded)
     loops.settle = as_settle(kind, settle_partials)
     loops.write_partials = as_write_partials(kind, write_partials)
     return loops

@@ -17,6 +17,8 @@ struct Traits {
     static constexpr int vectors =
         Op::has_plain_result || (std::is_same_v<Op, Truth<T>> && N > 1) ? 4 : 1;
 
+    static constexpr bool is_extreme = std::is_base_of_v<Extreme<T>, Op>;
+
     // Each pass over a segment misses a branch, and reads memory out of order, so floats have
     // longer strips. Their sums, the commonest folds, take a row of 128 in one pass with AVX2.
     static constexpr bool is_sum =
@@ -38,7 +40,9 @@ struct Traits {
     static constexpr bool may_scatter_column = may_be_direct && !borrows_loops;
     static constexpr bool may_pad = Op::has_plain_result && !borrows_loops;
     static constexpr bool has_direct_plain_result = Op::has_plain_result && may_be_direct;
+    static constexpr bool may_scatter_packed = has_direct_plain_result && may_scatter;
     static constexpr bool has_packed_loops = has_direct_plain_result && std::is_floating_point_v<T>;
+    static constexpr bool may_scatter_in_place = has_packed_loops && VECTOR_BYTES == 32;
     static constexpr bool may_gather =
         has_packed_loops && VECTOR_BYTES > 16 && (is_sum || !borrows_loops);
     static constexpr bool has_quick_shuffles =

@@ -1,0 +1,123 @@
+# Scattering by ranges, as in range_scatter.pxi, with the output itself as the table.
+#
+# With few members per segment, a table costs more to start and to copy out than to fill. And these
+# rows have no padding and no wider type, so more of them fit the cache. The scratch table keeps the
+# marks, and the totals and counts of the few segments that reach a batch of members.
+
+cdef inline bint fits_in_place(const ScatterJob* job) noexcept nogil:
+    cdef const FoldJob* fold = &job.fold
+    return (
+        job.loops.scatter_in_place != NULL
+        and fold.is_plain
+        and can_use_ranges(&fold.data, fold.data.width)
+        and has_packed_rows(&fold.out)
+        and fold.data.item_size < fold.out.row_stride <= MOST_IN_PLACE_BYTES
+        and max(job.ids.size, fold.data.rows) <= INT32_MAX
+    )
+
+
+cdef bint in_place_beats_sorting(
+    const Block* data, double width, int64_t members, int64_t segments
+) noexcept nogil:
+    cdef double row_bytes = width * data.item_size
+    if data.type not in (FLOAT32, FLOAT64) or not can_use_ranges(data, <int64_t>width):
+        return False
+    # A sort writes a large, mostly empty output once, and past the cache.
+    if 2 * members < segments and row_bytes * segments > STREAMED_BYTES:
+        return False
+    # Wider rows would gain a little, but a `Segments` that keeps its order would lose more.
+    return row_bytes <= MOST_IN_PLACE_BYTES // 2
+
+
+cdef bint prefers_in_place(const ScatterJob* job) noexcept nogil:
+    """With more members, two whole tables win, as each thread reads only half of the data."""
+    cdef int64_t row_bytes = job.fold.out.row_stride
+    cdef int64_t most_members = 3 if row_bytes <= 32 else 6 if row_bytes <= 64 else 8
+    if job.row_bytes == 8:
+        most_members = 2  # its table is no larger than the output
+    if 2 * bytes_of(&job.fold.out, job.segments) > FAR_DATA_BYTES:
+        most_members = 8
+    return job.ids.size < most_members * job.segments or 2 * job.table_bytes > room_for_tables(job)
+
+
+cdef Table start_in_place(ScatterJob* job, int thread, int64_t first, int64_t stop) noexcept nogil:
+    cdef int64_t row_bytes = job.fold.out.row_stride
+    cdef char* totals = job.memory + thread * job.table_bytes
+    cdef Table table = Table(totals, stop - first, 2 * row_bytes, NULL, NULL, 0, NULL)
+    table.counts = <int64_t*>(totals + job.counts_offset)
+    table.marks = <uint8_t*>(totals + job.marks_offset)
+    table.partials = job.fold.out.data + first * row_bytes
+    memset(table.marks, 0, table.segments)
+    if job.loops.has_partials:
+        memset(table.partials, 0, table.segments * row_bytes)
+    else:
+        job.loops.start(table.partials, table.segments * job.fold.data.width)
+    return table
+
+
+cdef void gather_kept(FoldJob* job, int32_t* members, int64_t count) noexcept nogil:
+    """Replace each member by its row."""
+    cdef int64_t k, row
+    for k in range(count):
+        row = id_at(&job.runs.rows, members[k])
+        if is_rare(not is_within(row, job.data.rows)):
+            raise_flag(&job.fault)
+            row = 0
+        members[k] = row
+
+
+cdef void in_place_task(void* shared, int64_t index, int thread) noexcept nogil:
+    cdef ScatterJob* job = (<RangesJob*>shared).scatter
+    cdef int64_t ranges = (<RangesJob*>shared).ranges
+    cdef int64_t first = split_at(job.segments, ranges, index)
+    cdef Table table = start_in_place(job, thread, first, split_at(job.segments, ranges, index + 1))
+    cdef ScatterInPlace fold = job.loops.scatter_in_place
+    cdef Kept kept
+    cdef int32_t* rows = <int32_t*>kept.items
+    cdef int64_t count, held
+    start_keeping(&kept, first, table.segments)
+    take_flags(job.fold.range_flags | INVALID)
+    while kept.next_member < job.ids.size:
+        held = kept.count
+        keep_window(job, &kept)
+        if job.fold.runs.rows.data:
+            gather_kept(&job.fold, rows + held, kept.count - held)
+        if kept.next_member >= job.ids.size:
+            memset(kept.cells + kept.count, 0, CELLS_AHEAD * sizeof(int32_t))
+            memset(rows + kept.count, 0, CELLS_AHEAD * sizeof(int32_t))
+            kept.count += CELLS_AHEAD
+        # The last few are only fetched, and are folded with the next window.
+        count = kept.count - CELLS_AHEAD
+        fold(&job.fold, kept.cells, rows, count, table)
+        if job.fold.flags_nan and take_flags(INVALID):
+            fold = loops_that_keep_nan(&job.fold).scatter_in_place
+            fold(&job.fold, kept.cells, rows, count, table)
+        memmove(kept.cells, kept.cells + count, CELLS_AHEAD * sizeof(int32_t))
+        memmove(rows, rows + count, CELLS_AHEAD * sizeof(int32_t))
+        kept.count = CELLS_AHEAD
+    if take_flags(job.fold.range_flags):
+        raise_flag(&job.left_range)
+    job.loops.finish_unpadded(&job.fold, table, table.partials, table.partials)
+
+
+cdef int scatter_into_output(ScatterJob* scatter) except -1:
+    cdef double out_bytes = bytes_of(&scatter.fold.out, scatter.segments)
+    cdef double work = bytes_of(&scatter.fold.data, scatter.ids.size) + out_bytes
+    cdef int threads = min(threads_for(work), scatter.segments)
+    cdef RangesJob job = RangesJob(scatter, ranges_for(scatter, <int64_t>out_bytes, threads))
+    cdef int64_t segments = divide_up(scatter.segments, job.ranges)
+    note_path("scatter in place", True)
+    # With room for counts and marks after the totals, which serves a second try too.
+    scatter.has_partials = scatter.counts_in_lane = False
+    scatter.count_bytes = sizeof(int64_t)
+    scatter.tables = 1
+    size_tables(scatter, segments)
+    scatter.marks_offset = scatter.table_bytes
+    scatter.table_bytes += divide_up(segments, 128) * 128
+    cdef cnp.ndarray tables = new_scratch(<double>threads * scatter.table_bytes)
+    scatter.memory = aligned(tables)
+    scatter.left_range = False
+    run_on_threads(in_place_task, &job, job.ranges, threads, work)
+    if scatter.left_range:
+        run_on_threads(range_task, &job, job.ranges, threads, work)
+    return 0

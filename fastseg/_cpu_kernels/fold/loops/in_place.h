@@ -1,0 +1,95 @@
+// The words of in_place.pxi, for rows of cells that have the data's own type and no padding.
+#pragma once
+
+#include "along.h"
+
+namespace fastseg {
+
+template <class Op, class T>
+struct InPlace : Along<Op, T> {
+    using Base = Along<Op, T>;
+    using typename Base::V;
+    using Base::N, Base::is_extreme, Base::may_scatter_in_place;
+    using Base::dials, Base::wide_dials, Base::empty, Base::finish;
+
+    Vector<int32_t> stayed;  // lanes in which a step has left an extreme at its start
+    Bits<V> block_members;
+
+    WORD void start_watching() { stayed = Vector<int32_t>{}; }
+
+    WORD bool has_stayed_at_start() { return is_extreme && mask_bits(stayed); }
+
+    // Step vectors of `size` bytes, a constant: those before `whole`, and then one at `last`.
+    WORD void step_in_place(char* cells, const char* row, int size, int64_t whole, int64_t last) {
+        if constexpr (may_scatter_in_place) {
+            auto step_all = [&]<class Some>(Some) {
+                // The last may overlap the one before it, so it is read before that is written.
+                Some ending = stepped<Some>(cells + last, row + last, size);
+                for (int64_t at = 0; at < whole; at += size) {
+                    store_bytes(cells + at, stepped<Some>(cells + at, row + at, size), size);
+                }
+                store_bytes(cells + last, ending, size);
+            };
+            size == VECTOR_BYTES ? step_all(V{}) : step_all(Vector<T, N / 2>{});
+        }
+    }
+
+    // For a block of as many rows as there are lanes.
+    WORD void load_members(const uint8_t* marks, int one_member) {
+        if constexpr (may_scatter_in_place) {
+            block_members = load_as<uint8_t, Bits<V>>(marks) >> __builtin_ctz(one_member);
+        }
+    }
+
+    // Finish a vector of that block's cells. `rows` has the row of each of its 4-byte words.
+    WORD void finish_block_part(const char* cells, const int32_t* rows, bool divides, char* out) {
+        if constexpr (may_scatter_in_place) {
+            using Words = Vector<int32_t>;
+            auto members = Bits<V>(shuffled(Words(block_members), load<Words>(rows)));
+            V value = load<V>(cells);
+            if constexpr (is_extreme) {
+                members |= value != lowest<T>();
+                value = with_one_nan(Op::plain(value, dials));
+            } else if (divides) {
+                value /= divisors_for(finish, to_real(members));
+            }
+            store(out, members != 0 ? value : empty);
+        }
+    }
+
+private:
+    template <class Some>
+    WORD Some stepped(const char* cells, const char* values, int size) {
+        auto read = [&](const char* from) {
+            return size == 8 ? load_pair<Some>(from) : load<Some>(from);
+        };
+        Some state = read(cells);
+        Op::step(&state, read(values), Some{}, Some{}, Dials<Some>{splat<Some>(wide_dials.order)});
+        if constexpr (is_extreme && sizeof(Some) == VECTOR_BYTES) {
+            stayed |= Vector<int32_t>(state == lowest<T>());
+        } else if constexpr (is_extreme) {
+            stayed |= Vector<int32_t>(with_zeros(state == lowest<T>()));
+        }
+        return state;
+    }
+
+    template <class Some>
+    static WORD Some load_pair(const char* from) {
+        return Some(Vector<int64_t, sizeof(Some) / 8>{load<int64_t>(from)});
+    }
+
+    template <class Some>
+    static WORD void store_bytes(char* to, Some value, int size) {
+        size == 8 ? store(to, Vector<int64_t, sizeof(Some) / 8>(value)[0]) : store(to, value);
+    }
+
+    static WORD V to_real(Bits<V> counts) {
+        if constexpr (sizeof(T) == 8) {
+            return to_double(counts);
+        } else {
+            return convert<T>(counts);
+        }
+    }
+};
+
+}  // namespace fastseg
