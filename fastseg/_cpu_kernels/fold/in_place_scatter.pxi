@@ -37,6 +37,8 @@ cdef bint prefers_in_place(const ScatterJob* job) noexcept nogil:
         most_members = 2  # its table is no larger than the output
     if 2 * bytes_of(&job.fold.out, job.segments) > FAR_DATA_BYTES:
         most_members = 8
+    if job.segments * (job.row_bytes >> job.has_partials) > FAR_DATA_BYTES:
+        most_members = 12
     return job.ids.size < most_members * job.segments or 2 * job.table_bytes > room_for_tables(job)
 
 

@@ -64,7 +64,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint has_plain_result()
         bint has_partials()
         bint may_divide()
-        bint is_common()
+        bint is_float()
         bint is_weighted()
         bint counts_members()
         bint can_write_totals()

@@ -94,7 +94,7 @@ cdef inline void scatter_long_rows(
     Lanes* lanes, Members* members, Table table, Cells cells, int64_t row_bytes
 ) noexcept nogil:
     """For packed ones. Only the commonest folds get much code, to keep the install small."""
-    cdef bint is_common = lanes.is_common() and VECTOR_BYTES == 32
+    cdef bint is_common = lanes.is_float() and VECTOR_BYTES == 32
     cdef int count = ROW_BATCH if is_common else 1
     if row_bytes == 96 and VECTOR_BYTES == 32:
         scatter_batches(lanes, members, count, table, cells, 96)
@@ -125,15 +125,17 @@ cdef inline void scatter_members(
     if not are_partial and (table.counts or (table.marks and not lanes.shows_members())):
         members.chores |= NOTE_MEMBERS
     lanes.set_tail(&cells, table.count_at != 0)
+    # Batches of listed rows of integers or halves would add much code, for little gain.
+    cdef int count = ROW_BATCH if are_packed or lanes.is_float() else 1
     # As a constant, the size of a row of cells leaves no loop over its vectors.
     if row_bytes == 8 and lanes.total_size() == 4:
-        scatter_batches(lanes, members, ROW_BATCH, table, cells, 8)
+        scatter_batches(lanes, members, count, table, cells, 8)
     elif row_bytes == 16 and (VECTOR_BYTES == 32 or not are_partial):
-        scatter_batches(lanes, members, ROW_BATCH, table, cells, 16)
+        scatter_batches(lanes, members, count, table, cells, 16)
     elif row_bytes == 32 and (VECTOR_BYTES <= 32 or not are_partial):
-        scatter_batches(lanes, members, ROW_BATCH, table, cells, 32)
+        scatter_batches(lanes, members, count, table, cells, 32)
     elif row_bytes == 64 and VECTOR_BYTES >= 32:
-        scatter_batches(lanes, members, ROW_BATCH, table, cells, 64)
+        scatter_batches(lanes, members, count, table, cells, 64)
     elif are_packed:
         scatter_long_rows(lanes, members, table, cells, row_bytes)
     if not are_packed:

@@ -36,7 +36,7 @@ struct Strips : Traits<Op, T> {
     static WORD bool has_plain_result() { return Op::has_plain_result; }
     static WORD bool has_partials() { return widens_plainly; }
     static WORD bool may_divide() { return std::is_base_of_v<FloatSum<T>, Op>; }
-    static WORD bool is_common() { return Base::has_packed_loops; }
+    static WORD bool is_float() { return std::is_floating_point_v<T>; }
     static WORD bool is_weighted() { return Op::weighted; }
     // Whether a total knows if it is empty, and its own divisor.
     static WORD bool counts_members() { return parts > 1 || std::is_same_v<Op, Truth<T>>; }
