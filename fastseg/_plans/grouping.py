@@ -107,12 +107,13 @@ class Grouping:
         # Only ids and shapes decide, so that an order kept from an earlier call changes no bits.
         if not self.ordered:
             rows = self.indices if gather else None
-            offsets = cpu.runs_if_sorted(self.ids, self.num_segments) if backend is CPU else None
+            segments = self.num_segments
+            offsets = cpu.runs_if_sorted(self.ids, segments) if backend is CPU else None
             if offsets is not None:
                 return backend.reduce(recipe, data, Runs(offsets, None, rows), out, weights, side)
             is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
-            traits = is_tallied, rows is None and weights is None
-            if backend.prefers_scatter(recipe, data, self.size, self.num_segments, *traits):
+            is_direct = rows is None and weights is None
+            if backend.prefers_scatter(recipe, data, self.size, segments, is_tallied, is_direct):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         runs, fault = self._keep("order", self._order)
         if gather and self.indices is not None:

@@ -6,6 +6,7 @@ from libc.math cimport isfinite
 
 cdef enum:
     SEARCHED_RUNS = 16
+    FEW_CARRY_LINES = 128
     TOTALS_LINES = (TOTALS_BYTES + 512) >> 6  # with room for a whole vector past the last total
     # Beyond this many rows of less than a vector, `accumulate_as_wide_rows` is quicker.
     MOST_NARROW_ROWS = 128
@@ -318,8 +319,11 @@ cpdef bint reduce(
     _cuts = plan_cuts(&job.plan, &job.fold.runs, block, most_columns, task_bytes)
     cdef double carry_bytes = bytes_of(block, job.plan.carries) / block.item_size
     carry_bytes *= job.loops.total_size
-    cdef cnp.ndarray carries = new_scratch(carry_bytes + widest_bytes) if job.plan.carries else None
-    job.carries = aligned(carries) if job.plan.carries else NULL
+    cdef Line few_carries[FEW_CARRY_LINES]
+    job.carries = <char*>few_carries
+    if carry_bytes + widest_bytes > sizeof(few_carries):
+        carries = new_scratch(carry_bytes + widest_bytes)
+        job.carries = aligned(carries)
 
     cdef double work = work_of(&job, slots)
     cdef int64_t tasks = tasks_for(&job.plan, job.plan.row_tasks)

@@ -23,6 +23,7 @@ cdef enum:
     LEAST_HALVED_BYTES = 2048  # of a row; more than any single strip
     LEAST_TASK_BYTES = 128 * 1024
     MOST_TASK_BYTES = 1024 * 1024
+    FEW_CUTS = 17
 
 
 cdef struct Cut:
@@ -40,6 +41,9 @@ cdef struct Cuts:
     int64_t outer_groups
     int64_t tile_width
     int64_t tiles
+    # Room for a small job's two lists, which spares it an allocation.
+    Cut few_cuts[FEW_CUTS]
+    int64_t few_carry_segments[2 * FEW_CUTS]
 
 
 cdef struct TaskSlots:
@@ -159,9 +163,13 @@ cdef cnp.ndarray plan_cuts(
     plan.outers_per_task = even_share(data.outer, plan.outers_per_task)
     plan.outer_groups = divide_up(data.outer, plan.outers_per_task)
 
-    cdef cnp.ndarray memory = new_scratch((steps + 1.0) * (sizeof(Cut) + 2 * sizeof(int64_t)))
-    plan.cuts = <Cut*>aligned(memory)
-    plan.carry_segments = <int64_t*>(plan.cuts + steps + 1)
+    cdef cnp.ndarray memory = None
+    plan.cuts = plan.few_cuts
+    plan.carry_segments = plan.few_carry_segments
+    if steps >= FEW_CUTS:
+        memory = new_scratch((steps + 1.0) * (sizeof(Cut) + 2 * sizeof(int64_t)))
+        plan.cuts = <Cut*>aligned(memory)
+        plan.carry_segments = <int64_t*>(plan.cuts + steps + 1)
     place_cuts(plan, runs, step, steps)
     note_path("column tiles", plan.tiles > 1)
     note_path("cut segments", plan.carries > 0)
