@@ -49,7 +49,7 @@ def new_handle(membership: Membership, length: int = 1) -> Handle:
 
     Only its key is set.
     """
-    handle = CPU.empty((length,), INT64)
+    handle: Handle = CPU.empty((length,), INT64)
     handle[0] = key = next(_keys)
     _keep(key, membership, handle)
     return handle

@@ -47,7 +47,7 @@ def test_rows_of_three_or_four_vectors(check, rng, op, dtype, width):
 @pytest.mark.parametrize("op", ["mean", "max"])
 def test_every_length_of_the_last_block(check, rng, op, dtype, width):
     for segments in range(2, 19):
-        data = arrays.values(rng, (2 * segments, width + 1), dtype)[:, 1:]
+        data = arrays.values(rng, (2 * segments - 1, width + 1), dtype)[:, 1:]
         check(f"unsorted_segment_{op}", data, arrays.ids(rng, len(data), segments), segments)
 
 
