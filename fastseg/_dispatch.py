@@ -36,15 +36,11 @@ def operation(traits: Traits) -> Decorator:
         record = Operation(plan, traits)
         if OPERATIONS.setdefault(record.name, record) is not record:
             raise ValueError(f"an operation named {record.name} is already registered")
-        name, first, quick = record.name, int(record.is_method), traits.quick
+        name, first = record.name, int(record.is_method)
         takes_chunks = "chunks" in record.parameters
 
         @functools.wraps(plan)
         def function(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-            if quick and len(args) > first and type(args[first]) is np.ndarray:
-                result = quick(args, kwargs)
-                if result is not None:
-                    return result
             found = OPERATIONS[name]  # torch.compile cannot take an object from a method's closure
             if takes_chunks and kwargs.get("chunks") is not None:
                 return _dask_adapter().run(found, args, kwargs)

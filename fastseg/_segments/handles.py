@@ -20,8 +20,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastseg._errors import InvalidArgumentError
-from fastseg._inputs.devices import CPU
-from fastseg._inputs.dtypes import INT64
 
 from .membership import Membership, from_ids, from_offsets
 
@@ -45,11 +43,8 @@ os.register_at_fork(after_in_child=_restart_keys)
 
 
 def new_handle(membership: Membership, length: int = 1) -> Handle:
-    """A vector that names `membership` and keeps it alive, as does any tensor that views it.
-
-    Only its key is set.
-    """
-    handle: Handle = CPU.empty((length,), INT64)
+    """A vector that names `membership` and keeps it alive, as does any tensor that views it."""
+    handle = np.zeros(length, np.int64)
     handle[0] = key = next(_keys)
     _keep(key, membership, handle)
     return handle
@@ -65,7 +60,6 @@ def full_handle(membership: Membership, length: int = 0) -> Handle:
     handle = new_handle(membership, max(stop, length))
     gathered = -1 if host.indices is None else len(indices)
     handle[1:HEADER_LENGTH] = form, host.num_segments, len(vector), gathered
-    handle[stop:] = 0
     np.concatenate([vector, indices], out=handle[HEADER_LENGTH:stop])
     return handle
 

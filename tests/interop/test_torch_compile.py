@@ -125,6 +125,7 @@ def test_every_family_in_one_graph():
             fastseg.reduce_logsumexp(x, axis=(0,), keepdims=True),
             fastseg.softmax_cross_entropy_with_logits(x[0].exp(), x),
             fastseg.sparse_softmax_cross_entropy_with_logits(IDS, x, label_smoothing=0.1),
+            fastseg.sparse_softmax_cross_entropy_with_logits(host_ids, x),
             segments.sum(x, weights=segments.softmax(x), fill_value=float("-inf")),
         )
 
