@@ -268,11 +268,11 @@ class Backend(Protocol):
         members: int,
         segments: int,
         is_tallied: bool,
-        is_direct: bool,
+        is_simple: bool,
     ) -> bool:
         """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`.
 
-        A fold `is_tallied` if it has a side result, or divides by its weights. It `is_direct` if it
+        A fold `is_tallied` if it has a side result, or divides by its weights. It `is_simple` if it
         has neither weights nor `rows`.
         """
 

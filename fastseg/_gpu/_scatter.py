@@ -258,7 +258,7 @@ def prefers_scatter(
     members: int,
     segments: int,
     is_tallied: bool = False,
-    is_direct: bool = False,
+    is_simple: bool = False,
 ) -> bool:
     """Say, from shapes and dtypes alone, whether to `scatter` rather than sort and `reduce`."""
     outer, rows, inner = data.shape

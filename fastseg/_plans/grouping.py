@@ -112,8 +112,8 @@ class Grouping:
             if offsets is not None:
                 return backend.reduce(recipe, data, Runs(offsets, None, rows), out, weights, side)
             is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
-            is_direct = rows is None and weights is None
-            if backend.prefers_scatter(recipe, data, self.size, segments, is_tallied, is_direct):
+            is_simple = rows is None and weights is None
+            if backend.prefers_scatter(recipe, data, self.size, segments, is_tallied, is_simple):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         runs, fault = self._keep("order", self._order)
         if gather and self.indices is not None:

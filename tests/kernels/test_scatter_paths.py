@@ -58,6 +58,21 @@ def test_narrow_extremes_tell_empty_rows_from_their_start(check, rng, dtype, wid
         check(f"unsorted_segment_{op}", data, ids, segments)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize("width", [2, 3, 4, 8, 12, 16, 24, 32])
+@pytest.mark.parametrize("members_per_segment", [1, 20])
+def test_any_one_column_of_extremes_may_stay_at_its_start(
+    check, rng, dtype, width, members_per_segment
+):
+    ends = (-np.inf, np.inf) if dtype != "int32" else (-(2**31), 2**31 - 1)
+    ids = 2 * rng.integers(0, 21, 43 * members_per_segment)
+    for column in range(width):
+        for op, start in zip(("max", "min"), ends, strict=True):
+            data = arrays.values(rng, (len(ids), width), dtype)
+            data[:, column] = start
+            check.segments("from_ids", ids, 43)(op, data, fill_value=7)
+
+
 @pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("mean", "int32")])
 @pytest.mark.parametrize("segments", [1, 2, 15, 16, 300])
 def test_a_column_whose_ids_are_few_or_come_in_runs(check, rng, op, dtype, segments):

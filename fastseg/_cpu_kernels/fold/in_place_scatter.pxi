@@ -29,17 +29,23 @@ cdef bint in_place_beats_sorting(
     return row_bytes <= MOST_IN_PLACE_BYTES // 2
 
 
+cdef int64_t members_to_repay_tables(const ScatterJob* job) noexcept nogil:
+    """Per segment, for two whole tables to win, with each thread reading only half of the data."""
+    cdef int64_t out_row_bytes = job.fold.out.row_stride
+    cdef int64_t filled_row_bytes = job.row_bytes >> job.has_partials
+    if job.segments * filled_row_bytes > FAR_DATA_BYTES:
+        return 12
+    if out_row_bytes > 64 or 2 * job.segments * out_row_bytes > FAR_DATA_BYTES:
+        return 8
+    if out_row_bytes > 32:
+        return 6
+    return 2 if job.row_bytes == 8 else 3
+
+
 cdef bint prefers_in_place(const ScatterJob* job) noexcept nogil:
-    """With more members, two whole tables win, as each thread reads only half of the data."""
-    cdef int64_t row_bytes = job.fold.out.row_stride
-    cdef int64_t most_members = 3 if row_bytes <= 32 else 6 if row_bytes <= 64 else 8
-    if job.row_bytes == 8:
-        most_members = 2  # its table is no larger than the output
-    if 2 * bytes_of(&job.fold.out, job.segments) > FAR_DATA_BYTES:
-        most_members = 8
-    if job.segments * (job.row_bytes >> job.has_partials) > FAR_DATA_BYTES:
-        most_members = 12
-    return job.ids.size < most_members * job.segments or 2 * job.table_bytes > room_for_tables(job)
+    if 2 * job.table_bytes > room_for_tables(job):
+        return True
+    return job.ids.size < members_to_repay_tables(job) * job.segments
 
 
 cdef Table start_in_place(ScatterJob* job, int thread, int64_t first, int64_t stop) noexcept nogil:
@@ -109,7 +115,7 @@ cdef int scatter_into_output(ScatterJob* scatter) except -1:
     cdef RangesJob job = RangesJob(scatter, ranges_for(scatter, <int64_t>out_bytes, threads))
     cdef int64_t segments = divide_up(scatter.segments, job.ranges)
     note_path("scatter in place", True)
-    # With room for counts and marks after the totals, which serves a second try too.
+    # An ordinary table with counts, and then the marks. After an overflow, it serves `range_task`.
     scatter.has_partials = scatter.counts_in_lane = False
     scatter.count_bytes = sizeof(int64_t)
     scatter.tables = 1

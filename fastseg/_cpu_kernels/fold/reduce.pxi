@@ -17,7 +17,6 @@ cdef enum:
 cdef struct ReduceJob:
     FoldJob fold
     Loops loops
-    Cuts plan
     Accumulate accumulate
     WriteShort write_short  # or null
     WriteGroup write_group  # or null
@@ -25,6 +24,7 @@ cdef struct ReduceJob:
     char* carries
     Packing packing
     int has_met_nan
+    Cuts plan
 
 
 cdef inline char* carry_at(

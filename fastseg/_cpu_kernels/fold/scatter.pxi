@@ -98,6 +98,12 @@ cdef void merge_notes(Table table, Table later) noexcept nogil:
         table.marks[k] |= later.marks[k]
 
 
+cdef inline bint has_unpadded_narrow_rows(const ScatterJob* job) noexcept nogil:
+    """Whether `finish_unpadded` can take its tables, and so several rows at a time."""
+    cdef bint is_unpadded = job.row_bytes == job.fold.out.row_stride
+    return is_unpadded and job.fold.vector_bytes % job.row_bytes == 0 and fits_in_place(job)
+
+
 cdef void merge_and_write(
     ScatterJob* job, int64_t outer, int64_t first_table, int64_t first, int64_t count,
     int64_t segment,
@@ -120,7 +126,7 @@ cdef void merge_and_write(
         else:
             job.loops.merge(table.totals, later.totals, count * width)
         merge_notes(table, later)
-    if table.marks and job.row_bytes == job.fold.out.row_stride and fits_in_place(job):
+    if table.marks and has_unpadded_narrow_rows(job):
         job.loops.finish_unpadded(
             &job.fold, table, table.totals, element(&job.fold.out, 0, segment, 0)
         )

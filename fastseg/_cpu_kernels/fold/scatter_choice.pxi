@@ -93,7 +93,7 @@ cdef void lay_out_tables(ScatterJob* job, bint has_partials) noexcept nogil:
 
 cpdef bint prefers_scatter(
     recipe, cnp.ndarray data, int64_t members, int64_t segments, bint is_tallied,
-    bint is_direct,
+    bint is_simple,
 ):
     cdef Fold fold = fold_of(<tuple>recipe)
     cdef Finish finish = (<tuple>recipe)[1]
@@ -111,7 +111,7 @@ cpdef bint prefers_scatter(
     if ranges_beat_sorting(&block, <int64_t>width, finish, members / (segments + 1.0)):
         return True
     cdef bint keeps_type = type_of((<tuple>recipe)[2]) == block.type
-    if is_direct and keeps_type and in_place_beats_sorting(&block, width, members, segments):
+    if is_simple and keeps_type and in_place_beats_sorting(&block, width, members, segments):
         return True
     # So few members would get one table, and one thread. A mean needs more of them to win, as its
     # count is a second miss of the cache.

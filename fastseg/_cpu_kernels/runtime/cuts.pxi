@@ -130,7 +130,10 @@ cdef int64_t even_share(int64_t size, int64_t most) noexcept nogil:
 cdef cnp.ndarray plan_cuts(
     Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns, double most_task_bytes
 ):
-    """Cut the slots, outer slices and columns into tasks. The caller keeps the memory alive."""
+    """Cut the slots, outer slices and columns into tasks.
+
+    The caller keeps the memory that it returns alive. If that is None, `plan` points into itself.
+    """
     if run_start(runs, runs.segments) >= <int64_t>1 << 62:
         raise MemoryError("Unable to allocate the scratch memory for 2**62 rows")
     cdef int64_t work = run_start(runs, runs.segments) + runs.segments

@@ -42,7 +42,7 @@ cdef enum:
     MOST_QUEUES = 64
     MOST_STAGES = 2
     MOST_YIELDS = 16  # the scheduler may ignore a few
-    JOB_BYTES = 1024  # about the largest
+    JOB_BYTES = 1280  # about the most that the tasks of a small job read
 
 
 cdef struct Queue:

@@ -14,6 +14,7 @@ struct InPlace : Along<Op, T> {
 
     Vector<int32_t> stayed;  // lanes in which a step has left an extreme at its start
     Bits<V> block_members;
+    Vector<int32_t> witnesses;  // for each 4-byte word, the one that shows if its row has members
 
     WORD void start_watching() { stayed = Vector<int32_t>{}; }
 
@@ -34,6 +35,13 @@ struct InPlace : Along<Op, T> {
         }
     }
 
+    // A row's first column is its witness if rows fill a vector exactly. Else each is its own.
+    WORD void choose_witnesses(int32_t row_words) {
+        const auto words = lane_numbers<Vector<int32_t>>();
+        const int32_t in_row = (row_words - 1) & -int32_t(sizeof(T) / 4);
+        witnesses = VECTOR_BYTES / 4 % row_words ? words : words & ~in_row;
+    }
+
     // For a block of as many rows as there are lanes.
     WORD void load_members(const uint8_t* marks, int one_member) {
         if constexpr (may_scatter_in_place) {
@@ -48,7 +56,7 @@ struct InPlace : Along<Op, T> {
             auto members = Bits<V>(shuffled(Words(block_members), load<Words>(rows)));
             V value = load<V>(cells);
             if constexpr (is_extreme) {
-                members |= value != lowest<T>();
+                members |= V(shuffled(Words(value), witnesses)) != lowest<T>();
                 value = with_one_nan(Op::plain(value, dials));
             } else if (divides) {
                 value /= divisors_for(finish, to_real(members));

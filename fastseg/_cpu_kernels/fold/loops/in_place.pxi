@@ -1,10 +1,13 @@
 # The loops, compiled like those of fold_rows.pxi, that scatter rows straight into the output.
 #
 # fold/in_place_scatter.pxi explains when. The output's rows are the table's `partials`, and a sum
-# counts its members in the marks, as in partial_sums.pxi.
+# counts its members in the marks, as in partial_sums.pxi. `finish_unpadded` also serves other
+# tables whose rows are like the output's.
 
 cdef enum:
     MARKS_PER_LOOK = 256
+    MOST_BLOCK_ROWS = 8  # these loops are compiled for 32-byte vectors alone
+    MOST_BLOCK_BYTES = MOST_BLOCK_ROWS * MOST_IN_PLACE_BYTES
 
 
 cdef inline void fetch_row(const char* row, int64_t whole, int64_t row_bytes) noexcept nogil:
@@ -113,6 +116,9 @@ cdef void finish_unpadded(
 ) noexcept nogil:
     """Write the results of a table with marks, whose `cells` lie as `out` does, or are in it.
 
+    An extreme's unmarked row has members if it has left its start. In place, any column shows that.
+    In other tables only the first does, so their rows must fill a vector exactly.
+
     A block has a row per lane, and so a whole vector per column. With four lanes and three columns:
 
         cells     a a a b | b b c c | c d d d
@@ -124,12 +130,13 @@ cdef void finish_unpadded(
     cdef int64_t whole_rows = blocks * lanes.lanes()
     cdef int64_t whole_bytes = whole_rows * job.out.row_stride
     cdef int64_t last_bytes = table.segments * job.out.row_stride - whole_bytes
-    cdef int32_t rows[MOST_IN_PLACE_BYTES * 2]
-    cdef char last_block[MOST_IN_PLACE_BYTES * 8]
-    cdef uint64_t last_marks = 0
+    cdef int32_t rows[MOST_BLOCK_BYTES >> 2]
+    cdef char last_block[MOST_BLOCK_BYTES]
+    cdef uint8_t last_marks[MOST_BLOCK_ROWS]
     cdef int64_t row, word
     lanes.tune(&job.recipe)
     lanes.set_empty(job.empty)
+    lanes.choose_witnesses(row_words)
     if lanes.may_divide() and table.partials:
         settle_moved_rows(lanes, job, table)
     if job.is_bare_sum and cells == out:
@@ -141,6 +148,7 @@ cdef void finish_unpadded(
     if last_bytes:
         memset(last_block, 0, lanes.lanes() * job.out.row_stride)
         memcpy(last_block, cells + whole_bytes, last_bytes)
-        memcpy(&last_marks, table.marks + whole_rows, table.segments - whole_rows)
-        finish_blocks(lanes, job, last_block, <uint8_t*>&last_marks, 1, rows, last_block)
+        memset(last_marks, 0, MOST_BLOCK_ROWS)
+        memcpy(last_marks, table.marks + whole_rows, table.segments - whole_rows)
+        finish_blocks(lanes, job, last_block, last_marks, 1, rows, last_block)
         memcpy(out + whole_bytes, last_block, last_bytes)

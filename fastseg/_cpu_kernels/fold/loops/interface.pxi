@@ -40,9 +40,11 @@ cdef struct Table:
     char* totals  # with room to read a whole vector from the last one
     int64_t segments
     int64_t row_bytes
-    # Most tables have one of these three, or none if no segment need be told from an empty one.
+    # Most tables have one of the next three, or none if no segment need be told from an empty one.
     int64_t* counts
-    uint8_t* marks  # ONE_MEMBER for a segment with any
+    # ONE_MEMBER if a segment has members. An extreme marks only those whose first column may still
+    # equal its start.
+    uint8_t* marks
     int64_t count_at  # the bytes into each row at which a spare total counts its members
     char* partials  # or null; rows of half the size, with counts and marks: see partial_sums.pxi
 
