@@ -29,8 +29,8 @@ cdef bint in_place_beats_sorting(
     return row_bytes <= MOST_IN_PLACE_BYTES // 2
 
 
-cdef int64_t members_to_repay_tables(const ScatterJob* job) noexcept nogil:
-    """Per segment, for two whole tables to win, with each thread reading only half of the data."""
+cdef int64_t most_members_in_place(const ScatterJob* job) noexcept nogil:
+    """Per segment. Beyond it two whole tables win, as each thread reads only half of the data."""
     cdef int64_t out_row_bytes = job.fold.out.row_stride
     cdef int64_t filled_row_bytes = job.row_bytes >> job.has_partials
     if job.segments * filled_row_bytes > FAR_DATA_BYTES:
@@ -45,7 +45,7 @@ cdef int64_t members_to_repay_tables(const ScatterJob* job) noexcept nogil:
 cdef bint prefers_in_place(const ScatterJob* job) noexcept nogil:
     if 2 * job.table_bytes > room_for_tables(job):
         return True
-    return job.ids.size < members_to_repay_tables(job) * job.segments
+    return job.ids.size < most_members_in_place(job) * job.segments
 
 
 cdef Table start_in_place(ScatterJob* job, int thread, int64_t first, int64_t stop) noexcept nogil:
@@ -97,7 +97,8 @@ cdef void in_place_task(void* shared, int64_t index, int thread) noexcept nogil:
         # The last few are only fetched, and are folded with the next window.
         count = kept.count - CELLS_AHEAD
         fold(&job.fold, kept.cells, rows, count, table)
-        if job.fold.flags_nan and take_flags(INVALID):
+        # The loops that keep NaN raise the flag too, but need no second try.
+        if job.fold.flags_nan and fold == job.loops.scatter_in_place and take_flags(INVALID):
             fold = loops_that_keep_nan(&job.fold).scatter_in_place
             fold(&job.fold, kept.cells, rows, count, table)
         memmove(kept.cells, kept.cells + count, CELLS_AHEAD * sizeof(int32_t))

@@ -2,7 +2,8 @@
 #
 # The members are cut into a few tasks, by the shapes alone, and each task fills a private table.
 # The tables are then merged in order. A table has a spare last row for dropped members.
-# Where a second table would cost more than it saves, range_scatter.pxi shares out the first.
+# Where a second table would cost more than it saves, range_scatter.pxi shares out the first,
+# or in_place_scatter.pxi the output itself.
 # Most float32 sums of rows first go into partial sums: see loops/partial_sums.pxi.
 
 cdef enum:
