@@ -92,13 +92,14 @@ class Kernel:
 
     @functools.cache  # noqa: B019 (kernels last as long as their modules)
     def specialise(self, index_size: int, /, *variant: Hashable, **switches: int) -> Launcher:
+        # Not -D options: for each new set of those CuPy runs NVRTC, even if the kernel is cached.
         source = (
-            declare(THREADS=self.threads, LEAST_THREAD_BLOCKS=self.least_thread_blocks)
+            "".join(f"#define {name} {value:d}\n" for name, value in sorted(switches.items()))
+            + declare(THREADS=self.threads, LEAST_THREAD_BLOCKS=self.least_thread_blocks)
             + f"using Index = {'int' if index_size == 4 else 'long long'};\n"
             + (self.source if isinstance(self.source, str) else self.source(*variant))
         )
-        macros = [f"-D{name}={value:d}" for name, value in sorted(switches.items())]
-        return Launcher(cupy.RawKernel(source, self.name, (*OPTIONS, *macros)), self.threads)
+        return Launcher(cupy.RawKernel(source, self.name, OPTIONS), self.threads)
 
 
 class Launcher:

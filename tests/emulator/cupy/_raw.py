@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import re
 import threading
 
 import numpy as np
@@ -15,6 +16,7 @@ MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_ARGUMENT_BYTES = 4096
+SWITCH = re.compile(r"^#define (\w+) (-?\d+)\n", re.MULTILINE)
 
 _switching = threading.Lock()  # kernels of one source share the variables of their switches
 
@@ -54,13 +56,11 @@ class RawKernel:
         self.code = code
         self.name = name
         self.options = options
-        # Of NVRTC's options, only macros mean anything here.
-        macros = [option[2:].split("=") for option in options if option.startswith("-D")]
-        self._switches = {name: int(value) for name, value in macros}
+        self._switches = {name: int(value) for name, value in SWITCH.findall(code)}
         self._pointers = {}  # by position and dtype, once checked
 
     def _library(self):
-        return compiler.load_kernels(self.code, tuple(self._switches))
+        return compiler.load_kernels(SWITCH.sub("", self.code), tuple(self._switches))
 
     @functools.cached_property
     def _parameters(self):
