@@ -11,7 +11,7 @@ g++ and the headers in `native/`, on x86-64 Linux. These raise `KernelError`:
 Races and reads of unwritten memory show as wrong values: threads and thread blocks run in a
 shuffled order, and fresh global and shared memory is poisoned.
 
-A kernel's switches (its `-D` options) become variables, so that each source is compiled once.
+A kernel's switches (its integer macros) become variables, so that each source is compiled once.
 It knows only the intrinsics in `native/cuda_shim.h`, and no inline PTX, dynamic shared memory or
 `__device__` variables. Thread blocks cannot wait for each other. It keeps subnormals and uses the
 host's `exp` and `log`, so bits can differ from a GPU's.
