@@ -22,7 +22,6 @@ from tests.support import every_call, operations
 pytestmark = pytest.mark.nvrtc
 
 LOCAL_MEMORY = re.compile(r"[1-9]\d* bytes (stack frame|spill)")
-SWITCH = re.compile(r"#define (\w+ -?\d+)\n")
 DTYPES = [
     "int8",
     "uint16",
@@ -76,7 +75,8 @@ def compile_all(cupy, kernels):
         log = io.StringIO()
         cupy.RawKernel(kernel.code, kernel.name, options).compile(log_stream=log)
         assert "registers" in log.getvalue()
-        return f"{kernel.name} {SWITCH.findall(kernel.code)}\n{log.getvalue()}"
+        switches = kernel.code.partition("constexpr")[0]
+        return f"{kernel.name}\n{switches}{log.getvalue()}"
 
     first = compile_one(kernels[0])  # NVRTC's first use is not thread-safe
     with ThreadPoolExecutor(os.cpu_count()) as pool:
