@@ -186,7 +186,8 @@ class BuildModules(build_ext):
         options = dropwhile(lambda word: not word.startswith("-"), self.compiler.linker_so_cxx)
         command = [*self.compiler.compiler_cxx, *options, str(compiled), *link_flags, *EXTRA_FLAGS]
         if "bdist_wheel" in self.distribution.commands:
-            command.append("-Wl,-x")  # the loops' long names are for profilers, and fill a wheel
+            # The symbols are for profilers, and fill a wheel.
+            command.append("-Wl,-x" if sys.platform == "darwin" else "-s")
         run_if_stale([*command, "-o", str(linked)], linked, inputs)
 
         target = Path(self.get_ext_fullpath(module.name))
