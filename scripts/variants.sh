@@ -39,7 +39,7 @@ smoke_tests=(
 )
 quick_tests=(
     -q tests/kernels/test_{fold,scatter,key,order}_paths.py
-    tests/kernels/test_{kernel_shapes,panels,ranges,runs,turned}.py
+    tests/kernels/test_{kernel_shapes,panels,ranges,runs,swept,turned}.py
     tests/ops/test_{partition,cross_entropy,loss_terms,sparse_gradient}.py
     tests/segments/test_{dot,broadcast_weights}.py
 )

@@ -166,7 +166,7 @@ cdef cnp.ndarray prepare_fold(
         join_heads(job)
     note_path("joined heads", job.heads > 1)
     job.data_end = end_of(&job.data)
-    job.fault = False
+    job.fault = job.sweeps = False
     job.needs_positions = fold == ARGMIN or fold == ARGMAX
     while offset < EMPTY_BYTES:
         copy_bytes(job.empty + offset, cnp.PyArray_BYTES(empty), pattern)

@@ -68,14 +68,20 @@ cdef void accumulate_in_lanes(
         accumulate_range(job, window, slot, stop_slot, totals)
 
 
+cdef inline bint is_swept(const ReduceJob* job, const Window* window, int64_t count) noexcept nogil:
+    if window.width < job.loops.lanes:  # as the last tile of a row may be
+        return False
+    cdef bint is_long = count * window.row_stride >= LEAST_BYTES_APART
+    return job.fold.sweeps or (job.fold.reads_apart and is_long)
+
+
 cdef void accumulate_range(
     const ReduceJob* job, Window* window, int64_t slot, int64_t stop_slot, char* totals
 ) noexcept nogil:
-    cdef bint is_long = (stop_slot - slot) * window.row_stride >= LEAST_BYTES_APART
     if slot == stop_slot:
         job.loops.start(totals, window.width)
-    elif job.fold.reads_apart and is_long and window.width > 1:
-        accumulate_apart(&job.loops, window, slot, stop_slot, totals)
+    elif is_swept(job, window, stop_slot - slot):
+        job.loops.sweep_rows(window, slot, stop_slot - slot, totals, False)
     else:
         job.accumulate(window, slot, stop_slot, totals)
 
@@ -110,6 +116,21 @@ cdef void write_long_segment(
     cdef int64_t count = run_length(&job.fold.runs, segment)
     accumulate_slots(job, window, slot, slot + count, totals)
     job.loops.finish(window, Table(totals, 1, 0, &count, NULL, 0, NULL), segment)
+
+
+cdef bint write_swept_segment(const ReduceJob* job, Window* window, int64_t segment) noexcept nogil:
+    """Write it without totals, if it is a single batch of sweeps. Return whether that was done."""
+    cdef int64_t slot = run_start(&job.fold.runs, segment)
+    cdef int64_t count = run_length(&job.fold.runs, segment)
+    cdef bint is_one_batch = 0 < count <= 4 * SWEEPS_PER_BATCH
+    if not (job.fold.is_plain and is_one_batch and is_swept(job, window, count)):
+        return False
+    take_flags(job.fold.range_flags)
+    job.loops.sweep_rows(window, slot, count, destination(window, segment).out, True)
+    if take_flags(job.fold.range_flags):
+        reset_window(window)
+        return False
+    return True
 
 
 cdef inline bint is_padded(const ReduceJob* job) noexcept nogil:
@@ -226,7 +247,8 @@ cdef void reduce_task(void* shared, int64_t task, int thread) noexcept nogil:
                 segment = write_short_segments(job, &window, segment, slots.stop_whole, totals)
                 if segment == slots.stop_whole:
                     break
-            write_long_segment(job, &window, segment, totals)
+            if not write_swept_segment(job, &window, segment):
+                write_long_segment(job, &window, segment, totals)
             segment += 1
 
         if slots.stop_slot > slots.tail_start:
@@ -311,6 +333,7 @@ cpdef bint reduce(
     note_path("packed rows", job.packing.indices.data != NULL)
     choose_shape(&job, slots)
     note_path("read apart", job.fold.reads_apart)
+    note_path("swept", job.fold.sweeps)
     note_path("padded segments", is_padded(&job))
 
     cdef const Block* block = &job.fold.data

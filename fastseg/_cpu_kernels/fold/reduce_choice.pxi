@@ -105,12 +105,26 @@ cdef WriteGroup choose_write_group(
     return loops.write_group_by_strips
 
 
+cdef bint prefers_reading_apart(const FoldJob* job, const Loops* loops) noexcept nogil:
+    return is_packed(job) and loops.has_plain_result and is_beyond_cache(job)
+
+
+cdef bint prefers_sweeps(const FoldJob* job, const Loops* loops) noexcept nogil:
+    """Strips are as quick for rows that are gathered from the cache, or are short and have gaps."""
+    if not loops.sweep_rows or job.data.width <= loops.most_lanes:
+        return False
+    if job.runs.rows.data:
+        return is_beyond_cache(job)
+    return has_packed_rows(&job.data) or job.data.width * job.data.item_size >= STREAM_BYTES
+
+
 cdef void choose_shape(ReduceJob* job, int64_t slots) noexcept nogil:
     cdef const FoldJob* fold = &job.fold
     cdef const Loops* loops = &job.loops
     cdef int64_t width = fold.data.width
     cdef int64_t together = max(4 * loops.lanes, loops.usual_lanes) // width
     job.fold.reads_apart = not job.packing.indices.data and prefers_reading_apart(fold, loops)
+    job.fold.sweeps = prefers_sweeps(fold, loops)
     job.write_short = choose_write_short(fold, loops, slots)
     job.write_group = NULL
     if fold.is_plain and not job.write_short:

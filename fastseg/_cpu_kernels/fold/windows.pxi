@@ -3,6 +3,10 @@
 # Indices, weights and positions are looked up and checked here, a few hundred at a time, so the
 # loops that are compiled for each fold and dtype know nothing of gathering.
 
+cdef enum:
+    FEW_ROWS = 16  # that strips read well, however wide they are
+    LEAST_SWEPT_BYTES = 24 * 1024  # of a segment
+
 cdef float FLOAT_ONE = 1
 cdef double DOUBLE_ONE = 1
 
@@ -21,6 +25,7 @@ cdef void open_window(
     Window* window, FoldJob* job, int64_t outer, int64_t column, int64_t width, int64_t stop_slot
 ) noexcept nogil:
     cdef int64_t row_bytes = width * job.data.item_size
+    cdef int64_t swept_bytes
     window.job = job
     window.move = move_window
     window.data = element(&job.data, outer, 0, column)
@@ -36,6 +41,10 @@ cdef void open_window(
     reset_window(window)
     window.last_wanted = stop_slot
     choose_reach(window, row_bytes)
+    if job.sweeps:
+        # From memory, strips have a lead to fetch by, and so keep up for longer.
+        swept_bytes = LEAST_SWEPT_BYTES * (2 if window.stream_lead else 1)
+        window.short_rows = clamp(swept_bytes // row_bytes, FEW_ROWS, window.short_rows)
 
 
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
@@ -45,7 +54,7 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     cdef double all_bytes = bytes_of(&job.data, job.data.rows)
     # Each such row is a stream, and it follows only so many at once.
     cdef bint are_streams = row_bytes >= (2 * STREAM_BYTES if gathers else STREAM_BYTES)
-    window.short_rows = 16 if are_streams else ROWS_PER_BATCH
+    window.short_rows = FEW_ROWS if are_streams else ROWS_PER_BATCH
     # The other folds round more in a step: a weighted mean, for one, sums its divisor too.
     window.batch_rows = 8 if are_streams else ROWS_PER_BATCH // (1 if job.is_plain else 2)
     window.rows_ahead = window.stream_lead = 0
@@ -92,9 +101,9 @@ cdef void move_window(Window* window, int64_t first) noexcept nogil:
         window.weights = window.all_weights + first * job.weights.row_stride
         window.weight_stride = job.weights.row_stride
     elif job.weights.type == FLOAT64:
-        gather_weights(window, <double*>window.weight_buffer, first, count)
+        gather_weights(window, <double*>window.buffer, first, count)
     else:
-        gather_weights(window, <float*>window.weight_buffer, first, count)
+        gather_weights(window, <float*>window.buffer, first, count)
 
 
 cdef void find_later_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
@@ -130,7 +139,7 @@ cdef void gather_weights(
 
 cdef void find_channel_weights(Window* window, int64_t first, int64_t count) noexcept nogil:
     """Give each member the distance from its values to their weights: see `ChannelSum`."""
-    cdef int64_t* distances = <int64_t*>window.weight_buffer
+    cdef int64_t* distances = <int64_t*>window.buffer
     cdef const char* found[WINDOW_SLOTS]
     cdef int64_t k
     find_weights(window, first, count, found)
@@ -144,7 +153,7 @@ cdef void gather_head_weights(Window* window, int64_t first, int64_t count) noex
     """See `HeadSum`."""
     cdef int64_t size = window.job.heads * window.job.weights.item_size
     cdef int64_t words = 1 + divide_up(size, sizeof(int64_t))
-    cdef int64_t* record = <int64_t*>window.weight_buffer
+    cdef int64_t* record = <int64_t*>window.buffer
     cdef const char* found[WINDOW_SLOTS]
     cdef int64_t k
     find_weights(window, first, count, found)
@@ -152,7 +161,7 @@ cdef void gather_head_weights(Window* window, int64_t first, int64_t count) noex
         record[0] = distance_from_row(window, k, window.job.column_heads)
         copy_bytes(<char*>(record + 1), found[k], size)
         record += words
-    window.weights = <const char*>window.weight_buffer
+    window.weights = <const char*>window.buffer
     window.weight_stride = words * sizeof(int64_t)
 
 

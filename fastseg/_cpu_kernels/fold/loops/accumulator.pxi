@@ -60,6 +60,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         int longest_strip()
         int usual_strip()
         int64_t item_size()
+        int64_t state_size()
         int64_t total_size()
         bint has_plain_result()
         bint has_partials()
@@ -74,6 +75,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void start_strip()
         void store_states(int count, char* to)
         void load_states(int count, const char* source)
+        void sweep_state(char* state, const char* const* rows, int64_t at, int count, bint fresh)
         void merge_state(const char* source)
         void step_strip(
             int vectors, int64_t columns, const char* row, const char* limit, const void* weight,

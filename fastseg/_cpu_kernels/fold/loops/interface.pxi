@@ -83,6 +83,7 @@ cdef struct Column:
 
 
 ctypedef void (*Accumulate)(Window*, int64_t, int64_t, char*) noexcept nogil
+ctypedef void (*SweepRows)(Window*, int64_t, int64_t, char*, bint) noexcept nogil
 ctypedef int64_t (*WriteShort)(Window*, int64_t, int64_t) noexcept nogil
 ctypedef int64_t (*WriteGroup)(const Window*, Group) noexcept nogil
 ctypedef void (*Start)(char*, int64_t) noexcept nogil
@@ -115,6 +116,7 @@ cdef struct Loops:
     Accumulate accumulate_packed_rows
     Accumulate accumulate_column
     Accumulate accumulate_members
+    SweepRows sweep_rows
     WriteShort write_short_rows
     WriteGroup write_group_by_strips
     WriteGroup write_group_padded

@@ -11,6 +11,7 @@ include "fold/loops/fold_rows.pxi"
 include "fold/loops/fold_groups.pxi"
 include "fold/loops/fold_padded.pxi"
 include "fold/loops/fold_packed.pxi"
+include "fold/loops/fold_swept.pxi"
 include "fold/loops/gathering.pxi"
 include "fold/loops/fold_narrow.pxi"
 include "fold/loops/fold_gathered.pxi"
@@ -27,6 +28,7 @@ cdef extern from "fold/loops/specialise.h" nogil:
     WriteShort as_write_plain "SPECIALISED_IF_PLAIN"(Lanes* kind, ...)
     Accumulate as_accumulate_direct "SPECIALISED_IF_DIRECT"(Lanes* kind, ...)
     Accumulate as_accumulate_packed "SPECIALISED_IF_PACKED"(Lanes* kind, ...)
+    SweepRows as_sweep_rows "SPECIALISED_IF_DIRECT_PLAIN"(Lanes* kind, ...)
     WriteShort as_write_direct "SPECIALISED_IF_DIRECT_PLAIN"(Lanes* kind, ...)
     WriteShort as_write_packed "SPECIALISED_IF_PACKED"(Lanes* kind, ...)
     WriteShort as_write_gathered "SPECIALISED_IF_GATHERED"(Lanes* kind, ...)
@@ -62,6 +64,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.accumulate_packed_rows = as_accumulate_packed(kind, accumulate_packed_rows)
     loops.accumulate_column = as_accumulate_direct(kind, accumulate_column)
     loops.accumulate_members = as_accumulate(kind, accumulate_members)
+    loops.sweep_rows = as_sweep_rows(kind, sweep_rows)
     loops.write_short_rows = as_write_plain(kind, write_short_rows)
     loops.write_short_narrow_rows = as_write_quick(kind, write_short_narrow_rows)
     loops.write_short_packed_rows = as_write_packed(kind, write_short_packed_rows)

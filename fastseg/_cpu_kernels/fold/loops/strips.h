@@ -32,6 +32,7 @@ struct Strips : Traits<Op, T> {
     // For a row that needs several. Longer ones are no quicker there.
     static WORD int usual_strip() { return most_vectors < 8 ? most_vectors : 8; }
     static WORD int64_t item_size() { return sizeof(T); }
+    static WORD int64_t state_size() { return sizeof(V); }
     static WORD int64_t total_size() { return sizeof total; }
     static WORD bool has_plain_result() { return Op::has_plain_result; }
     static WORD bool has_partials() { return widens_plainly; }
@@ -58,6 +59,27 @@ struct Strips : Traits<Op, T> {
 
     WORD void load_states(int count, const char* from) {
         first_of_strip(count, [&](int k) { strip[k][0] = load<V>(from + k * sizeof(V)); });
+    }
+
+    // For plain unweighted folds: fold a vector from each of one to four rows into a vector of
+    // states in memory or, if `fresh`, overwrite that.
+    WORD void sweep_state(char* state, const char* const* rows, int64_t at, int count, bool fresh) {
+        if constexpr (Op::has_plain_result) {
+            auto alone = [&](int k) { return Op::plain(load_as<T, V>(rows[k] + at), dials); };
+            auto merged = [](V first, V second) {
+                Op::merge(&first, &second);
+                return first;
+            };
+            V own = count > 1 ? merged(alone(0), alone(1)) : alone(0);
+            if (count > 2) {
+                own = merged(own, count > 3 ? merged(alone(2), alone(3)) : alone(2));
+            }
+            V before = load<V>(state);
+            if (fresh) {
+                Op::start(&before);
+            }
+            store(state, merged(before, own));
+        }
     }
 
     // For plain folds: merge a vector of states in memory into the first.

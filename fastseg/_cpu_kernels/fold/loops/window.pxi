@@ -20,6 +20,8 @@ cdef enum:
     STRIPS_PER_BATCH = 32  # the same along a column, where the lanes are then summed too
     # Summing rounds of rows, and then the rounds, takes a dozen rounds within the same error.
     ROWS_PER_ROUND = 48
+    # A value is rounded twice among its four rows, and then once by each sweep.
+    SWEEPS_PER_BATCH = ROWS_PER_BATCH - 2
     MOST_EVEN_ROWS = 16  # beyond this, four narrow segments at a time are fetched too late
     TOTALS_BYTES = 32 * 1024
     EMPTY_BYTES = 64
@@ -42,7 +44,8 @@ cdef struct FoldJob:
     bint is_plain  # whether results go from registers to the output, with no scalar last step
     bint writes_totals  # whether a sum's output has contiguous rows of its totals' own type
     bint streams  # whether plain results go past the cache
-    bint reads_apart  # in several streams at once, which fold/apart.pxi explains
+    bint reads_apart  # whether even narrow rows, or a column, are read in four streams if long
+    bint sweeps  # whether all but the shortest segments go to fold_swept.pxi
     bint needs_positions
     int64_t vector_bytes  # of its loops: see `prefers_avx2`
     int64_t strip_bytes  # the longest row that is read in one pass
@@ -77,7 +80,8 @@ cdef struct Window:
     int64_t positions[WINDOW_SLOTS]
     bint fetches_weights
     const char* later_weights[WINDOW_SLOTS]  # to prefetch, one with each member
-    double weight_buffer[9 * WINDOW_SLOTS]  # `HeadSum` takes a distance and up to a vector
+    # For weights, of which `HeadSum` takes a distance and up to a vector; or for swept states.
+    Line buffer[9 * WINDOW_SLOTS >> 3]
 
 
 cdef inline bint is_direct(const FoldJob* job) noexcept nogil:
