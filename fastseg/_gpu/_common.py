@@ -2,6 +2,9 @@
 
 The functions here take sizes and types as arguments. Kernels pass switches (see `_launch`), so that
 only one branch of each is compiled.
+
+Never write `Type{first}` in a branch of `?:`. There NVRTC (12.9 to 13.5, at least) leaves the other
+members undefined, where g++ and the standard zero them. A test looks for such lists.
 """
 
 from __future__ import annotations
@@ -94,6 +97,17 @@ struct Divisor {
                                    ? Index(u64(u32(number)) * u32(multiplier) >> u32(shift))
                                    : Index(number / value);
         return {quotient, number - quotient * Index(value)};
+    }
+
+    // These skip the work if a switch says that the divisor is 1, or that it exceeds the number.
+    DEVICE Division divide_unless_one(bool is_one, Index number) const {
+        if (is_one) return {number, 0};
+        return divide(number);
+    }
+
+    DEVICE Division divide_unless_greater(bool is_greater, Index number) const {
+        if (is_greater) return {0, number};
+        return divide(number);
     }
 };
 

@@ -283,9 +283,9 @@ KERNEL cross_entropy(Arguments args) {
     const Index pieces = Index(args.pieces.value);
     // The second launch starts with the rows that the first left in the cache.
     const Index team = PHASE == WRITE ? gridDim.x - 1 - blockIdx.x : thread_index() / TEAM;
-    const auto [row, piece] = PHASE == BOTH ? Division{team} : args.pieces.divide(team);
+    const auto [row, piece] = args.pieces.divide_unless_one(PHASE == BOTH, team);
     const Index piece_start = piece * Index(args.piece_classes);
-    const auto [outer, inner] = COLUMNS ? args.inner.divide(row) : Division{row};
+    const auto [outer, inner] = args.inner.divide_unless_one(!COLUMNS, row);
     Strip strip = {args.logits + outer * args.row_step + i64(inner) * SIZE,
                    labels.base + outer * labels.row_step + inner * labels.inner_step,
                    COLUMNS ? args.inner.value * SIZE : SIZE,

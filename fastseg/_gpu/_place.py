@@ -81,8 +81,8 @@ DEVICE Raw fill_at(i64 byte, const Arguments& args) {
 KERNEL take_rows(Arguments args) {
     copy_words(Index(args.count), [&](Index index) {
         const auto [element, word] = args.words.divide(index);
-        const auto [line, column] = IS_MATRIX ? Division{element} : args.inner.divide(element);
-        const auto [outer, row] = IS_MATRIX ? Division{0, line} : args.rows.divide(line);
+        const auto [line, column] = args.inner.divide_unless_one(IS_MATRIX, element);
+        const auto [outer, row] = args.rows.divide_unless_greater(IS_MATRIX, line);
         const Index id = load_index(args.ids, HAS_ID_PER_ELEMENT ? element : row, ID_SIZE);
         const i64 byte = i64(word) * SIZE;
         const char* from = args.table.at(outer, id, column) + byte;

@@ -179,7 +179,8 @@ DEVICE void write_row(const State (&states)[PACK], Columns columns, Index segmen
     UNROLL for (int k = 0; k < PACK; ++k) {
         const Index column = columns.at(k);
         if (k >= WIDTH || (!PACKED && column >= job.inner)) break;
-        const Outcome outcome = length > 0 ? Fold::finish(states[k], length, job) : Outcome{true};
+        Outcome outcome = {true};
+        if (length > 0) outcome = Fold::finish(states[k], length, job);
         if (PACKED_OUT) {
             if constexpr (sizeof(Element) < 16) pack.put(k, Element(job.bits_of(outcome, column)));
             job.write_side(columns.outer, segment, column, outcome);

@@ -196,7 +196,7 @@ DEVICE void write(const Target& target, Index outer, Index slot, Index column, V
         const Value later = *reinterpret_cast<const Value*>(target.later.at(outer, slot, column));
         const Index owner = load_index(target.owners, slot, OWNER_SIZE);
         const Value scale = load(target.scale.at(outer, owner, column), OUT_TYPE);
-        result = is_skipped ? Value{0} : join(scale, conjugate(join(result, later)));
+        result = is_skipped ? Value{} : join(scale, conjugate(join(result, later)));
     }
     const Index member = load_index(target.members, slot, MEMBER_SIZE);
     store(target.out.at(outer, member, column), OUT_TYPE, result);

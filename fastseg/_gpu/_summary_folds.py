@@ -19,7 +19,8 @@ struct Fold : Keys {
             const Value key = flip(member.value, wants_least());
             if (member.present && beats(key, best)) best = key;
         }
-        state = TALLIES ? merge(state, {best, tally_of(members, best)}) : State{best, 0};
+        if (TALLIES) state = merge(state, {best, tally_of(members, best)});
+        else state = {best, 0};
     }
 
     template <int N>
