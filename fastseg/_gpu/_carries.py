@@ -24,7 +24,7 @@ from ._runs import RUNS
 
 # A warp looks for long runs at one slot per lane, so a tile can be this many times `longest_whole`.
 PROBE_GAPS = WARP - 1
-MOST_CELLS_ACROSS = 4
+MOST_CELLS_ACROSS = 16
 
 CARRIES = r"""
 // Some slots of one run, for the columns of one *line*. `carry` says where its state goes: it is
@@ -223,9 +223,12 @@ def plan_tiles(
     outer, _, inner = shape
     count = ceil_div(slots, tile_slots) if slots > longest_whole else 0
     cells = outer * inner * span
-    across = min(next_power_of_two(cells), MOST_CELLS_ACROSS)
+    tails, across = count, MOST_CELLS_ACROSS
+    if not switches["HAS_OFFSETS"]:  # one run, whose cells must make work for many thread blocks
+        tails, across = 1, min(max(next_power_of_two(cells) // 64, 4), across)
+    across = min(across, next_power_of_two(cells))
     cell_groups = ceil_div(cells, across)
-    thread_blocks = ceil_div(count * across, JOIN_PIECES.threads) * cell_groups
+    thread_blocks = ceil_div(tails * across, JOIN_PIECES.threads) * cell_groups
     # Leave out the switches that only the first kernel reads, so that this one compiles less often.
     unread = dict.fromkeys(("SKIPNA", "MEMBER_SIZE", "ROW_SIZE"), 0)
     return Tiling(

@@ -235,6 +235,24 @@ DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
 // These need no CUDA header, and they keep subnormals. The emulator has its own.
 #ifdef __CUDA_ARCH__
+DEVICE double widen_float(float narrow) {
+    double value;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(value) : "f"(narrow));
+    return value;
+}
+
+DEVICE float round_to_float(double value) {
+    float narrow;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(value));
+    return narrow;
+}
+
+DEVICE float truncate_to_float(double value) {
+    float narrow;
+    asm("cvt.rz.f32.f64 %0, %1;" : "=f"(narrow) : "d"(value));
+    return narrow;
+}
+
 DEVICE float widen_half(u16 bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -249,15 +267,24 @@ DEVICE u16 round_to_half(float value) {
 #endif
 
 DEVICE u16 round_to_bfloat(float value) {
+#if __CUDA_ARCH__ >= 800
+    u16 bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
     const u32 bits = __float_as_uint(value);
     return is_nan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+#endif
 }
 
 template <class Real>
 DEVICE Real decode_float(u64 bits, int type) {
-    if (size_of(type) == 4) return __uint_as_float(u32(bits));
     if (size_of(type) == 8) return Real(__longlong_as_double(i64(bits)));
-    return kind_of(type) == BFLOAT ? __uint_as_float(u32(bits) << 16) : widen_half(u16(bits));
+    float value = __uint_as_float(u32(bits));
+    if (kind_of(type) == BFLOAT) value = __uint_as_float(u32(bits) << 16);
+    else if (size_of(type) == 2) value = widen_half(u16(bits));
+    if constexpr (sizeof(Real) == 8) return widen_float(value);
+    else return value;
 }
 
 DEVICE u64 encode_float(float value, int type) {
@@ -267,12 +294,12 @@ DEVICE u64 encode_float(float value, int type) {
 }
 
 DEVICE u64 encode_float(double value, int type) {
-    if (size_of(type) == 4) return __float_as_uint(float(value));
+    if (size_of(type) == 4) return __float_as_uint(round_to_float(value));
     if (size_of(type) == 8) return __double_as_longlong(value);
     // Rounding twice could give the wrong neighbour. So truncate to float32 and set the last bit if
     // anything was lost ("round to odd"), which gives the same result as rounding once.
-    const float cut = __double2float_rz(value);
-    return encode_float(__uint_as_float(__float_as_uint(cut) | (cut != value)), type);
+    const float cut = truncate_to_float(value);
+    return encode_float(__uint_as_float(__float_as_uint(cut) | (widen_float(cut) != value)), type);
 }
 
 DEVICE u64 decode_integer(u64 bits, int type) {
@@ -295,9 +322,22 @@ DEVICE void store_float(char* address, int type, Real value) {
 // The type of the real part of a complex type.
 DEVICE int part_type(int type) { return FLOAT * SIZES_PER_KIND + size_of(type) / 2; }
 
-// Returns exp(fall) for fall <= 0, to rescale a running sum. Near 0, expm1 keeps the error in
+// This takes 2 instructions, where `expf` takes 8. Rounding the product costs about as much
+// accuracy as rounding the difference `x` did: under 1e-5 in all, for any result of float32.
+DEVICE float exponential(float x) { return exp2f(x * 1.44269504f); }
+DEVICE double exponential(double x) { return exp(x); }
+
+// Returns exp(fall) for fall <= 0, to rescale a running sum. Near 0, the series keeps the error in
 // proportion to the fall, so many small rescalings are as accurate as one large one.
-DEVICE double decay(float fall) { return fall > -1 ? 1.0 + expm1f(fall) : expf(fall); }
+DEVICE double decay(float fall) {
+    float series = 1.0f / 720;
+    series = fma(series, fall, 1.0f / 120);
+    series = fma(series, fall, 1.0f / 24);
+    series = fma(series, fall, 1.0f / 6);
+    series = fma(series, fall, 1.0f / 2);
+    series = fma(series, fall, 1.0f);
+    return fall > -0.25f ? 1.0 + series * fall : exponential(fall);
+}
 DEVICE double decay(double fall) { return exp(fall); }
 """
 
@@ -359,14 +399,15 @@ def pack_length(size: int) -> int:
     return min(WIDEST_WORD // size, 8)
 
 
-def common_for(size: int) -> str:
+def common_for(size: int, has_packs: bool = True) -> str:
     """Return `COMMON` with the types and packs of elements of `size` bytes."""
+    pack, word = (pack_length(size), max(size, 4)) if has_packs else (1, size)
     types = (
         f"using Raw = u{8 * size};\n"
-        f"using PackWord = u{8 * max(size, 4)};\n"
+        f"using PackWord = u{8 * word};\n"
         f"using Work = {'double' if size >= 8 else 'float'};\n"
     )
-    return COMMON + declare(SIZE=size, PACK=pack_length(size)) + types + _PACKS
+    return COMMON + declare(SIZE=size, PACK=pack) + types + _PACKS
 
 
 @functools.cache

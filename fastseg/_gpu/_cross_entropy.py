@@ -11,6 +11,7 @@ row. If there are many, one thread takes each, so that a warp's loads are adjace
 from __future__ import annotations
 
 import functools
+import struct
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -27,7 +28,6 @@ from ._launch import (
     Kernel,
     Launcher,
     as_divisor,
-    bits_of,
     ceil_div,
     declare,
     index_size,
@@ -35,14 +35,17 @@ from ._launch import (
 )
 
 THREADS = 256
+CACHED_BYTES_PER_THREAD = 128
 MOST_WARP_CLASSES = 2048
 # Shorter rows are not split, as the second launch costs more than it saves.
 FEWEST_SPLIT_CLASSES = 16384
+FEWEST_WHOLE_ROWS = 512
 BUSY_THREAD_BLOCKS = 1024
 FEWEST_COLUMNS_FOR_THREADS = 16384
 SUMMARY_BYTES = 32
-# How many classes a thread loads before it uses any.
+# The most that a thread loads before it uses any.
 BATCH_CLASSES = 16
+BATCH_BYTES = 64
 NO_DERIVATIVE = -1
 
 
@@ -56,6 +59,7 @@ class _Phase(IntEnum):
 
 _SOURCE = r"""
 constexpr double LOWEST = SIZE == 8 ? -0x1.fffffffffffffp1023 : -0x1.fffffep127;
+constexpr int WORK_TYPE = FLOAT * SIZES_PER_KIND + sizeof(Work);
 
 // Dense labels are a matrix at `base`. With ID_SIZE they are sparse, and `base` has one id per row:
 // that class has the label `on`, and every other class has `off`.
@@ -66,8 +70,8 @@ struct Labels {
     i64 inner_step;
     i64 has_ignored;
     i64 ignored;
-    double on;
-    double off;
+    u64 on;  // both are of WORK_TYPE, or the compiler would convert one for each class
+    u64 off;
     Fault fault;
 };
 
@@ -82,12 +86,15 @@ struct Summary {
     // The peak starts finite, so that a logit of -inf lies infinitely far below it.
     static DEVICE Summary start() { return {LOWEST}; }
 
-    DEVICE void raise(double higher) {
+    DEVICE void raise(Work higher) {
         if (higher <= peak) return;
         total *= decay(Work(peak - higher));
         if (mass != 0) gap += mass * (higher - peak);
         peak = higher;
     }
+
+    // A row's total is at least 1.
+    DEVICE Work log_total() const { return log1p(Work(total - 1)); }
 };
 static_assert(sizeof(Summary) == SUMMARY_BYTES, "scratch memory is sized by SUMMARY_BYTES");
 
@@ -108,21 +115,31 @@ struct Arguments {
     Divisor inner;
 };
 
-// The loaded logits and labels of one pack of classes, not yet decoded.
-struct Classes {
-    Index first;
-    int count;
-    Pack logits;
-    Pack labels;
-};
-
-// If rows are not whole packs, they can't be aligned. Adjacent threads then take adjacent classes.
-DEVICE int spacing() { return RAGGED ? TEAM : 1; }
-
 // Dense labels that are laid out as the logits are. Others are loaded one at a time.
 DEVICE bool has_packs_of_labels() { return !ID_SIZE && !COLUMNS && LABEL_TYPE == DATA_TYPE; }
 
-// The classes that one thread walks: a batch of packs per round, from `start` until `stop`.
+// The mass and the gap of such labels need no sums.
+DEVICE bool is_one_hot() { return ID_SIZE && !SMOOTHS; }
+
+// How far a round's pack number `i` lies from its first.
+DEVICE int offset_of(int i) { return i * TEAM * PACK; }
+
+// The packs that a thread loads at once, not yet decoded. Past the last class, logits are -inf and
+// labels are 0.
+struct Round {
+    Index first;
+    Index left;  // classes from `first` on
+    Pack logits[MOST_BATCH];
+    Pack labels[MOST_BATCH];
+
+    DEVICE bool has(int i) const { return offset_of(i) < left; }
+
+    DEVICE Work logit(int i, int k) const {
+        return decode_float<Work>(logits[i].get(k), DATA_TYPE);
+    }
+};
+
+// The classes that one thread walks: a round at a time, from `start` until `stop`.
 struct Strip {
     const char* logits;
     const char* labels;
@@ -134,36 +151,26 @@ struct Strip {
     Index start;
     Index stop;
 
-    static DEVICE int round_classes() { return BATCH * TEAM * PACK; }
-
-    DEVICE int count_from(Index first) const {
-        if (first >= stop) return 0;
-        return RAGGED ? int(lesser<Index>(PACK, (stop - first + TEAM - 1) / TEAM)) : PACK;
-    }
-
-    DEVICE void load(Classes (&loaded)[MOST_BATCH], Index first) const {
+    DEVICE Round load(Index first) const {
+        Pack absent = {};
+        UNROLL for (int k = 0; k < PACK; ++k) absent.put(k, encode_float(-infinity(), DATA_TYPE));
+        Round round = {first, stop - first};
         UNROLL for (int i = 0; i < MOST_BATCH; ++i) {
-            Classes& classes = loaded[i];
-            classes = {first + i * TEAM * PACK};
-            classes.count = i < BATCH ? count_from(classes.first) : 0;
-            if (classes.count == 0) continue;
-            const i64 byte = first * step + i * TEAM * PACK * step;
-            classes.logits = load_pack(logits + byte, spacing() * step, classes.count, PACKED);
+            round.logits[i] = absent;
+            if (i >= BATCH || !round.has(i)) continue;
+            const i64 byte = first * step + offset_of(i) * step;
+            round.logits[i] = load_pack(logits + byte, step, PACK, PACKED);
             if (!has_packs_of_labels()) continue;
-            classes.labels = load_pack(labels + byte, spacing() * SIZE, classes.count, PACKED);
+            round.labels[i] = load_pack(labels + byte, step, PACK, PACKED);
         }
+        return round;
     }
 
-    DEVICE Work logit(const Classes& classes, int k) const {
-        const Work value = decode_float<Work>(classes.logits.get(k), DATA_TYPE);
-        return k < classes.count ? value : -infinity();
-    }
-
-    DEVICE Work label(const Classes& classes, int k) const {
-        if (has_packs_of_labels()) return decode_float<Work>(classes.labels.get(k), DATA_TYPE);
-        if (k >= classes.count) return 0;
-        if (ID_SIZE) return id - classes.first == k * spacing() ? on : off;
-        return load_float<Work>(labels + (classes.first + k * spacing()) * label_step, LABEL_TYPE);
+    DEVICE Work label(const Round& round, int i, int k) const {
+        if (has_packs_of_labels()) return decode_float<Work>(round.labels[i].get(k), DATA_TYPE);
+        if (!round.has(i)) return 0;
+        if (ID_SIZE) return id - round.first == offset_of(i) + k ? on : off;
+        return load_float<Work>(labels + (round.first + offset_of(i) + k) * label_step, LABEL_TYPE);
     }
 };
 
@@ -171,12 +178,12 @@ struct Strip {
 // round small terms away.
 DEVICE Summary summarise(const Strip& strip) {
     Summary summary = Summary::start();
-    NO_UNROLL for (Index first = strip.start; first < strip.stop; first += Strip::round_classes()) {
-        Classes loaded[MOST_BATCH];
-        strip.load(loaded, first);
+    NO_UNROLL for (Index first = strip.start; first < strip.stop; first += offset_of(BATCH)) {
+        const Round round = strip.load(first);
         Work peak = summary.peak;
-        UNROLL for (const Classes& classes : loaded) {
-            UNROLL for (int k = 0; k < PACK; ++k) peak = fmax(peak, strip.logit(classes, k));
+        UNROLL for (int i = 0; i < MOST_BATCH; ++i) {
+            if (i >= BATCH) break;
+            UNROLL for (int k = 0; k < PACK; ++k) peak = fmax(peak, round.logit(i, k));
         }
         summary.raise(peak);
         int ties = 0;
@@ -186,11 +193,12 @@ DEVICE Summary summarise(const Strip& strip) {
         UNROLL for (int i = 0; i < MOST_BATCH; ++i) {
             if (i >= BATCH) break;
             UNROLL for (int k = 0; k < PACK; ++k) {
-                const Work depth = peak - strip.logit(loaded[i], k);
-                const Work label = strip.label(loaded[i], k);
-                const Work share = exp(-depth);
-                ties += depth == 0;
-                below += depth == 0 ? 0 : share;
+                const Work depth = peak - round.logit(i, k);
+                const Work share = exponential(-depth);
+                if (depth == 0) ++ties;
+                else below += share;
+                if (is_one_hot()) continue;
+                const Work label = strip.label(round, i, k);
                 mass += label;
                 if (label != 0) gap = fma(label, depth, gap);
             }
@@ -202,29 +210,34 @@ DEVICE Summary summarise(const Strip& strip) {
     return summary;
 }
 
-// Gives every thread of a team the same result, as `join` is commutative.
-template <class Join>
-DEVICE Summary join_team(Summary summary, Join join) {
-    UNROLL for (int distance = 1; distance < lesser(TEAM, WARP); distance *= 2) {
-        summary = join(summary, from_lane(summary, lane_index() ^ distance));
+template <class T, class Join>
+DEVICE T join_lanes(T value, int lanes, Join join) {
+    UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
+        value = join(value, from_lane(value, lane_index() ^ distance));
     }
-    if (TEAM <= WARP) return summary;
-    __shared__ Summary of_warp[WARPS];
-    if (lane_index() == 0) of_warp[threadIdx.x / WARP] = summary;
-    __syncthreads();
-    summary = of_warp[0];
-    for (int warp = 1; warp < WARPS; ++warp) summary = join(summary, of_warp[warp]);
-    return summary;
+    return value;
 }
 
-// Each lambda instantiates its own `join_team`, with its own shared memory, so the two calls need
-// no barrier between them.
+// Gives every thread of a team the same result, as `join` is commutative.
+template <class T, class Join>
+DEVICE T join_team(T value, Join join) {
+    value = join_lanes(value, lesser(TEAM, WARP), join);
+    if (TEAM <= WARP) return value;
+    __shared__ T of_warp[WARPS];
+    if (lane_index() == 0) of_warp[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return join_lanes(of_warp[lane_index() % WARPS], WARPS, join);
+}
+
+// Each lambda instantiates its own `join_team`, with its own shared memory, so the calls need no
+// barrier between them.
 DEVICE Summary merge_team(Summary summary) {
-    const auto highest = [](Summary a, Summary b) { return Summary{fmax(a.peak, b.peak)}; };
-    summary.raise(join_team(summary, highest).peak);
-    return join_team(summary, [](Summary a, Summary b) {
-        return Summary{a.peak, a.total + b.total, a.mass + b.mass, a.gap + b.gap};
-    });
+    summary.raise(join_team(Work(summary.peak), [](Work a, Work b) { return fmax(a, b); }));
+    summary.total = join_team(summary.total, [](double a, double b) { return a + b; });
+    if (is_one_hot()) return summary;
+    summary.mass = join_team(summary.mass, [](double a, double b) { return a + b; });
+    summary.gap = join_team(summary.gap, [](double a, double b) { return a + b; });
+    return summary;
 }
 
 // Walks backwards, since the classes that were read last are the likeliest to be in the cache.
@@ -232,36 +245,35 @@ DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent
                              Work logsumexp_cotangent, char* out) {
     if (strip.start >= strip.stop) return;
     const Work peak = summary.peak;
-    const Work scale = (DERIVATIVE == LOGITS ? summary.mass : 1) / summary.total;
-    const Work through_logsumexp = logsumexp_cotangent / summary.total;
-    const Work log_total = DERIVATIVE == LABELS ? log(summary.total) : 0;
-    const int round = Strip::round_classes();
-    const Index last = strip.start + (strip.stop - 1 - strip.start) / round * round;
-    NO_UNROLL for (Index first = last; first >= strip.start; first -= round) {
-        Classes loaded[MOST_BATCH];
-        strip.load(loaded, first);
-        UNROLL for (const Classes& classes : loaded) {
-            if (classes.count == 0) break;
+    const Work total = summary.total;
+    const Work scale = Work(DERIVATIVE == LOGITS ? summary.mass : 1) / total;
+    const Work through_logsumexp = logsumexp_cotangent / total;
+    const Work log_total = DERIVATIVE == LABELS ? summary.log_total() : 0;
+    const int stride = offset_of(BATCH);
+    const Index last = strip.start + (strip.stop - 1 - strip.start) / stride * stride;
+    NO_UNROLL for (Index first = last; first >= strip.start; first -= stride) {
+        const Round round = strip.load(first);
+        UNROLL for (int i = 0; i < MOST_BATCH; ++i) {
+            if (i >= BATCH) break;
             Pack pack = {};
             UNROLL for (int k = 0; k < PACK; ++k) {
-                const Work depth = peak - strip.logit(classes, k);
-                const Work share = exp(-depth);
-                Work value = DERIVATIVE == LABELS ? depth + log_total
-                                                  : fma(share, scale, -strip.label(classes, k));
+                const Work depth = peak - round.logit(i, k);
+                const Work share = exponential(-depth);
+                Work value = depth + log_total;
+                if (DERIVATIVE != LABELS) value = fma(share, scale, -strip.label(round, i, k));
                 value *= cotangent;
                 if (WITH_LOGSUMEXP) value = fma(share, through_logsumexp, value);
                 pack.put(k, Raw(encode_float(value, DATA_TYPE)));
             }
-            char* address = out + classes.first * strip.step;
-            store_pack(address, spacing() * strip.step, classes.count, PACKED, pack);
+            char* address = out + first * strip.step + offset_of(i) * strip.step;
+            if (round.has(i)) store_pack(address, strip.step, PACK, PACKED, pack);
         }
     }
 }
 
 DEVICE void write_zeros(const Strip& strip, char* out) {
-    NO_UNROLL for (Index first = strip.start; first < strip.stop; first += TEAM * PACK) {
-        const int count = strip.count_from(first);
-        store_pack(out + first * strip.step, spacing() * strip.step, count, PACKED, Pack{});
+    NO_UNROLL for (Index first = strip.start; first < strip.stop; first += offset_of(1)) {
+        store_pack(out + first * strip.step, strip.step, PACK, PACKED, Pack{});
     }
 }
 
@@ -291,9 +303,9 @@ KERNEL cross_entropy(Arguments args) {
                    COLUMNS ? args.inner.value * SIZE : SIZE,
                    labels.class_step,
                    0,
-                   Work(labels.on),
-                   Work(labels.off),
-                   piece_start + rank * (RAGGED ? 1 : PACK),
+                   is_one_hot() ? 1 : decode_float<Work>(labels.on, WORK_TYPE),
+                   is_one_hot() ? 0 : decode_float<Work>(labels.off, WORK_TYPE),
+                   piece_start + rank * PACK,
                    lesser(piece_start + Index(args.piece_classes), Index(args.classes))};
 
     // A team with nothing to read still takes part in its warp's exchanges.
@@ -304,6 +316,10 @@ KERNEL cross_entropy(Arguments args) {
         counts = !is_ignored && in_range(id, args.classes);
         if (!counts && !is_ignored) labels.fault.raise();
         strip.id = Index(id);
+    }
+    Work labelled = 0;
+    if (counts && is_one_hot()) {
+        labelled = load_float<Work>(strip.logits + strip.id * strip.step, DATA_TYPE);
     }
     Summary summary = Summary::start();
     if (counts && PHASE != WRITE) summary = summarise(strip);
@@ -316,9 +332,10 @@ KERNEL cross_entropy(Arguments args) {
     if (row >= args.rows) return;
 
     if (summary.total == 0) summary.total = not_a_number();  // every logit is -inf
+    if (is_one_hot()) summary = {summary.peak, summary.total, 1, summary.peak - labelled};
     const i64 place = i64(row) * size_of(LOSS_TYPE);
     if (piece == 0 && rank == 0) {
-        const double log_total = log(summary.total);
+        const double log_total = summary.log_total();
         const double loss = counts ? summary.gap + summary.mass * log_total : 0;
         store_float(args.loss + place, LOSS_TYPE, loss);
         const double logsumexp = counts ? summary.peak + log_total : 0;
@@ -338,17 +355,26 @@ KERNEL cross_entropy(Arguments args) {
 """
 
 
-def _most_batch(size: int) -> int:
-    return min(BATCH_CLASSES // pack_length(size), 4)
+def _most_batch(size: int, pack: int) -> int:
+    return min(BATCH_CLASSES, BATCH_BYTES // size) // pack
 
 
-def _source(size: int) -> str:
+def _source(size: int, pack: int) -> str:
     constants = {"SUMMARY_BYTES": SUMMARY_BYTES, "NO_DERIVATIVE": NO_DERIVATIVE}
-    declared = declare(Derivative, _Phase, MOST_BATCH=_most_batch(size), **constants)
-    return common_for(size) + declared + _SOURCE
+    declared = declare(Derivative, _Phase, MOST_BATCH=_most_batch(size, pack), **constants)
+    return common_for(size, has_packs=pack > 1) + declared + _SOURCE
 
 
-CROSS_ENTROPY = Kernel("cross_entropy", _source, THREADS, least_thread_blocks=2)
+CROSS_ENTROPY = {
+    threads: Kernel("cross_entropy", _source, threads, max(512 // threads, 1))
+    for threads in (THREADS, 512, 1024)
+}
+
+
+def _threads_to_reread(row_bytes: int, size: int) -> int:
+    """Longer rows get more threads, so that fewer are under way and the cache can hold them."""
+    most = 512 if size == 8 else 1024  # float64 needs twice the registers
+    return min(max(next_power_of_two(row_bytes // CACHED_BYTES_PER_THREAD), THREADS), most)
 
 
 class _Plan(NamedTuple):
@@ -367,29 +393,38 @@ def _plan(
     derivative: int,
     with_logsumexp: bool,
     is_aligned: bool,
+    smooths: bool,
 ) -> _Plan:
     has_columns = len(shape) == 3
     classes, inner = shape[1], shape[2] if has_columns else 1
     rows = shape[0] * inner
     is_sparse = label_dtype.kind == "i"
-    pack, batch = pack_length(dtype.itemsize), _most_batch(dtype.itemsize)
+    size = dtype.itemsize
+    # Rows that are not whole packs can't be aligned. Adjacent threads then take adjacent classes.
+    pack = 1 if has_columns or classes % pack_length(size) else pack_length(size)
     team, pieces = THREADS, 1
     if has_columns and rows >= FEWEST_COLUMNS_FOR_THREADS:
-        team, batch = 1, min(next_power_of_two(ceil_div(classes, pack)), batch)
+        team = 1
     elif classes <= MOST_WARP_CLASSES:
-        team = min(next_power_of_two(ceil_div(classes, 2 * pack)), WARP)
-        batch = min(next_power_of_two(ceil_div(classes, team * pack)), batch)
-    elif classes >= FEWEST_SPLIT_CLASSES:
+        team = min(next_power_of_two(ceil_div(classes, 2 * pack_length(size))), WARP)
+    elif classes >= FEWEST_SPLIT_CLASSES and rows < FEWEST_WHOLE_ROWS:
         # No more pieces than threads, because each carry is fetched by its own thread.
         pieces = min(ceil_div(BUSY_THREAD_BLOCKS, rows), team)
+    elif derivative != NO_DERIVATIVE and not has_columns:
+        team = _threads_to_reread(classes * size * (1 if is_sparse else 2), size)
+    packs = ceil_div(classes, team * pack)
+    # Strided classes take registers for their addresses.
+    rounds = ceil_div(packs, _most_batch(size, pack) // (2 if has_columns else 1))
+    batch = ceil_div(packs, rounds)
     round_classes = team * batch * pack
     piece_classes = ceil_div(classes, pieces * round_classes) * round_classes
     pieces = ceil_div(classes, piece_classes)
     threads = rows * pieces * team
     launches = [
-        CROSS_ENTROPY.specialise(
+        CROSS_ENTROPY[max(team, THREADS)].specialise(
             index_size(threads, classes),
-            dtype.itemsize,
+            size,
+            pack,
             DATA_TYPE=type_code(dtype),
             LABEL_TYPE=type_code(dtype if is_sparse else label_dtype),
             LOSS_TYPE=type_code(loss_dtype),
@@ -400,8 +435,8 @@ def _plan(
             PHASE=phase,
             TEAM=team,
             BATCH=batch,
-            RAGGED=classes % pack > 0,
-            PACKED=is_aligned and classes % pack == 0 and not has_columns,
+            SMOOTHS=smooths,
+            PACKED=is_aligned and pack > 1,
         )
         for phase in ((_Phase.SUMMARISE, _Phase.WRITE) if pieces > 1 else (_Phase.BOTH,))
     ]
@@ -411,7 +446,13 @@ def _plan(
 
 
 def _run(
-    logits: Array, labels: Fields, label_dtype: DType, derivative: int, loss: Array, *more: Array
+    logits: Array,
+    labels: Fields,
+    label_dtype: DType,
+    smooths: bool,
+    derivative: int,
+    loss: Array,
+    *more: Array,
 ) -> None:
     """`labels` are the fields of `Labels`, and `more` the arrays that follow `Arguments.loss`."""
     if not loss.size:
@@ -427,6 +468,7 @@ def _run(
         derivative if gradient else NO_DERIVATIVE,
         logsumexp != 0,
         addresses % WIDEST_WORD == 0,
+        smooths,
     )
     carries = cupy.cuda.alloc(plan.carry_bytes)
     results = (loss.data.ptr, gradient, cotangent, logsumexp, logsumexp_cotangent, carries.ptr)
@@ -448,7 +490,7 @@ def cross_entropy(
     steps = (*labels.strides, 0)[:3]
     dense = (labels.data.ptr, *steps, 0, 0, 0, 0, *NO_FAULT)
     results = (loss, gradient, cotangent, logsumexp, logsumexp_cotangent)
-    _run(logits, dense, labels.dtype, derivative, *results)
+    _run(logits, dense, labels.dtype, False, derivative, *results)
 
 
 def sparse_cross_entropy(
@@ -465,8 +507,9 @@ def sparse_cross_entropy(
     """Like `cross_entropy`, with one class id per row. A label out of range is a fault."""
     fault = Flag()
     off = smoothing / logits.shape[1]
-    values = (bits_of(1 - smoothing + off), bits_of(off))
+    working = "2d" if logits.itemsize == 8 else "f4xf4x"
+    values = struct.unpack("2q", struct.pack(working, 1 - smoothing + off, off))
     sparse = (labels.data.ptr, 0, 0, 0, ignore_index is not None, ignore_index or 0, *values)
     results = (loss, gradient, cotangent, logsumexp, logsumexp_cotangent)
-    _run(logits, sparse + fault.fields, labels.dtype, Derivative.BACKPROP, *results)
+    _run(logits, sparse + fault.fields, labels.dtype, off > 0, Derivative.BACKPROP, *results)
     return fault.record()

@@ -67,21 +67,25 @@ DEVICE void set_value(Member& member, Raw raw, bool present) {
 
 
 class FoldSource(NamedTuple):
-    """A fold's source and the size of its state. A costly one loads fewer rows at a time."""
+    """A fold's source and the size of its state.
+
+    A costly one loads fewer rows at a time, and a light one is given fewer registers.
+    """
 
     text: str
     state_bytes: int
     is_costly: bool = False
+    is_light: bool = False
 
 
 FOLDS = {
-    "float sum": FoldSource(FLOAT_SUM, 16),
+    "float sum": FoldSource(FLOAT_SUM, 16, is_light=True),
     "integer sum": FoldSource(INTEGER_SUM, 24),
     "float product": FoldSource(FLOAT_FACTORS + PRODUCT, 16),
     "integer product": FoldSource(INTEGER_FACTORS + PRODUCT, 16),
     "complex product": FoldSource(COMPLEX_FACTORS + PRODUCT, 24),
-    "float extreme": FoldSource(FLOAT_KEYS + EXTREME, 16),
-    "integer extreme": FoldSource(INTEGER_KEYS + EXTREME, 16),
+    "float extreme": FoldSource(FLOAT_KEYS + EXTREME, 16, is_light=True),
+    "integer extreme": FoldSource(INTEGER_KEYS + EXTREME, 16, is_light=True),
     "float variance": FoldSource(VARIANCE, 32, is_costly=True),
     "float logsumexp": FoldSource(LOGSUMEXP, 16, is_costly=True),
     "float squares": FoldSource(SUM_OF_SQUARES, 8),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cupy
 import numpy as np
@@ -11,8 +13,8 @@ import numpy as np
 from fastseg._backend.primitives import Array, Fault
 
 from ._common import COMMON
-from ._faults import Flag
-from ._launch import WARP, Kernel, ceil_div, declare, index_size
+from ._faults import NO_FAULT, Flag
+from ._launch import PLANS_KEPT, WARP, Kernel, Launcher, ceil_div, declare, index_size
 
 IDS_PER_THREAD = 8
 # Up to this many segments, it is quicker to search for each offset than to launch a second kernel.
@@ -159,9 +161,12 @@ struct SortedIds {
 """
 
 _FIND = r"""
-DEVICE Index id_at(const SortedIds& sorted, Index position) {
-    const Index id = load_index(sorted.ids, position, ID_SIZE);
+DEVICE Index shifted(const SortedIds& sorted, Index id) {
     return SHIFTS ? id >> int(sorted.shift) : id;
+}
+
+DEVICE Index id_at(const SortedIds& sorted, Index position) {
+    return shifted(sorted, load_index(sorted.ids, position, ID_SIZE));
 }
 
 // Returns the first position whose id is at least `segment`. Even on ids that are not sorted, the
@@ -196,11 +201,33 @@ DEVICE void close_gap(const SortedIds& sorted, Index first) {
     for (Index segment = first; segment < stop; ++segment) sorted.offsets[segment] = position;
 }
 
-// The first threads search for offsets: all of them or, with MARKS, only those in long gaps. The
-// others check the ids and, with MARKS, write an offset wherever the id changes. They read one
-// position past the last id, as if it held the number of segments.
-KERNEL find_runs(SortedIds sorted) {
+// Loads a thread's ids, and those before them. There is -1 before the first, and the number of
+// segments after the last.
+DEVICE void load_pairs(Index (&ids)[IDS_PER_THREAD], Index (&previous)[IDS_PER_THREAD],
+                       Index first, const SortedIds& sorted) {
     const Index count = Index(sorted.count);
+    const Index segments = Index(sorted.segments);
+    if (first > 0 && first + IDS_PER_THREAD * WARP <= count) {
+        const char* own = sorted.ids + i64(first) * ID_SIZE;
+        UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+            ids[turn] = shifted(sorted, load_index(own, turn * WARP, ID_SIZE));
+            previous[turn] = shifted(sorted, load_index(own, turn * WARP - 1, ID_SIZE));
+        }
+        return;
+    }
+    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
+        const Index position = first + turn * WARP;
+        ids[turn] = position < count ? id_at(sorted, position) : segments;
+        previous[turn] = position > 0 ? segments : -1;
+        if (position > 0 && position <= count) previous[turn] = id_at(sorted, position - 1);
+        if (position < count && !in_range(ids[turn], segments)) sorted.fault.raise();
+    }
+}
+
+// The first threads search for offsets: all of them or, with MARKS, only those in long gaps. The
+// others check the ids and, with MARKS, write an offset wherever the id changes. Ids that never
+// fall are all in range if those at the ends are.
+KERNEL find_runs(SortedIds sorted) {
     const Index thread = thread_index() - Index(sorted.searching_threads);
     if (thread < 0) {
         const Index number = thread_index();
@@ -208,24 +235,18 @@ KERNEL find_runs(SortedIds sorted) {
         else if (number <= sorted.segments) sorted.offsets[number] = search(sorted, number);
         return;
     }
-    const Index segments = Index(sorted.segments);
-    Index current[IDS_PER_THREAD];
+    const Index first = position_at(thread, 0);
+    Index ids[IDS_PER_THREAD];
     Index previous[IDS_PER_THREAD];
+    load_pairs(ids, previous, first, sorted);
+    bool falls = false;
     UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
-        const Index position = lesser(position_at(thread, turn), count);
-        current[turn] = position < count ? id_at(sorted, position) : segments;
-        previous[turn] = position > 0 ? id_at(sorted, position - 1) : -1;
+        falls |= ids[turn] < previous[turn];
+        if (!MARKS || ids[turn] <= previous[turn]) continue;
+        if (!in_range(ids[turn], Index(sorted.segments) + 1)) continue;
+        mark(sorted, greater<Index>(previous[turn], -1), ids[turn], first + turn * WARP);
     }
-    bool is_bad = false;
-    UNROLL for (int turn = 0; turn < IDS_PER_THREAD; ++turn) {
-        const Index position = position_at(thread, turn);
-        const Index id = current[turn];
-        const bool is_id_bad = id < previous[turn] || (position < count && !in_range(id, segments));
-        is_bad |= is_id_bad;
-        if (!MARKS || is_id_bad || id == previous[turn] || position > count) continue;
-        mark(sorted, greater<Index>(previous[turn], -1), id, position);
-    }
-    if (is_bad) sorted.fault.raise();
+    if (falls) sorted.fault.raise();
 }
 """
 
@@ -306,19 +327,43 @@ def check_range(ids: Array, limit: int) -> Fault:
     return fault.record()
 
 
-def find_runs(ids: Array, num_segments: int, shift: int = 0) -> tuple[Array, Fault]:
-    """Return the offsets of sorted `ids >> shift`. Disorder, or an id out of range, is a fault."""
-    count = ids.size
+class _RunsPlan(NamedTuple):
+    find: Launcher
+    void: Launcher | None
+    """None if all the offsets are searched for."""
+    searching_threads: int
+    threads: int
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan_runs(count: int, id_size: int, segments: int, shift: int) -> _RunsPlan:
+    marks = segments > MOST_SEARCHED_SEGMENTS
+    searching = ceil_div(segments // MARKED_GAP if marks else segments + 1, WARP) * WARP
+    size = index_size(count, segments << shift)
+    return _RunsPlan(
+        FIND_RUNS.specialise(size, ID_SIZE=id_size, MARKS=marks, SHIFTS=shift > 0),
+        VOID_RUNS.specialise(size) if marks else None,
+        searching,
+        searching + _threads_for(count + 1),
+    )
+
+
+def find_runs(
+    ids: Array, num_segments: int, shift: int = 0, is_trusted: bool = False
+) -> tuple[Array, Fault]:
+    """Return the offsets of sorted `ids >> shift`. Disorder, or an id out of range, is a fault.
+
+    Trusted ids may go unchecked.
+    """
     offsets = cupy.ndarray((num_segments + 1,), np.int64)
-    marks = num_segments > MOST_SEARCHED_SEGMENTS
-    searches = num_segments // MARKED_GAP if marks else num_segments + 1
-    searching = ceil_div(searches, WARP) * WARP
-    size = index_size(count, num_segments << shift)
+    find, void, searching, threads = _plan_runs(ids.size, ids.itemsize, num_segments, shift)
+    fields = (ids.data.ptr, ids.size, shift, num_segments, offsets.data.ptr)
+    if is_trusted and void is None:
+        find(searching, *fields, *NO_FAULT, searching)
+        return offsets, False
     fault = Flag()
-    fields = (ids.data.ptr, count, shift, num_segments, offsets.data.ptr, *fault.fields, searching)
-    launch = FIND_RUNS.specialise(size, ID_SIZE=ids.itemsize, MARKS=marks, SHIFTS=shift > 0)
-    launch(searching + _threads_for(count + 1), *fields)
+    find(threads, *fields, *fault.fields, searching)
     fault.record()
-    if marks:
-        VOID_RUNS.specialise(size)(VOIDING_THREADS, *fields)
+    if void is not None:
+        void(VOIDING_THREADS, *fields, *fault.fields, searching)
     return offsets, fault

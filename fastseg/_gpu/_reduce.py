@@ -26,17 +26,18 @@ from ._launch import (
 )
 from ._runs import RUNS, RunsKind, check_rows, count_slots, describe_runs, runs_switches
 
+THREADS = 64
 # In one *round*, each lane loads a batch of packs and then folds them.
 MOST_BATCH_ACROSS = 8
 MOST_BATCH_ALONG = 4
 # A team is sized to take this many rounds over a run of the mean length.
-ROUNDS_PER_MEAN_RUN = 2
-MOST_TEAM_ROUNDS = 4
+ROUNDS_PER_MEAN_RUN = 4
+MOST_TEAM_ROUNDS = 8
 MOST_WARP_ROUNDS = 16
 FEWEST_TILE_ROUNDS = 8
-# A few times as many warps as a large GPU keeps in flight. It is not read from the device, so that
+# About twice as many warps as a large GPU keeps in flight. It is not read from the device, so that
 # every GPU gets the same tiles, and therefore the same bits.
-BUSY_WARPS = 2**14
+BUSY_WARPS = 2**13
 
 _SOURCE = r"""
 // A team is ACROSS lanes wide and some lanes deep, and each lane keeps WIDTH columns. A *line* is
@@ -264,7 +265,12 @@ def _source(name: str, size: int) -> str:
     return fold_source(name, size) + batches + RUNS + CARRIES + _SOURCE
 
 
-FOLD_RUNS = Kernel("fold_runs", _source, threads=128, least_thread_blocks=3)
+# By the most registers that a thread may have. A light fold waits for memory, and gains more from
+# extra warps than it loses by spilling a few values.
+FOLD_RUNS = {
+    registers: Kernel("fold_runs", _source, THREADS, 2**16 // (THREADS * registers))
+    for registers in (64, 80, 168)
+}
 
 
 class _Lanes(NamedTuple):
@@ -341,7 +347,9 @@ def _plan(job: JobKind, runs: RunsKind, slots: int) -> _Plan:
     size = index_size(threads, slots, data_rows, outer * inner, job.longest_step())
     variant = (size, fold_name(job.fold, job.data.dtype), job.data.dtype.itemsize)
     switches = job.switches(knows_lengths=True) | runs_switches(runs)
-    launch = FOLD_RUNS.specialise(
+    is_light = FOLDS[variant[1]].is_light and not switches["TALLIES"] and size == 4
+    registers = 168 if not is_light else 64 if lanes.is_packed else 80
+    launch = FOLD_RUNS[registers].specialise(
         *variant,
         **switches,
         ALONG=lanes.is_along,
@@ -379,12 +387,14 @@ def reduce(
         if 0 < abs(outer_step) < abs(row_step):  # read along `outer`, the denser axis
             data, out, side = data.T, out.T, None if side is None else side.T
     job, job_fields = describe_job(recipe, data, out, weights, side)
+    # Members come from the sort, so they are in range, and nobody need wait for this kernel.
+    can_fault = runs.rows is not None and runs.rows is not runs.members
     if runs.members is not None and not job.reads_positions():
         runs = Runs(runs.offsets, None, runs.rows)
     slots = count_slots(runs, data)
     kind, runs_fields = describe_runs(runs, segments, slots)
     launch, threads, teams, tiling = _plan(job, kind, slots)
-    if runs.rows is None:
+    if not can_fault:
         tiling.run(launch, threads, job_fields + runs_fields, teams + NO_FAULT)
         return False
     fault = Flag()

@@ -1,8 +1,8 @@
 """Fold narrow rows by unsorted ids, with no full sort: each warp keeps a table in shared memory.
 
-A table holds one column of up to 1024 segments. If there are more, one pass of the radix sort (or
-two, past a million segments) first moves the rows into *buckets* of that many segments. A bucket is
-then a run, and a long one is cut into pieces as `_carries` describes.
+A table holds one column of up to 512 or 1024 segments. If there are more, the radix sort of the
+ids' high bits first moves the rows into *buckets* of that many segments. A bucket is then a run,
+and a long one is cut into pieces as `_carries` describes.
 
 Float atomics would add in whatever order the threads ran. Instead, lanes that update the same cell
 merge their values first, so the bits never vary.
@@ -37,8 +37,10 @@ from ._launch import (
 from ._runs import RUNS, RunsKind, describe_runs, runs_switches
 from ._sort import sort_by_id
 
-CELL_BITS = 10
-CELLS = 1 << CELL_BITS
+MOST_CELL_BITS = 10
+MOST_CELLS = 1 << MOST_CELL_BITS
+# Smaller tables let more warps run, which pays while the buckets are few enough to sort quickly.
+MOST_BUCKETS_OF_HALF_TABLES = 127
 BATCH = 8
 # Each column reads the ids again, so wider rows are better sorted, unless launches cost more.
 MOST_COLUMNS = 4
@@ -48,8 +50,8 @@ FEWEST_BYTES_FOR_BUCKETS = 2**24
 BUSY_WARPS = 2**12
 FEWEST_TILE_SLOTS = 1024
 # A piece of a bucket leaves a whole table as its carry, so it should be several times as long.
-FEWEST_BUCKET_TILE_SLOTS = 8 * CELLS
-LONGEST_WHOLE_BUCKET_IN_TILES = 4
+FEWEST_BUCKET_TILE_SLOTS = 8 * MOST_CELLS
+WHOLE_BUCKET_IN_TILES = 4
 
 _SOURCE = r"""
 struct Arguments {
@@ -69,13 +71,15 @@ struct Arrival {
     Raw raw;
     Work weight;
     Index position;
+
+    DEVICE int segment() const { return int(id) & (CELLS / COPIES - 1); }
 };
 
 // Each segment has COPIES cells, and a lane always uses the same copy. That makes it rarer for two
 // lanes to want one cell, and with WARP copies they never do.
 struct Table {
     State cells[CELLS];
-    Matcher<CELL_BITS> matcher;
+    Matcher<CELL_BITS - 2> matcher;
 
     DEVICE void add(int segment, const Member (&member)[1], bool is_kept) {
         const int cell = segment * COPIES + lane_index() % COPIES;
@@ -84,7 +88,7 @@ struct Table {
             return;
         }
         const u32 kept = __ballot_sync(ALL_LANES, is_kept);
-        const u32 same_cell = matcher.match(cell, CELL_BITS);
+        const u32 same_cell = matcher.match(is_kept ? cell : lane_index(), CELL_BITS);
         const u32 peers = is_kept ? same_cell & kept : 0;
         const bool leads = is_kept && !(peers & lower_lanes());
         State state = Fold::start();
@@ -107,6 +111,23 @@ struct Table {
             next = beyond;
         }
         return state;
+    }
+
+    // Returns the segment that most lanes have.
+    DEVICE int commonest(int segment) {
+        int vote = __popc(matcher.match(segment, CELL_BITS)) * CELLS + segment;
+        __syncwarp();
+        UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+            vote = greater(vote, from_lane(vote, lane_index() ^ distance));
+        }
+        return vote % CELLS;
+    }
+
+    DEVICE void merge_lanes(int segment, State state) {
+        state = merge_peers(state, ALL_LANES);
+        State& cell = cells[segment * COPIES];
+        __syncwarp();
+        if (lane_index() == 0) cell = Fold::merge(cell, state);
     }
 
     DEVICE State total(int segment) const {
@@ -141,12 +162,16 @@ DEVICE void fetch(Arrival (&arrivals)[BATCH], Index first, Index stop, Index out
     }
 }
 
-// Few warps fit beside their tables, so each loads its next batch before it folds this one.
+// Few warps fit beside their tables, so each loads its next batch before it folds this one. Lanes
+// that want one cell are slow, so they keep the likeliest such segment in registers.
 DEVICE void fill_table(Table& table, const Piece& piece, Index outer, Index column,
                        const Arguments& args) {
     bool has_bad_id = false;
     Arrival next[BATCH];
     fetch(next, piece.start, piece.stop, outer, column, args);
+    const bool keeps_hot = COPIES <= 4;  // with more, few lanes can meet in a cell
+    const int hot = keeps_hot ? table.commonest(next[0].segment()) : -1;
+    State hot_state = Fold::start();
     NO_UNROLL for (Index first = piece.start; first < piece.stop; first += BATCH * WARP) {
         Arrival arrivals[BATCH];
         UNROLL for (int k = 0; k < BATCH; ++k) arrivals[k] = next[k];
@@ -158,9 +183,12 @@ DEVICE void fill_table(Table& table, const Piece& piece, Index outer, Index colu
                                  in_range(arrival.id, args.job.segments);
             Member member[1] = {{{}, arrival.weight, arrival.position}};
             set_value(member[0], arrival.raw, true);
-            table.add(int(arrival.id) & (CELLS / COPIES - 1), member, is_kept);
+            const bool is_hot = arrival.segment() == hot;
+            if (is_kept && is_hot) Fold::add(hot_state, member);
+            table.add(arrival.segment(), member, is_kept && !is_hot);
         }
     }
+    if (keeps_hot) table.merge_lanes(hot, hot_state);
     if (has_bad_id) args.fault.raise();
 }
 
@@ -214,8 +242,8 @@ KERNEL fold_into_tables(Arguments args) {
 """
 
 
-def _source(name: str, size: int) -> str:
-    constants = declare(CELL_BITS=CELL_BITS, CELLS=CELLS, BATCH=BATCH)
+def _source(name: str, size: int, cell_bits: int) -> str:
+    constants = declare(CELL_BITS=cell_bits, CELLS=1 << cell_bits, BATCH=BATCH)
     return fold_source(name, size) + constants + RUNS + CARRIES + _SOURCE
 
 
@@ -229,23 +257,33 @@ class _Plan(NamedTuple):
     tiling: Tiling
 
 
+def _cell_bits(segments: int) -> int:
+    halves = ceil_div(segments, MOST_CELLS // 2)
+    is_halved = halves != 2 and halves <= MOST_BUCKETS_OF_HALF_TABLES  # 2 would need a sort
+    return MOST_CELL_BITS - is_halved
+
+
 @functools.lru_cache(PLANS_KEPT)
 def _plan(job: JobKind, runs: RunsKind, slots: int, id_size: int) -> _Plan:
     outer, segments, inner = job.out.shape
-    columns, span, buckets = outer * inner, min(segments, CELLS), ceil_div(segments, CELLS)
+    cell_bits = _cell_bits(segments)
+    cells = 1 << cell_bits
+    columns, span, buckets = outer * inner, min(segments, cells), ceil_div(segments, cells)
     tile_slots = ceil_div(slots * columns, BUSY_WARPS * BATCH * WARP) * BATCH * WARP
     if buckets == 1:
         longest_whole = tile_slots = max(tile_slots, FEWEST_TILE_SLOTS)
     else:
         tile_slots = max(tile_slots, FEWEST_BUCKET_TILE_SLOTS)
-        longest_whole = LONGEST_WHOLE_BUCKET_IN_TILES * tile_slots
+        longest_whole = max(tile_slots, WHOLE_BUCKET_IN_TILES * FEWEST_BUCKET_TILE_SLOTS)
     size = index_size(slots, job.data.shape[1], segments * columns, job.longest_step())
     variant = (size, fold_name(job.fold, job.data.dtype), job.data.dtype.itemsize)
     switches = job.switches(knows_lengths=False) | runs_switches(runs)
-    copies = min(CELLS // next_power_of_two(span), WARP)
+    copies = min(cells // next_power_of_two(span), WARP)
     tiling = plan_tiles(variant, switches, job.out.shape, slots, tile_slots, longest_whole, span)
     return _Plan(
-        FOLD_INTO_TABLES.specialise(*variant, **switches, ID_SIZE=id_size, COPIES=copies),
+        FOLD_INTO_TABLES.specialise(
+            *variant, cell_bits, **switches, ID_SIZE=id_size, COPIES=copies
+        ),
         (tiling.sizes[0] + buckets) * columns * WARP,
         (*as_divisor(columns), *as_divisor(inner), span),
         tiling,
@@ -265,7 +303,7 @@ def prefers_scatter(
     columns: int = outer * inner
     if not (members and segments and columns):
         return False
-    if segments <= CELLS:
+    if segments <= MOST_CELLS:
         is_small = max(members, segments) * columns <= MOST_ELEMENTS_OF_A_SMALL_CALL
         return columns <= MOST_COLUMNS or is_small
     is_narrow = outer == 1 and inner <= MOST_COLUMNS and inner * data.itemsize <= WIDEST_WORD
@@ -283,21 +321,21 @@ def scatter(
 ) -> Fault:
     """Like `reduce`, for ids in any order. Call it only if `prefers_scatter` returned true."""
     segments, slots = out.shape[1], ids.size
-    runs = Runs(None, None, rows)
+    runs, cell_bits = Runs(None, None, rows), _cell_bits(segments)
     fault: Fault = False
-    if segments > CELLS:
+    if segments > MOST_CELLS:
         source = data if rows is None else rows.reshape(1, slots, 1)
         moved = cupy.empty((source.shape[2], slots, 1), source.dtype).T
         wants_members = weights is not None or recipe.fold in (Fold.ARGMIN, Fold.ARGMAX)
-        order = sort_by_id(ids, segments, wants_members, (source, moved), CELL_BITS)
+        order = sort_by_id(ids, segments, wants_members, (source, moved), cell_bits)
         ids, fault = order.keys, order.fault
         runs = Runs(order.offsets, order.members, None if rows is None else moved)
         data = moved if rows is None else data
     job, job_fields = describe_job(recipe, data, out, weights, side)
-    kind, runs_fields = describe_runs(runs, ceil_div(segments, CELLS), slots)
+    kind, runs_fields = describe_runs(runs, ceil_div(segments, 1 << cell_bits), slots)
     launch, threads, fields, tiling = _plan(job, kind, slots, ids.itemsize)
     fields += (ids.data.ptr,)
-    if segments > CELLS and rows is None:  # the sort has checked all that can be wrong
+    if segments > MOST_CELLS and rows is None:  # the sort has checked all that can be wrong
         tiling.run(launch, threads, job_fields + runs_fields, fields + NO_FAULT)
         return fault
     flag = Flag()

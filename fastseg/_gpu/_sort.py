@@ -1,7 +1,7 @@
 """A stable radix sort by id: for each digit a histogram, a scan and a ranked move.
 
 Unlike `cupy.argsort`, it sorts only as many bits as the number of segments has: up to 1023 segments
-take one pass, and a million take two. `_word_sort.py` uses the same kernels.
+take one pass, and a million take two or three. `_word_sort.py` uses the same kernels.
 """
 
 from __future__ import annotations
@@ -19,6 +19,9 @@ from ._ids import find_runs
 from ._launch import PLANS_KEPT, Fields, Kernel, Launcher, ceil_div, declare, index_size
 
 MOST_DIGIT_BITS = 10
+# The widest digit cuts a tile into such short pieces that, with keys to move as well, writing them
+# takes longer than one more pass does. Only a small sort gains more by saving the launches.
+FEWEST_IDS_FOR_NARROW_DIGITS = 2**22
 THREADS = 512
 # A tile is put in order in this much shared memory, one key or word per slot at a time.
 STAGE_BYTES = 2**15
@@ -384,11 +387,12 @@ def _plan(
     column_bytes = count * word if columns > 1 else 0
     size = index_size(count, buckets << low_bits, longest_step(words), column_bytes)
     key_bits = max(buckets.bit_length(), 1)
-    pass_count = ceil_div(key_bits, MOST_DIGIT_BITS)
+    moves_keys = key_bits > MOST_DIGIT_BITS or low_bits > 0
+    is_narrow = moves_keys and count >= FEWEST_IDS_FOR_NARROW_DIGITS
+    pass_count = ceil_div(key_bits, MOST_DIGIT_BITS - is_narrow)
     bits = ceil_div(key_bits, pass_count)
     items = items_per_thread(size, word, is_crowded=columns > 1 or bits <= 3)
     tiles = ceil_div(count, items * THREADS)
-    moves_keys = pass_count > 1 or low_bits > 0
     passes = []
     for shift in range(0, pass_count * bits, bits):
         digits = min((buckets >> shift) + 1, 1 << bits)
@@ -450,7 +454,7 @@ def sort_by_id(
             fault.record()
         ids, members, words = keys, moved_members, moved_words
     if offsets is None:
-        offsets = find_runs(ids, buckets + 1, low_bits)[0][:-1]
+        offsets = find_runs(ids, buckets + 1, low_bits, is_trusted=True)[0][:-1]
     return Order(offsets, ids, members, fault)
 
 

@@ -48,13 +48,6 @@ class _Access(IntEnum):
     REPEATED = 2
 
 
-EXPONENTIAL = r"""
-// This takes 2 instructions, where `expf` takes 8. Rounding the product costs about as much
-// accuracy as rounding `x - center` did: under 1e-5 in all, for any result that float32 can hold.
-DEVICE float exponential(float x) { return exp2f(x * 1.44269504f); }
-DEVICE double exponential(double x) { return exp(x); }
-"""
-
 _STRIPS = r"""
 // Each block has two switches, such as CENTER_TYPE and CENTER_ACCESS.
 struct Operands {
@@ -265,9 +258,7 @@ KERNEL dot_rows(Arguments args) {
 """
 
 _CONSTANTS = declare(Rule, _Access, MOST_STRIPS=MOST_STRIPS)
-SPREAD = Kernel(
-    "spread", lambda size: common_for(size) + _CONSTANTS + _STRIPS + EXPONENTIAL + _SPREAD, 128, 3
-)
+SPREAD = Kernel("spread", lambda size: common_for(size) + _CONSTANTS + _STRIPS + _SPREAD, 128, 3)
 DOT_ROWS = Kernel("dot_rows", lambda size: common_for(size) + _CONSTANTS + _STRIPS + _DOT)
 
 _BLOCK_NAMES = ("CENTER", "SHIFT", "SCALE", "FACTOR", "DATA", "OUT")

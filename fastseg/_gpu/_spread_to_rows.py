@@ -21,7 +21,6 @@ from ._launch import (
     index_size,
 )
 from ._runs import RUNS, RunsKind, count_slots, describe_runs, runs_switches
-from ._spread import EXPONENTIAL
 
 TILE_SLOTS = 256
 BATCH = 4
@@ -97,7 +96,7 @@ KERNEL spread_to_rows(Arguments args) {
 
 def _source(size: int) -> str:
     constants = declare(Rule, TILE_SLOTS=TILE_SLOTS, BATCH=BATCH)
-    return common_for(size) + constants + EXPONENTIAL + RUNS + _SOURCE
+    return common_for(size) + constants + RUNS + _SOURCE
 
 
 SPREAD_TO_ROWS = Kernel("spread_to_rows", _source)

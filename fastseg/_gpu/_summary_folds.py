@@ -197,7 +197,7 @@ struct Fold : OfFloats {
         UNROLL for (const auto& member : members) {
             if (!member.present) continue;
             if (member.value == peak) ++ties;
-            else below += exp(member.value - peak);
+            else below += exponential(member.value - peak);
         }
         double rest = state.rest + ties;
         if (peak != state.peak && state.rest != -1) rest = ties - 1 + sum_under(state, peak);

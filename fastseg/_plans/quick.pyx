@@ -36,6 +36,8 @@ cnp.import_array()
 cdef object ALL_ROWS = Runs()
 cdef object SOME_FLOAT64 = np.zeros(1)
 cdef tuple TWICE_FOLDED = (Fold.SUM, Fold.MIN, Fold.MAX)
+# A GPU takes longer to gather this much than the host takes to launch a check of the indices.
+LONG_GATHER_BYTES = 2**26
 
 
 cdef bint is_ready(object value) noexcept:
@@ -83,8 +85,8 @@ cdef bint are_ready_ids_on_gpu(object value) except -1:
     )
 
 
-cdef fold_rows_on_gpu(recipe, data, grouping, bint checks_ids):
-    segments, rows = grouping.num_segments, len(data)
+cdef fold_rows_on_gpu(recipe, data, grouping, segments, bint checks_ids):
+    rows = len(data)
     inner = data.size // rows
     if recipe is None or not 0 < segments < 2**31 or segments * inner >= 2**55:
         return None
@@ -174,6 +176,24 @@ cdef class OneFold:
         return fault or cpu.reduce(recipe, data, (offsets, members, members), out)
 
 
+cdef class OneGpuFold(OneFold):
+    """The caller waits for the fault, so that comes from as early a kernel as can find it."""
+
+    def fold(self, recipe, data, out):
+        if not self.is_sorted:
+            if gpu.prefers_scatter(recipe, data, len(self.ids), self.segments):
+                return gpu.scatter(recipe, data, self.ids, None, out)
+            offsets, members, fault = gpu.sort_members(self.ids, self.segments)
+            return fault | gpu.reduce(recipe, data, Runs(offsets, members, members), out)
+        offsets, fault = gpu.find_runs(self.ids, self.segments)
+        runs = Runs(offsets, None, self.indices)
+        if self.indices is None or len(self.ids) * data.strides[1] < LONG_GATHER_BYTES:
+            return fault | gpu.reduce(recipe, data, runs, out)
+        fault |= gpu.check_range(self.indices, data.shape[1])
+        gpu.reduce(recipe, data, runs, out)
+        return fault
+
+
 cdef class ByIds(Reducer):
     """For a segment function whose arrays are the data, perhaps the indices, and the ids."""
 
@@ -213,8 +233,8 @@ cdef class ByIds(Reducer):
             return None
         if len(ids) != len(data if indices is None else indices):
             return None
-        grouping = Grouping(gpu, len(ids), segments, ids, None, self.is_sorted, indices)
-        return fold_rows_on_gpu(self.recipe(data), data, grouping, True)
+        grouping = OneGpuFold(ids, indices, segments, self.is_sorted)
+        return fold_rows_on_gpu(self.recipe(data), data, grouping, segments, True)
 
 
 def grouping_of(given, segments):
@@ -247,7 +267,7 @@ cdef class BySegments(Reducer):
             return None
         if is_on_host:
             return self.fold_rows(data, grouping, grouping.num_segments)
-        return fold_rows_on_gpu(self.recipe(data), data, grouping, False)
+        return fold_rows_on_gpu(self.recipe(data), data, grouping, grouping.num_segments, False)
 
 
 cdef struct Span:

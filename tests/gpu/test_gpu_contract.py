@@ -283,12 +283,21 @@ def test_strided_packed_records_are_moved(cupy, step):
 
 
 @pytest.mark.gpu_only
-def test_a_call_waits_only_for_its_ids_to_be_checked(cupy):
+@pytest.mark.parametrize(
+    "code",
+    [
+        "fs.segment_sum(data, ids, 1)",
+        "fs.unsorted_segment_sum(data, ids, 1)",
+        "fs.sparse_segment_sum(data, rows, ids, 1)",
+    ],
+)
+def test_a_call_waits_only_for_its_ids_to_be_checked(cupy, code):
     data, ids = cupy.ones((2**18, 2**11), np.float32), cupy.zeros(2**18, np.int32)
+    arrays = {"data": data, "ids": ids, "rows": cupy.arange(len(ids))}
     stream, returned_early = cupy.cuda.get_current_stream(), []
     for _ in range(20):
         stream.synchronize()
-        evaluate("fs.segment_sum(data, ids, 1)", {"data": data, "ids": ids})
+        evaluate(code, arrays)
         returned_early.append(not stream.done)
     assert any(returned_early)
 

@@ -156,6 +156,29 @@ def test_find_runs_closes_gaps_of_every_length(gpu, send, tune, rng, dtype, most
             assert offsets[0] == 0 and (np.diff(offsets.get(), append=len(ids)) >= 0).all()
 
 
+@pytest.mark.parametrize("most_searched", [0, 2**17])
+@pytest.mark.parametrize("place", [0, 1, 31, 32, 255, 256, 300, 511, 512, 736, 737, 767])
+def test_find_runs_sees_one_bad_id_anywhere(gpu, send, tune, most_searched, place):
+    """Only the threads at the two ends look at the range of the ids."""
+    tune("_ids", MOST_SEARCHED_SEGMENTS=most_searched)
+    ids, places = np.arange(768) // 3, np.arange(768)
+    for wrong in (-1, 256, 2**40):
+        for is_wrong in (places == place, places <= place, places >= place):
+            assert gpu.find_runs(send(np.where(is_wrong, wrong, ids)), 256)[1]
+
+
+@pytest.mark.reaches("check_ids")
+def test_a_long_gather_checks_its_indices_first(fs, monkeypatch):
+    monkeypatch.setattr("fastseg._plans.quick.LONG_GATHER_BYTES", 0)
+    data, ids = np.float32([[1, 2], [3, 4]]), np.array([0, 0, 1])
+    assert fs.sparse_segment_sum(data, np.array([1, 0, 1]), ids, 2).tolist() == [[4, 6], [3, 4]]
+    for wrong in (-1, 2):
+        with invalid("out of range"):
+            fs.sparse_segment_sum(data, np.array([1, wrong, 1]), ids, 2)
+    with invalid("sorted"):
+        fs.sparse_segment_sum(data, ids, ids[::-1].copy(), 2)
+
+
 @pytest.mark.parametrize("width", [1, 8])
 def test_a_float64_mean_of_float32_data_has_float64_accuracy(reduce, rng, width):
     data = 2**23 + 9 + whole_numbers(rng, (1, 64, width))
@@ -210,9 +233,10 @@ def test_every_half_is_read_exactly_and_rounded_once(reduce, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("segments", [1, 7, 8, 1023, 1024, 70_000, 2**20 + 5])
+@pytest.mark.parametrize("segments", [1, 7, 8, 1023, 1024, 70_000, 2**19, 2**20 + 5])
 @pytest.mark.parametrize("count", [8192, 2 * 8192 + 33])
-def test_sort_is_stable_over_tiles_and_passes(gpu, send, rng, dtype, segments, count):
+def test_sort_is_stable_over_tiles_and_passes(gpu, send, tune, rng, dtype, segments, count):
+    tune("_sort", FEWEST_IDS_FOR_NARROW_DIGITS=10_000)
     ids = rng.integers(-1, segments, count).astype(dtype)
     offsets, members, fault = gpu.sort_members(send(ids), segments)
     kept = np.flatnonzero(ids >= 0)
@@ -247,7 +271,9 @@ def test_a_scan_of_counts_carries_between_its_batches(gpu, send, rng):
     np.testing.assert_array_equal(histogram.get(), counts.cumsum(axis=1) - counts)
 
 
-@pytest.mark.parametrize(("segments", "width"), [(1, 1), (32, 1), (33, 3), (1024, 1), (2, 4)])
+@pytest.mark.parametrize(
+    ("segments", "width"), [(1, 1), (32, 1), (33, 3), (512, 1), (1024, 1), (2, 4)]
+)
 @pytest.mark.parametrize("dtype", ["int16", "float32"])
 @pytest.mark.reaches("fold_into_tables", "join_pieces")
 def test_scatter_merges_many_tables(gpu, send, rng, segments, width, dtype):
@@ -267,6 +293,7 @@ def test_scatter_merges_many_tables(gpu, send, rng, segments, width, dtype):
     [
         ("sum", "float32", 1, 2**20 + 9, ""),
         ("mean", "float32", 3, 2049, "weights"),
+        ("max", "float32", 1, 70_000, ""),
         ("sum", "int8", 2, 1025, "gathers"),
         ("sqrt_n", "float64", 2, 4096, "gathers weights"),
         ("argmax", "float32", 1, 3000, ""),
@@ -396,6 +423,18 @@ def test_cross_entropy_joins_the_pieces_of_a_row(gpu, send, rng, classes):
     expected = (labels[:2] * np.where(labels[:2], surprise, 0)).sum(axis=1)
     np.testing.assert_allclose(loss.get()[:2], expected, rtol=1e-6)
     np.testing.assert_allclose(gradient.get()[:2], np.exp(-surprise) - labels[:2], 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize("classes", [9_000, 20_011, 40_000])
+@pytest.mark.parametrize("dtype", [BFLOAT16, "float32", "float64"])
+def test_long_rows_get_large_thread_blocks(check, tune, rng, classes, dtype):
+    tune("_cross_entropy", FEWEST_WHOLE_ROWS=0)
+    logits, labels = (rng.random((2, classes)).astype(dtype) for _ in "12")
+    check("softmax_cross_entropy_with_backprop", labels=labels, logits=logits)
+    labels = np.array([0, classes - 1])
+    for smoothing in (0, 0.1):
+        name = "sparse_softmax_cross_entropy_with_backprop"
+        check(name, labels=labels, logits=logits, label_smoothing=smoothing)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

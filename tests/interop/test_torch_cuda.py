@@ -14,6 +14,11 @@ pytestmark = pytest.mark.gpu_only
 LAYERS = ["GCNConv", "SAGEConv", "GATConv"]
 
 
+def gradients(outputs, inputs):
+    floats = [each for each in outputs if each.is_floating_point()]
+    return torch.autograd.grad(floats, inputs, [torch.ones_like(each) for each in floats])
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
 @pytest.mark.parametrize("name", CALLS)
 def test_results_and_gradients_match_the_cpu(name, dtype, rng):
@@ -23,7 +28,7 @@ def test_results_and_gradients_match_the_cpu(name, dtype, rng):
         given = tensors(arguments, name in DIFFERENTIABLE, device)
         outputs = as_list(function(**given))
         if inputs := leaves(given):
-            outputs += torch.autograd.grad(outputs, inputs, [torch.ones_like(y) for y in outputs])
+            outputs += gradients(outputs, inputs)
         assert {each.device.type for each in outputs} == {device}
         runs.append([each.cpu() for each in outputs])
     tolerance = 0.02 if dtype == "bfloat16" else 1e-10
@@ -83,7 +88,7 @@ def test_results_and_gradients_come_from_torchs_allocator(name, rng):
     function, arguments = call(name, rng, "float32")
     given = tensors(arguments, True, "cuda")
     outputs = as_list(function(**given))
-    outputs += torch.autograd.grad(outputs, leaves(given), [torch.ones_like(y) for y in outputs])
+    outputs += gradients(outputs, leaves(given))
     pools = [(each["address"], each["total_size"]) for each in torch.cuda.memory_snapshot()]
     for output in filter(torch.numel, outputs):
         assert any(0 <= output.data_ptr() - start < size for start, size in pools)

@@ -114,7 +114,6 @@ EMULATOR_BIT_CAST(__longlong_as_double, long long, double)
 #define EMULATOR_UNARY(name) EMULATOR_MATH(name, EMULATOR_ONE, (x))
 EMULATOR_UNARY(exp)
 EMULATOR_UNARY(exp2)
-EMULATOR_UNARY(expm1)
 EMULATOR_UNARY(log1p)
 EMULATOR_UNARY(log)
 EMULATOR_UNARY(sqrt)
@@ -126,12 +125,15 @@ EMULATOR_MATH(fma, EMULATOR_THREE, (x, y, z))
 
 template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
 
-inline float __double2float_rz(double x) {
+// On a GPU, each of these conversions is one line of PTX.
+
+inline double widen_float(float x) { return x; }
+inline float round_to_float(double x) { return x; }
+
+inline float truncate_to_float(double x) {
     float nearest = x;
     return fabs(nearest) > fabs(x) ? __uint_as_float(__float_as_uint(nearest) - 1) : nearest;
 }
-
-// On a GPU, each of these two conversions of float16 is one line of PTX.
 
 inline float widen_half(unsigned short bits) {
     const unsigned exponent = bits >> 10 & 0x1f;
