@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 import threading
+import weakref
 from typing import Any, Generic, TypeVar
 
 import cupy
@@ -82,16 +82,18 @@ class Shared(Generic[T]):
         if key not in self.streams and not stream.is_capturing():
             stream.wait_event(self.ready)
             self.streams[key] = stream
+            if stream.ptr != self.origin.ptr:
+                # Not `__del__`: in a garbage cycle, the streams might be destroyed before it runs.
+                release = weakref.finalize(self, _before_freeing, self.device, self.origin, stream)
+                release.atexit = False
         return self.value
 
-    def __del__(self) -> None:
-        """Make the allocating stream, which gets the freed memory at once, wait for the others."""
-        if len(self.streams) == 1 or sys.is_finalizing():
-            return
-        with cupy.cuda.Device(self.device):
-            for stream in self.streams.values():
-                if stream.ptr != self.origin.ptr and not stream.is_capturing():
-                    self.origin.wait_event(_mark(stream))
+
+def _before_freeing(device: int, origin: Any, user: Any) -> None:
+    """Make the allocating stream, which gets the freed memory at once, wait for another."""
+    with cupy.cuda.Device(device):
+        if not user.is_capturing():
+            origin.wait_event(_mark(user))
 
 
 share = Shared

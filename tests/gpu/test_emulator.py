@@ -257,7 +257,6 @@ INTRINSICS = {
     "__clz(lane) + 100 * __ffs(lane)": [
         32 - x.bit_length() + 100 * (x & -x).bit_length() for x in range(32)
     ],
-    "truncate_to_float(-0x1p25 - lane)": -(2**25) - LANES // 4 * 4,
 }
 
 

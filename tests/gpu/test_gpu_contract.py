@@ -363,6 +363,21 @@ def test_segments_may_be_dropped_while_another_stream_uses_them(cupy, delay):
         assert_matches_cpu(result, "groups.max(data)", GROUPINGS[1])
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_shared_arrays_may_be_collected_together_with_their_streams(cupy):
+    origin, user = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    gc.collect()  # makes them the oldest generation, which is finalised first
+    with origin:
+        cycle = [cupy.zeros(ROWS)]
+        cycle.append(importlib.import_module("fastseg._gpu").share(cycle))
+    with user:
+        cycle[1]()
+    shared = weakref.ref(cycle[1])
+    del origin, user, cycle
+    gc.collect()
+    assert shared() is None
+
+
 def test_threads_with_their_own_streams_share_one_segments(cupy):
     groups = evaluate(GROUPINGS[1], host_arrays())
     code = "fs.vjp(groups.max, data)[1](table)"

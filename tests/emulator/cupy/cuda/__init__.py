@@ -86,6 +86,11 @@ class Stream:
         self.device_id = -1 if null else _current.device_id
         self._own_queue = None if null else _timeline.Queue(self.device_id, not non_blocking)
 
+    def __del__(self):
+        """CuPy destroys the handle, after which any use of it may crash."""
+        if self.ptr:
+            del self._own_queue
+
     @classmethod
     def from_external(cls, obj):
         """Return the stream itself: in the emulator, every external stream is one of these."""
