@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Build, test, time and sanitize fastseg on a GPU, offline. The most telling steps come first. All
-# the time limits total under 10 minutes, and assume 16 cores. It writes at most 8 files.
+# Build, test, time and sanitize fastseg on a GPU, offline. The most telling steps come first.
+# With 16 cores and no kernels cached, allow 15 minutes.
 #
 #     scripts/check_gpu.sh [LOG_FOLDER [STEP...]]      (default: build/gpu-check, and every step)
 #
@@ -12,7 +12,7 @@ set -u
 root=$(dirname "$(realpath "$0")")/..
 logs=$(realpath --canonicalize-missing "${1:-$root/build/gpu-check}")
 steps=("${@:2}")
-((${#steps[@]})) || steps=(build operations race suite sanitize)
+((${#steps[@]})) || steps=(build operations race suite sanitize orders)
 python=${PYTHON:-python}
 export PYTHONUNBUFFERED=1
 mkdir -p "$logs" && cd "$root" || exit
@@ -36,35 +36,38 @@ run() {
 pytest=("$python" -m pytest --backend=gpu -q --tb=short -p no:cacheprovider)
 every_operation=(tests/gpu/test_{every_operation,gpu_order}.py)
 
-build() { run build 80 "$python" setup.py build_ext --inplace || exit; }
+build() { run build 300 "$python" setup.py build_ext --inplace || exit; }
 
-operations() { run operations 50 "${pytest[@]}" -n 15 "${every_operation[@]}"; }
+operations() { run operations 100 "${pytest[@]}" -n 15 "${every_operation[@]}"; }
 
-# Order statistics and scans have no GPU peers. They are timed alone, at one size, into the log.
-race() {
-    local output command
-    output=$(mktemp --directory)
-    command=("$python" -m asv_bench.race --gpu --rounds 3 --output "$output")
-    run race 150 "${command[@]}" '^(?!order:|scan:)' --minutes 2.25
-    cp "$output"/race.{json,md} "$logs"
-    run orders 45 "${command[@]}" '^(order|scan):.*(?<!\(x10\))$' --minutes 0.6 --peers
-}
+timings=("$python" -m asv_bench.race --gpu --rounds 3 --output)
+
+race() { run race 400 "${timings[@]}" "$logs/race" '^(?!order:|scan:)' --minutes 6; }
+
+# Order statistics and scans have no GPU peers, so they are timed alone, at one size.
+orders() { run orders 150 "${timings[@]}" "$logs/orders" '^(order|scan):.*(?<!\(x10\))$' --peers; }
 
 # The files left out need packages beyond those above, and test nothing of the GPU.
 suite() {
-    run suite 150 "${pytest[@]}" -n 15 --continue-on-collection-errors \
+    run suite 400 "${pytest[@]}" -n 15 --continue-on-collection-errors \
         --ignore-glob={'tests/interop/test_dask*','tests/*/test_key*'} --ignore=tests/project \
         --ignore=tests/{interop/test_torch_geometric,ops/test_columns}.py \
         --ignore=tests/segments/test_{flights,lookup}.py
 }
 
-# These time nothing, so they share the GPU.
+# compute-sanitizer hangs under pytest-xdist, so each process gets its own list of tests. They are
+# shuffled, so that a run that is cut short has seen a fair sample.
 sanitize() {
-    local tool
+    local lists tool list
+    lists=$(mktemp --directory)
+    "${pytest[@]}" --collect-only -m "not slow and not gpu_only" "${every_operation[@]}" \
+        tests/gpu/test_gpu_kernels.py | grep :: >"$lists/all" || exit
     for tool in memcheck racecheck synccheck; do
-        run $tool 100 compute-sanitizer --tool $tool --error-exitcode 1 --report-api-errors no \
-            --target-processes all "${pytest[@]}" -n 5 --unpooled -m "not slow and not gpu_only" \
-            "${every_operation[@]}" tests/gpu/test_gpu_kernels.py &
+        shuf "$lists/all" | split --number=r/5 - "$lists/$tool-"
+        for list in "$lists/$tool"-*; do
+            run "${list##*/}" 300 compute-sanitizer --tool $tool --error-exitcode 1 \
+                --report-api-errors no "${pytest[@]}" --unpooled "@$list" &
+        done
     done
     wait
 }
@@ -74,5 +77,5 @@ for step in "${steps[@]}"; do
     $step
 done
 
-echo "Logs and the race's table are in $logs"
+echo "Logs and tables are in $logs"
 ! grep --quiet FAILED "$logs/summary.txt"

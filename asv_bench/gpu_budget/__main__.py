@@ -65,8 +65,11 @@ class Counter:
             yield Count("SASS instructions per 16 bytes spread", case, instructions / stores, 60)
 
     def launches(self) -> Iterator[Count]:
-        for function, budget in ((fastseg.segment_sum, 4), (fastseg.unsorted_segment_sum, 10)):
-            for rows, width, segments in ((M, 64, 100 * K), (10 * M, 64, M), (20 * M, 1, M)):
+        shapes = ((M, 64, 100 * K), (10 * M, 64, M), (20 * M, 1, M))
+        # The second shape is sorted in three passes, which an H100 does sooner than two wider ones.
+        budgets = {fastseg.segment_sum: (4, 4, 4), fastseg.unsorted_segment_sum: (10, 13, 10)}
+        for function in budgets:
+            for (rows, width, segments), budget in zip(shapes, budgets[function], strict=True):
                 before = self.driver.launches
                 function(self._floats(rows, width), self._ids(rows), segments)
                 case = f"{function.__name__}, {rows} x {width} into {segments}"
