@@ -336,7 +336,7 @@ DEVICE double decay(float fall) {
     series = fma(series, fall, 1.0f / 6);
     series = fma(series, fall, 1.0f / 2);
     series = fma(series, fall, 1.0f);
-    return fall > -0.25f ? 1.0 + series * fall : exponential(fall);
+    return fall > -0.25f ? 1.0 + series * fall : expf(fall);
 }
 DEVICE double decay(double fall) { return exp(fall); }
 """

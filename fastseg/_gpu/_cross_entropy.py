@@ -121,6 +121,9 @@ DEVICE bool has_packs_of_labels() { return !ID_SIZE && !COLUMNS && LABEL_TYPE ==
 // The mass and the gap of such labels need no sums.
 DEVICE bool is_one_hot() { return ID_SIZE && !SMOOTHS; }
 
+// A soft label may cancel its softmax, and leave only the exponentials' errors.
+DEVICE Work share_at(Work depth) { return is_one_hot() ? exponential(-depth) : exp(-depth); }
+
 // How far a round's pack number `i` lies from its first.
 DEVICE int offset_of(int i) { return i * TEAM * PACK; }
 
@@ -194,7 +197,7 @@ DEVICE Summary summarise(const Strip& strip) {
             if (i >= BATCH) break;
             UNROLL for (int k = 0; k < PACK; ++k) {
                 const Work depth = peak - round.logit(i, k);
-                const Work share = exponential(-depth);
+                const Work share = share_at(depth);
                 if (depth == 0) ++ties;
                 else below += share;
                 if (is_one_hot()) continue;
@@ -246,7 +249,9 @@ DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent
     if (strip.start >= strip.stop) return;
     const Work peak = summary.peak;
     const Work total = summary.total;
-    const Work scale = Work(DERIVATIVE == LOGITS ? summary.mass : 1) / total;
+    // A label near 1 may cancel its share, and its rounding leaves no room for that of the total.
+    const double mass = DERIVATIVE == LOGITS ? summary.mass : 1;
+    const Work scale = is_one_hot() ? 1 / total : Work(mass / summary.total);
     const Work through_logsumexp = logsumexp_cotangent / total;
     const Work log_total = DERIVATIVE == LABELS ? summary.log_total() : 0;
     const int stride = offset_of(BATCH);
@@ -258,7 +263,7 @@ DEVICE void write_derivative(const Strip& strip, Summary summary, Work cotangent
             Pack pack = {};
             UNROLL for (int k = 0; k < PACK; ++k) {
                 const Work depth = peak - round.logit(i, k);
-                const Work share = exponential(-depth);
+                const Work share = share_at(depth);
                 Work value = depth + log_total;
                 if (DERIVATIVE != LABELS) value = fma(share, scale, -strip.label(round, i, k));
                 value *= cotangent;

@@ -99,6 +99,20 @@ def test_confident_right_answers(check, rng, classes):
     check(SPARSE_FUSED, labels=labels, logits=logits)
 
 
+@pytest.mark.parametrize("classes", [3, 5, 20, 50, 200, 700])
+@pytest.mark.parametrize(("spread", "lead"), [(1, 4), (0, 0)], ids=["confident", "unsure"])
+def test_a_soft_label_may_cancel_its_softmax(check, rng, classes, spread, lead):
+    """Rounding a large label and its softmax takes most of the absolute bound."""
+    rows = 100_000 // classes
+    logits = floats(rng.normal(0, spread, (rows, classes)))
+    logits[:, 0] += np.log(classes) + rng.normal(lead, 0.3, rows)
+    exponentials = np.exp(logits.astype(np.float64))
+    softmax = exponentials / exponentials.sum(axis=1, keepdims=True)
+    check(DENSE_FUSED, labels=floats(softmax), logits=logits)
+    for smoothing in (0.02, 0.03, 0.04):
+        check(SPARSE_FUSED, labels=np.zeros(rows, int), logits=logits, label_smoothing=smoothing)
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("classes", [2, 7, 40, 255, 511, 512, 3000])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

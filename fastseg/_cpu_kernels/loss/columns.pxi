@@ -164,7 +164,7 @@ cdef void finish_columns(
         value.where_unequal(is_counted, zero).put(logsumexps + k)
         value = label_sum if job.derivative == LOGITS else v.all(1)
         value = value.times_plus(v.at(fact(facts, COTANGENT, k)), v.at(fact(facts, FACTOR, k)))
-        (value / (v.all(1) + rest)).put(fact(facts, FACTOR, k))
+        (value * share_of_peak(rest)).put(fact(facts, FACTOR, k))
         k += v.lanes()
     write_tile(&job.loss, &column, rows, losses, False)
     if job.logsumexp.data:

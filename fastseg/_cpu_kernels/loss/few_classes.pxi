@@ -65,15 +65,16 @@ cdef inline void sum_rests(
     int64_t classes, const real_t* exponentials, real_t* rests
 ) noexcept nogil:
     """`rest_of_row` for each lane."""
-    cdef Floats[real_t] v, ones, others, value, found
+    cdef Floats[real_t] v, value, coarse, all_coarse, all_fine
     cdef int64_t k
-    ones = others = v.all(0)
+    all_coarse = v.all(-1)
+    all_fine = v.all(0)
     for k in range(classes):
         value = v.at(exponentials + k * v.lanes())
-        found = value.where_equal(value, v.all(1))
-        ones = ones + found
-        others = others + (value - found)
-    (ones - v.all(1) + others).put(rests)
+        coarse = coarse_part(value)
+        all_coarse = all_coarse + coarse
+        all_fine = all_fine + (value - coarse)
+    (all_coarse + all_fine).put(rests)
 
 
 cdef inline void differentiate_block(

@@ -81,21 +81,20 @@ cdef inline void exponentiate_all(
 
 
 cdef inline real_t rest_of_row(int64_t classes, const real_t* exponentials) noexcept nogil:
-    """The sum of the exponentials less 1. Ones are counted apart, as they would swamp the rest."""
-    cdef Floats[real_t] v, one, value, found, ones, others
+    """The sum of the exponentials less 1. Coarse parts go apart, or they would swamp the others."""
+    cdef Floats[real_t] v, value, coarse, all_coarse, all_fine
     cdef int64_t k = (classes - 1) // v.lanes() * v.lanes()
     value = v.at(exponentials + k).first_or(classes - k, v.all(0))
-    one = v.all(1)
-    ones = value.where_equal(value, one)
-    others = value - ones
+    all_coarse = coarse_part(value)
+    all_fine = value - all_coarse
     while k:
         k -= v.lanes()
         value = v.at(exponentials + k)
-        found = value.where_equal(value, one)
-        ones = ones + found
-        others = others + (value - found)
+        coarse = coarse_part(value)
+        all_coarse = all_coarse + coarse
+        all_fine = all_fine + (value - coarse)
     # A literal 1 would be a double.
-    return ones.sum() - one.first() + others.sum()
+    return all_coarse.sum() - v.all(1).first() + all_fine.sum()
 
 
 cdef inline void take_logarithms(
@@ -110,7 +109,7 @@ cdef inline void take_logarithms(
         (v.at(label_sums + row) * log_sum - v.at(losses + row)).put(losses + row)
         (v.at(logsumexps + row) + log_sum).put(logsumexps + row)
         factor = v.at(label_sums + row) if rows.derivative == LOGITS else v.all(1)
-        factor = factor / (v.all(1) + v.at(rests + row))
+        factor = factor * share_of_peak(v.at(rests + row))
         (log_sum if rows.derivative == LABELS else factor).put(factors + row)
         row += v.lanes()
 

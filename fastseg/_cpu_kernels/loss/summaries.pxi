@@ -39,6 +39,13 @@ cdef inline double center_of(double peak) noexcept nogil:
     return 0 if peak == -INFINITY else peak
 
 
+cdef inline Floats[real_t] share_of_peak(Floats[real_t] rest) noexcept nogil:
+    """1 / (1 + rest). Newton's step undoes the sum's rounding, as a label may cancel the result."""
+    cdef Floats[real_t] v, share
+    share = v.all(1) / (v.all(1) + rest)
+    return share.times_plus(v.all(1) - share - rest * share, share)
+
+
 cdef inline real_t largest_of(const real_t* logits, int64_t count) noexcept nogil:
     cdef Floats[real_t] v, a, b, c, d
     cdef int64_t k = 0
@@ -114,27 +121,33 @@ cdef inline Summary summarise(
     return summary
 
 
+cdef inline Floats[real_t] coarse_part(Floats[real_t] exponential) noexcept nogil:
+    """The nearest multiple of 1 / TILE_ITEMS. A tile of those is summed exactly."""
+    cdef Floats[real_t] v, rounder
+    rounder = v.all(2.0 ** (13 if real_t is float else 42))
+    return exponential + rounder - rounder
+
+
 cdef inline double mended_rest(
     double rest, const real_t* exponentials, int64_t count
 ) noexcept nogil:
     """Each addition may lose 2**-24 of the total. That matters only if one class dominates.
 
-    Then split each term into a coarse part, which is summed exactly, and a remainder.
+    Then sum the terms' coarse parts and their remainders apart.
     """
-    cdef Floats[real_t] v, rounder, term, coarse, all_coarse, all_fine
+    cdef Floats[real_t] v, term, coarse, all_coarse, all_fine
     cdef double fine = 0
     cdef int64_t k = 0
     cdef int64_t stop
     if not rest < 4 + count // (4 * v.lanes()):
         return rest
-    rounder = v.all(2.0 ** (13 if real_t is float else 42))  # to multiples of 1 / TILE_ITEMS
     all_coarse = v.all(0)
     while k < count:
         stop = min(count, k + VECTORS_PER_PARTIAL_SUM * v.lanes())
         all_fine = v.all(0)
         while k < stop:
             term = v.at_most(exponentials + k, count - k, 0)
-            coarse = term + rounder - rounder
+            coarse = coarse_part(term)
             all_coarse = all_coarse + coarse
             all_fine = all_fine + (term - coarse)
             k += v.lanes()
