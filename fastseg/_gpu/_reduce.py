@@ -377,6 +377,7 @@ def reduce(
     out: Array,
     weights: Array | None = None,
     side: Array | None = None,
+    reports_faults: bool = True,
 ) -> Fault:
     """Fold each run of `data` into a row of the block `out`. A row out of range is a fault."""
     outer, segments, inner = out.shape
@@ -388,7 +389,7 @@ def reduce(
             data, out, side = data.T, out.T, None if side is None else side.T
     job, job_fields = describe_job(recipe, data, out, weights, side)
     # Members come from the sort, so they are in range, and nobody need wait for this kernel.
-    can_fault = runs.rows is not None and runs.rows is not runs.members
+    can_fault = reports_faults and runs.rows is not None and runs.rows is not runs.members
     if runs.members is not None and not job.reads_positions():
         runs = Runs(runs.offsets, None, runs.rows)
     slots = count_slots(runs, data)

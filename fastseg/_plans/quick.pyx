@@ -190,8 +190,7 @@ cdef class OneGpuFold(OneFold):
         if self.indices is None or len(self.ids) * data.strides[1] < LONG_GATHER_BYTES:
             return fault | gpu.reduce(recipe, data, runs, out)
         fault |= gpu.check_range(self.indices, data.shape[1])
-        gpu.reduce(recipe, data, runs, out)
-        return fault
+        return fault | gpu.reduce(recipe, data, runs, out, reports_faults=False)
 
 
 cdef class ByIds(Reducer):
