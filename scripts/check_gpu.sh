@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Build, test, time and sanitize fastseg on a GPU, offline. The most telling steps come first.
-# With 16 cores and no kernels cached, allow 15 minutes.
+# With 16 cores and no kernels cached, expect about 15 minutes. The time limits allow twice that.
 #
 #     scripts/check_gpu.sh [LOG_FOLDER [STEP...]]      (default: build/gpu-check, and every step)
 #
@@ -45,7 +45,7 @@ timings=("$python" -m asv_bench.race --gpu --rounds 3 --output)
 race() { run race 400 "${timings[@]}" "$logs/race" '^(?!order:|scan:)' --minutes 6; }
 
 # Order statistics and scans have no GPU peers, so they are timed alone, at one size.
-orders() { run orders 150 "${timings[@]}" "$logs/orders" '^(order|scan):.*(?<!\(x10\))$' --peers; }
+orders() { run orders 200 "${timings[@]}" "$logs/orders" '^(order|scan):.*(?<!\(x10\))$' --peers; }
 
 # The files left out need packages beyond those above, and test nothing of the GPU.
 suite() {
@@ -60,8 +60,9 @@ suite() {
 sanitize() {
     local lists tool list
     lists=$(mktemp --directory)
-    "${pytest[@]}" --collect-only -m "not slow and not gpu_only" "${every_operation[@]}" \
-        tests/gpu/test_gpu_kernels.py | grep :: >"$lists/all" || exit
+    run collect 60 "${pytest[@]}" --collect-only -m "not slow and not gpu_only" \
+        "${every_operation[@]}" tests/gpu/test_gpu_kernels.py || return
+    grep '^tests/.*::' "$logs/sanitize.log" >"$lists/all"
     for tool in memcheck racecheck synccheck; do
         shuf "$lists/all" | split --number=r/5 - "$lists/$tool-"
         for list in "$lists/$tool"-*; do
