@@ -84,7 +84,7 @@ def test_narrow_rows_around_their_longest_round(check, rng, op, dtype, width):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("width", [1, 3, 4, 7, 12, 30, 32, 144])
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 12, 30, 32, 144, 203])
 @pytest.mark.parametrize("values", [1500, 1_100_000])
 def test_loops_that_read_the_indices_check_every_one(fs, check, rng, dtype, width, values):
     rows = values // width
@@ -172,6 +172,21 @@ def test_sums_of_rows_that_fill_the_registers(check, rng, dtype, width):
     gathered("sum", data[:40], weights=arrays.weights(rng, (len(data),), dtype))
 
 
+@pytest.mark.parametrize(("op", "dtype"), PLAIN[:5])
+@pytest.mark.parametrize("gathers", [False, True])
+def test_rows_that_only_the_widest_vectors_take_in_one_pass(check, paths, rng, op, dtype, gathers):
+    lengths = [1, 0, 2, 48, 49, 64, 65, 0, 769, 3]
+    indices = rng.integers(0, sum(lengths), sum(lengths)) if gathers else None
+    groups = check.segments("from_lengths", lengths, indices=indices)
+    avx2_strip = (16 if op in ("sum", "mean") else 8) * 32 // np.dtype(dtype).itemsize
+    for width in (avx2_strip - 1, 2 * avx2_strip + 1):
+        groups(op, arrays.values(rng, (sum(lengths), width), dtype))
+    assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" not in paths
+    for width in (avx2_strip + 1, 2 * avx2_strip - 3):
+        groups(op, arrays.values(rng, (sum(lengths), width), dtype, "holes"))
+    assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" in paths
+
+
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
 @pytest.mark.parametrize("width", [5, 9, 16, 17, 24, 31, 32, 49, 64])
 def test_packed_rows_of_a_few_vectors_in_odd_and_even_numbers(check, rng, op, dtype, width):
@@ -191,7 +206,7 @@ def test_gathered_rows_of_a_few_vectors_around_each_round(check, rng, op, dtype,
         groups(op, arrays.values(rng, (rows, width + 1), dtype)[::-1, 1:])
 
 
-@pytest.mark.parametrize("width", [12, 64])
+@pytest.mark.parametrize("width", [12, 64, 203])
 @pytest.mark.parametrize("length", [64, 768])
 def test_the_most_roundings_of_gathered_rows_stay_within_the_bound(check, width, length):
     table = np.repeat(np.float32([[1], [0.99 * 2**-24]]), width, 1)
@@ -229,7 +244,7 @@ def test_a_sum_of_negative_zeros_is_zero(fs, width, length):
     assert not np.signbit(fs.segment_sum(data.reshape(-1, width), ids)).any()
 
 
-@pytest.mark.parametrize("width", [3, 12, 64, 128])
+@pytest.mark.parametrize("width", [3, 12, 64, 128, 203])
 @pytest.mark.parametrize("length", [128, 2048, 8192, 20_000])
 def test_the_most_roundings_of_packed_rows_stay_within_the_bound(check, width, length):
     data = np.full((2, length, width), 0.99 * 2**-24, np.float32)

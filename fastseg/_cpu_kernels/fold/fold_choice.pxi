@@ -60,18 +60,26 @@ cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t sl
     return 3 * job.runs.segments <= slots <= MOST_MEAN_TURNED_ROWS * job.runs.segments
 
 
+cdef bint takes_one_wide_strip(const FoldJob* job, const Loops* loops) noexcept nogil:
+    """Whether 64-byte vectors would pass over a segment once, and AVX2's `loops` several times."""
+    return loops.most_lanes < job.data.width <= 2 * loops.most_lanes
+
+
 cdef bint prefers_avx2(
     Fold fold, const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
 ) noexcept nogil:
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
-    Such loads pay only for long runs from memory, of which they keep more lines under way, and for
-    sums of gathered rows of whole lines.
+    Such loads pay only for long runs from memory, of which they keep more lines under way, for
+    sums of gathered rows of whole lines, and for rows that only they keep in registers.
     The other folds gain by wide vectors, unless their rows would leave half of one empty.
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
     if not loops.has_plain_result:
         return 1 < job.data.width <= loops.lanes and not is_packed(job)
+    if has_runs and takes_one_wide_strip(job, loops):
+        if job.runs.rows.data or not is_beyond_cache(job):
+            return False
     if fold == SUM and has_runs and gathers_whole_lines(job, loops, slots):
         return False
     cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(job)
