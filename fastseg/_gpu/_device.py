@@ -66,7 +66,7 @@ class Shared(Generic[T]):
     made them must have finished by then, as `torch.cuda.graph` ensures.
     """
 
-    __slots__ = ("__weakref__", "device", "origin", "ready", "streams", "value")
+    __slots__ = ("__weakref__", "device", "origin", "ready", "users", "value")
 
     def __init__(self, value: T) -> None:
         self.value = value
@@ -74,14 +74,14 @@ class Shared(Generic[T]):
         self.origin = cupy.cuda.get_current_stream()
         self.ready = _mark(self.origin)
         # Every thread's own default stream has the same handle.
-        self.streams = {(self.origin.ptr, threading.get_ident()): self.origin}
+        self.users = {(self.origin.ptr, threading.get_ident())}
 
     def __call__(self) -> T:
         stream = cupy.cuda.get_current_stream()
         key = stream.ptr, threading.get_ident()
-        if key not in self.streams and not stream.is_capturing():
+        if key not in self.users and not stream.is_capturing():
             stream.wait_event(self.ready)
-            self.streams[key] = stream
+            self.users.add(key)
             if stream.ptr != self.origin.ptr:
                 # Not `__del__`: in a garbage cycle, the streams might be destroyed before it runs.
                 release = weakref.finalize(self, _before_freeing, self.device, self.origin, stream)
