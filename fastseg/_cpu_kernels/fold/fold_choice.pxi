@@ -43,26 +43,25 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
     return float_loops(fold, job, members)
 
 
+cdef inline bint fits_wide_strip(const FoldJob* job, const Loops* loops) noexcept nogil:
+    """A strip of 64-byte vectors is twice as long as that of `loops`, which are AVX2's."""
+    return job.data.width <= 2 * loops.most_lanes
+
+
 cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
     """Whether 64-byte loads of such rows would be aligned, once they are turned.
 
     The address must not decide, since the loops of each level give other bits.
     """
     cdef int64_t row_bytes = job.data.width * job.data.item_size
-    cdef int64_t widest_strip = 2 * loops.most_lanes  # twice that of `loops`, which are AVX2's
     if not job.runs.rows.data or (row_bytes | job.data.row_stride) % 64:
         return False
-    if row_bytes < 128 or job.data.width > widest_strip:
+    if row_bytes < 128 or not fits_wide_strip(job, loops):
         return False
     # Weighted rows are never turned. From a large table they gain by wide loads all the same.
     if job.weights.data and job.data.rows * row_bytes <= FAR_TABLE_BYTES:
         return False
     return 3 * job.runs.segments <= slots <= MOST_MEAN_TURNED_ROWS * job.runs.segments
-
-
-cdef bint takes_one_wide_strip(const FoldJob* job, const Loops* loops) noexcept nogil:
-    """Whether 64-byte vectors would pass over a segment once, and AVX2's `loops` several times."""
-    return loops.most_lanes < job.data.width <= 2 * loops.most_lanes
 
 
 cdef bint prefers_avx2(
@@ -77,7 +76,7 @@ cdef bint prefers_avx2(
     """
     if not loops.has_plain_result:
         return 1 < job.data.width <= loops.lanes and not is_packed(job)
-    if has_runs and takes_one_wide_strip(job, loops):
+    if has_runs and job.data.width > loops.most_lanes and fits_wide_strip(job, loops):
         if job.runs.rows.data or not is_beyond_cache(job):
             return False
     if fold == SUM and has_runs and gathers_whole_lines(job, loops, slots):
