@@ -69,6 +69,7 @@ _fold.load_loops(SIMD_LEVEL)
 prefers_scatter = _fold.prefers_scatter
 reduce = _fold.reduce
 scatter = _fold.scatter
+scatter_sorted = _fold.scatter_sorted
 
 _members = _load("members")
 dot = _members.dot

@@ -105,8 +105,8 @@ class Grouping:
                 fold_panel = functools.partial(self.fold, recipe, weights=weights, gather=gather)
                 return fold_by_panels(fold_panel, width, data, out, side)
         # Only ids and shapes decide, so that an order kept from an earlier call changes no bits.
+        rows = self.indices if gather else None
         if not self.ordered:
-            rows = self.indices if gather else None
             segments = self.num_segments
             offsets = cpu.runs_if_sorted(self.ids, segments) if backend is CPU else None
             if offsets is not None:
@@ -115,8 +115,12 @@ class Grouping:
             is_simple = rows is None and weights is None
             if backend.prefers_scatter(recipe, data, self.size, segments, is_tallied, is_simple):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
+        elif backend is CPU and self.ids is not None and weights is None and side is None:
+            is_reused = self.explain is None  # as the checked ids of a `Segments` are
+            if cpu.scatter_sorted(recipe, data, self.ids, rows, out, is_reused):
+                return False
         runs, fault = self._keep("order", self._order)
-        if gather and self.indices is not None:
+        if rows is not None:
             runs = self._gathering(runs)
         return fault | backend.reduce(recipe, data, runs, out, weights, side)
 

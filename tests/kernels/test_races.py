@@ -212,6 +212,8 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
         if callable(value) and value.__module__.startswith("fastseg._cpu")
         if not name.startswith(("prefers_", "can_"))
     } - {"empty", "plain_dot", "runs_if_sorted"}  # `dot` runs the second; the third, `find_runs`
+    if _cpu_backend.SIMD_LEVEL == "baseline":
+        kernels.remove("scatter_sorted")  # which has no loops there
     inputs = Inputs(60_000, 2)
     names = [*LOSSES, "sparse_segment_sum_grad", "dynamic_partition", "dynamic_stitch"]
     names += ["segment_prod", "shuffled.cumsum", "shuffled.max", "weighted.sum"]
@@ -238,6 +240,7 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
                 inputs.bits(names)
                 bags.bits()
                 fastseg.unsorted_segment_sum(by_columns, np.arange(4000) % 9, 9)
+                fastseg.segment_sum(np.ones(60_000), np.arange(60_000, dtype=np.uint16))
                 if kernels <= seen:
                     break
         finally:

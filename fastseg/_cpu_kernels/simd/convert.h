@@ -187,15 +187,33 @@ WORD V load_first(const char* from, int64_t count, const char* limit) {
     return from_stored<T, V>(raw);
 }
 
-// Vector: the first `bytes`, a constant power of two from 16 up, and zeros after them.
+// Vector: the first `bytes`, a constant power of two from 4 up, and zeros after them.
 template <class V>
 WORD V load_within(const char* from, int bytes) {
     if constexpr (sizeof(V) > 16) {
         if (bytes < int(sizeof(V))) {
             return with_zeros(load_within<Vector<Element<V>, lanes_of<V> / 2>>(from, bytes));
         }
+    } else if (bytes == 8) {
+        return V(Vector<int64_t, 2>{load<int64_t>(from)});
+    } else if (bytes == 4) {
+        return V(Vector<int32_t, 4>{load<int32_t>(from)});
     }
     return load<V>(from);
+}
+
+template <class V>
+WORD void store_within(char* to, V value, int bytes) {
+    if constexpr (sizeof(V) > 16) {
+        if (bytes < int(sizeof(V))) {
+            return store_within(to, half_of<0>(value), bytes);
+        }
+    } else if (bytes == 8) {
+        return store(to, Vector<int64_t, 2>(value)[0]);
+    } else if (bytes == 4) {
+        return store(to, Vector<int32_t, 4>(value)[0]);
+    }
+    store(to, value);
 }
 
 template <class T, class V>

@@ -152,6 +152,11 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void start_watching()
         bint has_stayed_at_start()
         void step_in_place(char* cells, const char* row, int size, int64_t whole, int64_t last)
+        void start_running()
+        void step_running(
+            int stream, int32_t continues, char* cells, const char* row, int size, int64_t whole,
+            int64_t last,
+        )
         void choose_witnesses(int32_t row_words)
         void load_members(const uint8_t* marks, int one_member)
         void finish_block_part(const char* cells, const int32_t* rows, bint divides, char* out)

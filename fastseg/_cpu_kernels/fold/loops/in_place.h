@@ -27,9 +27,9 @@ struct InPlace : Along<Op, T> {
                 // The last may overlap the one before it, so it is read before that is written.
                 Some ending = stepped<Some>(cells + last, row + last, size);
                 for (int64_t at = 0; at < whole; at += size) {
-                    store_bytes(cells + at, stepped<Some>(cells + at, row + at, size), size);
+                    store_within(cells + at, stepped<Some>(cells + at, row + at, size), size);
                 }
-                store_bytes(cells + last, ending, size);
+                store_within(cells + last, ending, size);
             };
             size == VECTOR_BYTES ? step_all(V{}) : step_all(Vector<T, N / 2>{});
         }
@@ -68,27 +68,15 @@ struct InPlace : Along<Op, T> {
 private:
     template <class Some>
     WORD Some stepped(const char* cells, const char* values, int size) {
-        auto read = [&](const char* from) {
-            return size == 8 ? load_pair<Some>(from) : load<Some>(from);
-        };
-        Some state = read(cells);
-        Op::step(&state, read(values), Some{}, Some{}, Dials<Some>{splat<Some>(wide_dials.order)});
+        const Dials<Some> tuned = {splat<Some>(wide_dials.order)};
+        Some state = load_within<Some>(cells, size);
+        Op::step(&state, load_within<Some>(values, size), Some{}, Some{}, tuned);
         if constexpr (is_extreme && sizeof(Some) == VECTOR_BYTES) {
             stayed |= Vector<int32_t>(state == lowest<T>());
         } else if constexpr (is_extreme) {
             stayed |= Vector<int32_t>(with_zeros(state == lowest<T>()));
         }
         return state;
-    }
-
-    template <class Some>
-    static WORD Some load_pair(const char* from) {
-        return Some(Vector<int64_t, sizeof(Some) / 8>{load<int64_t>(from)});
-    }
-
-    template <class Some>
-    static WORD void store_bytes(char* to, Some value, int size) {
-        size == 8 ? store(to, Vector<int64_t, sizeof(Some) / 8>(value)[0]) : store(to, value);
     }
 
     static WORD V to_real(Bits<V> counts) {

@@ -4,6 +4,9 @@
 # counts its members in the marks, as in partial_sums.pxi. `finish_unpadded` also serves other
 # tables whose rows are like the output's.
 
+cdef extern from "fold/loops/specialise.h" nogil:
+    void with_row_size "WITH_ROW_SIZE"(...)
+
 cdef enum:
     MARKS_PER_LOOK = 256
     MOST_BLOCK_ROWS = 8  # these loops are compiled for 32-byte vectors alone
@@ -42,26 +45,10 @@ cdef void scatter_in_place(
     Table table,
 ) noexcept nogil:
     """Fold each of these rows into its segment's. CELLS_AHEAD more of both must follow."""
-    cdef int64_t row_bytes = table.row_bytes >> 1
     cdef int64_t k
     lanes.tune(&job.recipe)
     lanes.start_watching()
-    if row_bytes == 8 and lanes.item_size() == 4:
-        fold_in_place(lanes, job, segments, rows, count, table, 8, 0)
-    elif row_bytes == 12 and lanes.item_size() == 4:
-        fold_in_place(lanes, job, segments, rows, count, table, 8, 8)
-    elif row_bytes == 16:
-        fold_in_place(lanes, job, segments, rows, count, table, 16, 0)
-    elif row_bytes < 32:
-        fold_in_place(lanes, job, segments, rows, count, table, 16, 16)
-    elif row_bytes == 32:
-        fold_in_place(lanes, job, segments, rows, count, table, 32, 0)
-    elif row_bytes <= 64:
-        fold_in_place(lanes, job, segments, rows, count, table, 32, 32)
-    elif row_bytes <= 96:
-        fold_in_place(lanes, job, segments, rows, count, table, 32, 64)
-    else:
-        fold_in_place(lanes, job, segments, rows, count, table, 32, 96)
+    with_row_size(fold_in_place, lanes, table.row_bytes >> 1, job, segments, rows, count, table)
     # Otherwise an extreme's cells show that they have members.
     for k in range(count if lanes.has_stayed_at_start() else 0):
         table.marks[segments[k]] = ONE_MEMBER

@@ -25,6 +25,8 @@ include "fold/loops/window.pxi"
 cdef enum:
     CELLS_AHEAD = 16
     MOST_IN_PLACE_BYTES = 128  # of a row
+    SORTED_BATCH = 512
+    LONG_RUN = ROWS_PER_BATCH >> 1
     HAS_MOVED = 1  # a bit of a mark: see partial_sums.pxi
     ONE_MEMBER = 256 // ROWS_PER_BATCH  # in a mark, which wraps after a batch
 
@@ -82,6 +84,17 @@ cdef struct Column:
     bint has_positions  # whether each cell starts a record that ends with its position
 
 
+cdef struct SortedBatch:
+    # The members of some whole segments: see running.pxi. The lists have room for a last vector.
+    Line _aligns_lists
+    const char* rows[SORTED_BATCH + 16]
+    int32_t segments[SORTED_BATCH + 16]  # numbered as in the table
+    int32_t places[SORTED_BATCH + 16]  # of their rows, in bytes
+    int32_t continues[SORTED_BATCH + 16]
+    int64_t count
+    int64_t middle  # the first member of a segment in the second half, or else `count`
+
+
 ctypedef void (*Accumulate)(Window*, int64_t, int64_t, char*) noexcept nogil
 ctypedef void (*SweepRows)(Window*, int64_t, int64_t, char*, bint) noexcept nogil
 ctypedef int64_t (*WriteShort)(Window*, int64_t, int64_t) noexcept nogil
@@ -97,6 +110,7 @@ ctypedef void (*ScatterColumn)(const Recipe*, const Column*, const Table*) noexc
 ctypedef void (*ScatterInPlace)(
     const FoldJob*, const int32_t*, const int32_t*, int64_t, Table
 ) noexcept nogil
+ctypedef void (*ScatterRunning)(const FoldJob*, const SortedBatch*, char*, uint8_t*) noexcept nogil
 ctypedef void (*FinishUnpadded)(const FoldJob*, Table, const char*, char*) noexcept nogil
 ctypedef void (*Settle)(Table, char*, bint) noexcept nogil
 ctypedef int64_t (*WritePartials)(const Window*, Table, int64_t, int64_t) noexcept nogil
@@ -135,6 +149,7 @@ cdef struct Loops:
     ScatterPacked scatter_packed_rows
     ScatterColumn scatter_column
     ScatterInPlace scatter_in_place
+    ScatterRunning scatter_running
     FinishUnpadded finish_unpadded
     Settle settle
     WritePartials write_partials

@@ -51,3 +51,17 @@
      : IS_STRIP(lanes, vectors, 12) ? loop(lanes, 12, __VA_ARGS__)   \
      : IS_STRIP(lanes, vectors, 14) ? loop(lanes, 14, __VA_ARGS__)   \
                                     : loop(lanes, 16, __VA_ARGS__))
+
+// Call `loop(lanes, ..., size, whole)` with the constants for rows of up to 128 `bytes`: `whole`
+// bytes of vectors of `size` bytes, and then a last vector, which may overlap the one before it.
+#define IS_FLOAT32_ROW(lanes, bytes, count) (lanes->item_size() == 4 && (bytes) == count)
+#define WITH_ROW_SIZE(loop, lanes, bytes, ...)                              \
+    (IS_FLOAT32_ROW(lanes, bytes, 4)    ? loop(lanes, __VA_ARGS__, 4, 0)    \
+     : (bytes) == 8                     ? loop(lanes, __VA_ARGS__, 8, 0)    \
+     : IS_FLOAT32_ROW(lanes, bytes, 12) ? loop(lanes, __VA_ARGS__, 8, 8)    \
+     : (bytes) == 16                    ? loop(lanes, __VA_ARGS__, 16, 0)   \
+     : (bytes) < 32                     ? loop(lanes, __VA_ARGS__, 16, 16)  \
+     : (bytes) == 32                    ? loop(lanes, __VA_ARGS__, 32, 0)   \
+     : (bytes) <= 64                    ? loop(lanes, __VA_ARGS__, 32, 32)  \
+     : (bytes) <= 96                    ? loop(lanes, __VA_ARGS__, 32, 64)  \
+                                        : loop(lanes, __VA_ARGS__, 32, 96))
