@@ -65,10 +65,14 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
         return
     if are_streams or all_bytes <= core_cache_bytes:
         return
+    # A row of one vector has a masked load, which AMD's processors do not follow.
+    cdef bint is_masked_stream = (
+        job.data.item_size < row_bytes <= job.vector_bytes and is_beyond_cache(job)
+    )
     if gathers:
         # Rows that hit the cache pass quickly, so those that miss it need a long lead.
         window.rows_ahead = clamp(GATHERED_BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
-    elif not 0 <= job.data.row_stride <= min(row_bytes, job.strip_bytes):
+    elif is_masked_stream or not 0 <= job.data.row_stride <= min(row_bytes, job.strip_bytes):
         window.rows_ahead = clamp(BYTES_AHEAD // row_bytes, 2, MOST_ROWS_AHEAD)
 
 
