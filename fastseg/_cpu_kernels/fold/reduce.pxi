@@ -100,6 +100,7 @@ cdef void accumulate_as_wide_rows(
     open_window(&wide, window.job, 0, 0, window.width * together, wide_rows)
     wide.data = window.data + slot * window.row_stride
     wide.row_stride = window.row_stride * together
+    choose_reach(&wide, wide.row_stride)
     accumulate_range(job, &wide, 0, wide_rows, rows)
     accumulate_range(job, window, slot + wide_rows * together, stop_slot, totals)
     while together > 1:
