@@ -47,7 +47,7 @@ def test_runs_around_each_limit(check, rng, dtype, width):
 
 @pytest.mark.usefixtures("by_ids")
 @pytest.mark.parametrize(("dtype", "width"), [*ROWS, ("complex64", 1), ("complex128", 3)])
-def test_a_mostly_empty_segments_has_its_fill_value(check, rng, dtype, width):
+def test_the_many_empty_segments_have_the_fill_value(check, rng, dtype, width):
     ids = arrays.sorted_ids(rng, 3000, 20_000, "zipf")
     groups = check.segments("from_ids", ids, 20_003)
     data = arrays.values(rng, (len(ids), width + 1), dtype)[:, 1:]
@@ -68,6 +68,17 @@ def test_a_long_run_may_start_anywhere_in_a_batch(check, rng, op):
 def test_more_long_runs_than_a_range_can_list(check, rng):
     ids = ids_with_long_runs(rng, 5000, [40] * 100)
     check("segment_mean", arrays.values(rng, (len(ids), 3)), ids)
+
+
+@pytest.mark.usefixtures("by_ids")
+@pytest.mark.parametrize(("op", "width"), [("sum", 29), ("max", 32), ("mean", 13)])
+def test_an_output_that_is_written_past_the_cache(check, rng, op, width):
+    segments = 2**22 // width + 77
+    lengths = rng.poisson(0.02, segments)
+    lengths[[5, 6, segments // 3, -1]] = 100
+    lengths[9000:9040] = 40  # more than a range can list
+    ids = arrays.ids_of_lengths(lengths)
+    check(f"segment_{op}", arrays.values(rng, (len(ids), width)), ids)
 
 
 @pytest.mark.usefixtures("by_ids")

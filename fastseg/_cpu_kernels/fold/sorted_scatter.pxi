@@ -2,14 +2,16 @@
 #
 # With few members per segment, finding the offsets and then each segment's rows takes longer than
 # folding them. So a *range* of the output is filled with the empty value, and batches of whole
-# segments are stored over that (loops/running.pxi). A mean then divides the range. Long runs are
-# skipped until that is done, and are folded as in reduce.pxi.
+# segments are stored over that (loops/running.pxi). A mean then divides the range. For a large
+# output all this happens in a buffer, which is then written past the cache. Long runs are skipped
+# until the range is done, and are folded as in reduce.pxi.
 #
 # It gives up at a bad id or index, an overflow or an extreme's NaN, and leaves it all to `reduce`.
 # The input alone decides that, as it does the tasks and batches.
 
 cdef enum:
     SORTED_RANGE_BYTES = 128 * 1024
+    BUFFERED_RANGE_BYTES = 16 * 1024
     MOST_RANGE_SEGMENTS = 8192
     MOST_LONG_RUNS = 32  # in a range
     LONG_RUN_LINES = 16  # for the totals of a row, and the vectors that may pass its end
@@ -99,12 +101,11 @@ cdef bint take_segments(
 
 
 cdef Place fold_short_runs(
-    SortedJob* job, Place start, Place stop, uint8_t* marks, LongRuns* long_runs
+    SortedJob* job, Place start, Place stop, char* rows, uint8_t* marks, LongRuns* long_runs
 ) noexcept nogil:
     """Return where the next range starts. At a bad id or index, no range gets any further."""
     cdef FoldJob* fold = &job.reduce.fold
     cdef const Block* data = &fold.data
-    cdef char* out = element(&fold.out, 0, start.segment, 0)
     cdef Place at = start
     cdef SortedBatch batch
     cdef int64_t segment
@@ -119,7 +120,7 @@ cdef Place fold_short_runs(
                 batch.rows,
             ):
                 break
-            job.reduce.loops.scatter_running(fold, &batch, out, marks)
+            job.reduce.loops.scatter_running(fold, &batch, rows, marks)
             at.member += batch.count
             at.segment = start.segment + batch.segments[batch.count - 1] + 1
         elif long_runs.count < MOST_LONG_RUNS:
@@ -147,9 +148,14 @@ cdef void write_long_runs(ReduceJob* job, LongRuns* runs) noexcept nogil:
 cdef Place write_sorted_range(SortedJob* job, Place start, Place stop) noexcept nogil:
     """Return where the next range starts."""
     cdef FoldJob* fold = &job.reduce.fold
-    cdef int64_t most_segments = min(SORTED_RANGE_BYTES // fold.out.row_stride, MOST_RANGE_SEGMENTS)
+    cdef int64_t row_bytes = fold.out.row_stride
+    cdef bint streams = bytes_of(&fold.out, fold.out.rows) > STREAMED_BYTES
+    cdef int64_t most_bytes = BUFFERED_RANGE_BYTES if streams else SORTED_RANGE_BYTES
+    cdef int64_t most_segments = min(most_bytes // row_bytes, MOST_RANGE_SEGMENTS)
     cdef int64_t segments = min(stop.segment - start.segment, most_segments)
+    cdef Line buffer[BUFFERED_RANGE_BYTES >> 6]
     cdef char* out = element(&fold.out, 0, start.segment, 0)
+    cdef char* rows = <char*>buffer if streams else out
     cdef bint divides = fold.recipe.finish != TOTAL
     cdef uint8_t marks[MOST_RANGE_SEGMENTS]
     cdef Table counts = Table(NULL, segments, 0, NULL, &marks[0], 0, NULL)
@@ -158,15 +164,17 @@ cdef Place write_sorted_range(SortedJob* job, Place start, Place stop) noexcept 
     if divides:
         memset(marks, 0, segments)
     if fold.is_zero_if_empty:
-        memset(out, 0, segments * fold.out.row_stride)
+        memset(rows, 0, segments * row_bytes)
     else:
-        fill_bytes(out, fold.empty, segments * fold.out.row_stride, False)
+        fill_bytes(rows, fold.empty, segments * row_bytes, False)
     stop.segment = start.segment + segments
-    stop = fold_short_runs(job, start, stop, marks, &long_runs)
+    stop = fold_short_runs(job, start, stop, rows, marks, &long_runs)
     if take_flags(fold.range_flags):
         raise_flag(&fold.fault)
     if divides:
-        job.reduce.loops.finish_unpadded(fold, counts, out, out)
+        job.reduce.loops.finish_unpadded(fold, counts, rows, rows)
+    if streams:
+        stream_bytes(out, rows, (stop.segment - start.segment) * row_bytes)
     write_long_runs(&job.reduce, &long_runs)
     if fold.flags_nan and take_flags(INVALID):
         raise_flag(&fold.fault)
@@ -247,6 +255,9 @@ cdef bint prefers_sorted_scatter(
     if data.type not in (FLOAT32, FLOAT64) or data.outer != 1 or not has_contiguous_rows(data):
         return False
     if not (members and data.rows and data.width and segments <= INT32_MAX):
+        return False
+    # Rows from memory must be prefetched, as `reduce` does.
+    if gathers and bytes_of(data, data.rows) > LEAST_LED_BYTES:
         return False
     cdef double most = most_members_for_ids(data.width * data.item_size, gathers, divides)
     return members < segments * (most / 3 if is_reused else most)
