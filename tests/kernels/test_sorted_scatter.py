@@ -71,7 +71,7 @@ def test_more_long_runs_than_a_range_can_list(check, rng):
 
 
 @pytest.mark.usefixtures("by_ids")
-@pytest.mark.parametrize(("op", "width"), [("sum", 29), ("max", 32), ("mean", 13)])
+@pytest.mark.parametrize(("op", "width"), [("sum", 29), ("max", 32), ("mean", 7)])
 def test_an_output_that_is_written_past_the_cache(check, rng, op, width):
     segments = 2**22 // width + 77
     lengths = rng.poisson(0.02, segments)

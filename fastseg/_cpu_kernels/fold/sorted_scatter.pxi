@@ -238,7 +238,7 @@ cdef double most_members_for_ids(int64_t row_bytes, bint gathers, bint divides) 
     """Per segment. Beyond it, storing at each member costs more than finding and using offsets."""
     cdef double most
     # To divide a wide row takes longer than to fold it, and here the two do not overlap.
-    if row_bytes > MOST_IN_PLACE_BYTES or (divides and row_bytes >= 64):
+    if row_bytes > MOST_IN_PLACE_BYTES or (divides and row_bytes > 32):
         return 0
     if row_bytes > 64:
         most = 1.7
