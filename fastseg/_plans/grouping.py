@@ -104,8 +104,8 @@ class Grouping:
             if width:
                 fold_panel = functools.partial(self.fold, recipe, weights=weights, gather=gather)
                 return fold_by_panels(fold_panel, width, data, out, side)
-        # Only ids and shapes decide, so that an order kept from an earlier call changes no bits.
         rows = self.indices if gather else None
+        # Only the input decides, so that an order kept from an earlier call changes no bits.
         if not self.ordered:
             segments = self.num_segments
             offsets = cpu.runs_if_sorted(self.ids, segments) if backend is CPU else None
@@ -116,8 +116,8 @@ class Grouping:
             if backend.prefers_scatter(recipe, data, self.size, segments, is_tallied, is_simple):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         elif backend is CPU and self.ids is not None and weights is None and side is None:
-            is_reused = self.explain is None  # as the checked ids of a `Segments` are
-            if cpu.scatter_sorted(recipe, data, self.ids, rows, out, is_reused):
+            # Not for a `Segments`, which keeps its offsets, and whose `out` may be the user's.
+            if self.explain and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
                 return False
         runs, fault = self._keep("order", self._order)
         if rows is not None:

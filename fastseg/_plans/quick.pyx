@@ -165,7 +165,7 @@ cdef class OneFold:
 
     def fold(self, recipe, data, out):
         if self.is_sorted:
-            if cpu.scatter_sorted(recipe, data, self.ids, self.indices, out, False):
+            if cpu.scatter_sorted(recipe, data, self.ids, self.indices, out):
                 return False
             offsets, fault = cpu.find_runs(self.ids, self.segments)
             return fault or cpu.reduce(recipe, data, (offsets, None, self.indices), out)

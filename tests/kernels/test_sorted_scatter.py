@@ -47,12 +47,12 @@ def test_runs_around_each_limit(check, rng, dtype, width):
 
 @pytest.mark.usefixtures("by_ids")
 @pytest.mark.parametrize(("dtype", "width"), [*ROWS, ("complex64", 1), ("complex128", 3)])
-def test_the_many_empty_segments_have_the_fill_value(check, rng, dtype, width):
+def test_mostly_empty_segments(check, rng, dtype, width):
     ids = arrays.sorted_ids(rng, 3000, 20_000, "zipf")
-    groups = check.segments("from_ids", ids, 20_003)
     data = arrays.values(rng, (len(ids), width + 1), dtype)[:, 1:]
-    for op in ("sum", "mean") if "complex" in dtype else ("sum", "mean", "sqrt_n", "min", "max"):
-        groups(op, data, fill_value=7 + 2j if "complex" in dtype else 7)
+    for op in ("sum", "mean") if "complex" in dtype else ("sum", "mean", "min", "max"):
+        check(f"segment_{op}", data, ids)
+        check(f"segment_{op}", data, ids, num_segments=20_003)
 
 
 @pytest.mark.usefixtures("by_ids")

@@ -113,6 +113,8 @@ def memory_errors():
     calls = {name: inputs.call(name) for name in METHODS}
     groups = fastseg.Segments.from_ids(np.arange(20_000) % 10_000)
     calls["panels"] = groups.var, {"data": np.ones((64, 20_000), np.float32), "axis": 1}
+    sparse = fastseg.Segments.from_ids([0, 0, 199_999])
+    calls["mostly empty"] = sparse.max, {"data": np.float32([np.nan, 1, 1])}
     for name, (function, arguments) in calls.items():
         outs = [np.ones_like(each) for each in flatten(function(**arguments))]
         out = outs[0] if len(outs) == 1 else outs

@@ -2,9 +2,9 @@
 #
 # With few members per segment, finding the offsets and then each segment's rows takes longer than
 # folding them. So a *range* of the output is filled with the empty value, and batches of whole
-# segments are stored over that (loops/running.pxi). A mean then divides the range. For a large
-# output all this happens in a buffer, which is then written past the cache. Long runs are skipped
-# until the range is done, and are folded as in reduce.pxi.
+# segments are stored over that (loops/running.pxi). A mean or `sqrt_n` then divides the range.
+# For a large output all this happens in a buffer, which is then written past the cache. Long runs
+# are skipped until the range is done, and are folded as in reduce.pxi.
 #
 # It gives up at a bad id or index, an overflow or an extreme's NaN, and leaves it all to `reduce`.
 # The input alone decides that, as it does the tasks and batches.
@@ -68,7 +68,7 @@ cdef inline bint is_in_long_run(const Ids* ids, int64_t member, int64_t stop) no
 cdef bint take_segments(
     const SortedJob* job, SortedBatch* batch, Place start, Place stop, int32_t first_segment
 ) noexcept nogil:
-    """Take whole segments up to a long run or `stop`. Return whether their ids are in order."""
+    """Take whole segments up to a long run or `stop`. Return whether there are some, in order."""
     cdef int32_t padded_ids[16 + SORTED_BATCH + 16]
     cdef int32_t* ids = &padded_ids[16]
     cdef int32_t row_bytes = job.reduce.fold.out.row_stride
@@ -77,10 +77,12 @@ cdef bint take_segments(
     cdef int32_t all_steps = 0
     cdef int64_t size = LONG_RUN
     cdef int64_t k
-    # A run that passes these tests is shorter than two of their steps.
+    # These probes pass no run of ROWS_PER_BATCH members, which would be too many for a mark and
+    # for the error bound. They stop at some that are longer than LONG_RUN.
     while size < SORTED_BATCH and not is_in_long_run(&job.ids, start.member + size, stop.member):
         size += LONG_RUN
     size = min(size + 1, stop.member - start.member)
+    # Bad ids and those of later ranges become `limit`, and so are not taken.
     clean_ids(&job.ids, start.member, size, limit, ids)
     if start.member + size < stop.member:
         limit = ids[size - 1]  # whose run may go on
@@ -103,7 +105,7 @@ cdef bint take_segments(
 cdef Place fold_short_runs(
     SortedJob* job, Place start, Place stop, char* rows, uint8_t* marks, LongRuns* long_runs
 ) noexcept nogil:
-    """Return where the next range starts. At a bad id or index, no range gets any further."""
+    """Return where the next range starts. A bad member is never passed, as its task then sees."""
     cdef FoldJob* fold = &job.reduce.fold
     cdef const Block* data = &fold.data
     cdef Place at = start
@@ -237,7 +239,7 @@ cdef int64_t plan_sorted_tasks(SortedJob* job, int64_t shares) noexcept nogil:
 cdef double most_members_for_ids(int64_t row_bytes, bint gathers, bint divides) noexcept nogil:
     """Per segment. Beyond it, storing at each member costs more than finding and using offsets."""
     cdef double most
-    # To divide a wide row takes longer than to fold it, and here the two do not overlap.
+    # To divide a wide row takes longer than to fold it, and `reduce` does both at once.
     if row_bytes > MOST_IN_PLACE_BYTES or (divides and row_bytes > 32):
         return 0
     if row_bytes > 64:
@@ -250,7 +252,7 @@ cdef double most_members_for_ids(int64_t row_bytes, bint gathers, bint divides) 
 
 
 cdef bint prefers_sorted_scatter(
-    const Block* data, int64_t members, int64_t segments, bint gathers, bint divides, bint is_reused
+    const Block* data, int64_t members, int64_t segments, bint gathers, bint divides
 ) noexcept nogil:
     if data.type not in (FLOAT32, FLOAT64) or data.outer != 1 or not has_contiguous_rows(data):
         return False
@@ -259,16 +261,13 @@ cdef bint prefers_sorted_scatter(
     # Rows from memory must be prefetched, as `reduce` does.
     if gathers and bytes_of(data, data.rows) > LEAST_LED_BYTES:
         return False
-    cdef double most = most_members_for_ids(data.width * data.item_size, gathers, divides)
-    return members < segments * (most / 3 if is_reused else most)
+    return members < segments * most_members_for_ids(data.width * data.item_size, gathers, divides)
 
 
-def scatter_sorted(
-    recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out, bint is_reused
-):
+def scatter_sorted(recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out):
     """Fold by ids that should be sorted, if this way suits them. Return whether it was done.
 
-    Ids that are reused would have their offsets found only once, so they gain less.
+    If not, `out` may have been partly written, so it must not be an array of the user's.
     """
     cdef SortedJob job
     cdef FoldJob* fold = &job.reduce.fold
@@ -276,7 +275,7 @@ def scatter_sorted(
     cdef int64_t members = cnp.PyArray_SIZE(ids)
     cdef int64_t segments = block_of(out).rows
     cdef bint divides = <int>(<tuple>recipe)[1] != TOTAL
-    if not prefers_sorted_scatter(&block, members, segments, rows is not None, divides, is_reused):
+    if not prefers_sorted_scatter(&block, members, segments, rows is not None, divides):
         return False
     job.ids = ids_of(ids)
     fold.runs = Runs(NULL, members, 1, ids_of(None), ids_of(rows))

@@ -48,7 +48,7 @@ cdef void open_window(
 
 
 cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
-    """Narrow rows with gaps between them are fetched ahead. The processor follows the others."""
+    """Narrow rows are fetched ahead where the processor would not follow them by itself."""
     cdef const FoldJob* job = window.job
     cdef bint gathers = job.runs.rows.data != NULL
     cdef double all_bytes = bytes_of(&job.data, job.data.rows)
