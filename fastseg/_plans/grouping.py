@@ -116,8 +116,8 @@ class Grouping:
             if backend.prefers_scatter(recipe, data, self.size, segments, is_tallied, is_simple):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         elif backend is CPU and self.ids is not None and weights is None and side is None:
-            # Not for a `Segments`, which keeps its offsets, and whose `out` may be the user's.
-            if self.explain and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
+            is_segments = self.explain is None  # which keeps its offsets, and may be given `out`
+            if not is_segments and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
                 return False
         runs, fault = self._keep("order", self._order)
         if rows is not None:

@@ -97,6 +97,10 @@ def grow_the_stack(levels=800):
     return levels and next(map(grow_the_stack, [levels - 1]))
 
 
+def max_with_no_offsets_yet(data, out=None):
+    return fastseg.Segments.from_ids([0, 0, 199_999]).max(data, out=out)
+
+
 def memory_errors():
     """Count each call's, without and with `out`, and name the calls that one of them spoiled."""
     fastseg.set_num_threads(2)
@@ -113,8 +117,7 @@ def memory_errors():
     calls = {name: inputs.call(name) for name in METHODS}
     groups = fastseg.Segments.from_ids(np.arange(20_000) % 10_000)
     calls["panels"] = groups.var, {"data": np.ones((64, 20_000), np.float32), "axis": 1}
-    sparse = fastseg.Segments.from_ids([0, 0, 199_999])
-    calls["mostly empty"] = sparse.max, {"data": np.float32([np.nan, 1, 1])}
+    calls["mostly empty"] = max_with_no_offsets_yet, {"data": np.float32([np.nan, 1, 1])}
     for name, (function, arguments) in calls.items():
         outs = [np.ones_like(each) for each in flatten(function(**arguments))]
         out = outs[0] if len(outs) == 1 else outs
