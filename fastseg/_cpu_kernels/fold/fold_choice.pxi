@@ -77,11 +77,11 @@ cdef bint prefers_avx2(
     if not loops.has_plain_result:
         return 1 < job.data.width <= loops.lanes and not is_packed(job)
     if has_runs and job.data.width > loops.most_lanes and fits_wide_strip(job, loops):
-        if job.runs.rows.data or not is_beyond_cache(job):
+        if job.runs.rows.data or not is_beyond_cache(&job.data):
             return False
     if fold == SUM and has_runs and gathers_whole_lines(job, loops, slots):
         return False
-    cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(job)
+    cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(&job.data)
     return not is_far or slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments
 
 

@@ -106,7 +106,7 @@ cdef WriteGroup choose_write_group(
 
 
 cdef bint prefers_reading_apart(const FoldJob* job, const Loops* loops) noexcept nogil:
-    return is_packed(job) and loops.has_plain_result and is_beyond_cache(job)
+    return is_packed(job) and loops.has_plain_result and is_beyond_cache(&job.data)
 
 
 cdef bint prefers_sweeps(const FoldJob* job, const Loops* loops) noexcept nogil:
@@ -114,7 +114,7 @@ cdef bint prefers_sweeps(const FoldJob* job, const Loops* loops) noexcept nogil:
     if not loops.sweep_rows or job.data.width <= loops.most_lanes:
         return False
     if job.runs.rows.data:
-        return is_beyond_cache(job)
+        return is_beyond_cache(&job.data)
     return has_packed_rows(&job.data) or job.data.width * job.data.item_size >= STREAM_BYTES
 
 

@@ -259,7 +259,7 @@ cdef bint prefers_sorted_scatter(
     if not (members and data.rows and data.width and segments <= INT32_MAX):
         return False
     # Rows from memory must be prefetched, as `reduce` does.
-    if gathers and bytes_of(data, data.rows) > LEAST_LED_BYTES:
+    if gathers and is_beyond_cache(data):
         return False
     return members < segments * most_members_for_ids(data.width * data.item_size, gathers, divides)
 

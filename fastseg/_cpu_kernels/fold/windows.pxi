@@ -11,8 +11,8 @@ cdef float FLOAT_ONE = 1
 cdef double DOUBLE_ONE = 1
 
 
-cdef inline bint is_beyond_cache(const FoldJob* job) noexcept nogil:
-    return bytes_of(&job.data, job.data.rows) > LEAST_LED_BYTES
+cdef inline bint is_beyond_cache(const Block* data) noexcept nogil:
+    return bytes_of(data, data.rows) > LEAST_LED_BYTES
 
 
 cdef inline void reset_window(Window* window) noexcept nogil:
@@ -59,7 +59,7 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     window.batch_rows = 8 if are_streams else ROWS_PER_BATCH // (1 if job.is_plain else 2)
     window.rows_ahead = window.stream_lead = 0
     if job.strip_bytes < row_bytes == window.row_stride <= MOST_LED_ROW_BYTES and is_direct(job):
-        if is_beyond_cache(job):
+        if is_beyond_cache(&job.data):
             window.stream_lead = window.short_rows * row_bytes
             window.rows_ahead = 1
         return
@@ -67,7 +67,7 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
         return
     # A row of one vector has a masked load, which AMD's processors do not follow.
     cdef bint is_masked_stream = (
-        job.data.item_size < row_bytes <= job.vector_bytes and is_beyond_cache(job)
+        job.data.item_size < row_bytes <= job.vector_bytes and is_beyond_cache(&job.data)
     )
     if gathers:
         # Rows that hit the cache pass quickly, so those that miss it need a long lead.
