@@ -53,6 +53,9 @@ def test_mostly_empty_segments(check, rng, dtype, width):
     for op in ("sum", "mean") if "complex" in dtype else ("sum", "mean", "min", "max"):
         check(f"segment_{op}", data, ids)
         check(f"segment_{op}", data, ids, num_segments=20_003)
+    groups = check.segments("from_ids", ids, 20_003)  # which uses offsets instead
+    for op in ("sum", "mean") if "complex" in dtype else ("sum", "mean", "sqrt_n", "min", "max"):
+        groups(op, data, fill_value=7 + 2j if "complex" in dtype else 7)
 
 
 @pytest.mark.usefixtures("by_ids")
