@@ -18,6 +18,18 @@ PLAIN = [
 ]
 
 
+@pytest.fixture(params=["offsets", "ids"])
+def either_way(request):
+    """Sorted ids go to `reduce`, and then to whichever loops suit them."""
+    if request.param == "offsets":
+        request.getfixturevalue("by_offsets")
+
+
+@pytest.fixture
+def by_offsets(monkeypatch):
+    monkeypatch.setattr(cpu, "scatter_sorted", lambda *_arguments: False)
+
+
 @pytest.mark.reaches("padded segments")
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
 @pytest.mark.parametrize("mean", [0.8, 2.2, 5])
@@ -101,6 +113,7 @@ def test_loops_that_read_the_indices_check_every_one(fs, check, rng, dtype, widt
 
 @pytest.mark.parametrize("width", [*range(1, 10), 17])
 @pytest.mark.parametrize("length", [2, 20, 300])
+@pytest.mark.usefixtures("either_way")
 def test_rows_that_no_index_selects_change_no_bits(fs, check, rng, width, length):
     table = arrays.values(rng, (100, width))
     indices, ids = 2 * rng.integers(0, 50, 3000), np.arange(3000) // length
@@ -226,6 +239,7 @@ def test_narrow_rows_that_share_a_vector_or_a_length(check, rng, op, dtype, widt
 @pytest.mark.reaches("packed rows", "threads")
 @pytest.mark.parametrize("width", [1, 2])
 @pytest.mark.parametrize("length", [20, *range(65, 73), 300])
+@pytest.mark.usefixtures("by_offsets")
 def test_every_threads_buffer_has_room_for_the_same_loops(fs, set_threads, rng, width, length):
     table, ids = arrays.values(rng, (100, width)), np.arange(100_000) // length
     indices = rng.integers(0, 100, len(ids))
@@ -237,6 +251,7 @@ def test_every_threads_buffer_has_room_for_the_same_loops(fs, set_threads, rng, 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 8, 12, 40, 70])
 @pytest.mark.parametrize("length", [1, 2, 3, 70, 200])
+@pytest.mark.usefixtures("either_way")
 def test_a_sum_of_negative_zeros_is_zero(fs, width, length):
     data = np.full((20, length, width), -0.0, np.float32)
     assert not np.signbit(fs.reduce_sum(data, 1)).any()
@@ -278,6 +293,7 @@ def test_a_lone_nan_is_never_dropped(fs, rng, op, dtype, width, length):
 
 
 @pytest.mark.parametrize("width", [1, 3, 12, 100])
+@pytest.mark.usefixtures("by_offsets")
 def test_tasks_after_a_nan_give_the_bits_that_they_would_without(fs, set_threads, rng, width):
     rows = 600_000 // width
     data, ids = rng.choice(np.float32([0.0, -0.0, -1]), (rows, width)), np.arange(rows) // 9

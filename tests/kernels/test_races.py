@@ -122,7 +122,7 @@ def test_int32_ids_that_change_while_they_are_read_in_place(rng, op, width, segm
     assert_survives_changing_ids(rng, call.bits, [ids])
 
 
-@pytest.mark.parametrize("width", [3, 5, 12])
+@pytest.mark.parametrize("width", [1, 3, 4, 5, 12])
 @pytest.mark.parametrize("segments", [1_000, 40_000])
 def test_sorted_ids_and_indices_that_change_in_short_segments(rng, width, segments):
     indices, ids = rng.integers(0, 900, 40_000), np.sort(rng.integers(0, segments, 40_000))
@@ -130,6 +130,15 @@ def test_sorted_ids_and_indices_that_change_in_short_segments(rng, width, segmen
     arguments = {"data": data, "indices": indices, "segment_ids": ids, "num_segments": segments}
     call = Call(fastseg.sparse_segment_sum, arguments)
     assert_survives_changing_ids(rng, call.bits, [indices, ids])
+
+
+@pytest.mark.parametrize("width", [1, 4, 12])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_sorted_ids_that_change_during_a_walk(rng, width, dtype):
+    ids = np.sort(rng.integers(0, 400, 40_000, dtype))
+    data = rng.random((len(ids), width), np.float32)
+    call = Call(fastseg.segment_mean, {"data": data, "segment_ids": ids, "num_segments": 400})
+    assert_survives_changing_ids(rng, call.bits, [ids])
 
 
 def flipping_the_last(values, wild):

@@ -1,10 +1,13 @@
-# Folding short sorted segments of narrow rows by their ids, with no offsets.
+# Folding sorted segments of narrow rows by their ids, with no offsets.
 #
-# With few members per segment, finding the offsets and then each segment's rows takes longer than
-# folding them. So a *range* of the output is filled with the empty value, and batches of whole
-# segments are stored over that (loops/running.pxi). A mean or `sqrt_n` then divides the range.
-# For a large output all this happens in a buffer, which is then written past the cache. Long runs
-# are skipped until the range is done, and are folded as in reduce.pxi.
+# To find the offsets, and then each segment's rows, takes two passes and much of the time. Instead,
+# a *range* of the output is filled with the empty value, and whole segments are stored over that:
+# by a walk along the ids (loops/walking.pxi) or, if most are very short, in batches
+# (loops/running.pxi). After the batches, a mean or `sqrt_n` divides the range. For a large output
+# all this happens in a buffer, which is then written past the cache.
+#
+# *Long runs* are skipped until the range is done, and are folded as in reduce.pxi. A walk takes
+# runs of any length, but it reads ahead, so the last few of all count as long.
 #
 # It gives up at a bad id or index, an overflow or an extreme's NaN, and leaves it all to `reduce`.
 # The input alone decides that, as it does the tasks and batches.
@@ -16,18 +19,14 @@ cdef enum:
     MOST_LONG_RUNS = 32  # in a range
     LONG_RUN_LINES = 16  # for the totals of a row, and the vectors that may pass its end
     MOST_SORTED_TASKS = 256
-    BYTES_PER_SORTED_ID = 16  # that could be moved while it is dealt with
-
-
-cdef struct Place:
-    # The start of a segment, which may be empty.
-    int64_t member
-    int64_t segment
+    BYTES_PER_SORTED_ID = 16  # that could be moved while it is dealt with, unless rows only stream
 
 
 cdef struct SortedJob:
     ReduceJob reduce  # whose fault says that it has given up
     Ids ids
+    bint walks
+    int64_t first_unwalked  # segment
     Place starts[MOST_SORTED_TASKS + 1]
 
 
@@ -102,6 +101,21 @@ cdef bint take_segments(
     return count > 0 and all_steps >= 0 and ids[0] >= start.segment
 
 
+cdef Place walk_segments(
+    SortedJob* job, Place start, int64_t stop_segment, const char* first_row
+) noexcept nogil:
+    """`first_row` is where the row of segment 0 would be."""
+    cdef FoldJob* fold = &job.reduce.fold
+    cdef Window window
+    open_window(&window, fold, 0, 0, fold.data.width, 0)
+    window.out = <char*>first_row
+    window.rows_ahead = 0
+    if prefers_prefetching(fold, job.ids.size):
+        window.rows_ahead = NARROW_ROWS_AHEAD + MOST_WALKED_AT_ONCE
+    stop_segment = min(stop_segment, job.first_unwalked)
+    return job.reduce.loops.walk_runs(&window, &job.ids, start, stop_segment)
+
+
 cdef Place fold_short_runs(
     SortedJob* job, Place start, Place stop, char* rows, uint8_t* marks, LongRuns* long_runs
 ) noexcept nogil:
@@ -110,13 +124,16 @@ cdef Place fold_short_runs(
     cdef const Block* data = &fold.data
     cdef Place at = start
     cdef SortedBatch batch
+    cdef const char* first_row = beyond(rows, -start.segment * fold.out.row_stride)
     cdef int64_t segment
-    while at.member < stop.member:
+    while 0 <= at.member < stop.member:
         segment = id_at(&job.ids, at.member)
         if not at.segment <= segment < stop.segment:
             break
         at.segment = segment
-        if not is_in_long_run(&job.ids, at.member, stop.member):
+        if job.walks and segment < job.first_unwalked:
+            at = walk_segments(job, at, stop.segment, first_row)
+        elif not (job.walks or is_in_long_run(&job.ids, at.member, stop.member)):
             if not take_segments(job, &batch, at, stop, start.segment) or not list_addresses(
                 &fold.runs.rows, at.member, batch.count, data.rows, data.data, data.row_stride,
                 batch.rows,
@@ -158,7 +175,7 @@ cdef Place write_sorted_range(SortedJob* job, Place start, Place stop) noexcept 
     cdef Line buffer[BUFFERED_RANGE_BYTES >> 6]
     cdef char* out = element(&fold.out, 0, start.segment, 0)
     cdef char* rows = <char*>buffer if streams else out
-    cdef bint divides = fold.recipe.finish != TOTAL
+    cdef bint divides = fold.recipe.finish != TOTAL and not job.walks
     cdef uint8_t marks[MOST_RANGE_SEGMENTS]
     cdef Table counts = Table(NULL, segments, 0, NULL, &marks[0], 0, NULL)
     cdef LongRuns long_runs
@@ -213,7 +230,7 @@ cdef int64_t plan_sorted_tasks(SortedJob* job, int64_t shares) noexcept nogil:
     Return the number of tasks, or 0 if a long run or a long gap would leave too much to one.
     """
     cdef Place end = Place(job.ids.size, job.reduce.fold.out.rows)
-    cdef double most_rows = (0.25 + 1.0 / shares) * (end.member + end.segment)
+    cdef double most_rows = most_share_of_task(job.walks, shares) * (end.member + end.segment)
     cdef Place* last = job.starts
     cdef Place cut
     cdef int64_t share
@@ -236,34 +253,6 @@ cdef int64_t plan_sorted_tasks(SortedJob* job, int64_t shares) noexcept nogil:
     return last - job.starts
 
 
-cdef double most_members_for_ids(int64_t row_bytes, bint gathers, bint divides) noexcept nogil:
-    """Per segment. Beyond it, storing at each member costs more than finding and using offsets."""
-    cdef double most
-    # To divide a wide row takes longer than to fold it, and `reduce` does both at once.
-    if row_bytes > MOST_IN_PLACE_BYTES or (divides and row_bytes > 32):
-        return 0
-    if row_bytes > 64:
-        most = 1.7
-    elif row_bytes > 8:
-        most = 4.5 if gathers else 3.5
-    else:
-        most = (1.6 if row_bytes == 4 else 2.5) * (1.5 if gathers else 1)
-    return 0.65 * most if divides else most
-
-
-cdef bint prefers_sorted_scatter(
-    const Block* data, int64_t members, int64_t segments, bint gathers, bint divides
-) noexcept nogil:
-    if data.type not in (FLOAT32, FLOAT64) or data.outer != 1 or not has_contiguous_rows(data):
-        return False
-    if not (members and data.rows and data.width and segments <= INT32_MAX):
-        return False
-    # Rows from memory must be prefetched, as `reduce` does.
-    if gathers and is_beyond_cache(data):
-        return False
-    return members < segments * most_members_for_ids(data.width * data.item_size, gathers, divides)
-
-
 def scatter_sorted(recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out):
     """Fold by ids that should be sorted, if this way suits them. Return whether it was done.
 
@@ -271,25 +260,39 @@ def scatter_sorted(recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, 
     """
     cdef SortedJob job
     cdef FoldJob* fold = &job.reduce.fold
+    cdef Loops* loops = &job.reduce.loops
     cdef Block block = block_of(data)
+    cdef Ids indices = ids_of(rows)
+    cdef bint gathers = rows is not None
     cdef int64_t members = cnp.PyArray_SIZE(ids)
     cdef int64_t segments = block_of(out).rows
     cdef bint divides = <int>(<tuple>recipe)[1] != TOTAL
-    if not prefers_sorted_scatter(&block, members, segments, rows is not None, divides):
+    if block.type not in (FLOAT32, FLOAT64) or block.outer != 1 or not has_contiguous_rows(&block):
+        return False
+    if not (members and block.rows and block.width and segments <= INT32_MAX):
         return False
     job.ids = ids_of(ids)
-    fold.runs = Runs(NULL, members, 1, ids_of(None), ids_of(rows))
-    prepare_fold(fold, &job.reduce.loops, <tuple>recipe, data, out, None, None, members, False)
-    if not (job.reduce.loops.scatter_running and fold.is_plain and has_packed_rows(&fold.out)):
+    job.walks = prefers_walking(&block, &job.ids, &indices, segments)
+    if not (job.walks or prefers_batches(&block, members, segments, gathers, divides)):
         return False
+    fold.runs = Runs(NULL, members, 1, ids_of(None), indices)
+    # Like `reduce`, a walk gives way to 64-byte vectors for long runs from memory.
+    prepare_fold(fold, loops, <tuple>recipe, data, out, None, None, members, job.walks)
+    if not (loops.scatter_running and fold.is_plain and has_packed_rows(&fold.out)):
+        return False
+    if job.walks:
+        if not loops.walk_runs or (gathers and fold_of(<tuple>recipe) != SUM):
+            return False
+        job.first_unwalked = id_at(&job.ids, members - MOST_WALKED_AT_ONCE - 1)
     job.reduce.packing.indices.data = NULL
     choose_shape(&job.reduce, members)
-    cdef double work = bytes_of(&block, members + segments) + BYTES_PER_SORTED_ID * members
+    cdef double work = bytes_of(&block, members + segments)
+    work += id_bytes(&job.ids) if job.walks and not gathers else BYTES_PER_SORTED_ID * members
     cdef double most_share = max(2 * LEAST_TASK_BYTES, 64 * sqrt(work))
     cdef int64_t shares = divide_up(<int64_t>work, even_share(<int64_t>work, <int64_t>most_share))
     cdef int64_t tasks = plan_sorted_tasks(&job, min(shares, MOST_SORTED_TASKS))
     if not tasks:
         return False
     run_tasks(sorted_task, &job, tasks, work)
-    note_path("sorted scatter", not fold.fault)
+    note_path("walked" if job.walks else "sorted scatter", not fold.fault)
     return not fold.fault

@@ -306,6 +306,47 @@ private:
 #endif
 };
 
+// A bit for each of `count` ids, a constant of up to 32, that differs from the one after it.
+template <class Id>
+WORD uint32_t ends_of_runs(const Id* ids, int count) {
+    using V = Vector<Id>;
+    uint32_t same = 0;
+#pragma GCC unroll 8
+    for (int at = 0; at < count; at += lanes_of<V>) {
+        same |= mask_bits(load<V>(ids + at) == load<V>(ids + at + 1)) << at;
+    }
+    return same ^ (~0u >> (32 - count));
+}
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+// Fill a vector with a table's `Row`s, from place `First` on. Return false at a bad index. Each row
+// is loaded into every place and then blended, since more units can blend than shuffle.
+template <class Row, int First = 0, class Index, class V>
+WORD bool gather_rows(const char* table, int64_t rows, const Index* indices, V* gathered) {
+    constexpr int WORDS = sizeof(Row) / 4;
+    const int64_t index = read_once(indices + First);
+    if (is_rare(uint64_t(index) >= uint64_t(rows))) {
+        return false;
+    }
+    const Row row = load<Row>(table + index * sizeof(Row));
+    __m256 filled;
+    if constexpr (WORDS == 4) {
+        filled = _mm256_set_m128(__m128(row), First ? __m128(half_of<0>(*gathered)) : __m128(row));
+    } else {
+        filled = __m256(splat<Vector<Row>>(row));
+        if (First) {
+            filled = _mm256_blend_ps(__m256(*gathered), filled, (2 * WORDS - 1) << First * WORDS);
+        }
+    }
+    asm volatile("" : "+x"(filled));  // or GCC checks all the indices first, and spills them
+    *gathered = V(filled);
+    if constexpr ((First + 1) * sizeof(Row) < sizeof(V)) {
+        return gather_rows<Row, First + 1>(table, rows, indices, gathered);
+    }
+    return true;
+}
+#endif
+
 // Splits a vector of 4- or 8-byte items in two by their labels, with one instruction per side.
 template <class Item>
 struct Splitter {

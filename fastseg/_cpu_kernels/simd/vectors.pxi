@@ -28,6 +28,8 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     void prefetch_span(const char* first, int64_t bytes)
     int64_t count_equal_bytes(const uint8_t* values, int64_t count, uint8_t value)
     int count_bits(uint64_t bits)
+    int lowest_bit "__builtin_ctzll"(uint64_t bits)
+    uint32_t ends_of_runs[Id](const Id* ids, int count)
     int64_t keep_range[Source, Item](
         const int32_t* ids, Source items, int64_t count, int32_t first, int32_t size,
         int32_t* largest_id, int32_t* cells, Item* kept,

@@ -1,8 +1,8 @@
-// All that the Cython loops can do with one fold over one stored type: the words of running.h,
+// All that the Cython loops can do with one fold over one stored type: the words of walking.h,
 // and those for its scalar total and for tables of such totals.
 #pragma once
 
-#include "running.h"
+#include "walking.h"
 
 namespace fastseg {
 
@@ -21,9 +21,9 @@ template <class Op>
 struct Accumulator;
 
 template <class T, template <class> class Kind>
-struct Accumulator<Kind<T>> : Running<Kind<T>, T> {
+struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
     using Op = Kind<T>;
-    using Base = Running<Op, T>;
+    using Base = Walking<Op, T>;
     using typename Base::Narrow, typename Base::Wide, typename Base::V;
     using Base::N, Base::parts, Base::widens_plainly, Base::has_packed_loops;
     using Base::has_quick_shuffles, Base::total, Base::empty, Base::dials, Base::wide_dials;

@@ -157,6 +157,14 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             int stream, int32_t continues, char* cells, const char* row, int size, int64_t whole,
             int64_t last,
         )
+        void step_row(bint is_held, int vectors, const char* row, int64_t size)
+        void write_row(int vectors, char* out, int64_t size, int64_t members)
+        void add_saved(int vectors, const char* totals)
+        void load_block(const char* rows)
+        bint gather_block(int vectors, int size, const char* table, int64_t rows, ...)
+        void step_start_of_block(int vectors, int64_t count)
+        void step_block(int vectors)
+        void write_merged_row(int size, char* out, int64_t members)
         void choose_witnesses(int32_t row_words)
         void load_members(const uint8_t* marks, int one_member)
         void finish_block_part(const char* cells, const int32_t* rows, bint divides, char* out)

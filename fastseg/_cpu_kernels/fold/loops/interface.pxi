@@ -27,6 +27,7 @@ cdef enum:
     MOST_IN_PLACE_BYTES = 128  # of a row
     SORTED_BATCH = 512
     LONG_RUN = ROWS_PER_BATCH >> 1
+    MOST_WALKED_AT_ONCE = 32  # members: see walking.pxi
     HAS_MOVED = 1  # a bit of a mark: see partial_sums.pxi
     ONE_MEMBER = 256 // ROWS_PER_BATCH  # in a mark, which wraps after a batch
 
@@ -84,6 +85,12 @@ cdef struct Column:
     bint has_positions  # whether each cell starts a record that ends with its position
 
 
+cdef struct Place:
+    # The start of a segment, which may be empty.
+    int64_t member
+    int64_t segment
+
+
 cdef struct SortedBatch:
     # The members of some whole segments: see running.pxi. The lists have room for a last vector.
     Line _aligns_lists
@@ -111,6 +118,7 @@ ctypedef void (*ScatterInPlace)(
     const FoldJob*, const int32_t*, const int32_t*, int64_t, Table
 ) noexcept nogil
 ctypedef void (*ScatterRunning)(const FoldJob*, const SortedBatch*, char*, uint8_t*) noexcept nogil
+ctypedef Place (*WalkRuns)(const Window*, const Ids*, Place, int64_t) noexcept nogil
 ctypedef void (*FinishUnpadded)(const FoldJob*, Table, const char*, char*) noexcept nogil
 ctypedef void (*Settle)(Table, char*, bint) noexcept nogil
 ctypedef int64_t (*WritePartials)(const Window*, Table, int64_t, int64_t) noexcept nogil
@@ -150,6 +158,7 @@ cdef struct Loops:
     ScatterColumn scatter_column
     ScatterInPlace scatter_in_place
     ScatterRunning scatter_running
+    WalkRuns walk_runs
     FinishUnpadded finish_unpadded
     Settle settle
     WritePartials write_partials

@@ -29,6 +29,7 @@
 #define SPECIALISED_IF_SCATTERED_PACKED(kind, loop) SPECIALISED_IF(may_scatter_packed, kind, loop)
 #define SPECIALISED_IF_SCATTERED_COLUMN(kind, loop) SPECIALISED_IF(may_scatter_column, kind, loop)
 #define SPECIALISED_IF_IN_PLACE(kind, loop) SPECIALISED_IF(may_scatter_in_place, kind, loop)
+#define SPECIALISED_IF_WALKED(kind, loop) SPECIALISED_IF(may_walk, kind, loop)
 #define SPECIALISED_IF_PADDED(kind, loop) SPECIALISED_IF(may_pad, kind, loop)
 #define SPECIALISED_IF_GATHERED(kind, loop) SPECIALISED_IF(may_gather, kind, loop)
 #define SPECIALISED_IF_PARTIAL(kind, loop) SPECIALISED_IF(widens_plainly, kind, loop)

@@ -22,6 +22,7 @@ include "fold/loops/partial_sums.pxi"
 include "fold/loops/scatter_rows.pxi"
 include "fold/loops/in_place.pxi"
 include "fold/loops/running.pxi"
+include "fold/loops/walking.pxi"
 
 cdef extern from "fold/loops/specialise.h" nogil:
     Accumulate as_accumulate "SPECIALISED"(Lanes* kind, ...)
@@ -45,6 +46,7 @@ cdef extern from "fold/loops/specialise.h" nogil:
     ScatterColumn as_scatter_column "SPECIALISED_IF_SCATTERED_COLUMN"(Lanes* kind, ...)
     ScatterInPlace as_scatter_in_place "SPECIALISED_IF_IN_PLACE"(Lanes* kind, ...)
     ScatterRunning as_scatter_running "SPECIALISED_IF_IN_PLACE"(Lanes* kind, ...)
+    WalkRuns as_walk_runs "SPECIALISED_IF_WALKED"(Lanes* kind, ...)
     FinishUnpadded as_finish_unpadded "SPECIALISED_IF_IN_PLACE"(Lanes* kind, ...)
     Settle as_settle "SPECIALISED_IF_PARTIAL"(Lanes* kind, ...)
     WritePartials as_write_partials "SPECIALISED_IF_PARTIAL"(Lanes* kind, ...)
@@ -86,6 +88,7 @@ cdef Loops loops_of(Lanes* kind) noexcept nogil:
     loops.scatter_column = as_scatter_column(kind, scatter_column)
     loops.scatter_in_place = as_scatter_in_place(kind, scatter_in_place)
     loops.scatter_running = as_scatter_running(kind, scatter_running)
+    loops.walk_runs = as_walk_runs(kind, walk_runs)
     loops.finish_unpadded = as_finish_unpadded(kind, finish_unpadded)
     loops.settle = as_settle(kind, settle_partials)
     loops.write_partials = as_write_partials(kind, write_partials)
