@@ -26,7 +26,7 @@ WORD Bits<V> first_lanes(int64_t count) {
         }
     };
     alignas(64) static constexpr Edge edge;
-    return load<Bits<V>>(edge.bytes + 4 * VECTOR_BYTES - count * int(sizeof(Element<V>)));
+    return load<Bits<V>>(beyond(edge.bytes, 4 * VECTOR_BYTES - count * sizeof(Element<V>)));
 }
 
 // `load_split` and `store_split`, below, take a full vector in two parts: its first `bytes` are

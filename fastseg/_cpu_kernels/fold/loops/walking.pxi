@@ -166,7 +166,7 @@ cdef inline Place walk_blocks(Lanes* lanes, Walk* walk, Place start, int size) n
             lanes.load_block(walk.rows.data + member * size)
         elif not gather_block(lanes, &walk.rows, member, vectors, size):
             break
-        while ends:
+        while is_rare(ends):  # or the registers that this needs are spilled for every block
             count = lowest_bit(ends) + 1
             ends &= ends - 1
             lanes.step_start_of_block(vectors, count * (size // lanes.item_size()))
