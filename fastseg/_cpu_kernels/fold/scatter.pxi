@@ -8,6 +8,7 @@
 
 cdef enum:
     MERGED_BYTES = 16 * 1024  # of a table, at a time
+    BYTES_BETWEEN_TABLES = 2048  # or a core that fetches past its own takes lines from the next
     MOST_UNMOVED_MEMBERS = 56  # on average per segment and table, for few partial sums to move
 
 
@@ -57,6 +58,7 @@ cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
         job.marks_offset = job.table_bytes
         job.partials_offset = job.marks_offset + divide_up(segments + 1, 128) * 128
         job.table_bytes = job.partials_offset + divide_up(totals_bytes, 256) * 128
+    job.table_bytes += BYTES_BETWEEN_TABLES
 
 
 cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segments) noexcept nogil:
