@@ -158,7 +158,7 @@ def test_int32_ids_are_read_in_place_between_dropped_and_bad_ones(fs, check, rng
 @pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int16"])
 @pytest.mark.parametrize("width", [5, 8, 9, 16, 17, 32, 65, 72, 120])
 def test_partial_sums_around_each_batch(check, paths, rng, dtype, width):
-    lengths = [0, 1, 63, 64, 65, 127, 128, 129, 0, 3000]
+    lengths = [0, 1, 63, 64, 65, 127, 128, 129, 0, 3000, *[0] * 20]
     ids = rng.permutation(np.r_[arrays.ids_of_lengths(lengths), [-1] * 200])
     data = arrays.values(rng, (len(ids), width), dtype)
     check("unsorted_segment_mean", data, ids, len(lengths))
@@ -212,7 +212,15 @@ def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
     for columns in (5, width):
         data, ids = arrays.values(rng, (rows, columns)), arrays.ids(rng, rows, 3)
         data[:4, -1], ids[:4] = [3e38, 3e38, -3e38, -2e38], 1
-        assert np.isfinite(check("unsorted_segment_sum", data, ids, 4)).all()
+        assert np.isfinite(check("unsorted_segment_sum", data, ids, 100)).all()
+
+
+@pytest.mark.parametrize("width", [5, 8, 12])
+def test_few_long_segments_of_narrow_rows_need_no_partial_sums(check, paths, rng, width):
+    ids = arrays.ids(rng, 30_000, 20, "zipf", dropped=0.1)
+    for op in ("sum", "mean"):
+        check(f"unsorted_segment_{op}", arrays.values(rng, (len(ids), width)), ids, 21)
+    assert "partial sums" not in paths
 
 
 @pytest.mark.parametrize("width", [2, 3, 4])

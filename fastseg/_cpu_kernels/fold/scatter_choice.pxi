@@ -10,6 +10,7 @@ cdef enum:
     # Rows are much slower to fetch again from data that no cache holds. This is not the machine's
     # own size, which would make a result's last bits depend on the core that a process started on.
     FAR_DATA_BYTES = 12 * 1024 * 1024
+    SMALL_TABLE_BYTES = 32 * 1024
     TABLE_BYTES_PER_MEMBER = 24  # that are started and merged while a member is sorted
 
 
@@ -18,7 +19,10 @@ cdef inline double room_for_tables(const ScatterJob* job) noexcept nogil:
 
 
 cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
-    """The number of tables: a power of two, small enough that filling them dominates the cost."""
+    """The number of tables: a power of two, small enough that filling them dominates the cost.
+
+    A small merge runs on one thread, so from four on, their number grows as the root of the work.
+    """
     cdef int64_t members = job.ids.size
     cdef double work = members * (job.fold.data.width * job.fold.data.item_size + 8.0)
     cdef int64_t tables = 1
@@ -32,7 +36,7 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
         return 1
     while (
         tables < (2 if job.is_far else MOST_TABLES)
-        and work >= 2 * tables * LEAST_BYTES_PER_TABLE
+        and work >= 2 * tables * LEAST_BYTES_PER_TABLE * max(tables // 2, 1)
         and members >= 2 * tables * members_per_segment * job.segments
         and 2 * tables * job.table_bytes <= room_for_tables(job)
     ):
@@ -61,6 +65,11 @@ cdef bint prefers_partials(const ScatterJob* job) noexcept nogil:
         return False
     if row_bytes <= 32:
         return job.fold.vector_bytes == 32 and prefers_narrow_partials(job)
+    # A mark costs more than one more vector of totals does, while those stay in the nearest cache.
+    cdef bint are_long = job.ids.size >= 4 * ROWS_PER_BATCH * job.segments
+    cdef bint is_small = row_bytes <= 96 and job.segments * row_bytes <= SMALL_TABLE_BYTES
+    if are_long and is_small and job.fold.data.type == FLOAT32:
+        return False
     return job.fold.vector_bytes < row_bytes <= MERGED_BYTES
 
 
