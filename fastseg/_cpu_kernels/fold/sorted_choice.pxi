@@ -5,10 +5,8 @@ cdef enum:
     # Of a segment, on average. A walk misses a branch at most ends, which `reduce` avoids.
     LEAST_WALKED_LENGTH = 5
     LEAST_WALKED_BYTES = 400  # with the ids, for rows that are not gathered
-    # `reduce` aligns the loads of longer gathered rows, and prefetches those of larger tables.
-    MOST_GATHERED_ROW_BYTES = 96
-    MOST_WALKED_TABLE_BYTES = 1024 * 1024  # for rows of several vectors
-    MOST_PREFETCHED_LENGTH = 10
+    MOST_WALKED_TABLE_BYTES = 1024 * 1024  # for rows of several vectors, which it does not prefetch
+    MOST_PREFETCHED_LENGTH = 10  # of a segment, on average, if its table is not far
 
 
 cdef double most_members_for_batches(int64_t row_bytes, bint gathers, bint divides) noexcept nogil:
@@ -69,5 +67,8 @@ cdef bint prefers_prefetching(const FoldJob* job, int64_t members) noexcept nogi
 
 
 cdef inline double most_share_of_task(bint walks, int64_t shares) noexcept nogil:
-    """`reduce` can cut a run, and so share out any work. It is far slower than batches, though."""
+    """Beyond it the work goes to `reduce`, which can cut a run and so share it out evenly.
+
+    A walk is only a little quicker than that, so it allows less imbalance than batches do.
+    """
     return max(1.5 / shares, 1.0 / 32) if walks else 0.25 + 1.0 / shares

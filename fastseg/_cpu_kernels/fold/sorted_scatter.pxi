@@ -19,7 +19,8 @@ cdef enum:
     MOST_LONG_RUNS = 32  # in a range
     LONG_RUN_LINES = 16  # for the totals of a row, and the vectors that may pass its end
     MOST_SORTED_TASKS = 256
-    BYTES_PER_SORTED_ID = 16  # that could be moved while it is dealt with, unless rows only stream
+    # That could be moved while an id is dealt with. A walk that does not gather only reads its ids.
+    BYTES_PER_SORTED_ID = 16
 
 
 cdef struct SortedJob:
@@ -276,7 +277,7 @@ def scatter_sorted(recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, 
     if not (job.walks or prefers_batches(&block, members, segments, gathers, divides)):
         return False
     fold.runs = Runs(NULL, members, 1, ids_of(None), indices)
-    # Like `reduce`, a walk gives way to 64-byte vectors for long runs from memory.
+    # With AVX-512, data beyond the cache gets 64-byte loops, which have no walk, as if in one run.
     prepare_fold(fold, loops, <tuple>recipe, data, out, None, None, members, job.walks)
     if not (loops.scatter_running and fold.is_plain and has_packed_rows(&fold.out)):
         return False

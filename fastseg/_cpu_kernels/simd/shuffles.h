@@ -319,8 +319,8 @@ WORD uint32_t ends_of_runs(const Id* ids, int count) {
 }
 
 #if defined(__AVX2__) && !defined(__AVX512F__)
-// Fill a vector with a table's `Row`s, from place `First` on. Return false at a bad index. Each row
-// is loaded into every place and then blended, since more units can blend than shuffle.
+// Fill a vector with a table's `Row`s, from place `First` on. Return false at a bad index. A row of
+// 4 or 8 bytes is loaded into every place and then blended, as more units can blend than shuffle.
 template <class Row, int First = 0, class Index, class V>
 WORD bool gather_rows(const char* table, int64_t rows, const Index* indices, V* gathered) {
     constexpr int WORDS = sizeof(Row) / 4;

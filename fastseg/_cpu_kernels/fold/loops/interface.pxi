@@ -28,6 +28,7 @@ cdef enum:
     SORTED_BATCH = 512
     LONG_RUN = ROWS_PER_BATCH >> 1
     MOST_WALKED_AT_ONCE = 32  # members: see walking.pxi
+    MOST_GATHERED_ROW_BYTES = 96  # in a walk; `reduce` aligns the loads of longer rows
     HAS_MOVED = 1  # a bit of a mark: see partial_sums.pxi
     ONE_MEMBER = 256 // ROWS_PER_BATCH  # in a mark, which wraps after a batch
 

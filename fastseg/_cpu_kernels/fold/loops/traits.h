@@ -43,6 +43,7 @@ struct Traits {
     static constexpr bool may_scatter_packed = has_direct_plain_result && may_scatter;
     static constexpr bool has_packed_loops = has_direct_plain_result && std::is_floating_point_v<T>;
     static constexpr bool may_scatter_in_place = has_packed_loops && VECTOR_BYTES == 32;
+    // A minimum or maximum walks only as a `FlaggingExtreme`, and gives up at NaN.
     static constexpr bool may_walk = may_scatter_in_place && !std::is_same_v<Op, Extreme<T>>;
     static constexpr bool may_gather =
         has_packed_loops && VECTOR_BYTES > 16 && (is_sum || !borrows_loops);

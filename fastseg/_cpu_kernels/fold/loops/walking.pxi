@@ -205,7 +205,7 @@ cdef inline Place walk_by_size(
         return walk_rows(lanes, &walk, start, 1)
     if row_bytes <= 64:
         return walk_rows(lanes, &walk, start, 2)
-    if row_bytes <= 96 or gathers:
+    if row_bytes <= 96 or (gathers and MOST_GATHERED_ROW_BYTES <= 96):
         return walk_rows(lanes, &walk, start, 3)
     return walk_rows(lanes, &walk, start, 4)
 
@@ -215,8 +215,8 @@ cdef Place walk_runs(
 ) noexcept nogil:
     """Write segments, from the one that has member `start`, while their ids rise to below the stop.
 
-    Only a sum may gather. Return the place after the last segment. Its member is -1 if the walk met
-    a bad index, or came within a step of the last id.
+    Only a sum may gather. Return the next member, whose id is still to be checked, and the least
+    segment that it may have. The member is -1 after a bad index, or within a step of the last id.
     """
     cdef Line totals[4]
     cdef Walk walk
