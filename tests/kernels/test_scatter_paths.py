@@ -212,7 +212,7 @@ def test_partial_sums_that_overflow_are_taken_again(check, rng, width, rows):
     for columns in (5, width):
         data, ids = arrays.values(rng, (rows, columns)), arrays.ids(rng, rows, 3)
         data[:4, -1], ids[:4] = [3e38, 3e38, -3e38, -2e38], 1
-        assert np.isfinite(check("unsorted_segment_sum", data, ids, 100)).all()
+        assert np.isfinite(check("unsorted_segment_sum", data, ids, rows // 100)).all()
 
 
 @pytest.mark.parametrize("width", [5, 8, 12])
