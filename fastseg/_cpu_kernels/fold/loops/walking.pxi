@@ -220,6 +220,8 @@ cdef Place walk_runs(
     """
     cdef Line totals[4]
     cdef Walk walk
+    # Clang may narrow the totals before they are saved, and garbage could flag an overflow.
+    memset(totals, 0, sizeof(totals))
     walk.ids = <const char*>ids.data
     walk.out = window.out
     walk.totals = <char*>totals
