@@ -97,6 +97,13 @@ WORD V with_one_nan(V value) {
     }
 }
 
+// `merge`, for states of one part.
+template <class Op, class V>
+WORD V joined(V earlier, V later) {
+    Op::merge(&earlier, &later);
+    return earlier;
+}
+
 template <class NarrowType, class WideType = NarrowType, int Parts = 1>
 struct Fold {
     using Narrow = NarrowType;

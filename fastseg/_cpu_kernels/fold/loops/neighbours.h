@@ -42,7 +42,7 @@ struct Neighbours {
         repeat<N>([&](int k) { wide[k] = masked<Wide>(start(k), whole, count); });
         for (int at = 0; at < whole; at++) {
             prefetch_stream(first + at * sizeof wide, sizeof wide);
-            repeat<N>([&](int k) { wide[k] = joined(wide[k], alone<Wide>(start(k), at)); });
+            repeat<N>([&](int k) { wide[k] = joined<Op>(wide[k], alone<Wide>(start(k), at)); });
         }
         prefetch_stream(first + whole * sizeof wide, sizeof wide);
         V states[N];
@@ -95,16 +95,10 @@ private:
         return first_lanes_or(count - k * lanes_of<Any>, alone<Any>(values, k), nothing);
     }
 
-    template <class Any>
-    static WORD Any joined(Any earlier, Any later) {
-        Op::merge(&earlier, &later);
-        return earlier;
-    }
-
     WORD V by_pair(const char* first, int64_t count) {
         using Wide = Vector<T>;
         prefetch_stream(first, 2 * sizeof(Wide));
-        return halved(joined(masked<Wide>(first, 0, count), masked<Wide>(first, 1, count)));
+        return halved(joined<Op>(masked<Wide>(first, 0, count), masked<Wide>(first, 1, count)));
     }
 
     WORD V by_strips(const char* first, int64_t count) {
@@ -121,12 +115,14 @@ private:
                 if (count <= STRIP) {
                     break;
                 }
-                repeat<4>([&](int k) { strip[k] = joined(strip[k], alone<Wide>(first, k)); });
+                repeat<4>([&](int k) { strip[k] = joined<Op>(strip[k], alone<Wide>(first, k)); });
             }
-            repeat<4>([&](int k) { strip[k] = joined(strip[k], masked<Wide>(first, k, count)); });
+            repeat<4>([&](int k) {
+                strip[k] = joined<Op>(strip[k], masked<Wide>(first, k, count));
+            });
         }
         prefetch_stream(first, sizeof strip);
-        return halved(joined(joined(strip[0], strip[1]), joined(strip[2], strip[3])));
+        return halved(joined<Op>(joined<Op>(strip[0], strip[1]), joined<Op>(strip[2], strip[3])));
     }
 
     template <class Wide>
@@ -134,7 +130,7 @@ private:
         if constexpr (sizeof(Wide) == sizeof(V)) {
             return state;
         } else {
-            return halved(joined(half_of<0>(state), half_of<1>(state)));
+            return halved(joined<Op>(half_of<0>(state), half_of<1>(state)));
         }
     }
 
@@ -146,7 +142,8 @@ private:
         } else {
             V earlier = merged<Count / 2, First>(vector);
             V later = merged<Count / 2, First + Count / 2>(vector);
-            return joined(alternate_lanes<0>(earlier, later), alternate_lanes<1>(earlier, later));
+            return joined<Op>(alternate_lanes<0>(earlier, later),
+                              alternate_lanes<1>(earlier, later));
         }
     }
 
@@ -169,8 +166,8 @@ private:
             if constexpr (Width == 1) {
                 state = merged<N>([&](int k) { return own[k]; });
             } else if constexpr (Width < N) {
-                state = joined(__builtin_shufflevector(own[0], own[1], 0, 1, 4, 5),
-                               __builtin_shufflevector(own[0], own[1], 2, 3, 6, 7));
+                state = joined<Op>(__builtin_shufflevector(own[0], own[1], 0, 1, 4, 5),
+                                   __builtin_shufflevector(own[0], own[1], 2, 3, 6, 7));
             }
             auto of_lane = [&](int lane) { return members((part * N + lane) / Width); };
             auto counts = build<Bits<V>>([&](int k) { return Signed<sizeof(T)>(of_lane(k)); });

@@ -66,19 +66,15 @@ struct Strips : Traits<Op, T> {
     WORD void sweep_state(char* state, const char* const* rows, int64_t at, int count, bool fresh) {
         if constexpr (Op::has_plain_result) {
             auto alone = [&](int k) { return Op::plain(load_as<T, V>(rows[k] + at), dials); };
-            auto merged = [](V first, V second) {
-                Op::merge(&first, &second);
-                return first;
-            };
-            V own = count > 1 ? merged(alone(0), alone(1)) : alone(0);
+            V own = count > 1 ? joined<Op>(alone(0), alone(1)) : alone(0);
             if (count > 2) {
-                own = merged(own, count > 3 ? merged(alone(2), alone(3)) : alone(2));
+                own = joined<Op>(own, count > 3 ? joined<Op>(alone(2), alone(3)) : alone(2));
             }
             V before = load<V>(state);
             if (fresh) {
                 Op::start(&before);
             }
-            store(state, merged(before, own));
+            store(state, joined<Op>(before, own));
         }
     }
 

@@ -81,12 +81,12 @@ struct Walking : Running<Op, T> {
     WORD void write_merged_row(int size, char* out, int64_t members) {
         using Half = Vector<T, N / 2>;
         using Words = Vector<int32_t, 4>;
-        Half row = joined(half_of<0>(strip[0][0]), half_of<1>(strip[0][0]));
+        Half row = joined<Op>(half_of<0>(strip[0][0]), half_of<1>(strip[0][0]));
         if (size <= 8) {
-            row = joined(row, Half(shuffled(Words(row), Words{2, 3, 0, 1})));
+            row = joined<Op>(row, Half(shuffled(Words(row), Words{2, 3, 0, 1})));
         }
         if (size == 4) {
-            row = joined(row, Half(shuffled(Words(row), Words{1, 0, 3, 2})));
+            row = joined<Op>(row, Half(shuffled(Words(row), Words{1, 0, 3, 2})));
         }
         store_within(out, divided(plain(row), members), size);
     }
@@ -99,12 +99,6 @@ private:
     template <class Any>
     WORD Any plain(Any state) {
         return Op::plain(state, Dials<Any>{splat<Any>(Base::wide_dials.order)});
-    }
-
-    template <class Any>
-    static WORD Any joined(Any earlier, Any later) {
-        Op::merge(&earlier, &later);
-        return earlier;
     }
 
     template <class Index>
@@ -121,9 +115,9 @@ private:
 
     template <class PartAt>
     WORD void step_merged(int vectors, PartAt part) {
-        V merged = joined(part(0), part(1));
+        V merged = joined<Op>(part(0), part(1));
         if (vectors == 4) {
-            merged = joined(merged, joined(part(2), part(3)));
+            merged = joined<Op>(merged, joined<Op>(part(2), part(3)));
         }
         Op::merge(strip[0], &merged);
     }
