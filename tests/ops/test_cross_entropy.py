@@ -28,7 +28,7 @@ def check_all_four(check, rng, logits, **options):
 
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
 @pytest.mark.parametrize(
-    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 255, 256, 511, 512, 1025]
+    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 256, 257, 512, 513, 1025]
 )
 def test_every_dtype_and_class_count(check, rng, dtype, classes):
     logits = arrays.values(rng, (19, classes), dtype)
@@ -41,6 +41,19 @@ def test_rows_that_end_inside_a_vector_spare_the_next(check, backend, rng, dtype
     """Several tiles, since all but the last are read and written in place."""
     logits = arrays.values(rng, (backend.size(4000, 100) // classes + 3, classes), dtype)
     check_all_four(check, rng, logits, ignore_index=classes - 2)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("classes", [5, 19, 32, 33, 100, 256])
+def test_a_rows_bits_do_not_depend_on_the_rows_beside_it(fs, rng, dtype, classes):
+    logits, targets = rng.random((2, 11, classes)).astype(dtype)
+    for name, labels in [(DENSE_FUSED, targets), (SPARSE_FUSED, rng.integers(0, classes, 11))]:
+        whole = getattr(fs, name)(labels=labels, logits=logits)
+        for first in range(1, 11):
+            later = getattr(fs, name)(labels=labels[first:], logits=logits[first:])
+            for part, expected in zip(later, whole, strict=True):
+                np.testing.assert_array_equal(part, expected[first:])
 
 
 @pytest.mark.parametrize(
@@ -114,7 +127,7 @@ def test_a_soft_label_may_cancel_its_softmax(check, rng, classes, spread, lead):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("classes", [2, 7, 40, 255, 511, 512, 3000])
+@pytest.mark.parametrize("classes", [2, 7, 40, 255, 512, 513, 3000])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_confident_rows_gradient_at_its_true_class_is_not_rounded_away(fs, classes, dtype):
     logits = np.zeros((1, classes), dtype)

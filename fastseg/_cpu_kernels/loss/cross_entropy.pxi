@@ -13,6 +13,7 @@ cdef enum:
     # A row with more tiles than this is split into tasks, as are rows too few for the threads.
     MOST_TILES_PER_THREAD = 256
     TILES_PER_TASK = 16
+    TILE_BYTES = 8 * TILE_ITEMS  # that a buffer holds
 
 
 cdef struct EntropyJob:
@@ -49,7 +50,8 @@ cdef struct Buffers:
 
 cdef inline bint has_short_rows(const EntropyJob* job) noexcept nogil:
     """Whether to take several rows at once. Finishing one alone costs more with integer labels."""
-    return job.logits.width < (256 if job.labels.data else 512)
+    cdef bint do_four_fit = 4 * job.logits.width * max(job.logits.item_size, 4) <= TILE_BYTES
+    return do_four_fit and job.logits.width <= (256 if job.labels.data else 512)
 
 
 cdef inline double read_one(const Block* block, int64_t row, int64_t column) noexcept nogil:
@@ -180,6 +182,8 @@ cdef int run_cross_entropy(
     # The end of each task goes through the buffers, so where there are enough, they grow.
     cdef int64_t least_task_rows = divide_up(ITEMS_PER_TASK // 2, job.logits.width)
     job.task_rows = clamp(job.logits.rows // 64, least_task_rows, 8 * least_task_rows)
+    if has_short_rows(job):
+        job.task_rows = divide_up(job.task_rows, 4) * 4  # see `spills_within`
     cdef double work = 16.0 * job.logits.rows * job.logits.width
     # The tiles and their order are the same either way, so this may depend on the threads.
     cdef int threads = threads_for(work)

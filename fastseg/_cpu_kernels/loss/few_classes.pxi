@@ -109,7 +109,7 @@ cdef inline void add_block_multiple(
 
 cdef void do_rows_in_lanes(
     ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
-    real_t* losses, real_t* gradients, real_t* logsumexps, const real_t* logsumexp_cotangents,
+    real_t* losses, real_t* gradients, real_t* logsumexps, real_t* logsumexp_factors,
 ) noexcept nogil:
     """Take all the blocks through each step in turn. The last one may run past the tile's end."""
     cdef Line lines[3][(TILE_ITEMS + SPILLED_ITEMS) >> 3]
@@ -126,8 +126,6 @@ cdef void do_rows_in_lanes(
     for block in range(blocks):
         row = block * v.lanes()
         at = row * classes
-        if rows.has_gradient:
-            prefetch_items(rows.ahead.gradient, at, v.lanes() * classes, logits)
         rows_to_lanes(logits + at, classes, below + at)
         peak = peak_of(classes, <const real_t*>below + at)
         peak.put(logsumexps + row)
@@ -139,14 +137,12 @@ cdef void do_rows_in_lanes(
         else:
             rows_to_lanes(labels + at, classes, shares + at)
             lower_block(classes, below + at, peak, shares + at, label_sums + row, losses + row)
-    exponentiate_all(below, exponentials, blocks * v.lanes() * classes, rows.ahead.logits)
+    exponentiate_all(below, exponentials, blocks * v.lanes() * classes, rows.ahead)
     for block in range(blocks):
         row = block * v.lanes()
         at = row * classes
-        if not rows.true_classes:
-            prefetch_items(rows.ahead.labels, at, v.lanes() * classes, labels)
         sum_rests(classes, exponentials + at, rests + row)
-    take_logarithms(rows, rests, label_sums, losses, logsumexps, factors)
+    take_logarithms(rows, rests, label_sums, losses, logsumexps, factors, logsumexp_factors)
     for block in range(blocks if gradients else 0):
         row = block * v.lanes()
         at = row * classes
@@ -154,7 +150,7 @@ cdef void do_rows_in_lanes(
             rows, below + at, exponentials + at, v.at(rests + row), v.at(factors + row),
             v.at(cotangents + row), shares + at,
         )
-        if logsumexp_cotangents:
-            factor = v.at(logsumexp_cotangents + row) / (v.all(1) + v.at(rests + row))
+        if logsumexp_factors:
+            factor = v.at(logsumexp_factors + row)
             add_block_multiple(classes, exponentials + at, factor, shares + at)
         lanes_to_rows(<const real_t*>shares + at, classes, gradients + at)

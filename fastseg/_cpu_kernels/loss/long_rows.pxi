@@ -56,26 +56,40 @@ cdef inline Floats[real_t] softmax_less_labels(
 
 
 cdef inline void scale_some(
-    const real_t* exponentials, Floats[real_t] scale, const real_t* labels,
+    const real_t* exponentials, Floats[real_t] scale, const real_t* labels, Floats[real_t] term,
     Floats[real_t] cotangent, int64_t k, int64_t count, real_t* gradient,
 ) noexcept nogil:
-    cdef Floats[real_t] v, share
-    share = softmax_less_labels(v.at_most(exponentials + k, count, 0), scale, labels + k, count)
+    cdef Floats[real_t] v, exponential, share
+    exponential = v.at_most(exponentials + k, count, 0)
+    if labels:
+        share = softmax_less_labels(exponential, scale, labels + k, count)
+    else:
+        share = exponential.times_plus(scale, term)
     (share * cotangent).put_at_most(gradient + k, count)
 
 
 cdef inline void scale_exponentials(
-    const real_t* exponentials, Floats[real_t] scale, const real_t* labels,
+    const real_t* exponentials, Floats[real_t] scale, const real_t* labels, bint are_equal,
     Floats[real_t] cotangent, int64_t count, real_t* gradient,
 ) noexcept nogil:
-    """The usual gradient. A short first step keeps each later store within one cache line."""
-    cdef Floats[real_t] v
+    """The usual gradient. `are_equal` is a constant, and spares it all labels but the first.
+
+    A short first step keeps each later store within one cache line.
+    """
+    cdef Floats[real_t] v, term
     cdef int64_t k = min(<int64_t>(-<uintptr_t>gradient % VECTOR_BYTES // sizeof(real_t)), count)
-    scale_some(exponentials, scale, labels, cotangent, 0, k, gradient)
-    while k + v.lanes() <= count:
-        scale_some(exponentials, scale, labels, cotangent, k, v.lanes(), gradient)
+    cdef int _step
+    term = v.all(0) - v.all(labels[0])
+    if are_equal:
+        labels = NULL
+    scale_some(exponentials, scale, labels, term, cotangent, 0, k, gradient)
+    while k + 4 * v.lanes() <= count:
+        for _step in range(4):
+            scale_some(exponentials, scale, labels, term, cotangent, k, v.lanes(), gradient)
+            k += v.lanes()
+    while k < count:
+        scale_some(exponentials, scale, labels, term, cotangent, k, count - k, gradient)
         k += v.lanes()
-    scale_some(exponentials, scale, labels, cotangent, k, count - k, gradient)
 
 
 cdef void differentiate_tile(
@@ -112,7 +126,10 @@ cdef void differentiate_tile(
         center = v.all(center_of(tile_peak))
         scale = v.all(to_softmax)
     if is_parked and not through_logsumexp:
-        scale_exponentials(sources, scale, labels, cotangent, tile.width, gradient)
+        if job.labels.data:
+            scale_exponentials(sources, scale, labels, False, cotangent, tile.width, gradient)
+        else:
+            scale_exponentials(sources, scale, labels, True, cotangent, tile.width, gradient)
     else:
         while k < tile.width:
             left = tile.width - k
@@ -133,7 +150,8 @@ cdef void differentiate_tile(
 
 cdef void finish_row(EntropyJob* job, int64_t row, const Summary* whole) noexcept nogil:
     """Write the loss and, for an integer label, correct the gradient at the true class."""
-    cdef double log_sum = log1p(whole.rest)
+    # `log` is quicker, and as accurate where the sum rounds away little of the rest.
+    cdef double log_sum = log(1 + whole.rest) if whole.rest > 2 else log1p(whole.rest)
     cdef double loss = whole.label_sum * log_sum - whole.label_dot
     cdef double below, softmax, share
     cdef int64_t label
