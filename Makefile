@@ -11,6 +11,7 @@ CPU_FLAGS := $(shell grep -sm1 '^flags' /proc/cpuinfo || \
 LEVEL ?= $(if $(filter avx512vl,$(CPU_FLAGS)),avx512,$(or $(filter avx2,$(CPU_FLAGS)),baseline))
 KERNEL_TESTS := $(addprefix tests/kernels/test_,kernel_shapes.py fold_paths.py key_paths.py order_paths.py) \
 	$(addprefix tests/kernels/test_,apart.py panels.py scatter_paths.py sorted_scatter.py swept.py) \
+	$(addprefix tests/kernels/test_,sorted_reduce.py) \
 	$(addprefix tests/ops/test_,accuracy.py cross_entropy.py loss_terms.py partition.py range.py) \
 	$(addprefix tests/segments/test_,broadcast_weights.py covariance.py dot.py)
 INSTALLED := $(VENV)/installed

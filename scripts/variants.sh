@@ -47,4 +47,5 @@ kernel_tests=(
     "${quick_tests[@]}" tests/ops/test_{sorted,unsorted,sparse,axis,accuracy,inputs,gradients}.py
     tests/ops/test_{properties,range,quick}.py tests/segments/test_{segments_methods,order,covariance}.py
     tests/kernels/test_{apart,in_place,large_results,many_segments,races,sorted_scatter,walking}.py
+    tests/kernels/test_sorted_reduce.py
 )

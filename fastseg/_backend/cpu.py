@@ -68,6 +68,7 @@ _fold = _load("fold", "avx2" if SIMD_LEVEL == "avx512" else None)
 _fold.load_loops(SIMD_LEVEL)
 prefers_scatter = _fold.prefers_scatter
 reduce = _fold.reduce
+reduce_sorted = _fold.reduce_sorted
 scatter = _fold.scatter
 scatter_sorted = _fold.scatter_sorted
 

@@ -167,6 +167,8 @@ cdef class OneFold:
         if self.is_sorted:
             if cpu.scatter_sorted(recipe, data, self.ids, self.indices, out):
                 return False
+            if cpu.reduce_sorted(recipe, data, self.ids, self.indices, out):
+                return False
             offsets, fault = cpu.find_runs(self.ids, self.segments)
             return fault or cpu.reduce(recipe, data, (offsets, None, self.indices), out)
         offsets = cpu.runs_if_sorted(self.ids, self.segments)

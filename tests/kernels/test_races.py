@@ -13,6 +13,7 @@ import pytest
 
 import fastseg
 from fastseg._backend import cpu as _cpu_backend
+from fastseg._plans.grouping import total_recipe
 from tests.support.every_call import NAMES, Call, Inputs
 from tests.support.operations import FUNCTIONS, LOSSES, TRAITS, WITHOUT_GRADIENT
 
@@ -231,6 +232,8 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
     bags = inputs.call("sparse_segment_sum")
     bags.arguments["sparse_gradient"] = True
     by_columns = np.ones((4000, 100), order="F")
+    column = np.ones(60_000)
+    recipe = total_recipe(column.dtype)
     running, seen = [None], set()
 
     def note(_frame, event, function):
@@ -250,6 +253,8 @@ def test_every_kernel_releases_the_gil(set_threads, threads):
                 bags.bits()
                 fastseg.unsorted_segment_sum(by_columns, np.arange(4000) % 9, 9)
                 fastseg.segment_sum(np.ones(60_000), np.arange(60_000, dtype=np.uint16))
+                # Only compiled code calls this one, which the profiler does not see.
+                _cpu_backend.reduce_sorted(recipe, column, np.arange(60_000), None, column.copy())
                 if kernels <= seen:
                     break
         finally:

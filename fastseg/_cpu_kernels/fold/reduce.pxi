@@ -14,6 +14,14 @@ cdef enum:
     BYTES_PER_EVEN_SEGMENT = 16
 
 
+cdef struct FoundOffsets:
+    # For tasks that find their own: see sorted_reduce.pxi.
+    Ids ids  # null if the offsets are given
+    int64_t segments
+    int64_t* buffers  # one per thread
+    int64_t buffer_items
+
+
 cdef struct ReduceJob:
     FoldJob fold
     Loops loops
@@ -23,6 +31,7 @@ cdef struct ReduceJob:
     int64_t rows_as_one  # how many narrow rows to fold as one wide row; 0 if that cannot be done
     char* carries
     Packing packing
+    FoundOffsets found
     int has_met_nan
     Cuts plan
 
@@ -228,7 +237,7 @@ cdef void reduce_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>shared
     cdef Assignment own = assignment_of(&job.plan, &job.fold.data, task)
     cdef const Cut* cut = job.plan.cuts + own.index
-    cdef TaskSlots slots = task_slots(&job.fold.runs, cut)
+    cdef TaskSlots slots = task_slots(cut)
     cdef int64_t carry_bytes = own.width * job.loops.total_size
     cdef Line aligned_totals[TOTALS_LINES]
     cdef char* totals = <char*>aligned_totals
@@ -262,12 +271,12 @@ cdef void flagging_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>shared
     if not read_once(&job.has_met_nan):
         reduce_task(job, task, thread)
-        if not take_flags(INVALID):
+        if not (job.fold.flags_nan and take_flags(INVALID)):
             return
         raise_flag(&job.has_met_nan)
     cdef ReduceJob keeping = job[0]
     keeping.loops = loops_that_keep_nan(&job.fold)
-    choose_shape(&keeping, run_start(&job.fold.runs, job.fold.runs.segments))
+    choose_shape(&keeping, job.fold.slots)
     reduce_task(&keeping, task, thread)
     if keeping.fold.fault:
         raise_flag(&job.fold.fault)
@@ -279,8 +288,8 @@ cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef int64_t pieces = pieces_from(&job.plan, own.index)
     if not pieces:
         return
-    cdef int64_t segment = job.plan.carry_segments[own.index]
-    cdef int64_t count = run_length(&job.fold.runs, segment)
+    cdef const Cut* cut = job.plan.carry_cuts[own.index]
+    cdef int64_t count = cut.run_stop - cut.run_start
     cdef Window window
     cdef char* totals
     cdef int64_t outer, carry
@@ -289,7 +298,7 @@ cdef void carry_task(void* shared, int64_t task, int _thread) noexcept nogil:
         for carry in range(own.index + 1, own.index + pieces):
             job.loops.merge(totals, carry_at(job, carry, outer, own.first_column), own.width)
         open_window(&window, &job.fold, outer, own.first_column, own.width, 0)
-        job.loops.finish(&window, Table(totals, 1, 0, &count, NULL, 0, NULL), segment)
+        job.loops.finish(&window, Table(totals, 1, 0, &count, NULL, 0, NULL), cut.segment)
 
 
 cdef void stack_as_segments(FoldJob* job) noexcept nogil:
@@ -310,6 +319,7 @@ cdef double work_of(const ReduceJob* job, int64_t slots) noexcept nogil:
     cdef double read = bytes_of(&fold.data, slots) * (0.7 if is_in_order else 1)
     cdef double each = BYTES_PER_RAGGED_SEGMENT if fold.runs.offsets else BYTES_PER_EVEN_SEGMENT
     cdef double ends = each * fold.runs.segments * fold.data.outer
+    ends += work_of_offsets(&job.found.ids, fold.runs.segments)
     return read + bytes_of(&fold.out, fold.runs.segments) + ends
 
 
@@ -320,27 +330,40 @@ cpdef bint reduce(
     cdef ReduceJob job
     if not cnp.PyArray_SIZE(out):
         return False
-    cdef int64_t rows = block_of(data).rows
-    job.fold.runs = runs_of(<tuple>runs, rows)
-    cdef int64_t slots = run_start(&job.fold.runs, job.fold.runs.segments)
-    if slots and not rows:
+    job.found.ids = ids_of(None)
+    job.fold.runs = runs_of(<tuple>runs, block_of(data).rows)
+    return reduce_runs(&job, recipe, data, out, weights, side)
+
+
+cdef inline Cuttable runs_to_cut(const ReduceJob* job) noexcept nogil:
+    cdef const FoundOffsets* found = &job.found
+    if found.ids.data:
+        return Cuttable(found.ids.size, found.segments, cut_by_ids, found)
+    return by_offsets(&job.fold.runs)
+
+
+cdef bint reduce_runs(
+    ReduceJob* job, recipe, cnp.ndarray data, cnp.ndarray out, cnp.ndarray weights, cnp.ndarray side
+) except -1:
+    cdef int64_t slots = runs_to_cut(job).slots
+    if slots and not block_of(data).rows:
         return True
     data = prepare_fold(&job.fold, &job.loops, <tuple>recipe, data, out, weights, side, slots, True)
     if job.fold.heads > 1:
         _heads = number_heads(&job.fold)
     stack_as_segments(&job.fold)
-    slots = run_start(&job.fold.runs, job.fold.runs.segments)
+    slots = job.fold.slots = runs_to_cut(job).slots
     choose_packing(&job.packing, &job.fold, &job.loops, slots)
     note_path("packed rows", job.packing.indices.data != NULL)
-    choose_shape(&job, slots)
+    choose_shape(job, slots)
     note_path("read apart", job.fold.reads_apart)
     note_path("swept", job.fold.sweeps)
-    note_path("padded segments", is_padded(&job))
+    note_path("padded segments", is_padded(job))
 
     cdef const Block* block = &job.fold.data
     cdef int64_t most_columns = TOTALS_BYTES // job.loops.total_size
     cdef int64_t task_bytes = LEAST_TASK_BYTES if job.packing.indices.data else MOST_TASK_BYTES
-    _cuts = plan_cuts(&job.plan, &job.fold.runs, block, most_columns, task_bytes)
+    _cuts = plan_cuts(&job.plan, runs_to_cut(job), block, most_columns, task_bytes)
     cdef double carry_bytes = bytes_of(block, job.plan.carries) / block.item_size
     carry_bytes *= job.loops.total_size
     cdef Line few_carries[FEW_CARRY_LINES]
@@ -349,13 +372,15 @@ cpdef bint reduce(
         carries = new_scratch(carry_bytes + widest_bytes)
         job.carries = aligned(carries)
 
-    cdef double work = work_of(&job, slots)
+    cdef double work = work_of(job, slots)
     cdef int64_t tasks = tasks_for(&job.plan, job.plan.row_tasks)
     cdef int threads = min(threads_for(work), tasks)
     if job.packing.indices.data:
         _buffers = allot_buffers(&job.packing, &job.fold, &job.plan, threads)
     job.has_met_nan = False
-    run_on_threads(flagging_task if job.fold.flags_nan else reduce_task, &job, tasks, threads, work)
+    if job.found.ids.data:
+        _offsets = allot_offsets(&job.found, &job.plan, threads)
+    run_on_threads(finding_task if job.found.ids.data else flagging_task, job, tasks, threads, work)
     if job.plan.carries:
-        run_tasks(carry_task, &job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
+        run_tasks(carry_task, job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
     return job.fold.fault != 0

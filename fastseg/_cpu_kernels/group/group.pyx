@@ -3,6 +3,7 @@
 include "runtime/prelude.pxi"
 include "runtime/ids.pxi"
 include "runtime/buckets.pxi"
+include "runtime/offsets.pxi"
 include "group/survey.pxi"
 include "group/runs.pxi"
 include "group/sort.pxi"

@@ -196,13 +196,13 @@ cdef void scan_piece(
     totals = <total_t*>scan_carry(job, carry, &tile)
     if not job.is_writing:
         start_scan(job, totals, tile.width)
-    scan_slots(job, tile, first, stop, job.plan.carry_segments[carry], totals)
+    scan_slots(job, tile, first, stop, job.plan.carry_cuts[carry].segment, totals)
 
 
 cdef void run_scan_task(const ScanJob* job, int64_t task, total_t* totals) noexcept nogil:
     cdef Assignment own = assignment_of(&job.plan, &job.data, task)
     cdef const Cut* cut = job.plan.cuts + own.index
-    cdef TaskSlots slots = task_slots(&job.runs, cut)
+    cdef TaskSlots slots = task_slots(cut)
     cdef int64_t segment = slots.stop_whole - 1 if job.reverse else slots.first_whole
     cdef Tile tile
     cdef int64_t outer
@@ -262,7 +262,9 @@ cdef run_scan(ScanJob* job, cnp.ndarray data, runs, cnp.ndarray out):
     job.runs = runs_of(<tuple>runs, job.data.rows)
     if not (data.size and out.size and job.runs.segments):
         return
-    _cuts = plan_cuts(&job.plan, &job.runs, &job.data, MOST_SCAN_COLUMNS, MOST_TASK_BYTES)
+    _cuts = plan_cuts(
+        &job.plan, by_offsets(&job.runs), &job.data, MOST_SCAN_COLUMNS, MOST_TASK_BYTES
+    )
     cdef double carry_bytes = 8.0 * job.plan.carries * job.data.outer * job.data.width
     cdef cnp.ndarray carries = new_scratch(carry_bytes)
     cdef int64_t tasks = tasks_for(&job.plan, job.plan.row_tasks)

@@ -121,7 +121,7 @@ cdef void write_carry(
     const RowsJob* job, Tile tile, int64_t carry, int64_t slot, int64_t stop, real_t* values
 ) noexcept nogil:
     tile.count = 1
-    read_tile(&job.data, &tile, TileRows(job.plan.carry_segments[carry], NULL), values)
+    read_tile(&job.data, &tile, TileRows(job.plan.carry_cuts[carry].segment, NULL), values)
     total_shares(job, &tile, slot, stop, values, carry_of(job, carry, &tile))
 
 
@@ -148,7 +148,7 @@ cdef void write_whole_rows(
 cdef void run_rows_task(const RowsJob* job, int64_t task, real_t* values) noexcept nogil:
     cdef Assignment own = assignment_of(&job.plan, &job.out, task)
     cdef const Cut* cut = job.plan.cuts + own.index
-    cdef TaskSlots slots = task_slots(&job.runs, cut)
+    cdef TaskSlots slots = task_slots(cut)
     cdef Tile tile = Tile(0, own.first_column, own.width, 0)
     cdef int64_t outer, row
     fill(values, BUFFER_ITEMS, 0)
@@ -178,7 +178,7 @@ cdef void join_carries_task(void* shared, int64_t task, int _thread) noexcept no
     cdef const RowsJob* job = <const RowsJob*>shared
     cdef Assignment own = assignment_of(&job.plan, &job.out, task)
     cdef int64_t pieces = pieces_from(&job.plan, own.index)
-    cdef TileRows row = TileRows(job.plan.carry_segments[own.index], NULL)
+    cdef TileRows row = TileRows(job.plan.carry_cuts[own.index].segment, NULL)
     cdef Tile tile = Tile(0, own.first_column, own.width, 1)
     cdef double* totals
     cdef int64_t outer, carry, column
@@ -210,7 +210,7 @@ def spread_to_rows(int rule, center, scale, data, runs, cnp.ndarray out, bint sk
     job.scale = block_of(scale)
     job.out = block_of(out)
     job.runs = runs_of(<tuple>runs, 0)
-    _cuts = plan_cuts(&job.plan, &job.runs, &job.out, TILE_ITEMS, MOST_TASK_BYTES)
+    _cuts = plan_cuts(&job.plan, by_offsets(&job.runs), &job.out, TILE_ITEMS, MOST_TASK_BYTES)
     cdef double carry_bytes = 8.0 * job.plan.carries * job.out.outer * job.out.width
     cdef cnp.ndarray carries = new_scratch(carry_bytes)
     job.carries = <double*>aligned(carries)

@@ -69,7 +69,7 @@ cdef void runs_task(void* shared, int64_t task, int _thread) noexcept nogil:
     cdef const Runs* runs = &job.runs
     cdef Assignment own = assignment_of(&job.plan, &job.base.x.block, task)
     cdef const Cut* cut = job.plan.cuts + own.index
-    cdef TaskSlots slots = task_slots(runs, cut)
+    cdef TaskSlots slots = task_slots(cut)
     cdef double totals[FIELDS * MOST_COLUMNS]
     cdef double* carry
     cdef Window window
@@ -107,7 +107,7 @@ cdef void carries_task(void* shared, int64_t task, int _thread) noexcept nogil:
             merge_totals(
                 job.base.statistic, totals, carry_at(job, carry, &tile), tile.width, job.stride
             )
-        write_totals(&job.base, tile, job.plan.carry_segments[own.index], totals, job.stride)
+        write_totals(&job.base, tile, job.plan.carry_cuts[own.index].segment, totals, job.stride)
 
 
 def reduce(recipe, cnp.ndarray x, cnp.ndarray second, bint is_weighted, runs, cnp.ndarray out):
@@ -117,7 +117,7 @@ def reduce(recipe, cnp.ndarray x, cnp.ndarray second, bint is_weighted, runs, cn
     job.base = job_of(recipe, x, second, is_weighted, out)
     cdef const Block* data = &job.base.x.block
     job.runs = runs_of(<tuple>runs, data.rows)
-    _cuts = plan_cuts(&job.plan, &job.runs, data, MOST_COLUMNS, MOST_TASK_BYTES)
+    _cuts = plan_cuts(&job.plan, by_offsets(&job.runs), data, MOST_COLUMNS, MOST_TASK_BYTES)
     cdef int64_t lanes = 1 if data.width == 1 else VECTOR_BYTES // sizeof(double)
     job.stride = divide_up(job.plan.tile_width, lanes) * lanes
     cdef double columns = <double>data.outer * job.plan.tiles * job.stride

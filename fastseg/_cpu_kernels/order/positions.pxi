@@ -156,7 +156,8 @@ cdef void shift_slots(const ShiftJob* job, int64_t task, position_t* sources) no
             prefetch(sources + id_at(&runs.members, min(slot + 32, stop - 1)))
             source = id_at(&runs.members, clamp(slot - periods, start, end - 1))
             sources[id_at(&runs.members, slot)] = source if start <= slot - periods < end else -1
-        cut = Cut(cut.segment + 1, end, 0)
+        cut.segment += 1
+        cut.slot = end
 
 
 cdef void shift_task(void* shared, int64_t task, int _thread) noexcept nogil:

@@ -29,13 +29,26 @@ cdef enum:
 cdef struct Cut:
     int64_t segment
     int64_t slot
+    int64_t run_start  # the slots of that segment
+    int64_t run_stop
     int64_t carry  # the number of pieces before it
+
+
+# Find the cut with `work` units of work before it. `last` is an earlier cut, or null for the first.
+ctypedef Cut (*FindCut)(const void* source, int64_t work, const Cut* last) noexcept nogil
+
+
+cdef struct Cuttable:
+    int64_t slots
+    int64_t segments
+    FindCut find_cut
+    const void* source
 
 
 cdef struct Cuts:
     Cut* cuts
     int64_t row_tasks  # the number of ranges of slots between the cuts
-    int64_t* carry_segments
+    const Cut** carry_cuts  # for each carry, one that is in its run
     int64_t carries
     int64_t outers_per_task
     int64_t outer_groups
@@ -43,7 +56,7 @@ cdef struct Cuts:
     int64_t tiles
     # Room for a small job's two lists, which spares it an allocation.
     Cut few_cuts[FEW_CUTS]
-    int64_t few_carry_segments[2 * FEW_CUTS]
+    const Cut* few_carry_cuts[2 * FEW_CUTS]
 
 
 cdef struct TaskSlots:
@@ -57,18 +70,23 @@ cdef struct TaskSlots:
     int64_t stop_slot
 
 
-cdef TaskSlots task_slots(const Runs* runs, const Cut* cut) noexcept nogil:
+cdef TaskSlots task_slots(const Cut* cut) noexcept nogil:
     """The slots from `cut` to the next cut."""
     cdef TaskSlots slots
     slots.first_slot = slots.head_stop = cut[0].slot
     slots.stop_slot = cut[1].slot
     slots.first_whole = cut[0].segment
-    if cut[0].slot > run_start(runs, cut[0].segment):
-        slots.head_stop = min(run_start(runs, cut[0].segment + 1), cut[1].slot)
+    if cut[0].slot > cut[0].run_start:
+        slots.head_stop = min(cut[0].run_stop, cut[1].slot)
         slots.first_whole += 1
     slots.stop_whole = cut[1].segment
-    slots.tail_start = max(run_start(runs, cut[1].segment), slots.head_stop)
+    slots.tail_start = max(cut[1].run_start, slots.head_stop)
     return slots
+
+
+cdef inline Cut cut_before(const Runs* runs, int64_t segment) noexcept nogil:
+    cdef int64_t start = run_start(runs, segment)
+    return Cut(segment, start, start, run_start(runs, min(segment + 1, runs.segments)), 0)
 
 
 cdef Cut cut_at(const Runs* runs, int64_t work, int64_t first) noexcept nogil:
@@ -81,41 +99,50 @@ cdef Cut cut_at(const Runs* runs, int64_t work, int64_t first) noexcept nogil:
             first = middle
         else:
             last = middle - 1
-    if work - first >= run_start(runs, first + 1):
-        return Cut(first + 1, run_start(runs, first + 1), 0)
-    return Cut(first, work - first, 0)
+    cdef Cut cut = cut_before(runs, first)
+    cut.slot = work - first
+    return cut if cut.slot < cut.run_stop else cut_before(runs, first + 1)
 
 
-cdef void place_cuts(Cuts* plan, const Runs* runs, int64_t step, int64_t steps) noexcept nogil:
+cdef Cut cut_by_offsets(const void* source, int64_t work, const Cut* last) noexcept nogil:
+    cdef const Runs* runs = <const Runs*>source
+    return cut_at(runs, work, last.segment) if last else cut_before(runs, 0)
+
+
+cdef inline Cuttable by_offsets(const Runs* runs) noexcept nogil:
+    return Cuttable(run_start(runs, runs.segments), runs.segments, cut_by_offsets, runs)
+
+
+cdef void place_cuts(Cuts* plan, Cuttable runs, int64_t step, int64_t steps) noexcept nogil:
     # Tiles are tasks that need no carries, so with enough of those the pieces can be longer.
     cdef int64_t piece_rows = LEAST_PIECE_ROWS * (4 if plan.tiles >= 4 else 1)
     cdef int64_t steps_per_piece = divide_up(piece_rows, step)
     cdef int64_t least_long_run = 2 * step * steps_per_piece
     cdef int64_t index
     cdef Cut cut
-    plan.cuts[0] = Cut(0, 0, 0)
+    plan.cuts[0] = runs.find_cut(runs.source, 0, NULL)
     plan.row_tasks = 0
     plan.carries = 0
     for index in range(1, steps):
-        cut = cut_at(runs, index * step, min(plan.cuts[plan.row_tasks].segment, runs.segments - 1))
+        cut = runs.find_cut(runs.source, index * step, plan.cuts + plan.row_tasks)
         if cut.segment < runs.segments:
-            if index % steps_per_piece or run_length(runs, cut.segment) < least_long_run:
-                cut.slot = run_start(runs, cut.segment)
-            add_cut(plan, runs, cut)
-    add_cut(plan, runs, Cut(runs.segments, run_start(runs, runs.segments), 0))
+            if index % steps_per_piece or cut.run_stop - cut.run_start < least_long_run:
+                cut.slot = cut.run_start
+            add_cut(plan, cut)
+    add_cut(plan, Cut(runs.segments, runs.slots, runs.slots, runs.slots, 0))
 
 
-cdef void add_cut(Cuts* plan, const Runs* runs, Cut cut) noexcept nogil:
+cdef void add_cut(Cuts* plan, Cut cut) noexcept nogil:
     cdef Cut* last = plan.cuts + plan.row_tasks
     if cut.segment == last.segment and cut.slot <= last.slot:
         return
     last[1] = cut
-    cdef TaskSlots slots = task_slots(runs, last)
+    cdef TaskSlots slots = task_slots(last)
     if slots.head_stop > slots.first_slot:
-        plan.carry_segments[plan.carries] = last.segment
+        plan.carry_cuts[plan.carries] = last
         plan.carries += 1
     if slots.stop_slot > slots.tail_start:
-        plan.carry_segments[plan.carries] = cut.segment
+        plan.carry_cuts[plan.carries] = last + 1
         plan.carries += 1
     last[1].carry = plan.carries
     plan.row_tasks += 1
@@ -128,15 +155,15 @@ cdef int64_t even_share(int64_t size, int64_t most) noexcept nogil:
 
 
 cdef cnp.ndarray plan_cuts(
-    Cuts* plan, const Runs* runs, const Block* data, int64_t most_columns, double most_task_bytes
+    Cuts* plan, Cuttable runs, const Block* data, int64_t most_columns, double most_task_bytes
 ):
     """Cut the slots, outer slices and columns into tasks.
 
     The caller keeps the memory that it returns alive. If that is None, `plan` points into itself.
     """
-    if run_start(runs, runs.segments) >= <int64_t>1 << 62:
+    if runs.slots >= <int64_t>1 << 62:
         raise MemoryError("Unable to allocate the scratch memory for 2**62 rows")
-    cdef int64_t work = run_start(runs, runs.segments) + runs.segments
+    cdef int64_t work = runs.slots + runs.segments
     cdef int64_t quarter
     if <double>work * data.outer < 8 * LEAST_PIECE_ROWS:
         # So few rows cannot be shared out evenly, but their columns can. Long tiles stream best.
@@ -168,11 +195,11 @@ cdef cnp.ndarray plan_cuts(
 
     cdef cnp.ndarray memory = None
     plan.cuts = plan.few_cuts
-    plan.carry_segments = plan.few_carry_segments
+    plan.carry_cuts = plan.few_carry_cuts
     if steps >= FEW_CUTS:
-        memory = new_scratch((steps + 1.0) * (sizeof(Cut) + 2 * sizeof(int64_t)))
+        memory = new_scratch((steps + 1.0) * (sizeof(Cut) + 2 * sizeof(Cut*)))
         plan.cuts = <Cut*>aligned(memory)
-        plan.carry_segments = <int64_t*>(plan.cuts + steps + 1)
+        plan.carry_cuts = <const Cut**>(plan.cuts + steps + 1)
     place_cuts(plan, runs, step, steps)
     note_path("column tiles", plan.tiles > 1)
     note_path("cut segments", plan.carries > 0)
@@ -204,10 +231,10 @@ cdef Assignment assignment_of(const Cuts* plan, const Block* data, int64_t task)
 
 cdef int64_t pieces_from(const Cuts* plan, int64_t carry) noexcept nogil:
     """The number of pieces in a run if `carry` is the run's first, and 0 otherwise."""
-    cdef int64_t segment = plan.carry_segments[carry]
+    cdef int64_t segment = plan.carry_cuts[carry].segment
     cdef int64_t stop = carry
-    if carry and plan.carry_segments[carry - 1] == segment:
+    if carry and plan.carry_cuts[carry - 1].segment == segment:
         return 0
-    while stop < plan.carries and plan.carry_segments[stop] == segment:
+    while stop < plan.carries and plan.carry_cuts[stop].segment == segment:
         stop += 1
     return stop - carry

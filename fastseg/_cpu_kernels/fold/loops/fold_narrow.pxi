@@ -118,7 +118,7 @@ cdef inline int64_t write_narrow_segments(
         set_last_row_aside(&rows.source, <char*>&last_row)
         if job.data.rows * stride <= FAR_TABLE_BYTES:
             rows.source.last_fetching = 0
-        last_stop = run_start(&runs, runs.segments) - 4  # later slots may hold anything
+        last_stop = job.slots - 4  # later slots may hold anything
     # A whole vector may be stored if it only spills into segments that are still to be written.
     cdef int64_t spilling = stop_segment - lanes.lanes() // width
     if not index_size and together == 1 and 0 < runs.length <= MOST_EVEN_ROWS:

@@ -35,6 +35,7 @@ cdef struct FoldJob:
     Block side
     Block weights
     Runs runs
+    int64_t slots  # of `reduce`, whose tasks may each have only their own offsets
     const char* data_end
     int64_t heads  # that have been joined into each row: see fold/heads.pxi
     const char* column_heads
