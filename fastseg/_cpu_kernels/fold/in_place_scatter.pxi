@@ -121,7 +121,6 @@ cdef int scatter_into_output(ScatterJob* scatter) except -1:
     scatter.count_bytes = sizeof(int64_t)
     scatter.tables = 1
     size_tables(scatter, segments)
-    scatter.marks_offset = scatter.table_bytes - BYTES_BETWEEN_TABLES
     scatter.table_bytes += divide_up(segments, 128) * 128
     cdef cnp.ndarray tables = new_scratch(<double>threads * scatter.table_bytes)
     scatter.memory = aligned(tables)

@@ -8,7 +8,6 @@
 
 cdef enum:
     MERGED_BYTES = 16 * 1024  # of a table, at a time
-    BYTES_BETWEEN_TABLES = 2048  # or a core that fetches past its own takes lines from the next
     MOST_UNMOVED_MEMBERS = 56  # on average per segment and table, for few partial sums to move
 
 
@@ -54,11 +53,11 @@ cdef void size_tables(ScatterJob* job, int64_t segments) noexcept nogil:
     cdef int64_t totals_bytes = (segments + 1) * job.row_bytes + widest_bytes
     job.counts_offset = divide_up(totals_bytes, 128) * 128
     job.table_bytes = job.counts_offset + divide_up((segments + 1) * job.count_bytes, 128) * 128
+    job.marks_offset = job.table_bytes
     if job.has_partials:
-        job.marks_offset = job.table_bytes
         job.partials_offset = job.marks_offset + divide_up(segments + 1, 128) * 128
         job.table_bytes = job.partials_offset + divide_up(totals_bytes, 256) * 128
-    job.table_bytes += BYTES_BETWEEN_TABLES
+    job.table_bytes += BYTES_BETWEEN_THREADS
 
 
 cdef inline Table table_at(const ScatterJob* job, int64_t index, int64_t segments) noexcept nogil:

@@ -66,7 +66,7 @@ cdef cnp.ndarray allot_offsets(FoundOffsets* found, const Cuts* plan, int thread
     cdef int64_t task
     for task in range(plan.row_tasks):
         segments = max(segments, plan.cuts[task + 1].segment - plan.cuts[task].segment)
-    found.buffer_items = divide_up(segments + 1, 16) * 16 + BYTES_BETWEEN_TABLES // 8
+    found.buffer_items = divide_up(segments + 1, 16) * 16 + BYTES_BETWEEN_THREADS // 8
     cdef cnp.ndarray memory = new_scratch(8.0 * threads * found.buffer_items)
     found.buffers = <int64_t*>aligned(memory)
     return memory

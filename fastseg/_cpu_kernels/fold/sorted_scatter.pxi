@@ -6,8 +6,8 @@
 # (loops/running.pxi). After the batches, a mean or `sqrt_n` divides the range. For a large output
 # all this happens in a buffer, which is then written past the cache.
 #
-# *Long runs* are skipped until the range is done, and are folded as in reduce.pxi. A walk takes
-# runs of any length, but it reads ahead, so the last few of all count as long.
+# *Long runs* are skipped until the range is done, and are folded as in reduce_tasks.pxi. A walk
+# takes runs of any length, but it reads ahead, so the last few of all count as long.
 #
 # It gives up at a bad id or index, an overflow or an extreme's NaN, and leaves it all to `reduce`.
 # The input alone decides that, as it does the tasks and batches.
@@ -212,19 +212,6 @@ cdef void sorted_task(void* shared, int64_t task, int _thread) noexcept nogil:
         raise_flag(&job.reduce.fold.fault)
 
 
-cdef Place start_of(const Ids* ids, int64_t segment, int64_t least_member) noexcept nogil:
-    """The search takes steps that grow, so it reads little if the start is near."""
-    cdef int64_t member = least_member
-    cdef int64_t step = 1
-    while step:
-        if member + step <= ids.size and id_at(ids, member + step - 1) < segment:
-            member += step
-            step *= 2
-        else:
-            step //= 2
-    return Place(member, segment)
-
-
 cdef int64_t plan_sorted_tasks(SortedJob* job, int64_t shares) noexcept nogil:
     """Share out the members or the segments, whichever are more, and cut no run.
 
@@ -246,7 +233,8 @@ cdef int64_t plan_sorted_tasks(SortedJob* job, int64_t shares) noexcept nogil:
             cut.segment = id_at(&job.ids, cut.member) + 1
         if not last.segment < cut.segment <= end.segment - (share < shares):
             continue
-        cut = start_of(&job.ids, cut.segment, max(cut.member, last.member))
+        cut.member = max(cut.member, last.member)
+        cut.member = first_reaching(&job.ids, cut.segment, False, cut.member, cut.member)
         if cut.member - last.member + cut.segment - last.segment > most_rows:
             return 0
         last += 1

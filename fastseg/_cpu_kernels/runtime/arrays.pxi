@@ -20,6 +20,8 @@ cdef enum:
     STREAMED_BYTES = 16 * 1024 * 1024
     # In place of `core_cache_bytes`, for the choices that can change the last bits of a result.
     NEAR_TABLE_BYTES = 512 * 1024
+    # A core that fetches past its own scratch memory would take lines from the next thread's.
+    BYTES_BETWEEN_THREADS = 2048
     # Loops that store where ids point read this many ids first, into registers. A load may wait
     # for the addresses of all earlier stores, so taking one id at a time is five times slower.
     BATCH = 8

@@ -1,4 +1,4 @@
-# The vector operations of lanes.h, convert.h and shuffles.h, declared for Cython.
+# The vector operations of shuffles.h and the headers that it includes, declared for Cython.
 
 cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     const int VECTOR_BYTES
