@@ -127,6 +127,14 @@ def test_a_soft_label_may_cancel_its_softmax(check, rng, classes, spread, lead):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("classes", [127, 256, 400, 511, 513])
+def test_many_equal_terms_do_not_pile_up_their_rounding_errors(check, classes):
+    logits = np.zeros((2000, classes), np.float32)
+    logits[:, 0] = np.log(4 * classes) + np.linspace(-0.1, 0.1, len(logits))
+    check(SPARSE_FUSED, labels=np.zeros(len(logits), int), logits=logits, label_smoothing=0.2)
+
+
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("classes", [2, 7, 40, 255, 512, 513, 3000])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_confident_rows_gradient_at_its_true_class_is_not_rounded_away(fs, classes, dtype):

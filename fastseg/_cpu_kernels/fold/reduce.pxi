@@ -8,7 +8,7 @@ cdef enum:
     BYTES_PER_EVEN_SEGMENT = 16
 
 
-cdef struct FoundOffsets:
+cdef struct OffsetFinder:
     # For tasks that find their own: see sorted_reduce.pxi.
     Ids ids  # null if the offsets are given
     int64_t segments
@@ -25,7 +25,7 @@ cdef struct ReduceJob:
     int64_t rows_as_one  # how many narrow rows to fold as one wide row; 0 if that cannot be done
     char* carries
     Packing packing
-    FoundOffsets found
+    OffsetFinder finder
     int has_met_nan
     Cuts plan
 
@@ -48,7 +48,7 @@ cdef double work_of(const ReduceJob* job, int64_t slots) noexcept nogil:
     cdef double read = bytes_of(&fold.data, slots) * (0.7 if is_in_order else 1)
     cdef double each = BYTES_PER_RAGGED_SEGMENT if fold.runs.offsets else BYTES_PER_EVEN_SEGMENT
     cdef double ends = each * fold.runs.segments * fold.data.outer
-    ends += work_of_offsets(&job.found.ids, fold.runs.segments)
+    ends += work_of_offsets(&job.finder.ids, fold.runs.segments)
     return read + bytes_of(&fold.out, fold.runs.segments) + ends
 
 
@@ -59,15 +59,15 @@ cpdef bint reduce(
     cdef ReduceJob job
     if not cnp.PyArray_SIZE(out):
         return False
-    job.found.ids = ids_of(None)
+    job.finder.ids = ids_of(None)
     job.fold.runs = runs_of(<tuple>runs, block_of(data).rows)
     return reduce_runs(&job, recipe, data, out, weights, side)
 
 
 cdef inline Cuttable runs_to_cut(const ReduceJob* job) noexcept nogil:
-    cdef const FoundOffsets* found = &job.found
-    if found.ids.data:
-        return Cuttable(found.ids.size, found.segments, cut_by_ids, found)
+    cdef const OffsetFinder* finder = &job.finder
+    if finder.ids.data:
+        return Cuttable(finder.ids.size, finder.segments, cut_by_ids, finder)
     return by_offsets(&job.fold.runs)
 
 
@@ -107,9 +107,11 @@ cdef bint reduce_runs(
     if job.packing.indices.data:
         _buffers = allot_buffers(&job.packing, &job.fold, &job.plan, threads)
     job.has_met_nan = False
-    if job.found.ids.data:
-        _offsets = allot_offsets(&job.found, &job.plan, threads)
-    run_on_threads(finding_task if job.found.ids.data else flagging_task, job, tasks, threads, work)
+    cdef Task task = flagging_task
+    if job.finder.ids.data:
+        _offsets = allot_offsets(&job.finder, &job.plan, threads)
+        task = finding_task
+    run_on_threads(task, job, tasks, threads, work)
     if job.plan.carries:
         run_tasks(carry_task, job, tasks_for(&job.plan, job.plan.carries), carry_bytes)
     return job.fold.fault != 0

@@ -8,7 +8,9 @@ cdef enum:
     LEAST_WALKED_BYTES = 400  # with the ids, for rows that are not gathered
     MOST_WALKED_TABLE_BYTES = 1024 * 1024  # for rows of several vectors, which it does not prefetch
     MOST_PREFETCHED_LENGTH = 10  # of a segment, on average, if its table is not far
-    MOST_SEARCHED_LENGTH = 32  # on average, among so many ids that each probe misses the cache
+    # Of a segment, on average, if the ids are beyond the cache. A longer one costs many misses.
+    MOST_SEARCHED_LENGTH = 32
+    MOST_BYTES_PER_OFFSETS_WORK = 12
 
 
 cdef double most_members_for_batches(int64_t row_bytes, bint gathers, bint divides) noexcept nogil:
@@ -76,9 +78,10 @@ cdef inline double most_share_of_task(bint walks, int64_t shares) noexcept nogil
     return max(1.5 / shares, 1.0 / 32) if walks else 0.25 + 1.0 / shares
 
 
-cdef bint prefers_finding_by_task(const Block* data, const FoundOffsets* found) noexcept nogil:
+cdef bint prefers_finding_by_task(const Block* data, const OffsetFinder* finder) noexcept nogil:
     """The offsets must be a fair part of the work, to repay the searches for the cuts."""
-    cdef bint are_runs_long = found.ids.size > MOST_SEARCHED_LENGTH * found.segments
-    if are_runs_long and id_bytes(&found.ids) > FAR_TABLE_BYTES:
+    cdef bint are_runs_long = finder.ids.size > MOST_SEARCHED_LENGTH * finder.segments
+    if are_runs_long and id_bytes(&finder.ids) > FAR_TABLE_BYTES:
         return False
-    return bytes_of(data, found.ids.size) < 12 * work_of_offsets(&found.ids, found.segments)
+    cdef double work = work_of_offsets(&finder.ids, finder.segments)
+    return bytes_of(data, finder.ids.size) < MOST_BYTES_PER_OFFSETS_WORK * work

@@ -8,45 +8,16 @@
 #     work     0 1 3 6 7 8 9 11
 #     cuts     for 4, before the empty segment 2; for 8, at slot 5, within segment 3
 #
-# Bad ids still give cuts that are in order. A task that finds one folds nothing.
-
-
-cdef inline bint is_before(
-    const Ids* ids, int64_t slot, int64_t target, bint counts_slots
-) noexcept nogil:
-    return id_at(ids, slot) < target - (slot if counts_slots else 0)
-
-
-cdef int64_t first_reaching(
-    const Ids* ids, int64_t target, bint counts_slots, int64_t first, int64_t guess
-) noexcept nogil:
-    """The first slot from `first` on whose id, perhaps plus the slot, is at least `target`.
-
-    Its steps away from the guess grow, so it reads little if that is near.
-    """
-    cdef int64_t stop = ids.size
-    cdef int64_t step = 8
-    while first < stop:
-        if not first <= guess < stop:
-            guess = (first + stop) // 2
-            step = ids.size
-        if is_before(ids, guess, target, counts_slots):
-            first = guess + 1
-            guess += step
-        else:
-            stop = guess
-            guess -= step
-        step *= 2
-    return first
+# Bad ids still give cuts that are in order. A task that meets a bad id folds nothing.
 
 
 cdef Cut cut_by_ids(const void* source, int64_t work, const Cut* last) noexcept nogil:
-    cdef const FoundOffsets* found = <const FoundOffsets*>source
-    cdef const Ids* ids = &found.ids
+    cdef const OffsetFinder* finder = <const OffsetFinder*>source
+    cdef const Ids* ids = &finder.ids
     if not last:
-        return Cut(0, 0, 0, first_reaching(ids, 1, False, 0, ids.size // found.segments), 0)
+        return Cut(0, 0, 0, first_reaching(ids, 1, False, 0, ids.size // finder.segments), 0)
     cdef double slots_left = ids.size - last.slot
-    cdef double slots_per_work = slots_left / (slots_left + found.segments - last.segment)
+    cdef double slots_per_work = slots_left / (slots_left + finder.segments - last.segment)
     cdef int64_t guess = last.slot + <int64_t>(slots_per_work * (work - last.slot - last.segment))
     cdef int64_t slot = first_reaching(ids, work, True, last.slot, guess)
     # Unless a member is right there, the cut follows the end of a segment.
@@ -61,31 +32,31 @@ cdef Cut cut_by_ids(const void* source, int64_t work, const Cut* last) noexcept 
     return cut
 
 
-cdef cnp.ndarray allot_offsets(FoundOffsets* found, const Cuts* plan, int threads):
+cdef cnp.ndarray allot_offsets(OffsetFinder* finder, const Cuts* plan, int threads):
     cdef int64_t segments = 0
     cdef int64_t task
     for task in range(plan.row_tasks):
         segments = max(segments, plan.cuts[task + 1].segment - plan.cuts[task].segment)
-    found.buffer_items = divide_up(segments + 1, 16) * 16 + BYTES_BETWEEN_THREADS // 8
-    cdef cnp.ndarray memory = new_scratch(8.0 * threads * found.buffer_items)
-    found.buffers = <int64_t*>aligned(memory)
+    finder.buffer_items = divide_up(segments + 1, 16) * 16 + BYTES_BETWEEN_THREADS // 8
+    cdef cnp.ndarray memory = new_scratch(8.0 * threads * finder.buffer_items)
+    finder.buffers = <int64_t*>aligned(memory)
     return memory
 
 
-cdef bint find_offsets(const FoundOffsets* found, const Cut* cut, int64_t* offsets) noexcept nogil:
-    """Write those from the cut's segment to the next cut's. Return whether the ids are good."""
+cdef bint find_offsets(const OffsetFinder* finder, const Cut* cut, int64_t* offsets) noexcept nogil:
+    """Write the offsets from this cut's segment to the next's. Return whether the ids are good."""
     cdef int64_t first = cut[0].slot
     cdef int64_t stop = cut[1].slot
     cdef int64_t greatest = cut.segment
     cdef int64_t least
     offsets[cut.segment] = first
     if first < stop:
-        least = id_at(&found.ids, first)
-        greatest = id_at(&found.ids, stop - 1)
-        if not cut[0].segment <= least <= greatest <= min(cut[1].segment, found.segments - 1):
+        least = id_at(&finder.ids, first)
+        greatest = id_at(&finder.ids, stop - 1)
+        if not cut[0].segment <= least <= greatest <= min(cut[1].segment, finder.segments - 1):
             return False
         start_all(offsets, cut.segment, least, first)
-        if not mark_runs(&found.ids, first + 1, stop, least, greatest, offsets):
+        if not mark_runs(&finder.ids, first + 1, stop, least, greatest, offsets):
             return False
     start_all(offsets, greatest, cut[1].segment, stop)
     # Bad ids of another task may have misled the searches.
@@ -99,10 +70,11 @@ cdef void finding_task(void* shared, int64_t task, int thread) noexcept nogil:
     cdef ReduceJob* job = <ReduceJob*>shared
     cdef ReduceJob own = job[0]
     cdef const Cut* cut = own.plan.cuts + assignment_of(&own.plan, &own.fold.data, task).index
-    cdef int64_t* buffer = own.found.buffers + thread * own.found.buffer_items
+    cdef int64_t* buffer = own.finder.buffers + thread * own.finder.buffer_items
+    # Shifted, so that the loops can index it by segment.
     cdef int64_t* offsets = <int64_t*>beyond(buffer, -8 * cut.segment)
     own.fold.runs.offsets = offsets
-    if find_offsets(&own.found, cut, offsets):
+    if find_offsets(&own.finder, cut, offsets):
         flagging_task(&own, task, thread)
     else:
         own.fold.fault = True
@@ -115,13 +87,13 @@ cdef void finding_task(void* shared, int64_t task, int thread) noexcept nogil:
 def reduce_sorted(recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, cnp.ndarray out):
     """As `scatter_sorted`, for any fold, but with the bits of `reduce`."""
     cdef ReduceJob job
-    cdef int64_t first_offset = 0  # until a task has its own, this shows that the runs are ragged
+    cdef int64_t first_offset = 0  # the plan takes null offsets for runs of equal length
     cdef Block block = block_of(data)
-    job.found.ids = ids_of(ids)
-    job.found.segments = block_of(out).rows
-    if not (cnp.PyArray_SIZE(out) and prefers_finding_by_task(&block, &job.found)):
+    job.finder.ids = ids_of(ids)
+    job.finder.segments = block_of(out).rows
+    if not (cnp.PyArray_SIZE(out) and prefers_finding_by_task(&block, &job.finder)):
         return False
-    job.fold.runs = Runs(&first_offset, 0, job.found.segments, ids_of(None), ids_of(rows))
+    job.fold.runs = Runs(&first_offset, 0, job.finder.segments, ids_of(None), ids_of(rows))
     cdef bint is_done = not reduce_runs(&job, recipe, data, out, None, None)
     note_path("offsets by task", is_done)
     return is_done

@@ -13,6 +13,7 @@ cdef enum:
     # A row with more tiles than this is split into tasks, as are rows too few for the threads.
     MOST_TILES_PER_THREAD = 256
     TILES_PER_TASK = 16
+    MOST_SHORT_CLASSES = 512
     TILE_BYTES = 8 * TILE_ITEMS  # that a buffer holds
 
 
@@ -50,8 +51,8 @@ cdef struct Buffers:
 
 cdef inline bint has_short_rows(const EntropyJob* job) noexcept nogil:
     """Whether to take several rows at once. Finishing one alone costs more with integer labels."""
-    cdef bint do_four_fit = 4 * job.logits.width * max(job.logits.item_size, 4) <= TILE_BYTES
-    return do_four_fit and job.logits.width <= (256 if job.labels.data else 512)
+    cdef bint four_rows_fit = 4 * job.logits.width * max(job.logits.item_size, 4) <= TILE_BYTES
+    return four_rows_fit and job.logits.width <= MOST_SHORT_CLASSES // (2 if job.labels.data else 1)
 
 
 cdef inline double read_one(const Block* block, int64_t row, int64_t column) noexcept nogil:

@@ -1,7 +1,7 @@
 # Cross-entropy for a tile of rows of several vectors each, four rows at a time.
 #
 # The exponentials are taken along the whole tile, so that no lane is wasted. In the other steps a
-# row's first vector overlaps its second, and only its *head* counts in a sum. With four lanes:
+# row's first vector overlaps its second, and only its *own* lanes count in a sum. With four:
 #
 #     classes   0 1 2 3 4 5 6 7 8 9
 #     vectors   a a . .
@@ -25,13 +25,13 @@ cdef extern from "simd/fours.h" namespace "fastseg" nogil:
         Fours[T] first_or(int64_t count, Fours[T] rest)
 
 
-cdef inline int64_t head_of(int64_t classes, int64_t lanes) noexcept nogil:
+cdef inline int64_t own_lanes(int64_t classes, int64_t lanes) noexcept nogil:
     return ((classes - 1) & (lanes - 1)) + 1
 
 
 cdef inline void find_peaks(int64_t classes, const real_t* logits, real_t* peaks) noexcept nogil:
     cdef Fours[real_t] f, peak
-    cdef int64_t k = head_of(classes, f.lanes())
+    cdef int64_t k = own_lanes(classes, f.lanes())
     peak = f.at(logits, classes)
     while k < classes:
         peak = peak.max(f.at(logits + k, classes))
@@ -44,7 +44,7 @@ cdef inline void lower_rows(
 ) noexcept nogil:
     """Write each logit less its row's peak."""
     cdef Fours[real_t] f, peak
-    cdef int64_t k = head_of(classes, f.lanes())
+    cdef int64_t k = own_lanes(classes, f.lanes())
     peak = f.each(peaks)
     (f.at(logits, classes) - peak).put(below, classes)
     while k < classes:
@@ -57,8 +57,9 @@ cdef inline void lower_labelled_rows(
     real_t* label_sums, real_t* label_dots,
 ) noexcept nogil:
     """A zero label adds nothing, even at a logit of -inf."""
-    cdef Fours[real_t] f, zero, peak, value, label, total, dot
-    cdef int64_t k = head_of(classes, f.lanes())
+    cdef Fours[real_t] f, zero, peak, value, label, part, total, dot
+    cdef int64_t k = own_lanes(classes, f.lanes())
+    cdef int64_t stop
     zero = f.all(0)
     peak = f.each(peaks)
     value = f.at(logits, classes) - peak
@@ -66,12 +67,17 @@ cdef inline void lower_labelled_rows(
     total = f.at(labels, classes).first_or(k, zero)
     dot = total * value.where_unequal(total, zero)
     while k < classes:
-        value = f.at(logits + k, classes) - peak
-        value.put(below + k, classes)
-        label = f.at(labels + k, classes)
-        total = total + label
-        dot = label.times_plus(value.where_unequal(label, zero), dot)
-        k += f.lanes()
+        # Partial sums keep the labels' total accurate, since a gradient may cancel it.
+        stop = min(classes, k + 8 * f.lanes())
+        part = zero
+        while k < stop:
+            value = f.at(logits + k, classes) - peak
+            value.put(below + k, classes)
+            label = f.at(labels + k, classes)
+            part = part + label
+            dot = label.times_plus(value.where_unequal(label, zero), dot)
+            k += f.lanes()
+        total = total + part
     total.put_sums(label_sums)
     dot.put_sums(label_dots)
 
@@ -79,20 +85,23 @@ cdef inline void lower_labelled_rows(
 cdef inline void sum_rows(
     int64_t classes, const real_t* exponentials, real_t* coarse_sums, real_t* fine_sums
 ) noexcept nogil:
-    """A total that starts at the rounder keeps only coarse parts: see `mended_rest`."""
-    cdef Fours[real_t] f, rounder, value, coarse, fine, total
-    cdef int64_t k = head_of(classes, f.lanes())
-    rounder = f.all(coarse_rounder(exponentials))
+    """A total that starts high keeps only a term's coarse part, and the rest is summed apart.
+
+    From this start, the coarse parts of a whole row still add up exactly.
+    """
+    cdef Fours[real_t] f, start, value, coarse, fine, total
+    cdef int64_t k = own_lanes(classes, f.lanes())
+    start = f.all(MOST_SHORT_CLASSES // 2)
     value = f.at(exponentials, classes).first_or(k, f.all(0))
-    coarse = rounder + value
-    fine = value - (coarse - rounder)
+    coarse = start + value
+    fine = value - (coarse - start)
     while k < classes:
         value = f.at(exponentials + k, classes)
         total = coarse + value
         fine = fine + (value - (total - coarse))
         coarse = total
         k += f.lanes()
-    (coarse - rounder).put_sums(coarse_sums)
+    (coarse - start).put_sums(coarse_sums)
     fine.put_sums(fine_sums)
 
 
@@ -104,7 +113,7 @@ cdef inline void differentiate_rows(
     """With integer labels, it leaves out the 1 at each true class."""
     cdef Fours[real_t] f, factor, cotangent, value
     cdef int64_t classes = rows.classes
-    cdef int64_t following = head_of(classes, f.lanes())
+    cdef int64_t following = own_lanes(classes, f.lanes())
     cdef int64_t k = 0
     factor = f.each(factors)
     cotangent = f.each(cotangents)
@@ -152,7 +161,10 @@ cdef void do_rows_by_fours(
     ShortRows rows, const real_t* logits, const real_t* labels, const real_t* cotangents,
     real_t* losses, real_t* gradients, real_t* logsumexps, real_t* logsumexp_factors,
 ) noexcept nogil:
-    """Take all the rows through each step in turn. The last four may run past the tile's end."""
+    """Take all the rows through each step in turn. The last four may pass the tile's end.
+
+    They do so only in the buffers: see `spills_within`.
+    """
     cdef Line lines[BUFFER_ITEMS >> 3]
     cdef real_t* exponentials = <real_t*>lines
     cdef real_t peaks[MOST_TILE_MEMBERS]

@@ -72,7 +72,7 @@ cdef inline void scale_exponentials(
     const real_t* exponentials, Floats[real_t] scale, const real_t* labels, bint are_equal,
     Floats[real_t] cotangent, int64_t count, real_t* gradient,
 ) noexcept nogil:
-    """The usual gradient. `are_equal` is a constant, and spares it all labels but the first.
+    """The usual gradient. If `are_equal`, a constant, only the first label is read.
 
     A short first step keeps each later store within one cache line.
     """

@@ -66,7 +66,7 @@ cdef inline bint has_few_classes(int64_t classes, const real_t* _type) noexcept 
 
 
 cdef inline int64_t rows_per_tile(const EntropyJob* job, const real_t* kind) noexcept nogil:
-    """The loops take whole blocks or fours of them."""
+    """A multiple of the rows that the loops take at a time."""
     cdef Floats[real_t] v
     cdef int64_t classes = job.logits.width
     if has_few_classes(classes, kind):

@@ -121,15 +121,10 @@ cdef inline Summary summarise(
     return summary
 
 
-cdef inline real_t coarse_rounder(const real_t* _type) noexcept nogil:
-    """Its last place is 1 / TILE_ITEMS."""
-    return 2.0 ** (13 if real_t is float else 42)
-
-
 cdef inline Floats[real_t] coarse_part(Floats[real_t] exponential) noexcept nogil:
     """The nearest multiple of 1 / TILE_ITEMS. A tile of those is summed exactly."""
     cdef Floats[real_t] v, rounder
-    rounder = v.all(coarse_rounder(<real_t*>NULL))
+    rounder = v.all(2.0 ** (13 if real_t is float else 42))
     return exponential + rounder - rounder
 
 

@@ -9,7 +9,7 @@
 #     offsets    0 2 | 5 5 5 | 7 7     from task 0, from task 1, and after the last id
 #
 # A task writes only the offsets of the segments after the id before it, up to its own last id, so
-# no two tasks write the same offset, even if the ids are bad.
+# tasks can share one array of them, even if the ids are bad.
 #
 # If no change skips a segment, the changes are the offsets. Otherwise each notes where the segment
 # before it ends, and an empty segment then ends where the one before it does:
@@ -171,3 +171,33 @@ cdef bint mark_runs(
 
 cdef inline double work_of_offsets(const Ids* ids, int64_t segments) noexcept nogil:
     return id_bytes(ids) + BYTES_PER_OFFSET * min(segments, ids.size)
+
+
+cdef inline bint is_before(
+    const Ids* ids, int64_t slot, int64_t target, bint counts_slots
+) noexcept nogil:
+    return id_at(ids, slot) < target - (slot if counts_slots else 0)
+
+
+cdef int64_t first_reaching(
+    const Ids* ids, int64_t target, bint counts_slots, int64_t first, int64_t guess
+) noexcept nogil:
+    """The first slot from `first` on whose id is at least `target`.
+
+    With `counts_slots`, each id has its slot added. The steps away from the guess grow, so it reads
+    little if that is near.
+    """
+    cdef int64_t stop = ids.size
+    cdef int64_t step = 8
+    while first < stop:
+        if not first <= guess < stop:
+            guess = (first + stop) // 2
+            step = ids.size
+        if is_before(ids, guess, target, counts_slots):
+            first = guess + 1
+            guess += step
+        else:
+            stop = guess
+            guess -= step
+        step *= 2
+    return first

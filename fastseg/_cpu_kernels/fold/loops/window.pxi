@@ -35,7 +35,7 @@ cdef struct FoldJob:
     Block side
     Block weights
     Runs runs
-    int64_t slots  # of `reduce`, whose tasks may each have only their own offsets
+    int64_t slots  # in all: a task of `reduce` may have only its own offsets
     const char* data_end
     int64_t heads  # that have been joined into each row: see fold/heads.pxi
     const char* column_heads
