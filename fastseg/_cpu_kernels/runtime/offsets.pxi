@@ -71,6 +71,21 @@ cdef inline int64_t list_changes(
     return listed
 
 
+cdef inline bint is_one_run(const id_t* ids, id_t segment) noexcept nogil:
+    """For a whole batch. Within a long run, this is all that is needed."""
+    cdef id_t differences[16]
+    cdef id_t all_differences = 0
+    cdef int64_t line, k
+    memset(differences, 0, sizeof(differences))
+    for line in range(IDS_PER_RUNS_BATCH // 16):
+        prefetch_stream(ids + 16 * line, 16 * sizeof(id_t))
+        for k in range(16):
+            differences[k] |= ids[16 * line + k] ^ segment
+    for k in range(16):
+        all_differences |= differences[k]
+    return not all_differences
+
+
 cdef inline void start_all(
     int64_t* offsets, int64_t current, int64_t last, int64_t position
 ) noexcept nogil:
@@ -141,6 +156,9 @@ cdef bint mark_runs_of(
         spanned = read_once(ids + first + size - 1) - current
         if not is_within(spanned, last - current + 1):
             return False
+        if not spanned and size == IDS_PER_RUNS_BATCH and is_one_run(ids + first, <id_t>current):
+            first += size
+            continue
         count = list_changes(ids + first, size, spanned, changed, &order)
         if order == CONSECUTIVE and count == spanned:
             widen_and_add(changed, count, first, offsets + current + 1)
