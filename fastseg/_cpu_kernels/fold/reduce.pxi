@@ -11,7 +11,6 @@ cdef enum:
 cdef struct OffsetFinder:
     # For tasks that find their own: see sorted_reduce.pxi.
     Ids ids  # null if the offsets are given
-    int64_t segments
     int64_t* buffers  # one per thread
     int64_t buffer_items
 
@@ -65,9 +64,8 @@ cpdef bint reduce(
 
 
 cdef inline Cuttable runs_to_cut(const ReduceJob* job) noexcept nogil:
-    cdef const OffsetFinder* finder = &job.finder
-    if finder.ids.data:
-        return Cuttable(finder.ids.size, finder.segments, cut_by_ids, finder)
+    if job.finder.ids.data:
+        return Cuttable(job.finder.ids.size, job.fold.runs.segments, cut_by_ids, job)
     return by_offsets(&job.fold.runs)
 
 

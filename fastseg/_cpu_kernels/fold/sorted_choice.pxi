@@ -78,10 +78,12 @@ cdef inline double most_share_of_task(bint walks, int64_t shares) noexcept nogil
     return max(1.5 / shares, 1.0 / 32) if walks else 0.25 + 1.0 / shares
 
 
-cdef bint prefers_finding_by_task(const Block* data, const OffsetFinder* finder) noexcept nogil:
+cdef bint prefers_finding_by_task(
+    const Block* data, const Ids* ids, int64_t segments
+) noexcept nogil:
     """The offsets must be a fair part of the work, to repay the searches for the cuts."""
-    cdef bint are_runs_long = finder.ids.size > MOST_SEARCHED_LENGTH * finder.segments
-    if are_runs_long and id_bytes(&finder.ids) > FAR_TABLE_BYTES:
+    cdef bint are_runs_long = ids.size > MOST_SEARCHED_LENGTH * segments
+    if are_runs_long and id_bytes(ids) > FAR_TABLE_BYTES:
         return False
-    cdef double work = work_of_offsets(&finder.ids, finder.segments)
-    return bytes_of(data, finder.ids.size) < MOST_BYTES_PER_OFFSETS_WORK * work
+    cdef double work = work_of_offsets(ids, segments)
+    return bytes_of(data, ids.size) < MOST_BYTES_PER_OFFSETS_WORK * work

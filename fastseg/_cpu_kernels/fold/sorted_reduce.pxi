@@ -12,12 +12,13 @@
 
 
 cdef Cut cut_by_ids(const void* source, int64_t work, const Cut* last) noexcept nogil:
-    cdef const OffsetFinder* finder = <const OffsetFinder*>source
-    cdef const Ids* ids = &finder.ids
+    cdef const ReduceJob* job = <const ReduceJob*>source
+    cdef const Ids* ids = &job.finder.ids
+    cdef int64_t segments = job.fold.runs.segments
     if not last:
-        return Cut(0, 0, 0, first_reaching(ids, 1, False, 0, ids.size // finder.segments), 0)
+        return Cut(0, 0, 0, first_reaching(ids, 1, False, 0, ids.size // segments), 0)
     cdef double slots_left = ids.size - last.slot
-    cdef double slots_per_work = slots_left / (slots_left + finder.segments - last.segment)
+    cdef double slots_per_work = slots_left / (slots_left + segments - last.segment)
     cdef int64_t guess = last.slot + <int64_t>(slots_per_work * (work - last.slot - last.segment))
     cdef int64_t slot = first_reaching(ids, work, True, last.slot, guess)
     # Unless a member is right there, the cut follows the end of a segment.
@@ -43,20 +44,22 @@ cdef cnp.ndarray allot_offsets(OffsetFinder* finder, const Cuts* plan, int threa
     return memory
 
 
-cdef bint find_offsets(const OffsetFinder* finder, const Cut* cut, int64_t* offsets) noexcept nogil:
+cdef bint find_offsets(const ReduceJob* job, const Cut* cut, int64_t* offsets) noexcept nogil:
     """Write the offsets from this cut's segment to the next's. Return whether the ids are good."""
+    cdef const Ids* ids = &job.finder.ids
+    cdef int64_t last_segment = min(cut[1].segment, job.fold.runs.segments - 1)
     cdef int64_t first = cut[0].slot
     cdef int64_t stop = cut[1].slot
     cdef int64_t greatest = cut.segment
     cdef int64_t least
     offsets[cut.segment] = first
     if first < stop:
-        least = id_at(&finder.ids, first)
-        greatest = id_at(&finder.ids, stop - 1)
-        if not cut[0].segment <= least <= greatest <= min(cut[1].segment, finder.segments - 1):
+        least = id_at(ids, first)
+        greatest = id_at(ids, stop - 1)
+        if not cut[0].segment <= least <= greatest <= last_segment:
             return False
         start_all(offsets, cut.segment, least, first)
-        if not mark_runs(&finder.ids, first + 1, stop, least, greatest, offsets):
+        if not mark_runs(ids, first + 1, stop, least, greatest, offsets):
             return False
     start_all(offsets, greatest, cut[1].segment, stop)
     # Bad ids of another task may have misled the searches.
@@ -74,7 +77,7 @@ cdef void finding_task(void* shared, int64_t task, int thread) noexcept nogil:
     # Shifted, so that the loops can index it by segment.
     cdef int64_t* offsets = <int64_t*>beyond(buffer, -8 * cut.segment)
     own.fold.runs.offsets = offsets
-    if find_offsets(&own.finder, cut, offsets):
+    if find_offsets(&own, cut, offsets):
         flagging_task(&own, task, thread)
     else:
         own.fold.fault = True
@@ -89,11 +92,11 @@ def reduce_sorted(recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, c
     cdef ReduceJob job
     cdef int64_t first_offset = 0  # the plan takes null offsets for runs of equal length
     cdef Block block = block_of(data)
+    cdef int64_t segments = block_of(out).rows
     job.finder.ids = ids_of(ids)
-    job.finder.segments = block_of(out).rows
-    if not (cnp.PyArray_SIZE(out) and prefers_finding_by_task(&block, &job.finder)):
+    if not (cnp.PyArray_SIZE(out) and prefers_finding_by_task(&block, &job.finder.ids, segments)):
         return False
-    job.fold.runs = Runs(&first_offset, 0, job.finder.segments, ids_of(None), ids_of(rows))
+    job.fold.runs = Runs(&first_offset, 0, segments, ids_of(None), ids_of(rows))
     cdef bint is_done = not reduce_runs(&job, recipe, data, out, None, None)
     note_path("offsets by task", is_done)
     return is_done

@@ -180,7 +180,7 @@ cdef int run_cross_entropy(
     if cnp.PyArray_NDIM(logits) == 3:
         return run_columns(job)
     job.tiles = divide_up(job.logits.width, TILE_ITEMS)
-    # The end of each task goes through the buffers, so where there are enough, they grow.
+    # With few classes, a task's end goes through the buffers. So tasks grow, if there are enough.
     cdef int64_t least_task_rows = divide_up(ITEMS_PER_TASK // 2, job.logits.width)
     job.task_rows = clamp(job.logits.rows // 64, least_task_rows, 8 * least_task_rows)
     if has_short_rows(job):

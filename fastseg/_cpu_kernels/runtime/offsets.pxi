@@ -71,19 +71,15 @@ cdef inline int64_t list_changes(
     return listed
 
 
-cdef inline bint is_one_run(const id_t* ids, id_t segment) noexcept nogil:
-    """For a whole batch. Within a long run, this is all that is needed."""
-    cdef id_t differences[16]
-    cdef id_t all_differences = 0
-    cdef int64_t line, k
-    memset(differences, 0, sizeof(differences))
-    for line in range(IDS_PER_RUNS_BATCH // 16):
-        prefetch_stream(ids + 16 * line, 16 * sizeof(id_t))
-        for k in range(16):
-            differences[k] |= ids[16 * line + k] ^ segment
-    for k in range(16):
-        all_differences |= differences[k]
-    return not all_differences
+cdef inline bint continues_run(const id_t* ids) noexcept nogil:
+    """Whether a whole batch equals the id before it, which is all that a long run needs."""
+    cdef Steps[id_t] steps
+    cdef bint are_equal = True
+    cdef int64_t k
+    for k in range(IDS_PER_RUNS_BATCH // 64):
+        prefetch_stream(ids + 64 * k, 64 * sizeof(id_t))
+        are_equal &= steps.are_all_zero(ids + 64 * k)
+    return are_equal
 
 
 cdef inline void start_all(
@@ -156,7 +152,7 @@ cdef bint mark_runs_of(
         spanned = read_once(ids + first + size - 1) - current
         if not is_within(spanned, last - current + 1):
             return False
-        if not spanned and size == IDS_PER_RUNS_BATCH and is_one_run(ids + first, <id_t>current):
+        if not spanned and size == IDS_PER_RUNS_BATCH and continues_run(ids + first):
             first += size
             continue
         count = list_changes(ids + first, size, spanned, changed, &order)
