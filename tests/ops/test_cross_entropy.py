@@ -28,7 +28,8 @@ def check_all_four(check, rng, logits, **options):
 
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
 @pytest.mark.parametrize(
-    "classes", [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 256, 257, 512, 513, 1025]
+    "classes",
+    [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 25, 64, 65, 128, 129, 255, 256, 257, 511, 512, 513, 1025],
 )
 def test_every_dtype_and_class_count(check, rng, dtype, classes):
     logits = arrays.values(rng, (19, classes), dtype)
@@ -135,7 +136,7 @@ def test_many_equal_terms_do_not_pile_up_their_rounding_errors(check, classes):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("classes", [2, 7, 40, 255, 512, 513, 3000])
+@pytest.mark.parametrize("classes", [2, 7, 40, 255, 511, 512, 513, 3000])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_confident_rows_gradient_at_its_true_class_is_not_rounded_away(fs, classes, dtype):
     logits = np.zeros((1, classes), dtype)
