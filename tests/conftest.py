@@ -136,6 +136,7 @@ def paths(backend, monkeypatch):
         yield taken
         kernels.record_paths(None)
         return
+    importlib.import_module("fastseg._gpu._replay")._plan.cache_clear()  # replays are not seen
     launcher = importlib.import_module("fastseg._gpu._launch").Launcher
     launch = launcher.__call__
 

@@ -13,6 +13,7 @@ from ._order import order
 from ._place import partition, stitch, take
 from ._positions import find_ends, shift_members
 from ._reduce import reduce
+from ._replay import run_or_replay
 from ._runs import label_slots
 from ._scan import other_factors, scan
 from ._scatter import prefers_scatter, scatter
@@ -39,6 +40,7 @@ __all__ = [
     "partition",
     "prefers_scatter",
     "reduce",
+    "run_or_replay",
     "scan",
     "scatter",
     "share",

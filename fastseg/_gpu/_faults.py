@@ -44,6 +44,11 @@ def _flags() -> tuple[np.ndarray[Any, Any], int]:
     return flags, memory.ptr
 
 
+def is_flag_address(field: int) -> bool:
+    """Say whether a launch's field is the first of a `Fault`."""
+    return 0 <= field - _flags()[1] < 8 * _FLAGS
+
+
 class Flag:
     """A `Fault` on the GPU. Pass its `fields` to a kernel, and then call `record`."""
 

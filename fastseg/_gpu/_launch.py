@@ -10,12 +10,13 @@ A kernel's choices are made at compile time, in two ways:
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import struct
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -120,9 +121,23 @@ class Launcher:
             raise InvalidArgumentError(
                 f"the input is too large for a GPU: it needs {thread_blocks} thread blocks"
             )
-        pack_into, buffer, arguments = _buffers.get(len(fields))
+        pack_into, buffer, arguments = _per_thread.struct(len(fields))
         pack_into(buffer, 0, *fields)
         self.raw((thread_blocks,), self.thread_block, arguments)
+        if _per_thread.launches is not None:
+            _per_thread.launches.append(Launch(self, thread_blocks, fields))
+
+    def bind(self, thread_blocks: int, arguments: tuple[_Packed]) -> Callable[[], None]:
+        """Return a function that launches with whatever the struct then holds."""
+        return functools.partial(self.raw.kernel, (thread_blocks,), self.thread_block, arguments)
+
+
+class Launch(NamedTuple):
+    """A launch that was recorded."""
+
+    launcher: Launcher
+    thread_blocks: int
+    fields: Fields
 
 
 class _Packed(np.ndarray[Any, Any]):
@@ -137,17 +152,28 @@ class _Packed(np.ndarray[Any, Any]):
         return super().__array_interface__
 
 
-def _new_buffer(fields: int) -> tuple[Callable[..., None], bytearray, tuple[_Packed]]:
+def new_struct(fields: int) -> tuple[Callable[..., None], bytearray, tuple[_Packed]]:
+    """Return a function that packs so many fields, the buffer for them, and CuPy's arguments."""
     buffer = bytearray(8 * fields)
     packed = _Packed(1, (np.void, len(buffer)), buffer)
     return struct.Struct(f"{fields}q").pack_into, buffer, (packed,)
 
 
-class _Buffers(threading.local):
-    """Each thread's own struct of each length. A launch copies it, so the next can reuse it."""
-
+class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.get = functools.cache(_new_buffer)
+        # One struct of each length. A launch copies it, so the next can reuse it.
+        self.struct = functools.cache(new_struct)
+        self.launches: list[Launch] | None = None
 
 
-_buffers = _Buffers()
+_per_thread = _PerThread()
+
+
+@contextlib.contextmanager
+def recording_launches() -> Iterator[list[Launch]]:
+    """Give a list, to which this thread's launches are added."""
+    _per_thread.launches = []
+    try:
+        yield _per_thread.launches
+    finally:
+        _per_thread.launches = None

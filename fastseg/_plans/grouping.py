@@ -53,6 +53,7 @@ class Grouping:
     """
 
     __slots__ = (
+        "__weakref__",
         "_kept",
         "backend",
         "explain",

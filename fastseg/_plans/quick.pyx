@@ -7,6 +7,7 @@ None for all others, and after a fault, which leaves every check and error to th
 
 import math
 import sys
+import weakref
 
 import numpy as np
 
@@ -36,8 +37,8 @@ cnp.import_array()
 cdef object ALL_ROWS = Runs()
 cdef object SOME_FLOAT64 = np.zeros(1)
 cdef tuple TWICE_FOLDED = (Fold.SUM, Fold.MIN, Fold.MAX)
-# A GPU takes longer to gather this much than the host takes to launch a check of the indices.
-LONG_GATHER_BYTES = 2**26
+
+include "quick_gpu.pxi"
 
 
 cdef bint is_ready(object value) noexcept:
@@ -56,43 +57,6 @@ cdef bint are_ready_ids(object value) noexcept:
         and cnp.PyArray_ISSIGNED(value)
         and cnp.PyArray_ITEMSIZE(value) >= 4
     )
-
-
-cdef object gpu = None
-cdef object gpu_array = None
-
-
-cdef bint is_ready_on_gpu(object value) except -1:
-    """As `is_ready`, for a CuPy array on the current device. The first one loads `gpu`."""
-    global gpu, gpu_array
-    if gpu is None and type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
-        gpu, gpu_array = backend_of(value), type(value)
-    return (
-        type(value) is gpu_array
-        and value.flags.c_contiguous
-        and value.ndim > 0
-        and value.size > 0
-        and value.data.device_id == gpu.location()
-    )
-
-
-cdef bint are_ready_ids_on_gpu(object value) except -1:
-    return (
-        is_ready_on_gpu(value)
-        and value.ndim == 1
-        and value.dtype.kind == "i"
-        and value.itemsize >= 4
-    )
-
-
-cdef fold_rows_on_gpu(recipe, data, grouping, segments, bint checks_ids):
-    rows = len(data)
-    inner = data.size // rows
-    if recipe is None or not 0 < segments < 2**31 or segments * inner >= 2**55:
-        return None
-    result = gpu.empty((segments, *data.shape[1:]), dtype_of_result(recipe))
-    fault = grouping.fold(recipe, data.reshape(1, rows, inner), result.reshape(1, segments, inner))
-    return None if checks_ids and fault else result
 
 
 cdef int64_t last_id(cnp.ndarray ids) noexcept:
@@ -180,23 +144,6 @@ cdef class OneFold:
         return fault or cpu.reduce(recipe, data, (offsets, members, members), out)
 
 
-cdef class OneGpuFold(OneFold):
-    """The caller waits for the fault, so that comes from as early a kernel as can find it."""
-
-    def fold(self, recipe, data, out):
-        if not self.is_sorted:
-            if gpu.prefers_scatter(recipe, data, len(self.ids), self.segments):
-                return gpu.scatter(recipe, data, self.ids, None, out)
-            offsets, members, fault = gpu.sort_members(self.ids, self.segments)
-            return fault | gpu.reduce(recipe, data, Runs(offsets, members, members), out)
-        offsets, fault = gpu.find_runs(self.ids, self.segments)
-        runs = Runs(offsets, None, self.indices)
-        if self.indices is None or len(self.ids) * data.strides[1] < LONG_GATHER_BYTES:
-            return fault | gpu.reduce(recipe, data, runs, out)
-        fault |= gpu.check_range(self.indices, data.shape[1])
-        return fault | gpu.reduce(recipe, data, runs, out, reports_faults=False)
-
-
 cdef class ByIds(Reducer):
     """For a segment function whose arrays are the data, perhaps the indices, and the ids."""
 
@@ -218,7 +165,7 @@ cdef class ByIds(Reducer):
         data, ids = args[0], args[self.arrays - 1]
         indices = args[1] if self.arrays == 3 else None
         if type(data) is not cnp.ndarray:
-            return self.run_on_gpu(data, indices, ids, segments)
+            return self.try_on_gpu(data, indices, ids, segments)
         if not (is_ready(data) and are_ready_ids(args[1]) and are_ready_ids(ids)):
             return None
         if len(ids) != len(data if indices is None else indices):
@@ -229,15 +176,17 @@ cdef class ByIds(Reducer):
             return None
         return self.fold_rows(data, OneFold(ids, indices, segments, self.is_sorted), segments)
 
-    cdef run_on_gpu(self, data, indices, ids, segments):
+    cdef try_on_gpu(self, data, indices, ids, segments):
         if not (type(segments) is int and is_ready_on_gpu(data) and are_ready_ids_on_gpu(ids)):
             return None
         if self.arrays == 3 and not are_ready_ids_on_gpu(indices):
             return None
         if len(ids) != len(data if indices is None else indices):
             return None
-        grouping = OneGpuFold(ids, indices, segments, self.is_sorted)
-        return fold_rows_on_gpu(self.recipe(data), data, grouping, segments, True)
+        if not can_fold_on_gpu(self, data, segments):
+            return None
+        inputs = (data, ids) if indices is None else (data, ids, indices)
+        return run_on_gpu(fold_by_ids, inputs, (self, segments))
 
 
 def grouping_of(given, segments):
@@ -270,7 +219,9 @@ cdef class BySegments(Reducer):
             return None
         if is_on_host:
             return self.fold_rows(data, grouping, grouping.num_segments)
-        return fold_rows_on_gpu(self.recipe(data), data, grouping, grouping.num_segments, False)
+        if not can_fold_on_gpu(self, data, grouping.num_segments):
+            return None
+        return run_on_gpu(fold_by_grouping, (data,), (self, weakref.ref(grouping)))
 
 
 cdef struct Span:
@@ -324,7 +275,7 @@ cdef class ByAxes(Reducer):
         else:
             return None
         if type(args[0]) is not cnp.ndarray:
-            return self.run_on_gpu(args[0], axis) if is_ready_on_gpu(args[0]) else None
+            return self.try_on_gpu(args[0], axis) if is_ready_on_gpu(args[0]) else None
         cdef bint is_reversed = not is_ready(args[0])
         cdef cnp.ndarray data = args[0].T if is_reversed else args[0]
         recipe = self.recipe(data) if is_ready(data) else None
@@ -341,19 +292,14 @@ cdef class ByAxes(Reducer):
             return self.fold_axes(recipe, data, rank - span.stop, rank - span.start).T
         return self.fold_axes(recipe, data, span.start, span.stop)
 
-    cdef run_on_gpu(self, data, axis):
-        cdef tuple shape = data.shape
+    cdef try_on_gpu(self, data, axis):
         cdef Span spans[2]
-        spans[0] = Span(0, len(shape))
-        recipe = self.recipe(data)
-        if recipe is None or (axis is not None and find_spans(axis, len(shape), spans) != 1):
+        spans[0] = Span(0, data.ndim)
+        if axis is not None and find_spans(axis, data.ndim, spans) != 1:
             return None
-        before, after = shape[:spans[0].start], shape[spans[0].stop:]
-        outer, inner = math.prod(before), math.prod(after)
-        result = gpu.empty(before + after, dtype_of_result(recipe))
-        block = data.reshape(outer, data.size // (outer * inner), inner)
-        gpu.reduce(recipe, block, ALL_ROWS, result.reshape(outer, 1, inner))
-        return result
+        if self.recipe(data) is None:
+            return None
+        return run_on_gpu(fold_adjacent_axes, (data,), (self, spans[0].start, spans[0].stop))
 
     cdef fold_twice(self, recipe, cnp.ndarray data, const Span* spans):
         """As `AxisReduce._in_passes` does: the longer span first, into wide partial results."""
@@ -438,10 +384,11 @@ cdef class Loss:
         if type(logits) is cnp.ndarray:
             if not (is_ready(logits) and is_ready(labels) and self.takes(labels, logits)):
                 return None
-            return self.compute(cpu, labels, logits)
+            loss, backprop, fault = self.compute(cpu, labels, logits)
+            return None if fault else (loss, backprop) if self.is_fused else loss
         if not (is_ready_on_gpu(logits) and self.takes_on_gpu(labels, logits)):
             return None
-        return self.compute(gpu, labels, logits)
+        return run_on_gpu(find_loss, (labels, logits), (self,))
 
     cdef bint takes_on_gpu(self, labels, logits) except -1:
         if logits.ndim != 2 or KINDS[logits.dtype] != "f":
@@ -459,12 +406,12 @@ cdef class Loss:
             return are_ready_ids(labels) and cnp.PyArray_SIZE(labels) == cnp.PyArray_DIM(logits, 0)
         return cnp.PyArray_TYPE(labels) == number and cnp.PyArray_SAMESHAPE(labels, logits)
 
-    cdef compute(self, backend, labels, logits):
+    cdef tuple compute(self, backend, labels, logits):
         shape, dtype = logits.shape, logits.dtype
         loss = backend.empty(shape[:1], dtype)
         backprop = backend.empty(shape, dtype) if self.is_fused else None
-        if not self.is_sparse:
-            backend.cross_entropy(logits, labels, loss, backprop)
-        elif backend.sparse_cross_entropy(logits, labels, None, 0, loss, backprop):
-            return None
-        return (loss, backprop) if self.is_fused else loss
+        if self.is_sparse:
+            fault = backend.sparse_cross_entropy(logits, labels, None, 0, loss, backprop)
+            return loss, backprop, fault
+        backend.cross_entropy(logits, labels, loss, backprop)
+        return loss, backprop, False

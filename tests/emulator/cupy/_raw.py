@@ -66,6 +66,11 @@ class RawKernel:
     def _parameters(self):
         return signature.read_signature(self._library()[f"describe_{self.name}"])
 
+    @property
+    def kernel(self):
+        """CuPy's compiled function, which is called in the same way."""
+        return self
+
     def compile(self):
         self._library()
 

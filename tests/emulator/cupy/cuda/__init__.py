@@ -1,11 +1,11 @@
 """Devices, streams and events."""
 
-import contextlib as _contextlib
 import itertools as _itertools
 
 from ... import timeline as _timeline
 from . import compiler, memory, runtime
-from .memory import MemoryPointer, UnownedMemory, alloc
+from .memory import MemoryPointer, UnownedMemory, alloc, get_allocator
+from .memory import _using_allocator as using_allocator
 from .pinned_memory import alloc_pinned_memory
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "alloc",
     "alloc_pinned_memory",
     "compiler",
+    "get_allocator",
     "get_current_stream",
     "get_device_id",
     "memory",
@@ -153,11 +154,6 @@ class Stream:
 
 
 Stream.null = Stream(null=True)
-
-
-def using_allocator(allocator=None):
-    """Only CUDA tensors choose an allocator, and the emulator has none."""
-    return _contextlib.nullcontext()
 
 
 def get_device_id():

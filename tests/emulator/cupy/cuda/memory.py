@@ -1,9 +1,14 @@
 """Memory outside arrays, and the error for a failed allocation."""
 
+import contextlib as _contextlib
+import threading as _threading
+
 from ... import memory as _memory
 from ...errors import OutOfMemoryError
 
 __all__ = ["MemoryPointer", "OutOfMemoryError", "UnownedMemory", "alloc"]
+
+_chosen = _threading.local()
 
 
 class UnownedMemory:
@@ -24,5 +29,22 @@ class MemoryPointer:
         self.device_id = self._allocation.device_id
 
 
-def alloc(size):
+def _allocate(size):
     return MemoryPointer(_memory.Allocation(size), 0)
+
+
+def get_allocator():
+    return getattr(_chosen, "allocator", _allocate)
+
+
+@_contextlib.contextmanager
+def _using_allocator(allocator):
+    before, _chosen.allocator = get_allocator(), allocator
+    try:
+        yield
+    finally:
+        _chosen.allocator = before
+
+
+def alloc(size):
+    return get_allocator()(size)
