@@ -47,9 +47,6 @@ def test_a_streamed_reduction_at_any_address(paths, rng, width, dtype, offset):
 def test_streamed_rows(paths, rng, width):
     data = rows_of(rng, width)
     ids = rng.integers(0, 3, len(data))
-    for number, part in enumerate(fastseg.dynamic_partition(data, ids, 3)):
-        assert np.array_equal(part, data[ids == number])
-    paths.remove("streamed")
     segments = fastseg.Segments.from_ids(ids)
     assert np.array_equal(segments.broadcast(data[:3]), data[ids])
     paths.remove("streamed")

@@ -139,11 +139,24 @@ def test_parts_that_take_rows_by_turns(check, rng, count, size):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.reaches("buffered partition")
-@pytest.mark.parametrize("width", [16, 17, 63])
-def test_partition_of_long_rows_far_beyond_the_cache(check, rng, width):
+@pytest.mark.reaches("streamed")
+@pytest.mark.parametrize(
+    ("width", "parts", "way"),
+    [
+        (1, 2, "buffered"),
+        (1, 3, "direct"),
+        (16, 5, "direct"),
+        (17, 5, "buffered"),
+        (48, 300, "direct"),
+        (63, 5, "buffered"),
+        (128, 5, "direct"),
+        (131, 3, "direct"),
+    ],
+)
+def test_partition_far_beyond_the_cache(check, paths, rng, width, parts, way):
     data = arrays.values(rng, (8_820_063 // width, width), "int32")
-    check("dynamic_partition", data, arrays.ids(rng, len(data), 5), 5)
+    check("dynamic_partition", data, arrays.ids(rng, len(data), parts), parts)
+    assert f"{way} partition" in paths
 
 
 @pytest.mark.parametrize("count", [1, 2, 11, 12, 23, 24, 47, 48, 255, 256, 257, 4096, 4097])

@@ -18,6 +18,8 @@ ctypedef fused label_t:
     uint16_t
 
 cdef enum:
+    # Up to this size, the last-level cache is quicker than streaming to many places.
+    MOST_CACHED_BYTES = 2 * STREAMED_BYTES
     MOST_LABELLED_PARTS = 4096
     MOST_NARROW_ROW_BYTES = 256
     LEAST_PREFETCHED_ROW_BYTES = 8  # for shorter rows, the prefetches cost more than they save
@@ -59,10 +61,14 @@ cdef bint crowds_the_cache(const PartitionJob* job, const int64_t* bounds) noexc
     return False
 
 
+cdef inline bint streams_each_row(const PartitionJob* job) noexcept nogil:
+    """Rows of whole lines bypass the cache with no buffer."""
+    return job.streams and (<int64_t>job.out | job.row_bytes) % 64 == 0
+
+
 cdef bint may_need_buffer(const PartitionJob* job) noexcept nogil:
     """Rows of a whole line or more gain by it only if their output is far beyond the cache."""
-    cdef bint is_far = job.ids.size * job.row_bytes > 2 * STREAMED_BYTES
-    return job.label_size and (job.row_bytes < 64 or is_far)
+    return job.label_size and (job.row_bytes < 64 or job.streams) and not streams_each_row(job)
 
 
 cdef bint prefers_buffer(const PartitionJob* job, const int64_t* bounds) noexcept nogil:
@@ -110,7 +116,7 @@ def partition(cnp.ndarray data, cnp.ndarray ids, int64_t parts):
     job.label_size = 0
     if parts <= MOST_LABELLED_PARTS and 0 < job.row_bytes <= MOST_NARROW_ROW_BYTES:
         job.label_size = 1 if parts < 256 else 2
-    job.streams = cnp.PyArray_NBYTES(out) > STREAMED_BYTES
+    job.streams = cnp.PyArray_NBYTES(out) > MOST_CACHED_BYTES
     note_path("streamed", job.streams)
     job.fault = False
     job.task_stride = divide_up(parts + 1, 16) * 16

@@ -1,5 +1,9 @@
 # The second pass of partition.pxi: moving each task's rows to their parts.
 
+cdef enum:
+    BOUNDARIES_AHEAD = 4  # between the rows of one part
+
+
 cdef int64_t split_items(
     const item_t* items, const uint8_t* labels, int64_t size, char** cursors
 ) noexcept nogil:
@@ -36,7 +40,8 @@ cdef int64_t split_rows(
 
 
 cdef inline void place_batch(
-    const char* rows, int64_t row_bytes, const label_t* labels, int count, char** cursors
+    const char* rows, int64_t row_bytes, const label_t* labels, int count, char** cursors,
+    bint streams,
 ) noexcept nogil:
     cdef int64_t parts[BATCH]
     cdef char* places[BATCH]
@@ -47,6 +52,9 @@ cdef inline void place_batch(
         places[k] = <char*>unshared(<int64_t>cursors[parts[k]])
         cursors[parts[k]] = places[k] + row_bytes
     for k in range(count):
+        if streams:
+            stream_lines(places[k], rows + k * row_bytes, row_bytes)
+            continue
         copy_row(places[k], rows + k * row_bytes, row_bytes)
         if row_bytes > 64:
             prefetch_span(beyond(places[k], row_bytes), row_bytes)
@@ -55,44 +63,49 @@ cdef inline void place_batch(
 
 
 cdef inline void place_batches(
-    const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors
+    const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors,
+    bint streams,
 ) noexcept nogil:
     cdef const label_t* stop = labels + size
     cdef int count = BATCH if row_bytes < LEAST_PREFETCHED_ROW_BYTES else BATCH // 2
     while stop - labels >= count:
-        prefetch_span(beyond(rows, 2 * BYTES_AHEAD), count * row_bytes)
-        place_batch(rows, row_bytes, labels, count, cursors)
+        if not streams:  # which fetches for itself
+            prefetch_span(beyond(rows, 2 * BYTES_AHEAD), count * row_bytes)
+        place_batch(rows, row_bytes, labels, count, cursors, streams)
         rows += count * row_bytes
         labels += count
     while labels < stop:
-        place_batch(rows, row_bytes, labels, 1, cursors)
+        place_batch(rows, row_bytes, labels, 1, cursors, streams)
         rows += row_bytes
         labels += 1
 
 
 cdef void place_by_labels(
-    const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors
+    const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors,
+    bint streams,
 ) noexcept nogil:
     """Each size of row, or range of sizes, gets a copy of the loop whose moves need no branch."""
-    if row_bytes == 1:
-        place_batches(rows, 1, labels, size, cursors)
+    if streams:
+        place_batches(rows, row_bytes, labels, size, cursors, True)
+    elif row_bytes == 1:
+        place_batches(rows, 1, labels, size, cursors, False)
     elif row_bytes == 2:
-        place_batches(rows, 2, labels, size, cursors)
+        place_batches(rows, 2, labels, size, cursors, False)
     elif row_bytes == 4:
-        place_batches(rows, 4, labels, size, cursors)
+        place_batches(rows, 4, labels, size, cursors, False)
     elif row_bytes == 8:
-        place_batches(rows, 8, labels, size, cursors)
+        place_batches(rows, 8, labels, size, cursors, False)
     elif row_bytes == 16:
-        place_batches(rows, 16, labels, size, cursors)
+        place_batches(rows, 16, labels, size, cursors, False)
     # These calls look alike, but the compiler knows the range of `row_bytes` in each.
     elif 8 < row_bytes < 16:
-        place_batches(rows, row_bytes, labels, size, cursors)
+        place_batches(rows, row_bytes, labels, size, cursors, False)
     elif 16 < row_bytes < 32:
-        place_batches(rows, row_bytes, labels, size, cursors)
+        place_batches(rows, row_bytes, labels, size, cursors, False)
     elif 32 <= row_bytes <= 64:
-        place_batches(rows, row_bytes, labels, size, cursors)
+        place_batches(rows, row_bytes, labels, size, cursors, False)
     else:
-        place_batches(rows, row_bytes, labels, size, cursors)
+        place_batches(rows, row_bytes, labels, size, cursors, False)
 
 
 cdef void place_narrow_rows(
@@ -100,10 +113,12 @@ cdef void place_narrow_rows(
 ) noexcept nogil:
     cdef const char* rows = job.data + first * job.row_bytes
     cdef const char* labels = job.labels + first * job.label_size
+    cdef int64_t size = stop - first
+    cdef bint streams = streams_each_row(job)
     if job.label_size == 1:
-        place_by_labels(rows, job.row_bytes, <const uint8_t*>labels, stop - first, cursors)
+        place_by_labels(rows, job.row_bytes, <const uint8_t*>labels, size, cursors, streams)
     else:
-        place_by_labels(rows, job.row_bytes, <const uint16_t*>labels, stop - first, cursors)
+        place_by_labels(rows, job.row_bytes, <const uint16_t*>labels, size, cursors, streams)
 
 
 cdef void place_through_buffer(
@@ -150,7 +165,7 @@ cdef bint place_directly(
     cdef int64_t all_rows = job.ids.size
     cdef bint streams = job.streams
     cdef char* out = job.out
-    cdef int64_t member, part, slot
+    cdef int64_t member, part, slot, boundary
     memcpy(cursors, starts, parts * sizeof(int64_t))
     for member in range(size):
         part = read_once(ids + min(member + ROWS_AHEAD, size - 1))
@@ -161,6 +176,9 @@ cdef bint place_directly(
             return False
         slot = cursors[part]
         cursors[part] = slot + 1
+        boundary = (slot + BOUNDARIES_AHEAD) * row_bytes
+        if streams and boundary % 64:  # a line that two rows share goes through the cache
+            prefetch(beyond(out, boundary))
         move_bytes(out + slot * row_bytes, rows + member * row_bytes, row_bytes, streams)
     return not memcmp(cursors, starts + job.task_stride, parts * sizeof(int64_t))
 

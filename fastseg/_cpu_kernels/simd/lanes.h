@@ -370,19 +370,25 @@ WORD void stream(void* to, V value) {
     store(to, value);
 }
 
-// memcpy that bypasses the cache for whole lines.
-inline void stream_bytes(char* to, const char* from, int64_t bytes) {
-    int64_t at = -reinterpret_cast<uintptr_t>(to) % 64;
-    at = at < bytes ? at : bytes;
-    copy_bytes(to, from, at);
-    for (; at + 64 <= bytes; at += 64) {
+// Copy whole lines of `to`, bypassing the cache.
+WORD void stream_lines(char* to, const char* from, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += 64) {
         prefetch_stream(from + at, 64);
 #pragma GCC unroll 4
         for (int part = 0; part < 64; part += VECTOR_BYTES) {
             stream(to + at + part, load<Vector<char>>(from + at + part));
         }
     }
-    copy_bytes(to + at, from + at, bytes - at);
+}
+
+// memcpy that bypasses the cache for whole lines.
+inline void stream_bytes(char* to, const char* from, int64_t bytes) {
+    int64_t head = -reinterpret_cast<uintptr_t>(to) % 64;
+    head = head < bytes ? head : bytes;
+    const int64_t tail = head + (bytes - head) / 64 * 64;
+    copy_bytes(to, from, head);
+    stream_lines(to + head, from + head, tail - head);
+    copy_bytes(to + tail, from + tail, bytes - tail);
 }
 
 // Repeat a vector's worth of `pattern`, whose period divides `bytes`. Streams must be aligned.
@@ -400,7 +406,9 @@ WORD void fill_bytes(char* to, const char* pattern, int64_t bytes, bool streams)
 
 // Streaming only part of a cache line is slow, so a short unaligned copy is not streamed.
 WORD void move_bytes(char* to, const char* from, int64_t bytes, bool streams) {
-    if (streams && (bytes >= 512 || (reinterpret_cast<uintptr_t>(to) | bytes) % 64 == 0)) {
+    if (streams && (reinterpret_cast<uintptr_t>(to) | bytes) % 64 == 0) {
+        stream_lines(to, from, bytes);
+    } else if (streams && bytes >= 512) {
         stream_bytes(to, from, bytes);
     } else {
         copy_bytes(to, from, bytes);
