@@ -22,6 +22,9 @@ from .reduce import Reduce
 from .reductions import ALL, ANY, CENTER, MAX, MEAN, MIN, SQUARES, STD, SUM, VAR, Reduction
 from .tiles import SMALL_BYTES, can_merge
 
+# The CPU reduces float32 or float64 last axes of this many bytes quicker than any earlier axis.
+LONG_ROW_BYTES = 768
+
 
 @functools.cache
 def axis_recipe(reduction: Reduction, dtype: DType) -> Recipe:
@@ -129,11 +132,20 @@ class AxisReduce(Call[Array]):
             spans = [(0, len(self.axes))]
         return order, self._fold(self.reduction, self.recipe, self.data.transpose(order), *spans[0])
 
+    def _first_span(self, spans: list[tuple[int, int]]) -> tuple[int, int]:
+        """The last axes if they are long, and otherwise the span that leaves the least to do."""
+        last = spans[-1]
+        is_innermost = self._length((last[1], self.data.ndim)) == 1
+        is_long = self._length(last) * self.data.itemsize >= LONG_ROW_BYTES
+        if self.backend is CPU and is_innermost and is_long and self.data.dtype.char in "fd":
+            return last
+        return max(spans, key=self._length)
+
     def _in_passes(self, spans: list[tuple[int, int]]) -> Array:
-        """Fold the longest span into wide partial results, and then reduce the rest of the axes."""
+        """Fold one span into wide partial results, and then reduce the rest of the axes."""
         xp, reduction, dtype = self.backend.xp, self.reduction, self.recipe.empty.dtype
         data = self.data.transpose(self.order)
-        start, stop = max(spans, key=self._length)
+        start, stop = self._first_span(spans)
         shape = (*data.shape[:start], *[1] * (stop - start), *data.shape[stop:])
         axes = [place for place, axis in enumerate(self.order) if axis in self.axes]
 

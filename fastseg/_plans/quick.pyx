@@ -15,6 +15,7 @@ from fastseg._backend import cpu
 from fastseg._backend.primitives import FLOAT_FOLDS, Fold, Runs
 from fastseg._inputs.devices import backend_of
 from fastseg._inputs.dtypes import KINDS
+from fastseg._plans.axis import LONG_ROW_BYTES
 from fastseg._plans.grouping import Grouping
 
 cimport numpy as cnp
@@ -302,13 +303,17 @@ cdef class ByAxes(Reducer):
         return run_on_gpu(fold_adjacent_axes, (data,), (self, spans[0].start, spans[0].stop))
 
     cdef fold_twice(self, recipe, cnp.ndarray data, const Span* spans):
-        """As `AxisReduce._in_passes` does: the longer span first, into wide partial results."""
+        """As `AxisReduce._in_passes` does, with its `_first_span`, into wide partial results."""
         if data.dtype.char not in "fd" or recipe.fold not in TWICE_FOLDED:
             return None
         if 1 in (<object>data).shape:
             return None  # the plan joins spans across such an axis
         wide = self.recipe(SOME_FLOAT64) if recipe.fold is Fold.SUM else recipe
-        cdef bint is_later_first = size_of(data, spans[1]) > size_of(data, spans[0])
+        cdef int64_t later = size_of(data, spans[1])
+        cdef bint is_later_first = later > size_of(data, spans[0]) or (
+            spans[1].stop == cnp.PyArray_NDIM(data)
+            and later * cnp.PyArray_ITEMSIZE(data) >= LONG_ROW_BYTES
+        )
         cdef Span first = spans[is_later_first]
         cdef Span second = spans[not is_later_first]
         cdef int removed = 0 if is_later_first else first.stop - first.start

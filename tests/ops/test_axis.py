@@ -156,6 +156,14 @@ def test_large(check, backend, rng, op, shape):
 
 
 @pytest.mark.parametrize("op", AXIS_REDUCTIONS)
+@pytest.mark.parametrize("layout", ["contiguous", "fortran", "padded"])
+def test_long_last_axes_beside_a_longer_first_one(check, rng, op, layout):
+    flavor = "ties" if op in ("all", "any") else "plain"
+    data = arrays.LAYOUTS[layout](arrays.values(rng, (110, 2, 100), "float64", flavor, op))
+    check(f"reduce_{op}", data, (0, 2))
+
+
+@pytest.mark.parametrize("op", AXIS_REDUCTIONS)
 @pytest.mark.parametrize(
     ("shape", "axis", "phrase"),
     [

@@ -88,7 +88,7 @@ def test_axis_reductions(rng, op, order):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_two_runs_of_axes(rng, op, dtype):
     function = getattr(fastseg, f"reduce_{op}")
-    for shape in [(70, 3, 9, 2), (9, 3, 70, 2), (9, 9, 9, 9)]:
+    for shape in [(70, 3, 9, 2), (9, 3, 70, 2), (9, 9, 9, 9), (210, 2, 2, 100), (210, 2, 100, 2)]:
         data = arrays.values(rng, shape, dtype, op=op)
         for axis in [(0, 2), (1, -1), (0, 3), (0, 1, 3), (0, 2, 3)]:
             assert_same_bits(
