@@ -52,4 +52,4 @@ def test_streamed_rows(paths, rng, width):
     paths.remove("streamed")
     pullback = fastseg.vjp(segments.sum, data, weights=data[:, 0])[1]
     assert np.array_equal(pullback(data[:3]), data[ids] * data[:, :1])
-    paths.remove("streamed")
+    assert ("streamed" in paths) == (width != 131)  # whose rows are scaled in the output

@@ -377,6 +377,9 @@ cdef run_spread(
 def spread(int rule, terms, data, ids, rows, cnp.ndarray out, bint skipna=False, double dropped=0):
     if rule not in (SCALE, MATCH, DEVIATION, SOFTMAX, RESIDUAL):  # those that `apply_rule` has
         raise ValueError(f"the CPU kernels have no rule {rule}")
+    cdef bint only_scales = rule == SCALE and not skipna and (data is None or rows is None)
+    if only_scales and scale_rows(terms.scale, terms.factor, ids, out, dropped):
+        return
     cdef int64_t width = cnp.PyArray_DIM(out, 2)
     run_spread(rule, <tuple>terms, data, ids, rows, out, width, skipna, dropped)
 

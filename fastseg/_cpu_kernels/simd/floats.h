@@ -25,6 +25,7 @@ struct Floats {
     static WORD Floats whole_numbers(const int32_t* from) { return {load_as<int32_t, V>(from)}; }
 
     WORD void put(T* to) const { store(to, value); }
+    WORD void stream(T* to) const { fastseg::stream(to, value); }
     WORD void put_at_most(T* to, int64_t count) const {
         store_first(reinterpret_cast<char*>(to), value, count);
     }

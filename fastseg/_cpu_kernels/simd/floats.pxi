@@ -8,6 +8,7 @@ cdef extern from "simd/floats.h" namespace "fastseg" nogil:
         Floats[T] at_most(const T* source, int64_t count, T padding)
         Floats[T] whole_numbers(const int32_t* source)
         void put(T* to)
+        void stream(T* to)
         void put_at_most(T* to, int64_t count)
         Floats[T] operator+(Floats[T] other)
         Floats[T] operator-(Floats[T] other)
