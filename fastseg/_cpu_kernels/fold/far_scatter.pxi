@@ -84,6 +84,7 @@ cdef int scatter_by_buckets(ScatterJob* scatter) except -1:
     buckets.task_stride = MEMBERS_PER_TASK * data.row_stride
     buckets.item_size = data.item_size
     buckets.has_positions = scatter.fold.needs_positions
+    buckets.with_nans = data if scatter.drops_nan else NULL
     _memory = plan_buckets(buckets, BUCKET_TABLE_BYTES // cell_bytes, threads)
     note_path("scatter by buckets", buckets.tasks > 1 and buckets.count > 1)
     size_tables(scatter, <int64_t>1 << buckets.shift)

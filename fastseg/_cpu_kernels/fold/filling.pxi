@@ -62,12 +62,22 @@ cdef inline Column column_of(const Block* data, const int32_t* cells) noexcept n
     return Column(<const char*>cells, sizeof(int32_t), NULL, data.row_stride, ahead, 0, 0, False)
 
 
+cdef inline void drop_nans_from(
+    const ScatterJob* job, int64_t first, Column* column, double* numbers
+) noexcept nogil:
+    """The column's values are then a copy, in `numbers`."""
+    drop_nans(&job.fold.data, first, column.size, job.segments, <int32_t*>column.cells, numbers)
+    column.values = <const char*>numbers
+    column.value_stride = job.fold.data.item_size
+
+
 cdef void fill_by_columns(
     ScatterJob* job, const Loops* loops, int64_t outer, int64_t first, int64_t stop, Table table
 ) noexcept nogil:
     cdef const Block* data = &job.fold.data
     cdef int32_t width = data.width
     cdef int32_t cells[IDS_PER_COLUMN_BATCH]
+    cdef double numbers[IDS_PER_COLUMN_BATCH]
     cdef int64_t most = IDS_PER_COLUMN_BATCH if width == 1 else IDS_PER_BATCH
     cdef Table own = table if width == 1 else Table(NULL, 0, 0, NULL, NULL, 0, NULL)
     cdef Column column = column_of(data, cells)
@@ -83,6 +93,8 @@ cdef void fill_by_columns(
                 cells[k] *= width
         for k in range(width):
             column.values = element(data, outer, first, k)
+            if job.drops_nan:
+                drop_nans_from(job, first, &column, numbers)
             own.totals = table.totals + k * job.loops.total_size
             loops.scatter_column(&job.fold.recipe, &column, &own)
         first += column.size
@@ -100,6 +112,7 @@ cdef void fill_by_copies(
     cdef int64_t totals[2 * COPIES * MOST_COPIED_ROWS]
     cdef int64_t counts[COPIES * MOST_COPIED_ROWS]
     cdef int32_t cells[IDS_PER_COLUMN_BATCH]
+    cdef double numbers[IDS_PER_COLUMN_BATCH]
     cdef Table copies = Table(<char*>totals, COPIES * rows, table.row_bytes, NULL, NULL, 0, NULL)
     cdef Column column = column_of(&job.fold.data, cells)
     cdef int32_t k, copy
@@ -112,6 +125,8 @@ cdef void fill_by_copies(
         column.size = min(stop - first, IDS_PER_COLUMN_BATCH)
         column.values = element(&job.fold.data, outer, first, 0)
         read_segments(job, first, column.size, cells)
+        if job.drops_nan:
+            drop_nans_from(job, first, &column, numbers)
         for k in range(column.size // COPIES):
             for copy in range(COPIES):
                 cells[k * COPIES + copy] += copy * rows

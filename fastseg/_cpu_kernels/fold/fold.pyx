@@ -7,6 +7,7 @@ vector slows AVX2's scattering loops by a quarter, for longer than a small call 
 include "runtime/prelude.pxi"
 include "runtime/ids.pxi"
 include "runtime/addresses.pxi"
+include "runtime/nans.pxi"
 include "runtime/buckets.pxi"
 include "runtime/cuts.pxi"
 include "runtime/offsets.pxi"

@@ -112,19 +112,22 @@ cdef inline int32_t keep_stretch(
 
 cdef void keep_window(ScatterJob* job, Kept* kept) noexcept nogil:
     """Look on until there is a window of members, or the ids end."""
-    cdef int32_t narrowed[IDS_PER_STRETCH]
+    cdef int32_t clean[IDS_PER_STRETCH]
+    cdef double unused[IDS_PER_STRETCH]
+    cdef bint cleans_ids = job.ids.is_wide or job.drops_nan
     cdef const int32_t* ids
     cdef int64_t member, count, largest_id
     while kept.next_member < job.ids.size and kept.count < WINDOW_SLOTS:
         member = kept.next_member
         count = min(job.ids.size - member, IDS_PER_STRETCH)
         ids = <const int32_t*>job.ids.data + member
-        if job.ids.is_wide:
-            read_segments(job, member, count, narrowed)
-            ids = narrowed
+        if cleans_ids:
+            read_segments(job, member, count, clean)
+            ids = clean
+        if job.drops_nan:
+            drop_nans(&job.fold.data, member, count, job.segments, clean, unused)
         largest_id = keep_stretch(&job.fold.data, ids, count, kept)
-        # Wide ids were checked as they were narrowed.
-        if largest_id >= job.segments and not job.ids.is_wide:
+        if largest_id >= job.segments and not cleans_ids:
             raise_flag(&job.fold.fault)
 
 

@@ -19,6 +19,7 @@ cdef struct ScatterJob:
     int64_t count_bytes  # per segment, after a table's totals: 8 for counts, 1 for marks, or 0
     bint counts_in_lane  # instead, as one more column of totals
     bint has_partials
+    bint drops_nan  # see runtime/nans.pxi
     bint is_far  # whether far_scatter.pxi may, in which case its tables start at whole tasks
     int left_range  # whether a partial sum has overflowed or underflowed
     int64_t outer  # the current outer slice, when all threads work on the same one
@@ -249,6 +250,10 @@ cpdef bint scatter(
         job.ids.size = 0  # with no rows to gather, any members are dropped ones
     job.segments = block_of(out).rows
     job.fold.runs = Runs(NULL, job.ids.size, 1, ids_of(None), ids_of(rows))
+    job.drops_nan = rows is None and weights is None and can_drop_nan(<tuple>recipe, data, side)
+    note_path("dropped NaN", job.drops_nan)
+    if job.drops_nan:
+        recipe = (recipe[0], recipe[1], recipe[2], False, recipe[4])
     data = prepare_fold(
         &job.fold, &job.loops, <tuple>recipe, data, out, weights, side, job.ids.size, False
     )

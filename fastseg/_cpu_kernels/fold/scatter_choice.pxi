@@ -45,6 +45,16 @@ cdef int64_t tables_for(const ScatterJob* job) noexcept nogil:
     return tables
 
 
+cdef bint can_drop_nan(tuple recipe, cnp.ndarray data, cnp.ndarray side) except -1:
+    """A count or a side needs the loops that tally, and a position's loops pass NaN quickly."""
+    cdef Block block = block_of(data)
+    if not recipe[3] or side is not None or <int>recipe[1] == COUNT:
+        return False
+    if block.type not in (FLOAT32, FLOAT64) or fold_of(recipe) in (ARGMIN, ARGMAX):
+        return False
+    return block.outer == block.width == 1
+
+
 cdef bint prefers_narrow_partials(const ScatterJob* job) noexcept nogil:
     """Up to four totals are one vector anyway, so the gain is only that of a smaller table."""
     cdef int64_t width = job.fold.data.width

@@ -101,6 +101,7 @@ cdef tuple sort_by_buckets(Ids ids, int64_t segments):
     buckets.item_size = buckets.value_stride = sizeof(int32_t)
     buckets.task_stride = 0
     buckets.has_positions = False
+    buckets.with_nans = NULL
     _memory = plan_buckets(buckets, segments // wanted // 2, threads)
     job.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
     job.order = <int32_t*>cnp.PyArray_DATA(order)

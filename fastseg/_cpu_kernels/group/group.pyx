@@ -2,6 +2,7 @@
 
 include "runtime/prelude.pxi"
 include "runtime/ids.pxi"
+include "runtime/nans.pxi"
 include "runtime/buckets.pxi"
 include "runtime/offsets.pxi"
 include "group/survey.pxi"

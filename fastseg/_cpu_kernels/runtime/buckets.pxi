@@ -29,6 +29,7 @@ cdef struct Buckets:
     int64_t task_stride
     int64_t item_size
     bint has_positions
+    const Block* with_nans  # the values, if their NaNs are to be dropped; or null
 
     int64_t record_bytes
     char* records
@@ -95,12 +96,15 @@ cdef void count_buckets(
 ) noexcept nogil:
     """Count a task's members per bucket, and leave their checked ids in `segments`."""
     cdef int64_t done = 0
+    cdef double unused[IDS_PER_BATCH]
     cdef int64_t count
     memset(counts, 0, job.count * sizeof(int32_t))
     while done < size:
         count = min(size - done, IDS_PER_BATCH)
         if not clean_ids(&job.ids, first + done, count, job.segments, segments + done):
             raise_flag(&job.fault)
+        if job.with_nans:
+            drop_nans(job.with_nans, first + done, count, job.segments, segments + done, unused)
         count_ids_by(<const int32_t*>segments + done, 1, count, job.shift, counts)
         done += count
 
