@@ -324,3 +324,25 @@ def test_sorted_ids_of_every_density(fs, check, rng, dtype, rows_per_segment):
             bad[position] = wild
             with pytest.raises(fs.InvalidArgumentError):
                 fs.segment_sum(data, bad, segments)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("width", [2, 7, 8, 33, 70])
+@pytest.mark.parametrize("flavor", arrays.FLAVORS)
+def test_logsumexp_of_rows_in_two_passes(check, rng, dtype, width, flavor):
+    """Rows are taken four at a time, in batches of 64, and a long segment by other loops."""
+    ids = arrays.ids_of_lengths([*range(10), 63, 64, 65, 130, 700])
+    data = arrays.values(rng, (len(ids), width), dtype, flavor)
+    data[ids == 3] = -np.inf
+    for skipna in (False, True):
+        check.by("ids", "logsumexp", data, ids, ids[-1] + 1, skipna=skipna)
+
+
+@pytest.mark.reaches("scaled rows")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [16, 17, 31, 48])
+def test_a_gradient_that_scales_each_members_row(check, rng, dtype, width):
+    ids = arrays.ids(rng, 5000, 700, dropped=0.1)
+    data = arrays.values(rng, (len(ids), width), dtype)
+    check.gradient_by("ids", "mean", data, ids, 700)
+    check.gradient_by("ids", "sum", data, ids, 700, weights=arrays.values(rng, len(ids), dtype))

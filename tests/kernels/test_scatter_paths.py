@@ -83,6 +83,33 @@ def test_a_column_whose_ids_are_few_or_come_in_runs(check, rng, op, dtype, segme
             check(f"unsorted_segment_{op}", data, ids[:rows], segments)
 
 
+@pytest.mark.parametrize("op", ["sum", "mean", "min", "max", "prod", "std", "argmin", "argmax"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("rows", "segments"), [(4001, 3), (4001, 50), (4001, 3001), (33_769, 50), (33_769, 2**20 + 7)]
+)
+def test_a_column_skips_nan(check, paths, set_threads, rng, op, dtype, rows, segments):
+    """The sizes lead to copies of a table, one table, ranges, two tables and buckets."""
+    set_threads(2)
+    ids = rng.choice([-1, segments - 1, *rng.integers(0, segments, 900)], rows).astype(np.int32)
+    for flavor in ("holes", "special"):
+        data = arrays.values(rng, rows, dtype, flavor, op)
+        data[ids == ids.max()] = np.nan
+        options = {"skipna": True, "fill_value": 7}
+        packed = check.by("ids", op, data, ids, segments, **options)
+        spaced = check.by("ids", op, np.repeat(data, 2)[::2], ids, segments, **options)
+        assert packed[ids.max()] == spaced[ids.max()] == 7
+    assert ("dropped NaN" in paths) == (not op.startswith("arg"))
+
+
+@pytest.mark.parametrize("op", ["argmin", "argmax", "var"])
+@pytest.mark.parametrize("segments", [20, 2**20 + 7])
+@pytest.mark.parametrize("flavor", ["ties", "special"])
+def test_a_column_keeps_nan_infinities_and_the_first_tie(check, rng, op, segments, flavor):
+    ids = rng.choice(rng.integers(0, segments, 9000), 33_769)
+    check.by("ids", op, arrays.values(rng, len(ids), "float32", flavor), ids, segments)
+
+
 @pytest.mark.reaches("found sorted")
 @pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("prod", "int32"), ("mean", "int32")])
 @pytest.mark.parametrize("width", [1, 2, 5, 300])

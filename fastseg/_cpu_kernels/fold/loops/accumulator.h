@@ -214,6 +214,14 @@ struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
         }
     }
 
+    // The same by the fold's quick step, if it has one. Return whether that took the member.
+    WORD bool try_quick_step(char* cell, const char* value, int64_t position, bool is_far) {
+        if constexpr (Op::has_quick_step) {
+            return Op::try_quick_step(cell, load_as<T, Wide>(value), position, is_far, wide_dials);
+        }
+        return false;
+    }
+
     static WORD bool steps_cells_together() { return has_packed_loops; }
 
     // For such folds: step a batch of cells with packed values, which share loads and conversions.

@@ -81,6 +81,10 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
             int vectors, int64_t columns, const char* row, const char* limit, const void* weight,
             int64_t position,
         )
+        void end_strip(
+            int vectors, int64_t columns, const char* const* rows, int64_t members, int64_t offset,
+            const char* limit,
+        )
         bint steps_twice()
         void start_strip_from(
             int vectors, int64_t columns, const char* row, const char* limit, bint counts
@@ -187,6 +191,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void save_partials(const char* partials, char* totals, int64_t size, bint fresh)
         void move_partials(char* partials, char* totals, int64_t size, bint fresh)
         void step_unweighted_cell(char* cell, const char* value, int64_t position)
+        bint try_quick_step(char* cell, const char* value, int64_t position, bint is_far)
         bint steps_cells_together()
         void step_cells_together(
             char* totals, const int64_t* segments, const char* values, bint counts

@@ -92,6 +92,9 @@ cdef inline void step_rows(
             window.weights + k * window.weight_stride,
             window.positions[k],
         )
+    lanes.end_strip(
+        vectors, strip.columns, window.rows + first, stop - first, strip.offset, strip.limit
+    )
 
 
 cdef struct Batch:

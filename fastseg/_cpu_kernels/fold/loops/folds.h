@@ -4,7 +4,8 @@
 // A state has `parts` numbers. Its step runs in the `Narrow` type for a few dozen rows, and the
 // result is merged into a total of the `Wide` type. `finish` writes one element and says whether
 // it had anything to write; the caller writes the empty value if not. A fold with a float result
-// may state its last step as an `outcome`, which also takes vectors.
+// may state its last step as an `outcome`, which also takes vectors. One whose scalar step has
+// costly branches may add `try_quick_step`, which does the same to a total in memory, or declines.
 #pragma once
 
 #include "simd/exponential.h"
@@ -113,6 +114,8 @@ struct Fold {
     static constexpr bool weighs_channels = false;
     static constexpr bool weighs_heads = false;
     static constexpr bool has_outcome = false;
+    static constexpr bool has_quick_step = false;
+    static constexpr bool has_two_passes = false;
     // Whether a result of the data's dtype is `plain` of the state, with no scalar last step.
     static constexpr bool has_plain_result = false;
 
@@ -398,6 +401,8 @@ struct TiedExtreme : Fold<Working<T>, double, 2> {
     FINISH { return write_outcome(outcome(total, recipe), recipe, out, side); }
 };
 
+using Pair = Vector<double, 2>;
+
 // (extreme, its position or -1).
 template <class T>
 struct ArgExtreme : Fold<std::conditional_t<is_real<T>, double, int64_t>,
@@ -418,6 +423,26 @@ struct ArgExtreme : Fold<std::conditional_t<is_real<T>, double, int64_t>,
         state[0] = wins ? x : state[0];
         state[1] = wins ? position : state[1];
     }
+
+    static constexpr bool has_quick_step = is_real<T>;
+    static WORD bool try_quick_step(char* cell, double x, int64_t position, bool is_far,
+                                    const Dials<double>& dials) {
+        const double key = ordered(x, dials.order);
+        if (!is_far) {
+            // One branch passes the lesser members, and any NaN that is to be skipped.
+            const double best = load<double>(cell);
+            const bool skips_nan = bit_cast<int64_t>(dials.skipna);
+            return __builtin_expect(skips_nan ? !(key >= best) : key < best, 1);
+        }
+        // A far table has few members per segment, so a branch on each new extreme is often missed.
+        if (__builtin_expect(!(key > lowest<double>()), 0)) {
+            return false;
+        }
+        const Pair state = load<Pair>(cell);
+        store(cell, splat<Pair>(key) > splat<Pair>(state[0]) ? Pair{key, double(position)} : state);
+        return true;
+    }
+
     MERGE {
         auto is_nan = other[0] != other[0];
         auto beats = (other[0] > state[0]) | (is_nan & (state[0] == state[0]));
@@ -504,6 +529,21 @@ struct Variance : Fold<double, double, 4> {
     }
     FINISH { return write_outcome(outcome(total, recipe), recipe, out, side); }
 
+    // It needs no branch for the first member, whose anchor is still 0.
+    static constexpr bool has_quick_step = true;
+    static WORD bool try_quick_step(char* cell, double x, int64_t, bool, const Dials<double>&) {
+        const bool moves_anchor = load<int64_t>(cell) == bit_cast<int64_t>(64.);
+        if (__builtin_expect(moves_anchor || !__builtin_isfinite(x), 0)) {
+            return false;
+        }
+        Pair head = load<Pair>(cell);
+        head += splat<Pair>(head[0]) == 0 ? Pair{1, x} : Pair{1, 0};
+        const double distance = x - head[1];
+        store(cell, head);
+        store(cell + 16, load<Pair>(cell + 16) + Pair{distance, distance * distance});
+        return true;
+    }
+
     template <class V>
     static WORD void move_anchor(V* state, V anchor) {
         V gap = state[0] == 0 ? V{} : state[1] - anchor;
@@ -545,6 +585,25 @@ struct LogSumExp : Fold<Working<T>, double, 2> {
         state[1] = multiply_add(lower_sum, scale, rises ? other[1] : state[1]);
         state[0] = larger(other[0], state[0]);
     }
+
+    // A batch of rows is read twice, for the peak and then for the terms, so that the exponentials
+    // can overlap: see `sum_terms`.
+    static constexpr bool has_two_passes = true;
+
+    // The exponent of a member's term. One that equals the peak has no term, and joins the `ties`.
+    template <class V>
+    static WORD V exponent_of(V peak, V x, Bits<V> is_present, V& ties, const Dials<V>& dials) {
+        auto is_tie = x == peak;
+        ties += (is_present & is_tie) ? splat<V>(1) : V{};
+        auto has_term = is_present & ~is_tie & is_kept(x, dials);
+        return has_term ? x - peak : splat<V>(lowest<Element<V>>());
+    }
+
+    template <class V>
+    static WORD V rest_of(V ties, V terms) {
+        return multiply_add(ties - 1, splat<V>(ONE), terms);
+    }
+
     OUTCOME {
         V rest = total[1] / ONE;
         V value = total[0];

@@ -30,7 +30,8 @@ cdef inline void step_one_by_one(
             lanes.step_counted_cell(cell, column.values)
         else:
             cell = table.totals + batch[k] * lanes.total_size()
-            lanes.step_unweighted_cell(cell, column.values, position)
+            if not lanes.try_quick_step(cell, column.values, position, column.has_positions):
+                lanes.step_unweighted_cell(cell, column.values, position)
         column.values = beyond(column.values, column.value_stride)
 
 

@@ -92,8 +92,21 @@ struct Strips : Traits<Op, T> {
             const char* values = place_in_strip(k, count, columns, row);
             V x = load_in_strip(k, count, columns, row, limit);
             V weights = weights_of<V>(values, count == 1 ? columns : N, weight);
-            Op::step(strip[k], x, weights, at<V>(position), dials);
+            if constexpr (Op::has_two_passes) {
+                strip[k][0] = larger(x, strip[k][0]);
+            } else {
+                Op::step(strip[k], x, weights, at<V>(position), dials);
+            }
         });
+    }
+
+    // The second pass over all the rows since `start_strip`, for a fold that has one.
+    WORD void end_strip(int count, int64_t columns, const char* const* rows, int64_t members,
+                        int64_t offset, const char* limit) {
+        if constexpr (Op::has_two_passes) {
+            count == 1 ? sum_terms<1>(strip, columns, rows, members, offset, limit, dials)
+                       : sum_terms<4>(strip, columns, rows, members, offset, limit, dials);
+        }
     }
 
     static WORD bool steps_twice() { return Op::has_plain_result && !Op::weighted; }
@@ -292,6 +305,30 @@ protected:
                                 const char* limit) {
         const char* values = place_in_strip(k, count, columns, row);
         return count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
+    }
+
+    // Four exponentials at a time: those of one row's vectors, or of four rows of one vector.
+    template <int Count>
+    static __attribute__((noinline)) void sum_terms(V (*states)[parts], int64_t columns,
+                                                    const char* const* rows, int64_t members,
+                                                    int64_t offset, const char* limit,
+                                                    const Dials<V>& dials) {
+        V ties[Count] = {};
+        V terms[Count] = {};
+        for (int64_t first = 0; first < members; first += 4 / Count) {
+            V x[4];
+            repeat<4>([&](int k) {
+                const int own = k % Count;
+                const bool is_present = k < Count || first + k < members;
+                const char* row = rows[first + (is_present ? k / Count : 0)] + offset;
+                x[k] = load_in_strip(own, Count, columns, row, limit);
+                x[k] = Op::exponent_of(states[own][0], x[k], splat<Bits<V>>(-is_present), ties[own],
+                                       dials);
+            });
+            exponentiate<Op::SHIFT>(x);
+            repeat<4>([&](int k) { terms[k % Count] += x[k]; });
+        }
+        repeat<Count>([&](int k) { states[k][1] = Op::rest_of(ties[k], terms[k]); });
     }
 
     template <class Amend>
