@@ -171,9 +171,10 @@ class BuildModules(build_ext):
                 f"-DLEVEL_INIT=PyInit_{family}_{module.level}",
                 f'-DLEVEL_NAME="{module.level}"',
                 f"-DLEVEL_RANK={list(LEVELS).index(module.level)}",
+                # The kernels throw nothing, and the tables would take room in the wheel.
+                "-fno-exceptions",
+                "-fno-asynchronous-unwind-tables",
             ]
-            if family.endswith("_loops"):  # they throw nothing, and call no Python
-                flags += ["-fno-exceptions", "-fno-asynchronous-unwind-tables"]
             source = KERNELS / "runtime/module.cpp"
         folders = [KERNELS, CACHE / "cython", np.get_include(), *self.compiler.include_dirs]
         compiled, linked = self.folder / f"{module.name}.o", self.folder / f"{module.name}.so"
