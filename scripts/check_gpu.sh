@@ -20,16 +20,15 @@ mkdir -p "$logs" && cd "$root" || exit
 
 # run NAME SECONDS COMMAND...: at the limit it is interrupted, so pytest reports what it has run.
 run() {
-    local name=$1 limit=$2 start=$SECONDS output verdict
+    local name=$1 limit=$2 log=$logs/$1.log start=$SECONDS verdict
     shift 2
-    output=$(timeout --signal=INT --kill-after=10 "$limit" "$@" 2>&1)
+    timeout --signal=INT --kill-after=10 "$limit" "$@" >"$log" 2>&1
     case $? in
         0) verdict=passed ;;
         124 | 137) verdict="FAILED: out of time" ;;
         *) verdict=FAILED ;;
     esac
-    printf '== %s\n%s\n' "$name" "$output" >>"$logs/$step.log"
-    echo "$name $verdict ($((SECONDS - start)) s): ${output##*$'\n'}" | tee -a "$logs/summary.txt"
+    echo "$name $verdict ($((SECONDS - start)) s): $(tail -n 1 "$log")" | tee -a "$logs/summary.txt"
     [[ $verdict == passed ]]
 }
 
@@ -61,8 +60,8 @@ sanitize() {
     local lists tool list
     lists=$(mktemp --directory)
     run collect 60 "${pytest[@]}" --collect-only -m "not slow and not gpu_only" \
-        "${every_operation[@]}" tests/gpu/test_gpu_kernels.py || return
-    grep '^tests/.*::' "$logs/sanitize.log" >"$lists/all"
+        "${every_operation[@]}" tests/gpu/test_{gpu_kernels,replay}.py || return
+    grep '^tests/.*::' "$logs/collect.log" >"$lists/all"
     for tool in memcheck racecheck synccheck; do
         shuf "$lists/all" | split --number=r/5 - "$lists/$tool-"
         for list in "$lists/$tool"-*; do
@@ -74,7 +73,6 @@ sanitize() {
 }
 
 for step in "${steps[@]}"; do
-    : >"$logs/$step.log"
     $step
 done
 
