@@ -26,6 +26,9 @@ from ._launch import PLANS_KEPT, Launch, ceil_div, new_struct, recording_launche
 
 # A tape frees no scratch until its end. A call that allocates more is not bound by the host.
 MOST_TAPED_BYTES = 60_000_000
+# A tape knows addresses by their values, and no device's are below 2**32. This limit keeps counts
+# and strides below that too.
+MOST_INPUT_BYTES = 2**30
 SCRATCH_ALIGNMENT = 256
 
 Outcome = tuple[Sequence[Array], Fault]
@@ -76,7 +79,7 @@ class _Tape:
                     self.checking_launches = len(self.launches)
 
     def _patch_addresses(self, words: memoryview, regions: list[_Region]) -> None:
-        """No count or stride is as large as an address. One in no region is a `Segments` array."""
+        """An address in no region is that of a `Segments` array, which does not move."""
         for place, word in enumerate(words):
             for start, size, base, offset in regions:
                 if start <= word < start + size:
@@ -163,4 +166,5 @@ def run_or_replay(
         return plan.record(functools.partial(call, *options, *inputs), inputs)
     outcome = call(*options, *inputs)
     plan.has_run = True
+    plan.is_too_large |= any(array.nbytes > MOST_INPUT_BYTES for array in inputs)
     return outcome

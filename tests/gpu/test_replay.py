@@ -63,7 +63,7 @@ def draw(rng):
         "data": rng.random((ROWS, WIDTH), np.float32),
         "targets": rng.random((ROWS, WIDTH), np.float32),
         "column": rng.random(ROWS),
-        "ids": ids,
+        "ids": ids - 3,  # the negative ones are dropped
         "sorted_ids": np.sort(ids // rng.choice([1, 1000])),
         "indices": rng.integers(ROWS, size=ROWS),
         "labels": rng.integers(FEW, size=ROWS),
@@ -132,8 +132,9 @@ def test_an_unaligned_view_has_its_own_tape(backend, rng, replays):
     assert len(set(replays)) == 2
 
 
-def test_a_call_that_allocates_much_is_not_recorded(backend, rng, run, replays, tune):
-    tune("_replay", MOST_TAPED_BYTES=4 * MANY * WIDTH)
+@pytest.mark.parametrize("limit", ["MOST_TAPED_BYTES", "MOST_INPUT_BYTES"])
+def test_a_large_call_is_not_recorded(backend, rng, run, replays, tune, limit):
+    tune("_replay", **{limit: 4 * MANY * WIDTH})
     code, arrays = "fastseg.unsorted_segment_sum(data, ids, MANY)", draw(rng)
     for _ in range(3):
         assert_matches(run(code, upload(backend, arrays)), run(code, arrays))
