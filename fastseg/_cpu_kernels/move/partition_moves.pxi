@@ -1,7 +1,7 @@
 # The second pass of partition.pxi: moving each task's rows to their parts.
 
 cdef enum:
-    BOUNDARIES_AHEAD = 4  # between the rows of one part
+    BOUNDARIES_AHEAD = 4  # how many of a part's rows ahead a shared cache line is fetched
 
 
 cdef int64_t split_items(

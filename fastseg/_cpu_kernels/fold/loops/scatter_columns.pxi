@@ -16,6 +16,7 @@ cdef inline bint notes_afterwards(Lanes* lanes) noexcept nogil:
 cdef inline void step_one_by_one(
     Lanes* lanes, Column* column, Table table, const int64_t* batch, int count
 ) noexcept nogil:
+    cdef bint is_far = column.has_positions  # only far_scatter.pxi's records have them
     cdef int64_t position
     cdef char* cell
     cdef int k
@@ -30,7 +31,7 @@ cdef inline void step_one_by_one(
             lanes.step_counted_cell(cell, column.values)
         else:
             cell = table.totals + batch[k] * lanes.total_size()
-            if not lanes.try_quick_step(cell, column.values, position, column.has_positions):
+            if not lanes.try_quick_step(cell, column.values, position, is_far):
                 lanes.step_unweighted_cell(cell, column.values, position)
         column.values = beyond(column.values, column.value_stride)
 

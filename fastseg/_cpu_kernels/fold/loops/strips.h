@@ -100,7 +100,8 @@ struct Strips : Traits<Op, T> {
         });
     }
 
-    // The second pass over all the rows since `start_strip`, for a fold that has one.
+    // The second pass over all the rows since `start_strip`. A fold that has one has only found its
+    // peak until then, and its strips are of one vector or four.
     WORD void end_strip(int count, int64_t columns, const char* const* rows, int64_t members,
                         int64_t offset, const char* limit) {
         if constexpr (Op::has_two_passes) {
