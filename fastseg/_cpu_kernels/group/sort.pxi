@@ -103,6 +103,11 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     if job.ids.size < LEAST_MEMBERS_FOR_BUCKETS:
         # Tasks with few members of each segment would keep taking cache lines from each other.
         job.tasks = clamp(job.ids.size // (128 * num_segments + 1), 1, job.tasks)
+    if job.tasks == 1 and max(job.ids.size, num_segments) < LEAST_MEMBERS_FOR_BUCKETS:
+        # Other cores may still hold these lines, from the last call's fold. A plain store would
+        # wait for each to be fetched, but `memset` takes whole lines without reading them.
+        memset(bounds, 0, cnp.PyArray_NBYTES(offsets))
+        memset(cnp.PyArray_DATA(order), 0, cnp.PyArray_NBYTES(order))
     job.task_stride = divide_up((num_segments + 1) * position_size, 64) * 64
     cdef cnp.ndarray cursors = new_scratch(<double>job.tasks * job.task_stride)
     job.cursors = aligned(cursors)
