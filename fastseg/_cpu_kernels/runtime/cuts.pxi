@@ -173,11 +173,12 @@ cdef cnp.ndarray plan_cuts(
         if data.width * data.item_size >= LEAST_HALVED_BYTES:
             most_columns = min(most_columns, divide_up(data.width, 2 * 64) * 64)
     most_columns -= most_columns % 64  # so that no tile splits a complex number
+    cdef int64_t unit = max(64 // data.item_size, 16)  # whole cache lines, and whole vectors
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
     if plan.tiles > 1:
         plan.tiles += plan.tiles % 2
-        plan.tile_width = min(divide_up(data.width, 64 * plan.tiles) * 64, most_columns)
+        plan.tile_width = min(divide_up(data.width, unit * plan.tiles) * unit, most_columns)
         plan.tiles = divide_up(data.width, plan.tile_width)
 
     cdef int64_t row_bytes = max(plan.tile_width * data.item_size, 4)
