@@ -41,7 +41,7 @@ cdef int64_t split_rows(
 
 cdef inline void place_batch(
     const char* rows, int64_t row_bytes, const label_t* labels, int count, char** cursors,
-    bint streams,
+    bint streams, int word,
 ) noexcept nogil:
     cdef int64_t parts[BATCH]
     cdef char* places[BATCH]
@@ -55,8 +55,12 @@ cdef inline void place_batch(
         if streams:
             stream_lines(places[k], rows + k * row_bytes, row_bytes)
             continue
-        copy_row(places[k], rows + k * row_bytes, row_bytes)
-        if row_bytes > 64:
+        if word:
+            copy_row(places[k], rows + k * row_bytes, word)
+            copy_row(places[k] + row_bytes - word, rows + (k + 1) * row_bytes - word, word)
+        else:
+            copy_row(places[k], rows + k * row_bytes, row_bytes)
+        if not word and row_bytes > 64:
             prefetch_span(beyond(places[k], row_bytes), row_bytes)
         elif row_bytes >= LEAST_PREFETCHED_ROW_BYTES:
             prefetch(beyond(places[k], row_bytes + 128))
@@ -64,18 +68,22 @@ cdef inline void place_batch(
 
 cdef inline void place_batches(
     const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors,
-    bint streams,
+    bint streams, int word,
 ) noexcept nogil:
+    """Unless the constant `word` is 0, a row is moved as its first and last so many bytes.
+
+    That leaves no inner loop, for which GCC would keep a batch's places in memory.
+    """
     cdef const label_t* stop = labels + size
     cdef int count = BATCH if row_bytes < LEAST_PREFETCHED_ROW_BYTES else BATCH // 2
     while stop - labels >= count:
         if not streams:  # which fetches for itself
             prefetch_span(beyond(rows, 2 * BYTES_AHEAD), count * row_bytes)
-        place_batch(rows, row_bytes, labels, count, cursors, streams)
+        place_batch(rows, row_bytes, labels, count, cursors, streams, word)
         rows += count * row_bytes
         labels += count
     while labels < stop:
-        place_batch(rows, row_bytes, labels, 1, cursors, streams)
+        place_batch(rows, row_bytes, labels, 1, cursors, streams, word)
         rows += row_bytes
         labels += 1
 
@@ -86,26 +94,26 @@ cdef void place_by_labels(
 ) noexcept nogil:
     """Each size of row, or range of sizes, gets a copy of the loop whose moves need no branch."""
     if streams:
-        place_batches(rows, row_bytes, labels, size, cursors, True)
+        place_batches(rows, row_bytes, labels, size, cursors, True, 0)
     elif row_bytes == 1:
-        place_batches(rows, 1, labels, size, cursors, False)
+        place_batches(rows, 1, labels, size, cursors, False, 0)
     elif row_bytes == 2:
-        place_batches(rows, 2, labels, size, cursors, False)
+        place_batches(rows, 2, labels, size, cursors, False, 0)
     elif row_bytes == 4:
-        place_batches(rows, 4, labels, size, cursors, False)
+        place_batches(rows, 4, labels, size, cursors, False, 0)
     elif row_bytes == 8:
-        place_batches(rows, 8, labels, size, cursors, False)
+        place_batches(rows, 8, labels, size, cursors, False, 0)
     elif row_bytes == 16:
-        place_batches(rows, 16, labels, size, cursors, False)
-    # These calls look alike, but the compiler knows the range of `row_bytes` in each.
+        place_batches(rows, 16, labels, size, cursors, False, 0)
     elif 8 < row_bytes < 16:
-        place_batches(rows, row_bytes, labels, size, cursors, False)
+        place_batches(rows, row_bytes, labels, size, cursors, False, 8)
     elif 16 < row_bytes < 32:
-        place_batches(rows, row_bytes, labels, size, cursors, False)
+        place_batches(rows, row_bytes, labels, size, cursors, False, 16)
+    # These calls look alike, but the compiler knows the range of `row_bytes` in each.
     elif 32 <= row_bytes <= 64:
-        place_batches(rows, row_bytes, labels, size, cursors, False)
+        place_batches(rows, row_bytes, labels, size, cursors, False, 0)
     else:
-        place_batches(rows, row_bytes, labels, size, cursors, False)
+        place_batches(rows, row_bytes, labels, size, cursors, False, 0)
 
 
 cdef void place_narrow_rows(
