@@ -1,8 +1,6 @@
 # Which of its loops a `reduce` job uses, by the width of its rows and the length of its segments.
 
 cdef enum:
-    # Up to this many values per segment, it is quicker to give each segment one lane.
-    MOST_VALUES_PER_LANE = 12
     # Beyond this mean length, a column's segments gain nothing by being finished together.
     MOST_NEIGHBOUR_VALUES = 256
     MOST_NEIGHBOUR_ROWS = 64  # the same for two or four columns
@@ -53,6 +51,11 @@ cdef bint prefers_padding(const FoldJob* job, const Loops* loops, int64_t slots)
     return slots < most_mean_length * job.runs.segments
 
 
+cdef inline int most_values_per_lane(const FoldJob* job, const Loops* loops) noexcept nogil:
+    """Up to this many per segment, it is quicker to give each segment one lane."""
+    return 8 if is_packed(job) and loops.neighbours else 12
+
+
 cdef WriteShort choose_write_short(
     const FoldJob* job, const Loops* loops, int64_t slots
 ) noexcept nogil:
@@ -76,7 +79,7 @@ cdef WriteShort choose_write_short(
     if width == 1 and is_packed(job) and slots > MOST_NEIGHBOUR_VALUES * job.runs.segments:
         return loops.write_short_columns
     if is_direct(job) and has_packed_rows(&job.out):
-        if width == 1 and 0 < job.runs.length <= MOST_VALUES_PER_LANE:
+        if width == 1 and 0 < job.runs.length <= most_values_per_lane(job, loops):
             return loops.write_short_even_columns
         if is_packed(job) and loops.neighbours:
             if (job.runs.offsets or are_equal) and prefers_neighbours(job, loops, slots):
