@@ -104,6 +104,13 @@ def test_very_narrow_gathered_rows(check, rng, op, dtype, width):
     groups(op, arrays.values(rng, (500, width + 1), dtype)[:, :width])
 
 
+@pytest.mark.parametrize("segments", [5, 70_000], ids=["near", "far"])
+def test_a_broadcast_of_every_size_of_short_row(backend, check, rng, segments):
+    groups = check.segments("from_ids", np.r_[-1, rng.integers(segments, size=40), -1], segments)
+    for width in backend.size([*range(7, 19), 31, 32, 33, 63, 64, 65], [12]):
+        groups("broadcast", arrays.values(rng, (segments, width + 1), "uint8")[:, :width])
+
+
 @pytest.mark.parametrize("op", ["sum", "mean", "min"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "int64"])
 def test_every_width_of_a_table(check, backend, rng, op, dtype):

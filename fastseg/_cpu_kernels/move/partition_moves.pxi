@@ -55,11 +55,7 @@ cdef inline void place_batch(
         if streams:
             stream_lines(places[k], rows + k * row_bytes, row_bytes)
             continue
-        if word:
-            copy_row(places[k], rows + k * row_bytes, word)
-            copy_row(places[k] + row_bytes - word, rows + (k + 1) * row_bytes - word, word)
-        else:
-            copy_row(places[k], rows + k * row_bytes, row_bytes)
+        copy_row(places[k], rows + k * row_bytes, row_bytes, word)
         if not word and row_bytes > 64:
             prefetch_span(beyond(places[k], row_bytes), row_bytes)
         elif row_bytes >= LEAST_PREFETCHED_ROW_BYTES:
@@ -70,10 +66,7 @@ cdef inline void place_batches(
     const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors,
     bint streams, int word,
 ) noexcept nogil:
-    """Unless the constant `word` is 0, a row is moved as its first and last so many bytes.
-
-    That leaves no inner loop, for which GCC would keep a batch's places in memory.
-    """
+    """With a `word` for `copy_row`, there is no inner loop, so a batch stays in registers."""
     cdef const label_t* stop = labels + size
     cdef int count = BATCH if row_bytes < LEAST_PREFETCHED_ROW_BYTES else BATCH // 2
     while stop - labels >= count:
@@ -107,11 +100,10 @@ cdef void place_by_labels(
         place_batches(rows, 16, labels, size, cursors, False, 0)
     elif 8 < row_bytes < 16:
         place_batches(rows, row_bytes, labels, size, cursors, False, 8)
-    elif 16 < row_bytes < 32:
+    elif 16 < row_bytes <= 32:
         place_batches(rows, row_bytes, labels, size, cursors, False, 16)
-    # These calls look alike, but the compiler knows the range of `row_bytes` in each.
-    elif 32 <= row_bytes <= 64:
-        place_batches(rows, row_bytes, labels, size, cursors, False, 0)
+    elif 32 < row_bytes <= 64:
+        place_batches(rows, row_bytes, labels, size, cursors, False, 32)
     else:
         place_batches(rows, row_bytes, labels, size, cursors, False, 0)
 

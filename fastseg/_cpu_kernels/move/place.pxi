@@ -94,8 +94,8 @@ cdef void take_elements(
                 fill_items(job, to, 1)
 
 
-cdef void take_rows(
-    const TakeJob* job, const char* table, char* out, int64_t first, int64_t stop
+cdef inline void take_rows_by(
+    const TakeJob* job, const char* table, char* out, int64_t first, int64_t stop, int word
 ) noexcept nogil:
     cdef Ids ids = job.ids
     cdef int64_t rows = job.table.rows
@@ -103,16 +103,35 @@ cdef void take_rows(
     cdef int64_t out_stride = job.out.row_stride
     cdef int64_t row_bytes = job.out.width * job.out.item_size
     cdef bint streams = job.streams
+    cdef bint prefetches = not word or rows * llabs(stride) > core_cache_bytes
     cdef int64_t member, row
     for member in range(first, stop):
-        row = id_at(&ids, min(member + ROWS_AHEAD, stop - 1))
-        if is_within(row, rows):
-            prefetch_row(table + row * stride, row_bytes)
+        if prefetches:
+            row = id_at(&ids, min(member + ROWS_AHEAD, stop - 1))
+            if is_within(row, rows):
+                prefetch_row(table + row * stride, row_bytes)
         row = id_at(&ids, member)
-        if is_within(row, rows):
-            move_bytes(out + member * out_stride, table + row * stride, row_bytes, streams)
-        else:
+        if not is_within(row, rows):
             fill_items(job, out + member * out_stride, job.out.width)
+        elif word:
+            copy_row(out + member * out_stride, table + row * stride, row_bytes, word)
+        else:
+            move_bytes(out + member * out_stride, table + row * stride, row_bytes, streams)
+
+
+cdef void take_rows(
+    const TakeJob* job, const char* table, char* out, int64_t first, int64_t stop
+) noexcept nogil:
+    """Short rows get copies of the loop whose moves need no branch."""
+    cdef int64_t row_bytes = job.out.width * job.out.item_size
+    if 8 <= row_bytes <= 16:
+        take_rows_by(job, table, out, first, stop, 8)
+    elif 16 < row_bytes <= 32:
+        take_rows_by(job, table, out, first, stop, 16)
+    elif 32 < row_bytes <= 64 and not (job.streams and row_bytes == 64):
+        take_rows_by(job, table, out, first, stop, 32)
+    else:
+        take_rows_by(job, table, out, first, stop, 0)
 
 
 cdef void take_task(void* shared, int64_t task, int _thread) noexcept nogil:

@@ -351,6 +351,17 @@ WORD void copy_row(char* to, const char* from, int64_t bytes) {
     }
 }
 
+// `copy_row`, but with no branch or loop for a row of one to two words. The word's size is a
+// constant: 8, 16 or 32, or else 0 for a row of any size.
+WORD void copy_row(char* to, const char* from, int64_t bytes, int word) {
+    switch (word) {
+        case 8: return copy_ends<uint64_t>(to, from, bytes);
+        case 16: return copy_ends<Vector<char, 16>>(to, from, bytes);
+        case 32: return copy_ends<Vector<char, 32>>(to, from, bytes);
+        default: return copy_row(to, from, bytes);
+    }
+}
+
 // Store a vector at an aligned address, bypassing the cache, so the line is not read first.
 template <class V>
 WORD void stream(void* to, V value) {

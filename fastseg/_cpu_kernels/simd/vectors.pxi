@@ -12,6 +12,7 @@ cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     void fill_bytes(char* to, const char* pattern, int64_t bytes, bint streams)
     void stream_lines(char* to, const char* source, int64_t bytes)
     void stream_bytes(char* to, const char* source, int64_t bytes)
+    void copy_row(char* to, const char* source, int64_t bytes, int word)
     void move_bytes(char* to, const char* source, int64_t bytes, bint streams)
     T read_once[T](const T* address)
     bint find_rows[Id](
