@@ -255,8 +255,9 @@ struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
 
     // Merging and finishing a table.
 
-    // Plain results from a vector of totals in memory. Halves go one by one, to round once.
-    static WORD bool can_write_totals() { return Op::has_plain_result && !is_half<T>; }
+    // Plain results from a vector of totals in memory. Sums of halves go one by one, to round once.
+    static constexpr bool writes_vectors = Op::has_plain_result && (!is_half<T> || is_extreme);
+    static WORD bool can_write_totals() { return writes_vectors; }
 
     // With no members it writes the empty value, with no branch on that.
     WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members,
@@ -272,7 +273,7 @@ struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
             }
             if (widens_plainly && stay_wide) {
                 write(value);
-            } else if constexpr (!is_half<T>) {
+            } else if constexpr (writes_vectors) {
                 write(to_stored<T>(value));
             }
         }
