@@ -327,7 +327,7 @@ def test_sorted_ids_of_every_density(fs, check, rng, dtype, rows_per_segment):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-@pytest.mark.parametrize("width", [2, 7, 8, 33, 70])
+@pytest.mark.parametrize("width", [2, 7, 8, 11, 19, 33, 70])
 @pytest.mark.parametrize("flavor", arrays.FLAVORS)
 def test_logsumexp_of_rows_in_two_passes(check, rng, dtype, width, flavor):
     """Rows are taken four at a time, in batches of 64, and a long segment by other loops."""

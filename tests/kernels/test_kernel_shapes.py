@@ -50,6 +50,8 @@ def test_methods_in_every_dtype(check, rng, op, dtype):
         *[("sum", d) for d in ["float16", "bfloat16", "float64", "complex64", "int8", "int64"]],
         *[("max", d) for d in ["float16", "float64", "uint8", "int32"]],
         ("mean", "uint64"),
+        ("logsumexp", "float64"),
+        ("std", "float16"),
         ("prod", "complex64"),
     ],
 )
@@ -112,7 +114,7 @@ def test_a_broadcast_of_every_size_of_short_row(backend, check, rng, segments):
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "min"])
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "int8", "int64"])
 def test_every_width_of_a_table(check, backend, rng, op, dtype):
     ids = rng.integers(-1, 3, 700)
     for width in backend.size([*range(2, 19), 25, 32], [3]):

@@ -104,7 +104,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void set_empty(const char* pattern)
         void write_strip_or_empty(int vectors, int64_t columns, char* out, int64_t members)
         void save_strip(int vectors, int64_t columns, char* totals, bint fresh)
-        void start_strip_at(int vectors, const char* row)
+        void start_strip_at(int vectors, int64_t columns, const char* row)
         void widen_strip(int vectors, double* totals, bint fresh)
         void write_outcomes(
             const double* totals, const Recipe* recipe, Destination to, int64_t column,

@@ -206,7 +206,7 @@ cdef inline void total_strip(
     cdef bint is_fresh = True
     while is_fresh or first < stop:
         if vectors > 1:
-            lanes.start_strip_at(vectors, window.rows[first] + strip.offset)
+            lanes.start_strip_at(vectors, strip.columns, window.rows[first] + strip.offset)
         else:
             lanes.start_strip()
         step_rows(lanes, vectors, window, strip, first, min(first + window.batch_rows, stop))
@@ -237,8 +237,8 @@ cdef int64_t write_short_outcomes(
         column = 0
         while column < width:
             strip.offset = strip.lead = column * lanes.item_size()
-            if column + 4 * lanes.lanes() <= width and count and not recipe.skipna:
-                strip.columns = 4 * lanes.lanes()
+            if width - column > 2 * lanes.lanes() and count and not recipe.skipna:
+                strip.columns = min(width - column, 4 * lanes.lanes())
                 total_strip(lanes, 4, window, strip, first, first + count, totals)
             else:
                 strip.columns = min(width - column, lanes.lanes())

@@ -40,10 +40,12 @@ struct Outcomes {
         }
     }
 
-    // Finish `count` totals, into contiguous rows of floats from `column` on.
+    // Finish `count` totals, into contiguous rows of floats from `column` on. Those from `half` on
+    // go `overlap` columns earlier.
     static WORD void write(const double* totals, const Recipe& recipe, Destination to,
-                           int64_t column, int64_t count) {
+                           int64_t column, int64_t count, int64_t half, int64_t overlap) {
         for (int64_t k = 0; k < count; k += N) {
+            column -= k == half ? overlap : 0;
             Doubles total[parts];
             load_parts(totals + k * parts, total);
             write_lanes(Op::outcome(total, recipe), recipe, to, column + k, count - k);

@@ -251,15 +251,15 @@ struct Strips : Traits<Op, T> {
         });
     }
 
-    // Start from a first row that is whole vectors, without `skipna`. These dials are then
+    // Start several vectors from a first row, without `skipna`. These dials are then
     // constants, which spares the steps their masks.
-    WORD void start_strip_at(int count, const char* row) {
+    WORD void start_strip_at(int count, int64_t columns, const char* row) {
         start_strip();
         dials.skipna = V{};
         if constexpr (std::is_same_v<Op, Variance<T>>) {
             dials.is_anchored = true;
             first_of_strip(count, [&](int k) {
-                strip[k][1] = load_as<T, V>(row + k * N * sizeof(T));
+                strip[k][1] = load_as<T, V>(place_in_strip(k, count, columns, row));
             });
         }
     }
@@ -274,9 +274,11 @@ struct Strips : Traits<Op, T> {
         }
     }
 
+    // Of one vector or four. The second half of those may overlap the first: see `step_strip`.
     static WORD void write_outcomes(const double* totals, const Recipe* recipe, Destination to,
-                                    int64_t column, int64_t count) {
-        Outcomes<Op>::write(totals, *recipe, to, column, count);
+                                    int64_t column, int64_t columns) {
+        const int64_t overlap = columns > N ? 4 * N - columns : 0;
+        Outcomes<Op>::write(totals, *recipe, to, column, columns + overlap, 2 * N, overlap);
     }
 
 protected:
