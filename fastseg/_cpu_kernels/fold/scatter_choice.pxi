@@ -6,7 +6,7 @@ cdef enum:
     # With this many outer slices, each thread takes whole ones.
     OUTERS_FOR_ALL_THREADS = 16
     MOST_SCATTERED_COLUMNS = 512
-    MOST_GATHERED_COLUMNS = 16
+    MOST_REUSED_COLUMNS = 16  # of rows that several members gather
     MOST_TABLE_BYTES = 48 * 1024 * 1024
     # Rows are much slower to fetch again from data that no cache holds. This is not the machine's
     # own size, which would make a result's last bits depend on the core that a process started on.
@@ -143,8 +143,8 @@ cpdef bint prefers_scatter(
     if width > MOST_SCATTERED_COLUMNS or 8 * width * segments > MOST_TABLE_BYTES:
         return False
     # With more members than rows, those are gathered either way, and scattering streams nothing.
-    # A kept order then repays its sort by the second call.
-    if members > block.rows and width > MOST_GATHERED_COLUMNS:
+    # A sort costs a single call a little, but a `Segments` has repaid it by its second.
+    if members > block.rows and width > MOST_REUSED_COLUMNS:
         return False
     # Wide rows are cheap to gather and costly to keep in tables, so they need more members to win.
     cdef double row_bytes = width * (8 if fold == SUM else max(block.item_size, 4))

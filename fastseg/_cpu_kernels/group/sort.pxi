@@ -106,6 +106,7 @@ cpdef tuple sort_members(cnp.ndarray ids, int64_t num_segments):
     if job.tasks == 1 and max(job.ids.size, num_segments) < LEAST_MEMBERS_FOR_BUCKETS:
         # Other cores may still hold these lines, from the last call's fold. A plain store would
         # wait for each to be fetched, but `memset` takes whole lines without reading them.
+        # The zeros themselves are not used.
         memset(bounds, 0, cnp.PyArray_NBYTES(offsets))
         memset(cnp.PyArray_DATA(order), 0, cnp.PyArray_NBYTES(order))
     job.task_stride = divide_up((num_segments + 1) * position_size, 64) * 64

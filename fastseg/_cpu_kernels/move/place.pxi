@@ -103,6 +103,7 @@ cdef inline void take_rows_by(
     cdef int64_t out_stride = job.out.row_stride
     cdef int64_t row_bytes = job.out.width * job.out.item_size
     cdef bint streams = job.streams
+    # Short rows from the core's cache overlap their loads well by themselves.
     cdef bint prefetches = not word or rows * llabs(stride) > core_cache_bytes
     cdef int64_t member, row
     for member in range(first, stop):
@@ -128,7 +129,7 @@ cdef void take_rows(
         take_rows_by(job, table, out, first, stop, 8)
     elif 16 < row_bytes <= 32:
         take_rows_by(job, table, out, first, stop, 16)
-    elif 32 < row_bytes <= 64 and not (job.streams and row_bytes == 64):
+    elif 32 < row_bytes <= 64 and not (job.streams and row_bytes == 64):  # whole lines stream
         take_rows_by(job, table, out, first, stop, 32)
     else:
         take_rows_by(job, table, out, first, stop, 0)

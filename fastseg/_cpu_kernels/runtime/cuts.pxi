@@ -172,8 +172,9 @@ cdef cnp.ndarray plan_cuts(
         # Two shorter ones still beat an odd task, for which a second thread would wait.
         if data.width * data.item_size >= LEAST_HALVED_BYTES:
             most_columns = min(most_columns, divide_up(data.width, 2 * 64) * 64)
-    most_columns -= most_columns % 64  # so that no tile splits a complex number
-    cdef int64_t unit = max(64 // data.item_size, 16)  # whole cache lines, and whole vectors
+    # Tiles are whole cache lines and whole vectors, and so split no complex number either.
+    most_columns -= most_columns % 64
+    cdef int64_t unit = max(64 // data.item_size, 16)
     plan.tiles = divide_up(data.width, most_columns)
     plan.tile_width = data.width
     if plan.tiles > 1:

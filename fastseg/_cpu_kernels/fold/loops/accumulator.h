@@ -255,7 +255,8 @@ struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
 
     // Merging and finishing a table.
 
-    // Plain results from a vector of totals in memory. Sums of halves go one by one, to round once.
+    // Plain results from a vector of totals in memory. Halves go one by one, to round once, but
+    // for their extremes, which are exact.
     static constexpr bool writes_vectors = Op::has_plain_result && (!is_half<T> || is_extreme);
     static WORD bool can_write_totals() { return writes_vectors; }
 

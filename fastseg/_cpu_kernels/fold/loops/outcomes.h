@@ -40,8 +40,8 @@ struct Outcomes {
         }
     }
 
-    // Finish `count` totals, into contiguous rows of floats from `column` on. Those from `half` on
-    // go `overlap` columns earlier.
+    // Finish `count` totals, into contiguous rows of floats from `column` on. Those from `half` on,
+    // which is a multiple of N, go `overlap` columns earlier.
     static WORD void write(const double* totals, const Recipe& recipe, Destination to,
                            int64_t column, int64_t count, int64_t half, int64_t overlap) {
         for (int64_t k = 0; k < count; k += N) {
