@@ -1,5 +1,7 @@
 """Each way of selecting, sorting and scanning, at several thread counts, against the reference."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -246,3 +248,25 @@ def test_shifts_across_tasks(check, assert_right, rng, periods):
 def test_the_ends_of_many_columns(check, assert_right, rng, op):
     groups = check.segments("from_ids", arrays.ids(rng, 2_000, 130, "zipf", dropped=0.1))
     assert_right(groups, op, arrays.values(rng, (2_000, 600), "float32", "holes"), skipna=True)
+
+
+@pytest.mark.parametrize("op", SCANS)
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_scans_of_rows_that_end_in_each_size_of_vector(check, rng, op, dtype):
+    ids = arrays.ids(rng, 200, 7)
+    for width in range(1, 18):
+        data = arrays.values(rng, (len(ids), width), dtype, "holes")
+        for order in (ids, np.sort(ids)):
+            check.by("ids", op, data, order, 7)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [("float16", 1), ("bfloat16", 8)])
+@pytest.mark.parametrize("width", [1, 19])
+def test_totals_beside_a_tie_are_rounded_to_halves_once(fs, dtype, step, width):
+    """By way of the nearest float32, each total would become the tie itself."""
+    groups = fs.Segments.from_lengths([3])
+    for sign, tiny in itertools.product([1, -1], [2**-24, -(2**-24)]):
+        for start in (1024, 1024 + step):
+            data = sign * np.repeat([[start], [step / 2], [tiny]], width, 1)
+            total = groups.cumsum(data.astype(dtype))[-1]
+            assert (total == sign * (start + step * (tiny > 0))).all()

@@ -96,6 +96,8 @@ WORD Like<uint16_t, V> to_float16(V value) {
         return _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
     } else if constexpr (sizeof(V) == VECTOR_BYTES) {
         return Like<uint16_t, V>(FULL_WIDTH(cvtps_ph)(value, _MM_FROUND_TO_NEAREST_INT));
+    } else if constexpr (2 * sizeof(V) == VECTOR_BYTES) {
+        return half_of<0>(to_float16(with_zeros(value)));
     }
 #endif
     Words bits = bit_cast<Words>(value);
@@ -118,11 +120,15 @@ WORD Like<uint16_t, V> to_bfloat16(V value) {
 }
 
 // Round to odd, so that a second rounding to a half gives what one rounding would have.
-WORD float to_odd_float(double value) {
-    float rounded = float(value);
-    uint32_t went_up = __builtin_fabs(rounded) > __builtin_fabs(value);
-    uint32_t inexact = rounded < value || rounded > value;
-    return bit_cast<float>((bit_cast<uint32_t>(rounded) - went_up) | inexact);
+template <class V>
+WORD Like<float, V> to_odd_float(V value) {
+    using Words = Like<int32_t, V>;
+    auto magnitude = [](V x) { return bit_cast<V>(bit_cast<Bits<V>>(x) & INT64_MAX); };
+    const Like<float, V> rounded = convert<float>(value);
+    const V kept = magnitude(convert<double>(rounded));
+    const Words went_up = convert<int32_t>(kept > magnitude(value)) & 1;
+    const Words went_down = convert<int32_t>(kept < magnitude(value)) & 1;
+    return bit_cast<Like<float, V>>((bit_cast<Words>(rounded) - went_up) | went_up | went_down);
 }
 
 // The lanes of V as an array of T stores them.
@@ -143,8 +149,7 @@ WORD V from_stored(Stored<T, V> stored) {
 template <class T, class V>
 WORD Stored<T, V> to_stored(V value) {
     if constexpr (is_half<T> && std::is_same_v<Element<V>, double>) {
-        return build<Stored<T, V>>(
-            [&](int index) { return to_stored<T>(to_odd_float(lane(value, index))); });
+        return to_stored<T>(to_odd_float(value));
     } else if constexpr (std::is_same_v<T, float16>) {
         return to_float16(value);
     } else if constexpr (std::is_same_v<T, bfloat16>) {

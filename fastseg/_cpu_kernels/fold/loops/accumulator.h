@@ -255,12 +255,8 @@ struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
 
     // Merging and finishing a table.
 
-    // Plain results from a vector of totals in memory. Halves go one by one, to round once, but
-    // for their extremes, which are exact.
-    static constexpr bool writes_vectors = Op::has_plain_result && (!is_half<T> || is_extreme);
-    static WORD bool can_write_totals() { return writes_vectors; }
-
-    // With no members it writes the empty value, with no branch on that.
+    // Plain results from a vector of totals in memory. With no members it writes the empty value,
+    // with no branch on that.
     WORD void write_totals(const char* totals, char* out, int64_t count, int64_t members,
                            bool stay_wide, bool divides) {
         if constexpr (Op::has_plain_result) {
@@ -274,7 +270,7 @@ struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
             }
             if (widens_plainly && stay_wide) {
                 write(value);
-            } else if constexpr (writes_vectors) {
+            } else {
                 write(to_stored<T>(value));
             }
         }

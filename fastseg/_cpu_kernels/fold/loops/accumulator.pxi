@@ -68,7 +68,6 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         bint is_float()
         bint is_weighted()
         bint counts_members()
-        bint can_write_totals()
         int64_t neighbours()
         void tune(const Recipe* recipe)
 

@@ -134,7 +134,7 @@ cdef void finish_totals(
     cdef Recipe recipe = window.job.recipe
     cdef int64_t width = window.width
     cdef bint stay_wide = lanes.has_partials() and window.job.writes_totals
-    cdef bint by_vectors = stay_wide or (lanes.can_write_totals() and window.job.is_plain)
+    cdef bint by_vectors = stay_wide or (lanes.has_plain_result() and window.job.is_plain)
     cdef Destination first = destination(window, first_segment)
     cdef Block out = window.job.out
     cdef Block side = window.job.side
