@@ -106,8 +106,8 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         void start_strip_at(int vectors, int64_t columns, const char* row)
         void widen_strip(int vectors, double* totals, bint fresh)
         void write_outcomes(
-            const double* totals, const Recipe* recipe, Destination to, int64_t column,
-            int64_t count,
+            int vectors, const double* totals, const Recipe* recipe, Destination to,
+            int64_t column, int64_t count,
         )
         void write_totals(
             const char* totals, char* out, int64_t count, int64_t members, bint stay_wide,

@@ -226,6 +226,7 @@ cdef int64_t write_short_outcomes(
     cdef double totals[OUTCOME_TOTALS]
     cdef Destination to
     cdef int64_t slot, count, first, column
+    cdef int vectors
     lanes.tune(&recipe)
     while segment < stop_segment:
         slot = run_start(&runs, segment)
@@ -237,14 +238,18 @@ cdef int64_t write_short_outcomes(
         column = 0
         while column < width:
             strip.offset = strip.lead = column * lanes.item_size()
-            if width - column > 2 * lanes.lanes() and count and not recipe.skipna:
-                strip.columns = min(width - column, 4 * lanes.lanes())
+            vectors = 1
+            if width - column > lanes.lanes() and count and not recipe.skipna:
+                vectors = 4 if width - column > 2 * lanes.lanes() else 2
+            strip.columns = min(width - column, vectors * lanes.lanes())
+            if vectors == 4:
                 total_strip(lanes, 4, window, strip, first, first + count, totals)
+            elif vectors == 2:
+                total_strip(lanes, 2, window, strip, first, first + count, totals)
             else:
-                strip.columns = min(width - column, lanes.lanes())
                 lanes.tune(&recipe)  # which undoes `start_strip_at`
                 total_strip(lanes, 1, window, strip, first, first + count, totals)
-            lanes.write_outcomes(totals, &recipe, to, column, strip.columns)
+            lanes.write_outcomes(vectors, totals, &recipe, to, column, strip.columns)
             column += strip.columns
         segment += 1
     return segment

@@ -101,12 +101,12 @@ struct Strips : Traits<Op, T> {
     }
 
     // The second pass over all the rows since `start_strip`. A fold that has one has only found its
-    // peak until then, and its strips are of one vector or four.
+    // peak until then, and its strips are of one, two or four vectors.
     WORD void end_strip(int count, int64_t columns, const char* const* rows, int64_t members,
                         int64_t offset, const char* limit) {
         if constexpr (Op::has_two_passes) {
-            count == 1 ? sum_terms<1>(strip, columns, rows, members, offset, limit, dials)
-                       : sum_terms<4>(strip, columns, rows, members, offset, limit, dials);
+            auto sum = count == 1 ? sum_terms<1> : count == 2 ? sum_terms<2> : sum_terms<4>;
+            sum(strip, columns, rows, members, offset, limit, dials);
         }
     }
 
@@ -274,11 +274,11 @@ struct Strips : Traits<Op, T> {
         }
     }
 
-    // Of one vector or four. The second half of those may overlap the first: see `step_strip`.
-    static WORD void write_outcomes(const double* totals, const Recipe* recipe, Destination to,
-                                    int64_t column, int64_t columns) {
-        const int64_t overlap = columns > N ? 4 * N - columns : 0;
-        Outcomes<Op>::write(totals, *recipe, to, column, columns + overlap, 2 * N, overlap);
+    // The second half of several vectors may overlap the first: see `step_strip`.
+    static WORD void write_outcomes(int count, const double* totals, const Recipe* recipe,
+                                    Destination to, int64_t column, int64_t columns) {
+        const int64_t overlap = count > 1 ? count * N - columns : 0;
+        Outcomes<Op>::write(totals, *recipe, to, column, columns + overlap, count / 2 * N, overlap);
     }
 
 protected:
@@ -310,7 +310,7 @@ protected:
         return count == 1 ? load_first<T, V>(values, columns, limit) : load_as<T, V>(values);
     }
 
-    // Four exponentials at a time: those of one row's vectors, or of four rows of one vector.
+    // Four exponentials at a time, from as many rows as that takes.
     template <int Count>
     static __attribute__((noinline)) void sum_terms(V (*states)[parts], int64_t columns,
                                                     const char* const* rows, int64_t members,
@@ -322,7 +322,7 @@ protected:
             V x[4];
             repeat<4>([&](int k) {
                 const int own = k % Count;
-                const bool is_present = k < Count || first + k < members;
+                const bool is_present = k < Count || first + k / Count < members;
                 const char* row = rows[first + (is_present ? k / Count : 0)] + offset;
                 x[k] = load_in_strip(own, Count, columns, row, limit);
                 x[k] = Op::exponent_of(states[own][0], x[k], splat<Bits<V>>(-is_present), ties[own],
