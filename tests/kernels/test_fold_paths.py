@@ -1,5 +1,7 @@
 """The CPU's loops for runs of rows: each on both sides of its limits, and with bad input."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -346,3 +348,21 @@ def test_a_gradient_that_scales_each_members_row(check, rng, dtype, width):
     data = arrays.values(rng, (len(ids), width), dtype)
     check.gradient_by("ids", "mean", data, ids, 700)
     check.gradient_by("ids", "sum", data, ids, 700, weights=arrays.values(rng, len(ids), dtype))
+
+
+@pytest.mark.parametrize("op", ["var", "logsumexp"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_outcomes_of_rows_of_two_vectors(check, rng, op, dtype):
+    """The second vector overlaps the first, at each level, alone or after a strip of four."""
+    lengths = [1, 2, 3, 0, 4, 5, 32, 33, 128, 129]
+    groups = check.segments("from_lengths", lengths)
+    for width in (3, 4, 5, 8, 9, 11, 16, 17, 21, 32, 43, 85):
+        groups(op, arrays.values(rng, (sum(lengths), width), dtype))
+
+
+@pytest.mark.parametrize("op", ["argmin", "argmax"])
+@pytest.mark.parametrize("skipna", [False, True])
+def test_positions_among_every_order_of_nan_and_infinities(check, op, skipna):
+    columns = itertools.product([np.nan, -np.inf, np.inf, 0.0, -0.0], repeat=4)
+    data = np.array(list(columns), np.float32).T.copy()
+    check.segments("from_lengths", [4])(op, data, skipna=skipna)

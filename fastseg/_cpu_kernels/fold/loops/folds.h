@@ -418,10 +418,12 @@ struct ArgExtreme : Fold<std::conditional_t<is_real<T>, double, int64_t>,
                 return;
             }
         }
-        auto wins = (x > state[0]) | ((x != x) & (state[0] == state[0])) | (state[1] < 0);
-        wins = wins & is_kept(x, dials);
-        state[0] = wins ? x : state[0];
-        state[1] = wins ? position : state[1];
+        // The next step waits for the extreme, so that depends on no comparison with the state.
+        const V before = state[0];
+        state[0] = ((x != x) & (dials.skipna == V{})) ? x : larger(x, before);
+        // A first member counts even if it equals the start.
+        state[1] = state[1] < 0 ? (is_kept(x, dials) ? position : state[1]) : state[1];
+        state[1] = ((state[0] != before) & (before == before)) ? position : state[1];
     }
 
     static constexpr bool has_quick_step = is_real<T>;
