@@ -64,6 +64,20 @@ cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t sl
     return 3 * job.runs.segments <= slots <= MOST_MEAN_TURNED_ROWS * job.runs.segments
 
 
+cdef bint is_narrow_for_other_folds(
+    Fold fold, const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
+) noexcept nogil:
+    """Whether a 64-byte vector would be half empty, for a fold with no plain result."""
+    cdef bint are_short = has_runs and slots <= 2 * ROWS_PER_BATCH * job.runs.segments
+    cdef bint writes_outcomes = are_short and loops.write_short_outcomes != NULL
+    # Two vectors of a variance start from an anchor, which makes them quicker than a single one.
+    cdef int vectors = 2 if fold == VARIANCE and writes_outcomes and not job.recipe.skipna else 1
+    # Elsewhere several packed rows share a vector: see `rows_as_one`.
+    if is_packed(job) and not (writes_outcomes or job.needs_positions):
+        return False
+    return 1 < job.data.width <= vectors * loops.lanes
+
+
 cdef bint prefers_avx2(
     Fold fold, const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
 ) noexcept nogil:
@@ -75,7 +89,7 @@ cdef bint prefers_avx2(
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
     if not loops.has_plain_result:
-        return 1 < job.data.width <= loops.lanes and not is_packed(job)
+        return is_narrow_for_other_folds(fold, job, loops, slots, has_runs)
     if has_runs and job.data.width > loops.most_lanes and fits_wide_strip(job, loops):
         if job.runs.rows.data or not is_beyond_cache(&job.data):
             return False
