@@ -27,11 +27,14 @@ cdef inline void fold_in_place(
     cdef int64_t stride = job.data.row_stride
     cdef int64_t row_bytes = table.row_bytes >> 1 if whole else size
     cdef bint counts = lanes.has_partials() or (lanes.may_divide() and not job.is_bare_sum)
+    # From a near cache, the loads overlap well by themselves.
+    cdef bint fetches = bytes_of(&job.data, job.data.rows + job.out.rows) > 2 * core_cache_bytes
     cdef int64_t k, segment
     for k in range(count):
         segment = segments[k]
-        fetch_row(data + rows[k + CELLS_AHEAD] * stride, whole, row_bytes)
-        fetch_row(table.partials + segments[k + CELLS_AHEAD] * row_bytes, whole, row_bytes)
+        if fetches:
+            fetch_row(data + rows[k + CELLS_AHEAD] * stride, whole, row_bytes)
+            fetch_row(table.partials + segments[k + CELLS_AHEAD] * row_bytes, whole, row_bytes)
         if counts:
             count_partial(lanes, table, segment)
         lanes.step_in_place(
