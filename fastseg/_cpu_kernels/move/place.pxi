@@ -95,9 +95,9 @@ cdef void take_elements(
 
 
 cdef inline void take_rows_by(
-    const TakeJob* job, const char* table, char* out, int64_t first, int64_t stop, int word
+    const TakeJob* job, const id_t* ids, const char* table, char* out, int64_t first, int64_t stop,
+    int word,
 ) noexcept nogil:
-    cdef Ids ids = job.ids
     cdef int64_t rows = job.table.rows
     cdef int64_t stride = job.table.row_stride
     cdef int64_t out_stride = job.out.row_stride
@@ -108,10 +108,10 @@ cdef inline void take_rows_by(
     cdef int64_t member, row
     for member in range(first, stop):
         if prefetches:
-            row = id_at(&ids, min(member + ROWS_AHEAD, stop - 1))
+            row = read_once(ids + min(member + ROWS_AHEAD, stop - 1))
             if is_within(row, rows):
                 prefetch_row(table + row * stride, row_bytes)
-        row = id_at(&ids, member)
+        row = read_once(ids + member)
         if not is_within(row, rows):
             fill_items(job, out + member * out_stride, job.out.width)
         elif word:
@@ -121,18 +121,18 @@ cdef inline void take_rows_by(
 
 
 cdef void take_rows(
-    const TakeJob* job, const char* table, char* out, int64_t first, int64_t stop
+    const TakeJob* job, const id_t* ids, const char* table, char* out, int64_t first, int64_t stop
 ) noexcept nogil:
     """Short rows get copies of the loop whose moves need no branch."""
     cdef int64_t row_bytes = job.out.width * job.out.item_size
     if 8 <= row_bytes <= 16:
-        take_rows_by(job, table, out, first, stop, 8)
+        take_rows_by(job, ids, table, out, first, stop, 8)
     elif 16 < row_bytes <= 32:
-        take_rows_by(job, table, out, first, stop, 16)
+        take_rows_by(job, ids, table, out, first, stop, 16)
     elif 32 < row_bytes <= 64 and not (job.streams and row_bytes == 64):  # whole lines stream
-        take_rows_by(job, table, out, first, stop, 32)
+        take_rows_by(job, ids, table, out, first, stop, 32)
     else:
-        take_rows_by(job, table, out, first, stop, 0)
+        take_rows_by(job, ids, table, out, first, stop, 0)
 
 
 cdef void take_task(void* shared, int64_t task, int _thread) noexcept nogil:
@@ -161,8 +161,10 @@ cdef void take_task(void* shared, int64_t task, int _thread) noexcept nogil:
             take_items(job, table, <uint32_t*>out, first, stop)
         elif is_packed and row_bytes == 8 and are_aligned(table, out, job.table.row_stride, 8):
             take_items(job, table, <uint64_t*>out, first, stop)
+        elif job.ids.is_wide:
+            take_rows(job, <const int64_t*>job.ids.data, table, out, first, stop)
         else:
-            take_rows(job, table, out, first, stop)
+            take_rows(job, <const int32_t*>job.ids.data, table, out, first, stop)
 
 
 cdef inline bint are_aligned(
