@@ -91,9 +91,7 @@ WORD T step(Scan kind, Stepping how, T total, T* value) {
 template <class T, int N = VECTOR_BYTES / sizeof(T)>
 WORD void step_row(Scan kind, Stepping how, T* totals, T* row, int64_t width) {
     if constexpr (N == 1) {
-        if (width) {
-            *totals = step(kind, how, *totals, row);
-        }
+        *totals = step(kind, how, *totals, row);
     } else {
         while (width >= N) {
             auto values = load<Vector<T, N>>(row);
@@ -106,7 +104,9 @@ WORD void step_row(Scan kind, Stepping how, T* totals, T* row, int64_t width) {
                 break;
             }
         }
-        step_row<T, N / 2>(kind, how, totals, row, width);
+        if (width) {
+            step_row<T, N / 2>(kind, how, totals, row, width);
+        }
     }
 }
 
