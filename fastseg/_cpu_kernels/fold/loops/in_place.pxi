@@ -27,8 +27,9 @@ cdef inline void fold_in_place(
     cdef int64_t stride = job.data.row_stride
     cdef int64_t row_bytes = table.row_bytes >> 1 if whole else size
     cdef bint counts = lanes.has_partials() or (lanes.may_divide() and not job.is_bare_sum)
-    # From a near cache, the loads overlap well by themselves.
-    cdef bint fetches = bytes_of(&job.data, job.data.rows + job.out.rows) > 2 * core_cache_bytes
+    # From a near cache, the loads overlap well by themselves. Rows with gaps take more of it.
+    cdef bint is_large = bytes_of(&job.data, job.data.rows + job.out.rows) > 2 * core_cache_bytes
+    cdef bint fetches = is_large or not has_packed_rows(&job.data)
     cdef int64_t k, segment
     for k in range(count):
         segment = segments[k]
