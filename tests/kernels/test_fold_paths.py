@@ -360,6 +360,25 @@ def test_outcomes_of_rows_of_two_vectors(check, rng, op, dtype):
         groups(op, arrays.values(rng, (sum(lengths), width), dtype))
 
 
+def test_weighted_means_and_tied_extremes_of_rows_of_two_vectors(check, rng):
+    ids = arrays.ids_of_lengths([1, 2, 3, 0, 4, 5, 32, 33, 128, 129])
+    for width in (3, 5, 9, 16, 17, 32):
+        data = arrays.values(rng, (len(ids), width), "float32", "ties")
+        check.by("ids", "mean", data, ids, 10, weights=arrays.weights(rng, len(ids)))
+        check.gradient_by("ids", "max", data, ids, 10)
+
+
+@pytest.mark.parametrize(("op", "most_columns"), [("argmax", 4), ("logsumexp", 4), ("var", 8)])
+def test_narrow_rows_of_short_segments_avoid_the_widest_vectors(
+    check, paths, rng, op, most_columns
+):
+    groups = check.segments("from_lengths", [5] * 20)
+    groups(op, arrays.values(rng, (100, most_columns), "float64"))
+    assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" not in paths
+    groups(op, arrays.values(rng, (100, most_columns + 1), "float64"))
+    assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" in paths
+
+
 @pytest.mark.parametrize("op", ["argmin", "argmax"])
 @pytest.mark.parametrize("skipna", [False, True])
 def test_positions_among_every_order_of_nan_and_infinities(check, op, skipna):

@@ -258,6 +258,18 @@ def test_scans_of_rows_that_end_in_each_size_of_vector(check, rng, op, dtype):
         data = arrays.values(rng, (len(ids), width), dtype, "holes")
         for order in (ids, np.sort(ids)):
             check.by("ids", op, data, order, 7)
+            if op.startswith("cum"):
+                check.by("ids", op, data, order, 7, skipna=True)
+
+
+@pytest.mark.parametrize("op", [op for op in SCANS if op != "cumprod"])
+def test_scans_of_rows_treat_nat_as_nan(fs, rng, op):
+    groups = fs.Segments.from_ids(arrays.ids(rng, 200, 7), 7)
+    seconds = np.round(100 * arrays.values(rng, (200, 15), "float64", "holes"))
+    for options in [{}, {"skipna": True}] if op.startswith("cum") else [{}]:
+        times = getattr(groups, op)(seconds.astype("m8[s]"), **options)
+        expected = getattr(groups, op)(seconds, **options)
+        np.testing.assert_array_equal(times / np.timedelta64(1, "s"), expected)
 
 
 @pytest.mark.parametrize(("dtype", "step"), [("float16", 1), ("bfloat16", 8)])
@@ -270,3 +282,8 @@ def test_totals_beside_a_tie_are_rounded_to_halves_once(fs, dtype, step, width):
             data = sign * np.repeat([[start], [step / 2], [tiny]], width, 1)
             total = groups.cumsum(data.astype(dtype))[-1]
             assert (total == sign * (start + step * (tiny > 0))).all()
+            if width > 1:
+                # This far apart, a sum's terms meet only in its float64 totals.
+                spread = np.zeros((900, width), dtype)
+                spread[[0, 400, 899]] = data
+                assert (fs.Segments.from_lengths([900]).sum(spread) == total).all()
