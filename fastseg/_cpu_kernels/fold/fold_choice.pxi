@@ -67,7 +67,8 @@ cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t sl
 cdef bint is_narrow_for_other_folds(
     Fold fold, const FoldJob* job, const Loops* loops, int64_t slots, bint has_runs
 ) noexcept nogil:
-    """Whether a 64-byte vector would be half empty, for a fold with no plain result."""
+    """Whether rows are too narrow to gain by 64-byte vectors, in a fold with no plain result."""
+    # On average, `write_short_outcomes` would take them: see MOST_SHORT_BATCHES.
     cdef bint are_short = has_runs and slots <= 2 * ROWS_PER_BATCH * job.runs.segments
     cdef bint writes_outcomes = are_short and loops.write_short_outcomes != NULL
     # Two vectors of a variance start from an anchor, which makes them quicker than a single one.
@@ -85,7 +86,7 @@ cdef bint prefers_avx2(
 
     Such loads pay only for long runs from memory, of which they keep more lines under way, for
     sums of gathered rows of whole lines, and for rows that only they keep in registers.
-    The other folds gain by wide vectors, unless their rows would leave half of one empty.
+    The other folds gain by wide vectors, unless their rows are narrow.
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
     if not loops.has_plain_result:

@@ -17,6 +17,7 @@ struct Stepping {
     int flips_sign;  // so that uint64 compares as int64
 };
 
+// The pointer is unused: Cython deduces T from it.
 template <class T>
 WORD T start_of(Scan kind, Stepping how, const T*) {
     using Limits = std::numeric_limits<T>;
@@ -30,7 +31,8 @@ WORD T start_of(Scan kind, Stepping how, const T*) {
     }
 }
 
-// `chosen` where both hold. Only the option may be a branch, since missing values come at random.
+// `chosen` where `option` and `mask` both hold. Only the option may be a branch, since missing
+// values come at random.
 template <class Mask, class V>
 WORD V choose_if(bool option, Mask mask, V chosen, V otherwise) {
     if (!option) {
@@ -61,13 +63,16 @@ WORD V step_lanes(Scan kind, Stepping how, V total, V& value) {
     }
     const V start = splat<V>(start_of<T>(kind, how, nullptr));
     const V term = choose_if(has_gaps && how.skipna, is_gap(given), start, given);
-    V after = kind == ADD ? total + term : total * term;
-    if (kind == LEAST || kind == GREATEST) {
+    V after;
+    if (kind == ADD || kind == MULTIPLY) {
+        after = kind == ADD ? total + term : total * term;
+    } else {
         after = kind == LEAST ? (term < total ? term : total) : (term > total ? term : total);
         after = choose_if(is_real, is_gap(term), term, after);
     }
     if constexpr (!is_real) {
-        after = choose_if(has_gaps, is_gap(total) | is_gap(term), splat<V>(INT64_MIN), after);
+        const auto had_gap = is_gap(total);
+        after = choose_if(has_gaps, had_gap | is_gap(term), splat<V>(INT64_MIN), after);
     }
     value = choose_if(has_gaps, is_gap(given), given, after);
     return after;
@@ -101,7 +106,7 @@ WORD void step_row(Scan kind, Stepping how, T* totals, T* row, int64_t width) {
             row += N;
             width -= N;
             if (N * sizeof(T) < VECTOR_BYTES) {
-                break;
+                break;  // which tells the compiler that a smaller size needs no loop
             }
         }
         if (width) {

@@ -247,7 +247,7 @@ cdef int64_t write_short_outcomes(
             elif vectors == 2:
                 total_strip(lanes, 2, window, strip, first, first + count, totals)
             else:
-                lanes.tune(&recipe)  # which undoes `start_strip_at`
+                lanes.tune(&recipe)  # which undoes an earlier strip's `start_strip_at`
                 total_strip(lanes, 1, window, strip, first, first + count, totals)
             lanes.write_outcomes(vectors, totals, &recipe, to, column, strip.columns)
             column += strip.columns

@@ -418,7 +418,7 @@ struct ArgExtreme : Fold<std::conditional_t<is_real<T>, double, int64_t>,
                 return;
             }
         }
-        // The next step waits for the extreme, so that depends on no comparison with the state.
+        // The next step waits only for `larger`. The position is worked out beside that chain.
         const V before = state[0];
         state[0] = ((x != x) & (dials.skipna == V{})) ? x : larger(x, before);
         // A first member counts even if it equals the start.

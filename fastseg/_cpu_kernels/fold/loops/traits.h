@@ -26,7 +26,7 @@ struct Traits {
     static constexpr int most_vectors =
         vectors == 4 && std::is_floating_point_v<T> ? (is_sum ? 16 : 8) : vectors;
 
-    // A fold with an outcome takes four in `write_short_outcomes` alone.
+    // A fold with an outcome takes two or four in `write_short_outcomes` alone.
     static constexpr int strip_room = Op::has_outcome ? 4 : most_vectors;
 
     static constexpr bool widens_plainly = Op::has_plain_result && !std::is_same_v<Narrow, Wide>;
