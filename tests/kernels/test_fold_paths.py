@@ -13,6 +13,8 @@ from tests.support.checks import assert_same_bits, invalid
 
 pytestmark = pytest.mark.cpu_only
 
+# On both sides of the limits of `write_short_outcomes`: one batch, and four.
+SHORT_LENGTHS = [1, 2, 3, 0, 4, 5, 32, 33, 128, 129]
 PLAIN = [
     *[(op, "float32") for op in ("sum", "mean", "max")],
     *[("mean", "float64"), ("min", "float64"), ("mean", "float16"), ("max", "bfloat16")],
@@ -354,14 +356,13 @@ def test_a_gradient_that_scales_each_members_row(check, rng, dtype, width):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_outcomes_of_rows_of_two_vectors(check, rng, op, dtype):
     """The second vector overlaps the first, at each level, alone or after a strip of four."""
-    lengths = [1, 2, 3, 0, 4, 5, 32, 33, 128, 129]
-    groups = check.segments("from_lengths", lengths)
+    groups = check.segments("from_lengths", SHORT_LENGTHS)
     for width in (3, 4, 5, 8, 9, 11, 16, 17, 21, 32, 43, 85):
-        groups(op, arrays.values(rng, (sum(lengths), width), dtype))
+        groups(op, arrays.values(rng, (sum(SHORT_LENGTHS), width), dtype))
 
 
 def test_weighted_means_and_tied_extremes_of_rows_of_two_vectors(check, rng):
-    ids = arrays.ids_of_lengths([1, 2, 3, 0, 4, 5, 32, 33, 128, 129])
+    ids = arrays.ids_of_lengths(SHORT_LENGTHS)
     for width in (3, 5, 9, 16, 17, 32):
         data = arrays.values(rng, (len(ids), width), "float32", "ties")
         check.by("ids", "mean", data, ids, 10, weights=arrays.weights(rng, len(ids)))
