@@ -51,6 +51,7 @@ FLAGS = [
     "-ftree-vectorize",
     "-fpeel-loops",  # unrolls loops of a small constant count, as Clang does unasked
     "--param=ira-max-loops-num=10000",  # or, past 100 in a function, inner loops spill registers
+    "-fno-align-jumps",  # the padding takes 1% of the wheel; loops are still aligned
     "-Wno-ignored-optimization-argument",
     "-Wno-unused-command-line-argument",
     "-g0",
