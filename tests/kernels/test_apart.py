@@ -33,15 +33,26 @@ def expected(op, data, starts):
     return totals.astype(data.dtype)
 
 
+def check_segments(fs, op, data, lengths):
+    """As many of the lengths as the data has room for."""
+    starts = np.cumsum(lengths) - lengths
+    starts = starts[starts < len(data)]
+    groups = fs.Segments.from_offsets([*starts, len(data)])
+    assert_values(getattr(groups, op)(data), expected(op, data, starts))
+
+
 @pytest.mark.parametrize(("op", "dtype"), FOLDS)
 @pytest.mark.parametrize("width", [3, 20, 100, 701])
 def test_long_segments_among_short_ones(fs, rng, op, dtype, width):
     data = whole_numbers(rng, width, dtype)
     lengths = np.exp(rng.uniform(0, np.log(400_000 / width), 3000)).astype(int)
-    starts = np.cumsum(lengths) - lengths
-    starts = starts[starts < len(data)]
-    groups = fs.Segments.from_offsets([*starts, len(data)])
-    assert_values(getattr(groups, op)(data), expected(op, data, starts))
+    check_segments(fs, op, data, lengths)
+
+
+@pytest.mark.parametrize(("op", "dtype"), FOLDS)
+def test_a_column_that_is_read_in_quarters(fs, rng, op, dtype):
+    lengths = np.resize([4095, 4096, 8191, 8192, 8193, 16_384 + 63, 20_001], 1500)
+    check_segments(fs, op, whole_numbers(rng, 1, dtype), lengths)
 
 
 @pytest.mark.parametrize(("op", "dtype"), FOLDS[:5])

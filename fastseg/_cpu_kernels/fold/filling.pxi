@@ -36,7 +36,7 @@ cdef void fill_by_rows(
     open_window(&window, &job.fold, outer, 0, job.fold.data.width, stop)
     cdef int64_t packed_stop = min(stop_of_packed_rows(job, loops, &window), stop)
     if not job.fold.runs.rows.data:
-        window.rows_ahead = clamp(2 * BYTES_AHEAD // job.row_bytes, 8, MOST_ROWS_AHEAD)
+        window.rows_ahead = clamp(BYTES_AHEAD // job.row_bytes, 8, MOST_ROWS_AHEAD)
     while first < stop:
         if first < packed_stop and not job.ids.is_wide:
             first += loops.scatter_packed_rows(

@@ -59,7 +59,7 @@ cdef void choose_reach(Window* window, int64_t row_bytes) noexcept nogil:
     window.batch_rows = 8 if are_streams else ROWS_PER_BATCH // (1 if job.is_plain else 2)
     window.rows_ahead = window.stream_lead = 0
     if job.strip_bytes < row_bytes == window.row_stride <= MOST_LED_ROW_BYTES and is_direct(job):
-        if is_beyond_cache(&job.data):
+        if all_bytes + bytes_of(&job.out, job.out.rows) > LEAST_LED_BYTES:
             window.stream_lead = window.short_rows * row_bytes
             window.rows_ahead = 1
         return

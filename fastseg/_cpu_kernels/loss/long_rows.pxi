@@ -16,7 +16,7 @@ cdef inline Tile tile_at(const EntropyJob* job, int64_t index) noexcept nogil:
 
 
 cdef inline const char* upcoming(const Block* block, int64_t row, const Tile* tile) noexcept nogil:
-    cdef int64_t bytes_ahead = max(tile.width * block.item_size, 2 * BYTES_AHEAD)
+    cdef int64_t bytes_ahead = max(tile.width * block.item_size, BYTES_AHEAD)
     return beyond(element(block, 0, row, tile.first_column), bytes_ahead)
 
 

@@ -64,14 +64,14 @@ cdef inline void place_batch(
 
 cdef inline void place_batches(
     const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors,
-    bint streams, int word,
+    bint streams, int word, bint fetches,
 ) noexcept nogil:
     """With a `word` for `copy_row`, there is no inner loop, so a batch stays in registers."""
     cdef const label_t* stop = labels + size
     cdef int count = BATCH if row_bytes < LEAST_PREFETCHED_ROW_BYTES else BATCH // 2
     while stop - labels >= count:
-        if not streams:  # which fetches for itself
-            prefetch_span(beyond(rows, 2 * BYTES_AHEAD), count * row_bytes)
+        if fetches:
+            prefetch_span(beyond(rows, BYTES_AHEAD), count * row_bytes)
         place_batch(rows, row_bytes, labels, count, cursors, streams, word)
         rows += count * row_bytes
         labels += count
@@ -83,29 +83,30 @@ cdef inline void place_batches(
 
 cdef void place_by_labels(
     const char* rows, int64_t row_bytes, const label_t* labels, int64_t size, char** cursors,
-    bint streams,
+    bint streams, bint is_far,
 ) noexcept nogil:
     """Each size of row, or range of sizes, gets a copy of the loop whose moves need no branch."""
     if streams:
-        place_batches(rows, row_bytes, labels, size, cursors, True, 0)
+        place_batches(rows, row_bytes, labels, size, cursors, True, 0, False)
     elif row_bytes == 1:
-        place_batches(rows, 1, labels, size, cursors, False, 0)
+        place_batches(rows, 1, labels, size, cursors, False, 0, True)
     elif row_bytes == 2:
-        place_batches(rows, 2, labels, size, cursors, False, 0)
+        place_batches(rows, 2, labels, size, cursors, False, 0, True)
     elif row_bytes == 4:
-        place_batches(rows, 4, labels, size, cursors, False, 0)
+        place_batches(rows, 4, labels, size, cursors, False, 0, True)
     elif row_bytes == 8:
-        place_batches(rows, 8, labels, size, cursors, False, 0)
+        place_batches(rows, 8, labels, size, cursors, False, 0, True)
     elif row_bytes == 16:
-        place_batches(rows, 16, labels, size, cursors, False, 0)
+        place_batches(rows, 16, labels, size, cursors, False, 0, True)
     elif 8 < row_bytes < 16:
-        place_batches(rows, row_bytes, labels, size, cursors, False, 8)
+        place_batches(rows, row_bytes, labels, size, cursors, False, 8, True)
     elif 16 < row_bytes <= 32:
-        place_batches(rows, row_bytes, labels, size, cursors, False, 16)
+        place_batches(rows, row_bytes, labels, size, cursors, False, 16, True)
     elif 32 < row_bytes <= 64:
-        place_batches(rows, row_bytes, labels, size, cursors, False, 32)
+        place_batches(rows, row_bytes, labels, size, cursors, False, 32, True)
     else:
-        place_batches(rows, row_bytes, labels, size, cursors, False, 0)
+        # From a cache, the processor keeps up with this loop by itself.
+        place_batches(rows, row_bytes, labels, size, cursors, False, 0, is_far)
 
 
 cdef void place_narrow_rows(
@@ -115,10 +116,12 @@ cdef void place_narrow_rows(
     cdef const char* labels = job.labels + first * job.label_size
     cdef int64_t size = stop - first
     cdef bint streams = streams_each_row(job)
+    cdef int64_t row_bytes = job.row_bytes
+    cdef bint is_far = job.ids.size * row_bytes > STREAMED_BYTES
     if job.label_size == 1:
-        place_by_labels(rows, job.row_bytes, <const uint8_t*>labels, size, cursors, streams)
+        place_by_labels(rows, row_bytes, <const uint8_t*>labels, size, cursors, streams, is_far)
     else:
-        place_by_labels(rows, job.row_bytes, <const uint16_t*>labels, size, cursors, streams)
+        place_by_labels(rows, row_bytes, <const uint16_t*>labels, size, cursors, streams, is_far)
 
 
 cdef void place_through_buffer(

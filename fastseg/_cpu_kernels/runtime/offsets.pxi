@@ -166,7 +166,7 @@ cdef bint mark_runs_of(
         else:
             for k in range(count):
                 found = read_once(ids + first + changed[k])
-                prefetch(beyond(offsets, 8 * current + BYTES_AHEAD))
+                prefetch(beyond(offsets, 8 * current + WRITTEN_BYTES_AHEAD))
                 if not mark_run(offsets, current, found, last, first + changed[k]):
                     return False
                 current = found

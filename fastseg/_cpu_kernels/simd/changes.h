@@ -80,7 +80,7 @@ WORD void widen_and_add(const int16_t* values, int64_t count, int64_t base, int6
             int64_t own = at + k * lanes_of<V>;
             store(to + own, load_as<int16_t, V>(values + own) + base);
         });
-        prefetch_stream(to + at, 64);
+        prefetch_stream(to + at, 64, WRITTEN_BYTES_AHEAD);
     }
     for (; at < count; at++) {
         to[at] = base + values[at];

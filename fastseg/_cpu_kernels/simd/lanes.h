@@ -282,8 +282,11 @@ WORD const char* beyond(const void* address, int64_t bytes) {
     return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + bytes);
 }
 
-// How far ahead a stream is prefetched. More gains nothing, and fills the queue of cache misses.
-constexpr int BYTES_AHEAD = 1024;
+// How far ahead an input is prefetched: about what a core reads while one line comes from memory.
+// Twice as much slows data that is already in the core's cache.
+constexpr int BYTES_AHEAD = 4096;
+// The same for what is being written, where the lines beyond may be another thread's.
+constexpr int WRITTEN_BYTES_AHEAD = 1024;
 
 // Prefetch for a loop that is at `address`, and advances by a constant `step`.
 WORD void prefetch_stream(const void* address, int64_t step, int64_t ahead = BYTES_AHEAD) {

@@ -19,7 +19,7 @@ WORD bool find_rows(const Id* indices, int64_t count, int64_t limit, const char*
     // The quick multiplication takes 32 bits of each side.
     int64_t stop = limit <= INT32_MAX && stride == int32_t(stride) ? count : 0;
     for (; k + lanes_of<V> <= stop; k += lanes_of<V>) {
-        prefetch_stream(indices + k, 1, 2 * BYTES_AHEAD);
+        prefetch_stream(indices + k, 1);
         V index = convert<int64_t>(read_lanes_once<Id, lanes_of<V>>(indices + k));
         outside |= index | (limit - 1 - index);
         V offset = V(FULL_WIDTH(mul_epi32)(Words(index), Words(splat<V>(stride))));
@@ -204,7 +204,7 @@ WORD int64_t keep_range(const int32_t* ids, Source items, int64_t count, int32_t
     int64_t filled = 0;
     int64_t k = 0;
     for (; Cells::N && k + Cells::N <= count; k += Cells::N) {
-        prefetch(beyond(ids + k, 4 * BYTES_AHEAD));
+        prefetch(beyond(ids + k, BYTES_AHEAD));
         V id = read_lanes_once<int32_t, lanes_of<V>>(ids + k);
         V cell = id - first;
         uint32_t chosen = lanes_within(cell, size);
@@ -216,7 +216,7 @@ WORD int64_t keep_range(const int32_t* ids, Source items, int64_t count, int32_t
             filled += count_bits(chosen);
             numbers += Cells::N;
         } else {
-            prefetch(beyond(items + k, 4 * BYTES_AHEAD));
+            prefetch(beyond(items + k, BYTES_AHEAD));
             repeat<sizeof(Item) / 4>([&](int part) {
                 uint32_t own = (chosen >> part * Items::N) % (1u << Items::N);
                 Items::compress(items + k + part * Items::N, own, kept + filled);

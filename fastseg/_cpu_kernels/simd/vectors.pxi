@@ -3,6 +3,7 @@
 cdef extern from "simd/shuffles.h" namespace "fastseg" nogil:
     const int VECTOR_BYTES
     const int BYTES_AHEAD
+    const int WRITTEN_BYTES_AHEAD
     void prefetch(const void* address)
     void prefetch_stream(const void* address, int64_t step)
     void prefetch_stream(const void* address, int64_t step, int64_t ahead)

@@ -35,7 +35,8 @@ cdef inline void fold_long_column(
     cdef const char* values = window.data + slot * lanes.item_size()
     cdef int64_t count, strips, _strip
     lanes.start_total()
-    if lanes.steps_twice() and (stop_slot - slot) * lanes.item_size() >= 4 * LEAST_QUARTER_BYTES:
+    cdef bint is_long = (stop_slot - slot) * lanes.item_size() >= 4 * LEAST_QUARTER_BYTES
+    if lanes.steps_twice() and window.job.reads_apart and is_long:
         slot += fold_quarters(lanes, values, stop_slot - slot)
         values = window.data + slot * lanes.item_size()
     while slot < stop_slot:
@@ -43,6 +44,7 @@ cdef inline void fold_long_column(
         strips = <uint64_t>count // <uint64_t>strip
         lanes.start_strip()
         for _strip in range(strips):
+            prefetch_stream(values, strip * lanes.item_size())
             lanes.step_strip_along(values, slot)
             values += strip * lanes.item_size()
             slot += strip
@@ -177,6 +179,8 @@ cdef inline void write_four_columns(
     cdef int64_t spacing = gap * length * lanes.item_size()
     cdef const char* values = window.data + segment * length * lanes.item_size()
     cdef int64_t left = length
+    # Finishing a segment interrupts the loads. The processor keeps up with long ones by itself.
+    cdef bint fetches = length * lanes.item_size() <= BYTES_AHEAD
     cdef Line states[4]
     cdef double totals[4]  # a plain fold's, of whatever type
     cdef int64_t pairs, tail, _pair
@@ -188,6 +192,8 @@ cdef inline void write_four_columns(
         pairs = min(left // (2 * lanes.lanes()), STRIPS_PER_BATCH)
         lanes.start_strip()
         for _pair in range(pairs):
+            for k in range(4 if fetches else 0):
+                prefetch_stream(values + k * spacing, 2 * VECTOR_BYTES, BYTES_AHEAD_APART)
             lanes.step_strip_apart(values, spacing)
             values += 2 * lanes.lanes() * lanes.item_size()
         lanes.store_states(4, <char*>states)
@@ -253,7 +259,7 @@ cdef int64_t write_short_even_columns(
     while lanes.neighbours() and are_neighbours and segment + lanes.neighbours() <= stop_segment:
         values = data + segment * length * lanes.item_size()
         prefetch_stream(values, 128)
-        prefetch(beyond(out, segment * lanes.item_size() + BYTES_AHEAD // 2))
+        prefetch(beyond(out, segment * lanes.item_size() + WRITTEN_BYTES_AHEAD))
         lanes.write_even_neighbours(values, length, out + segment * lanes.item_size())
         segment += lanes.neighbours()
     while segment + lanes.lanes() <= stop_segment:

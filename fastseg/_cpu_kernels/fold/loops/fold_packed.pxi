@@ -14,11 +14,18 @@ cdef struct PackedRows:
     int64_t stride
     int64_t columns
     const char* limit
+    bint fetches
 
 
 cdef inline PackedRows rows_from(const Window* window, int64_t slot) noexcept nogil:
     cdef int64_t stride = window.row_stride
-    return PackedRows(window.data + slot * stride, stride, window.width, window.job.data_end)
+    cdef const FoldJob* job = window.job
+    cdef const char* first = window.data + slot * stride
+    # From the shared cache, prefetching costs short segments more than it saves.
+    cdef bint are_long = job.slots >= ROWS_PER_BATCH * job.runs.segments
+    cdef bint is_near = bytes_of(&job.data, job.data.rows) <= 2 * core_cache_bytes
+    cdef bint fetches = job.reads_apart or (are_long and not is_near)
+    return PackedRows(first, stride, window.width, job.data_end, fetches)
 
 
 cdef inline void fold_packed_rows(
@@ -32,6 +39,8 @@ cdef inline void fold_packed_rows(
     pair[0] = rows.next + (count & 1) * rows.stride
     while pair[0] != stop:
         pair[1] = pair[0] + rows.stride
+        if rows.fetches:
+            prefetch_stream(pair[0], 2 * vectors * VECTOR_BYTES)
         lanes.step_strip_twice(vectors, rows.columns, pair, rows.limit)
         pair[0] = pair[1] + rows.stride
     rows.next = stop

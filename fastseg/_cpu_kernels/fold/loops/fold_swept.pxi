@@ -25,7 +25,7 @@ cdef inline Sweep direct_sweep(const Window* window, int64_t slot, int64_t spaci
     cdef int k
     for k in range(4):
         sweep.rows[k] = beyond(window.data, (slot + k * spacing) * window.row_stride)
-        sweep.later[k] = NULL
+        sweep.later[k] = beyond(sweep.rows[k], BYTES_AHEAD_APART)
     return sweep
 
 
@@ -83,12 +83,18 @@ cdef inline void sweep_batch(
     Lanes* lanes, Window* window, int64_t slot, int64_t sweeps, int64_t first
 ) noexcept nogil:
     """Of some sweeps that begin at `slot`, do a batch from the `first` on."""
+    cdef bint gathers = window.job.runs.rows.data != NULL
+    cdef Sweep sweep
     cdef int64_t k
     for k in range(first, min(first + SWEEPS_PER_BATCH, sweeps)):
-        if window.job.runs.rows.data:
-            sweep_states(lanes, window, gathered_sweep(window, slot + 4 * k, 4), 4, False, True)
+        if gathers:
+            sweep = gathered_sweep(window, slot + 4 * k, 4)
         else:
-            sweep_states(lanes, window, direct_sweep(window, slot + k, sweeps), 4, False, False)
+            sweep = direct_sweep(window, slot + k, sweeps)
+        if gathers or window.job.reads_apart:
+            sweep_states(lanes, window, sweep, 4, False, True)
+        else:
+            sweep_states(lanes, window, sweep, 4, False, False)
 
 
 cdef inline void move_states(

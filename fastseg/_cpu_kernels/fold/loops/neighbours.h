@@ -110,6 +110,7 @@ private:
         } else {
             repeat<4>([&](int k) { strip[k] = alone<Wide>(first, k); });
             for (;;) {
+                prefetch_stream(first, sizeof strip);
                 first += sizeof strip;
                 count -= STRIP;
                 if (count <= STRIP) {

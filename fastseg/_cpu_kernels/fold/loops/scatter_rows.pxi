@@ -33,7 +33,7 @@ cdef inline void scatter_member(
     cdef const char* later
     if cells.are_partial:
         count_partial(lanes, table, segment)
-    later = beyond(row, 2 * BYTES_AHEAD) if members.are_packed else members.rows[members.rows_ahead]
+    later = beyond(row, BYTES_AHEAD) if members.are_packed else members.rows[members.rows_ahead]
     if lanes.shows_members() and is_rare(lanes.equals_start(row)) and table.marks:
         table.marks[segment] = ONE_MEMBER
     lanes.step_cells(cells, segment, row, members.weight, later)
@@ -68,7 +68,7 @@ cdef inline bint scatter_batch_of_rows(
     if is_rare(members.chores):
         do_chores(members, segments, count, table, cells)
     if not cells.fetches_rows:
-        prefetch_stream(members.row, count * cells.row_bytes, 2 * BYTES_AHEAD)
+        prefetch_stream(members.row, count * cells.row_bytes)
     if members.are_packed and count == ROW_BATCH:
         prefetch(beyond(members.segments, BYTES_AHEAD))
     scatter_member(lanes, members, segments[0], table, cells)

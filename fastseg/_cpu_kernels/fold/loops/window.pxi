@@ -9,6 +9,7 @@ cdef enum:
     MOST_PADDED_ROWS = 6  # in a step of fold_padded.pxi
     SPARE_ROWS = MOST_ROWS_AHEAD + MOST_PADDED_ROWS
     GATHERED_BYTES_AHEAD = 8192
+    BYTES_AHEAD_APART = 2048  # in each of four streams
     STREAM_BYTES = 2048  # the shortest row that the processor fetches well by itself
     MOST_LED_ROW_BYTES = 8192  # a batch of longer rows, and the next, would not stay in the cache
     LEAST_LED_BYTES = 20 * 1024 * 1024  # less is likely to be cached, and then a lead only costs
