@@ -66,7 +66,9 @@ cdef inline void write_partial_sums(
     cdef int64_t left_stride = job.left.outer_stride
     cdef int64_t right_stride = job.right.outer_stride
     cdef int64_t batch = VECTORS_PER_BATCH * v.lanes()
-    cdef int64_t row_bytes = heads * width * sizeof(stored_float_t)
+    # A load waits even for a line that only its masked lanes lie in.
+    cdef int64_t masked = divide_up(width, v.lanes()) * v.lanes() - width
+    cdef int64_t row_bytes = (heads * width + masked) * sizeof(stored_float_t)
     cdef int64_t ahead = clamp(DOT_BYTES_AHEAD // row_bytes, 2, MOST_MEMBERS_AHEAD)
     cdef const char* left
     cdef const char* right

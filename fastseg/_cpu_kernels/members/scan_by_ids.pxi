@@ -100,6 +100,8 @@ cdef void scan_range(const IdScanJob* job, int64_t task, total_t* table) noexcep
         clean_ids(&job.ids, member, tile.count, job.segments, &ids[0])
         for k in range(tile.count if is_far else 0):
             prefetch(table + ids[k] * tile.width)
+            if tile.width > 2:
+                prefetch(table + (ids[k] + 1) * tile.width - 1)
         rows = list_rows(&job.rows, member, tile.count, job.data.rows, listed)
         prefetch_tile(&job.data, &tile, rows)
         read_tile(&job.data, &tile, rows, values)

@@ -52,8 +52,9 @@ cdef inline void add_shares_by(
     cdef int64_t center_stride = job.center.row_stride
     cdef int64_t scale_stride = job.scale.row_stride
     cdef int64_t width = tile.width
-    cdef int64_t center_bytes = width * job.center.item_size
-    cdef int64_t scale_bytes = width * sizeof(real_t)
+    cdef int64_t loaded = divide_up(width, v.lanes()) * v.lanes()  # with the masked lanes
+    cdef int64_t center_bytes = loaded * job.center.item_size
+    cdef int64_t scale_bytes = loaded * sizeof(real_t)
     cdef int64_t ahead = clamp(TERM_BYTES_AHEAD // center_bytes, 2, 32)
     cdef const char* center
     cdef const char* scale

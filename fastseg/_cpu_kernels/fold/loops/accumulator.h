@@ -13,7 +13,7 @@ struct Cells {
     int64_t row_bytes;
     int64_t width;
     const char* limit;  // of the data
-    bool reads_past;    // whether a whole vector can be read from anywhere in a row
+    bool are_packed;    // whether rows follow each other, and a whole vector follows the last
     bool fetches_rows;
 };
 
@@ -126,6 +126,9 @@ struct Accumulator<Kind<T>> : Walking<Kind<T>, T> {
             }
             if (cells->fetches_rows) {
                 prefetch_stream(later + column * sizeof(T), 2 * STEP * sizeof(T), 0);
+            }
+            if (!cells->are_packed) {  // no later row's prefetch covers this one's last line
+                prefetch(beyond(later, cells->row_bytes / sizeof(Cell) * sizeof(T) - 1));
             }
             if (column < last) {
                 step_whole(column);
@@ -386,12 +389,12 @@ private:
     template <class Some>
     WORD Some load_tail(const Cells* cells, const char* values) {
         int64_t count = cells->width - last_column(cells);
-        Some x = cells->reads_past ? load_as<T, Some>(values)
+        Some x = cells->are_packed ? load_as<T, Some>(values)
                                    : load_first<T, Some>(values, count, cells->limit);
         if (cells->row_bytes == 2 * sizeof(Wide) && !cells->are_partial && can_count) {
             return x;  // which is two columns, and no spare lane
         }
-        if (can_count && cells->reads_past) {
+        if (can_count && cells->are_packed) {
             x = Some(Bits<Some>(x) & load<Bits<Some>>(&tail_mask));
         }
         if (can_count && !cells->are_partial) {

@@ -49,7 +49,7 @@ cdef extern from "fold/loops/accumulator.h" namespace "fastseg" nogil:
         int64_t row_bytes
         int64_t width
         const char* limit
-        bint reads_past
+        bint are_packed
         bint fetches_rows
 
     # A function with an `auto` parameter is a C++ template. So Cython translates each loop over

@@ -20,12 +20,14 @@ cdef struct NarrowRows:
     int size  # of the loads, which take a row and whatever follows it
     int together  # the rows in each load
     Gathering source  # with no indices if they are packed
+    bint may_span_lines  # of a load
 
 
 cdef inline void find_four_rows(
     const Window* window, const NarrowRows* rows, int64_t slot, bint fetches, const char** found
 ) noexcept nogil:
     cdef const Gathering* source = &rows.source
+    cdef const char* later
     cdef int k
     if not rows.are_gathered:
         prefetch_stream(source.data + slot * source.stride, 4 * rows.size)
@@ -35,7 +37,10 @@ cdef inline void find_four_rows(
     prefetch(beyond(source.indices, slot * source.index_size + BYTES_AHEAD))
     if is_rare(fetches):
         for k in range(4):
-            prefetch(unchecked_row(source, slot + NARROW_ROWS_AHEAD + k))
+            later = unchecked_row(source, slot + NARROW_ROWS_AHEAD + k)
+            prefetch(later)
+            if rows.may_span_lines:
+                prefetch(beyond(later, rows.size - 1))
     for k in range(4):
         found[k] = checked_row(window, source, slot + k)
 
@@ -113,6 +118,7 @@ cdef inline int64_t write_narrow_segments(
     rows.together = together
     rows.source = gathering_of(window, index_size, NARROW_ROWS_AHEAD + 4)
     cdef int64_t stride = window.row_stride
+    rows.may_span_lines = (<uintptr_t>window.data | stride) % size != 0
     cdef int64_t last_stop = (job.data_end - window.data - rows.size) // stride - 4 * together
     if index_size:
         set_last_row_aside(&rows.source, <char*>&last_row)

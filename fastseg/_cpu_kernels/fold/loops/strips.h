@@ -143,7 +143,8 @@ struct Strips : Traits<Op, T> {
                 prefetch(beyond(row, k * N * sizeof(T)));
             }
         });
-        prefetch(beyond(row, columns * sizeof(T) - 1));
+        // A single vector's load waits even for a line that only its masked lanes lie in.
+        prefetch(beyond(row, (count == 1 ? N : columns) * sizeof(T) - 1));
     }
 
     WORD void start_holding() {
