@@ -48,6 +48,20 @@ def test_segments_of_a_few_rows_with_some_long_ones(check, rng, op, dtype, mean)
         gathered(op, arrays.values(rng, (40, width), dtype))
 
 
+@pytest.mark.parametrize(("op", "dtype"), PLAIN)
+@pytest.mark.parametrize("width", [65, 120])
+def test_mostly_empty_segments_of_several_vectors_are_not_padded(
+    check, paths, rng, op, dtype, width
+):
+    lengths = rng.poisson(0.1, 1300)
+    lengths[[0, 7, -1]] = 0, 65, 0
+    shape = (lengths.sum(), width // np.dtype(dtype).itemsize + 1)
+    data = arrays.values(rng, shape, dtype, "holes")
+    check.segments("from_lengths", lengths)(op, data, fill_value=7)
+    check.segments("from_lengths", lengths, indices=rng.permutation(len(data)))(op, data)
+    assert "padded segments" not in paths
+
+
 @pytest.mark.parametrize(("op", "dtype"), [*PLAIN, ("sqrt_n", "float32"), ("sqrt_n", "float64")])
 @pytest.mark.parametrize("mean", [0.1, 1, 4])
 @pytest.mark.parametrize("width", [1, 2, 4])
@@ -139,7 +153,7 @@ def test_the_slots_past_the_last_segment_are_no_fault(width, length):
 
 
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
-def test_a_column_that_is_read_in_quarters(check, rng, op, dtype):
+def test_a_column_of_many_batches(check, rng, op, dtype):
     lengths = [4095, 4096, 8191, 8192, 8193, 16_384 + 63, 20_001]
     check.segments("from_lengths", lengths)(op, arrays.values(rng, sum(lengths), dtype))
 
@@ -191,15 +205,14 @@ def test_sums_of_rows_that_fill_the_registers(check, rng, dtype, width):
 
 @pytest.mark.parametrize(("op", "dtype"), PLAIN[:5])
 @pytest.mark.parametrize("gathers", [False, True])
-def test_rows_that_only_the_widest_vectors_take_in_one_pass(check, paths, rng, op, dtype, gathers):
+def test_rows_too_wide_for_one_avx2_strip(check, paths, rng, op, dtype, gathers):
     lengths = [1, 0, 2, 48, 49, 64, 65, 0, 769, 3]
     indices = rng.integers(0, sum(lengths), sum(lengths)) if gathers else None
     groups = check.segments("from_lengths", lengths, indices=indices)
     avx2_strip = (16 if op in ("sum", "mean") else 8) * 32 // np.dtype(dtype).itemsize
-    for width in (avx2_strip - 1, 2 * avx2_strip + 1):
-        groups(op, arrays.values(rng, (sum(lengths), width), dtype))
+    groups(op, arrays.values(rng, (sum(lengths), avx2_strip - 1), dtype))
     assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" not in paths
-    for width in (avx2_strip + 1, 2 * avx2_strip - 3):
+    for width in (avx2_strip + 1, 2 * avx2_strip - 3, 2 * avx2_strip + 1):
         groups(op, arrays.values(rng, (sum(lengths), width), dtype, "holes"))
     assert cpu.SIMD_LEVEL != "avx512" or "64-byte vectors" in paths
 

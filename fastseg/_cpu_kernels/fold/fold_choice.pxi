@@ -43,12 +43,7 @@ cdef Loops choose_loops(Fold fold, const FoldJob* job, int64_t members) noexcept
     return float_loops(fold, job, members)
 
 
-cdef inline bint fits_wide_strip(const FoldJob* job, const Loops* loops) noexcept nogil:
-    """A strip of 64-byte vectors is twice as long as that of `loops`, which are AVX2's."""
-    return job.data.width <= 2 * loops.most_lanes
-
-
-cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t slots) noexcept nogil:
+cdef bint gathers_whole_lines(const FoldJob* job, int64_t slots) noexcept nogil:
     """Whether 64-byte loads of such rows would be aligned, once they are turned.
 
     The address must not decide, since the loops of each level give other bits.
@@ -56,7 +51,7 @@ cdef bint gathers_whole_lines(const FoldJob* job, const Loops* loops, int64_t sl
     cdef int64_t row_bytes = job.data.width * job.data.item_size
     if not job.runs.rows.data or (row_bytes | job.data.row_stride) % 64:
         return False
-    if row_bytes < 128 or not fits_wide_strip(job, loops):
+    if row_bytes < 128:
         return False
     # Weighted rows are never turned. From a large table they gain by wide loads all the same.
     if job.weights.data and job.data.rows * row_bytes <= FAR_TABLE_BYTES:
@@ -85,16 +80,16 @@ cdef bint prefers_avx2(
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
     Such loads pay only for long runs from memory, of which they keep more lines under way, for
-    sums of gathered rows of whole lines, and for rows that only they keep in registers.
+    sums of gathered rows of whole lines, and for rows that AVX2 cannot keep in registers.
     The other folds gain by wide vectors, unless their rows are narrow.
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """
     if not loops.has_plain_result:
         return is_narrow_for_other_folds(fold, job, loops, slots, has_runs)
-    if has_runs and job.data.width > loops.most_lanes and fits_wide_strip(job, loops):
+    if has_runs and job.data.width > loops.most_lanes:
         if job.runs.rows.data or not is_beyond_cache(&job.data):
             return False
-    if fold == SUM and has_runs and gathers_whole_lines(job, loops, slots):
+    if fold == SUM and has_runs and gathers_whole_lines(job, slots):
         return False
     cdef bint is_far = has_runs and is_packed(job) and is_beyond_cache(&job.data)
     return not is_far or slots < LEAST_ROWS_FOR_WIDE_VECTORS * job.runs.segments

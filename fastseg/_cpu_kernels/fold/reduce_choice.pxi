@@ -40,6 +40,8 @@ cdef bint prefers_padding(const FoldJob* job, const Loops* loops, int64_t slots)
         return False
     if vectors > 4:
         return False
+    if vectors > 1 and 4 * slots < job.runs.segments:
+        return False  # the other loops write an empty segment with no steps
     if vectors > 2:
         most_mean_length = 2 if reads_in_place else 3.5
     elif vectors == 2:
