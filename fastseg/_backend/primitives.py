@@ -269,11 +269,13 @@ class Backend(Protocol):
         segments: int,
         is_tallied: bool,
         is_simple: bool,
+        keeps_order: bool,
     ) -> bool:
         """Say, from shapes and dtypes alone, whether `scatter` beats sorting and `reduce`.
 
         A fold `is_tallied` if it has a side result, or divides by its weights. It `is_simple` if it
-        has neither weights nor `rows`.
+        has neither weights nor `rows`. A caller that `keeps_order` would sort only once for all its
+        folds.
         """
 
     def scatter(

@@ -297,6 +297,7 @@ def prefers_scatter(
     segments: int,
     is_tallied: bool = False,
     is_simple: bool = False,
+    keeps_order: bool = False,
 ) -> bool:
     """Say, from shapes and dtypes alone, whether to `scatter` rather than sort and `reduce`."""
     outer, rows, inner = data.shape

@@ -106,6 +106,7 @@ class Grouping:
                 fold_panel = functools.partial(self.fold, recipe, weights=weights, gather=gather)
                 return fold_by_panels(fold_panel, width, data, out, side)
         rows = self.indices if gather else None
+        is_segments = self.explain is None  # which keeps its order, and may be given `out`
         # Only the input decides, so that an order kept from an earlier call changes no bits.
         if not self.ordered:
             segments = self.num_segments
@@ -114,10 +115,11 @@ class Grouping:
                 return backend.reduce(recipe, data, Runs(offsets, None, rows), out, weights, side)
             is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
             is_simple = rows is None and weights is None
-            if backend.prefers_scatter(recipe, data, self.size, segments, is_tallied, is_simple):
+            if backend.prefers_scatter(
+                recipe, data, self.size, segments, is_tallied, is_simple, is_segments
+            ):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         elif backend is CPU and self.ids is not None and weights is None and side is None:
-            is_segments = self.explain is None  # which keeps its offsets, and may be given `out`
             if not is_segments and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
                 return False
         runs, fault = self._keep("order", self._order)

@@ -139,7 +139,7 @@ cdef class OneFold:
         offsets = cpu.runs_if_sorted(self.ids, self.segments)
         if offsets is not None:
             return cpu.reduce(recipe, data, (offsets, None, None), out)
-        if cpu.prefers_scatter(recipe, data, len(self.ids), self.segments, False, True):
+        if cpu.prefers_scatter(recipe, data, len(self.ids), self.segments, False, True, False):
             return cpu.scatter(recipe, data, self.ids, None, out)
         offsets, members, fault = cpu.sort_members(self.ids, self.segments)
         return fault or cpu.reduce(recipe, data, (offsets, members, members), out)

@@ -43,6 +43,19 @@ def test_rows_of_three_or_four_vectors(check, rng, op, dtype, width):
     check.random(rng, "unsorted", op, ids, 1003, (width,), dtype, "special")
 
 
+@pytest.mark.parametrize(("dtype", "width"), WIDE_ROWS)
+@pytest.mark.parametrize("members", [300, 2500])
+def test_wide_rows_with_few_members_are_sorted_only_to_keep_the_order(
+    fs, check, paths, rng, dtype, width, members
+):
+    ids = arrays.ids(rng, members, 9000, "zipf", dropped=0.1)
+    data = arrays.values(rng, (members, width), dtype, "special")
+    check.segments("from_ids", ids, 9000)("sum", data)
+    assert "scatter in place" not in paths
+    expected = check("unsorted_segment_sum", data, ids, 9000)
+    assert_same_bits(fs.unsorted_segment_sum(data, ids.tolist(), 9000), expected)
+
+
 @pytest.mark.parametrize(("dtype", "width"), ROWS)
 @pytest.mark.parametrize("op", ["mean", "max"])
 def test_every_length_of_the_last_block(check, rng, op, dtype, width):
@@ -78,7 +91,7 @@ def test_a_long_segment_keeps_small_terms(fs, check, rng, width):
 def test_an_overflow_in_one_range_gives_the_same_bits_on_any_threads(
     fs, check, set_threads, rng, op, width
 ):
-    data, ids = arrays.values(rng, (40_000, width)), arrays.ids(rng, 40_000, 20_000)
+    data, ids = arrays.values(rng, (39_000, width)), arrays.ids(rng, 39_000, 20_000)
     data[:4, -1], ids[:4] = [3e38, 3e38, -3e38, -2e38], 1
     expected = check(f"unsorted_segment_{op}", data, ids, 20_000)
     assert np.isfinite(expected).all()

@@ -262,3 +262,10 @@ def test_narrow_partial_sums_of_short_segments(check, paths, rng, width, rows):
     data[:4, -1] = 3e38, 3e38, -3e38, -2e38
     for op in ("sum", "mean", "sqrt_n"):
         assert np.isfinite(check(f"unsorted_segment_{op}", data, ids, segments)).all()
+
+
+@pytest.mark.reaches("sort by buckets")
+@pytest.mark.parametrize("op", ["var", "argmax"])
+def test_two_columns_of_large_totals_are_sorted_into_many_segments(check, rng, op):
+    ids = arrays.ids(rng, 150_000, 140_000, dropped=0.1)
+    check.segments("from_ids", ids, 140_000)(op, arrays.values(rng, (len(ids), 2)))

@@ -17,7 +17,7 @@ cdef inline bint fits_in_place(const ScatterJob* job) noexcept nogil:
 
 
 cdef bint in_place_beats_sorting(
-    const Block* data, double width, int64_t members, int64_t segments
+    const Block* data, double width, int64_t members, int64_t segments, bint is_single_sum
 ) noexcept nogil:
     cdef double row_bytes = width * data.item_size
     if data.type not in (FLOAT32, FLOAT64) or not can_use_ranges(data, <int64_t>width):
@@ -25,7 +25,9 @@ cdef bint in_place_beats_sorting(
     # A sort writes a large, mostly empty output once, and past the cache.
     if 2 * members < segments and row_bytes * segments > STREAMED_BYTES:
         return False
-    # Wider rows would gain a little, but a `Segments` that keeps its order would lose more.
+    # Wider rows gain only if they need no last pass, and no later call could reuse the order.
+    if is_single_sum and members < 5 * segments:
+        return row_bytes <= MOST_IN_PLACE_BYTES
     return row_bytes <= MOST_IN_PLACE_BYTES // 2
 
 
@@ -39,7 +41,8 @@ cdef int64_t most_members_in_place(const ScatterJob* job) noexcept nogil:
         return 8
     if out_row_bytes > 32:
         return 6
-    return 2 if job.row_bytes == 8 else 3
+    cdef bint are_tables_near = 2 * job.segments * job.row_bytes <= FAR_DATA_BYTES
+    return 2 if job.row_bytes <= (16 if are_tables_near else 8) else 3
 
 
 cdef bint prefers_in_place(const ScatterJob* job) noexcept nogil:

@@ -113,7 +113,7 @@ cdef void lay_out_tables(ScatterJob* job, bint has_partials) noexcept nogil:
 
 cpdef bint prefers_scatter(
     recipe, cnp.ndarray data, int64_t members, int64_t segments, bint is_tallied,
-    bint is_simple,
+    bint is_simple, bint keeps_order,
 ):
     cdef Fold fold = fold_of(<tuple>recipe)
     cdef Finish finish = (<tuple>recipe)[1]
@@ -127,12 +127,15 @@ cpdef bint prefers_scatter(
     if width <= 1:
         return True
     if fold != SUM and fold != MIN and fold != MAX or (<tuple>recipe)[3] or is_tallied:
-        return width == 2
+        # Totals of several parts take 32 bytes or more for two columns, and soon miss every cache.
+        return width == 2 and (fold in (PROD, ANY, ALL) or 32 * segments <= FAR_TABLE_BYTES)
     if ranges_beat_sorting(&block, <int64_t>width, finish, members / (segments + 1.0)):
         return True
     cdef bint keeps_type = type_of((<tuple>recipe)[2]) == block.type
-    if is_simple and keeps_type and in_place_beats_sorting(&block, width, members, segments):
-        return True
+    cdef bint is_single_sum = fold == SUM and finish == TOTAL and not keeps_order
+    if is_simple and keeps_type:
+        if in_place_beats_sorting(&block, width, members, segments, is_single_sum):
+            return True
     # So few members would get one table, and one thread. A mean needs more of them to win, as its
     # count is a second miss of the cache.
     cdef double least_members = segments * (0.75 if finish == TOTAL else 1.5)
