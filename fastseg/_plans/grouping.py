@@ -106,7 +106,8 @@ class Grouping:
                 fold_panel = functools.partial(self.fold, recipe, weights=weights, gather=gather)
                 return fold_by_panels(fold_panel, width, data, out, side)
         rows = self.indices if gather else None
-        is_segments = self.explain is None  # which keeps its order, and may be given `out`
+        # A grouping of checked ids may belong to a `Segments`, which is reused and takes `out`.
+        is_kept = self.explain is None
         # Only the input decides, so that an order kept from an earlier call changes no bits.
         if not self.ordered:
             segments = self.num_segments
@@ -115,12 +116,13 @@ class Grouping:
                 return backend.reduce(recipe, data, Runs(offsets, None, rows), out, weights, side)
             is_tallied = side is not None or (weights is not None and recipe.finish != Finish.TOTAL)
             is_simple = rows is None and weights is None
+            keeps_order = is_kept or not out.flags.c_contiguous  # the other panels use it too
             if backend.prefers_scatter(
-                recipe, data, self.size, segments, is_tallied, is_simple, is_segments
+                recipe, data, self.size, segments, is_tallied, is_simple, keeps_order
             ):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
         elif backend is CPU and self.ids is not None and weights is None and side is None:
-            if not is_segments and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
+            if not is_kept and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
                 return False
         runs, fault = self._keep("order", self._order)
         if rows is not None:

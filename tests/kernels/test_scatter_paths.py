@@ -269,3 +269,11 @@ def test_narrow_partial_sums_of_short_segments(check, paths, rng, width, rows):
 def test_two_columns_of_large_totals_are_sorted_into_many_segments(check, rng, op):
     ids = arrays.ids(rng, 150_000, 140_000, dropped=0.1)
     check.segments("from_ids", ids, 140_000)(op, arrays.values(rng, (len(ids), 2)))
+
+
+@pytest.mark.reaches("panels")
+def test_the_panels_of_a_wide_sum_share_one_sort(check, paths, rng):
+    ids = arrays.ids(rng, 8000, 10_000)
+    data = np.asfortranarray(arrays.values(rng, (len(ids), 128)))
+    check("unsorted_segment_sum", data, ids, 10_000)
+    assert not paths & {"scatter by ranges", "scatter in place", "several tables"}

@@ -17,7 +17,7 @@ cdef inline bint fits_in_place(const ScatterJob* job) noexcept nogil:
 
 
 cdef bint in_place_beats_sorting(
-    const Block* data, double width, int64_t members, int64_t segments, bint is_single_sum
+    const Block* data, double width, int64_t members, int64_t segments, bint is_one_off_sum
 ) noexcept nogil:
     cdef double row_bytes = width * data.item_size
     if data.type not in (FLOAT32, FLOAT64) or not can_use_ranges(data, <int64_t>width):
@@ -25,8 +25,9 @@ cdef bint in_place_beats_sorting(
     # A sort writes a large, mostly empty output once, and past the cache.
     if 2 * members < segments and row_bytes * segments > STREAMED_BYTES:
         return False
-    # Wider rows gain only if they need no last pass, and no later call could reuse the order.
-    if is_single_sum and members < 5 * segments:
+    # Wider rows gain only in a sum, which needs no last pass, if no later fold could reuse the
+    # order. The limit is below `most_members_in_place`, so that they do go in place.
+    if is_one_off_sum and members < 5 * segments:
         return row_bytes <= MOST_IN_PLACE_BYTES
     return row_bytes <= MOST_IN_PLACE_BYTES // 2
 

@@ -132,9 +132,9 @@ cpdef bint prefers_scatter(
     if ranges_beat_sorting(&block, <int64_t>width, finish, members / (segments + 1.0)):
         return True
     cdef bint keeps_type = type_of((<tuple>recipe)[2]) == block.type
-    cdef bint is_single_sum = fold == SUM and finish == TOTAL and not keeps_order
+    cdef bint is_one_off_sum = fold == SUM and finish == TOTAL and not keeps_order
     if is_simple and keeps_type:
-        if in_place_beats_sorting(&block, width, members, segments, is_single_sum):
+        if in_place_beats_sorting(&block, width, members, segments, is_one_off_sum):
             return True
     # So few members would get one table, and one thread. A mean needs more of them to win, as its
     # count is a second miss of the cache.
