@@ -49,13 +49,13 @@ def test_segments_of_a_few_rows_with_some_long_ones(check, rng, op, dtype, mean)
 
 
 @pytest.mark.parametrize(("op", "dtype"), PLAIN)
-@pytest.mark.parametrize("width", [65, 120])
+@pytest.mark.parametrize("row_bytes", [65, 120])
 def test_mostly_empty_segments_of_several_vectors_are_not_padded(
-    check, paths, rng, op, dtype, width
+    check, paths, rng, op, dtype, row_bytes
 ):
     lengths = rng.poisson(0.1, 1300)
     lengths[[0, 7, -1]] = 0, 65, 0
-    shape = (lengths.sum(), width // np.dtype(dtype).itemsize + 1)
+    shape = (lengths.sum(), row_bytes // np.dtype(dtype).itemsize + 1)
     data = arrays.values(rng, shape, dtype, "holes")
     check.segments("from_lengths", lengths)(op, data, fill_value=7)
     check.segments("from_lengths", lengths, indices=rng.permutation(len(data)))(op, data)

@@ -80,7 +80,7 @@ cdef bint prefers_avx2(
     """Plain folds of floats do little but load, and a 64-byte load nearly always spans two lines.
 
     Such loads pay only for long runs from memory, of which they keep more lines under way, for
-    sums of gathered rows of whole lines, and for rows that AVX2 cannot keep in registers.
+    sums of gathered rows of whole lines, and for gathered or cached rows of several AVX2 strips.
     The other folds gain by wide vectors, unless their rows are narrow.
     The 64-byte loops that this rules out are not compiled: see `borrows_loops`.
     """

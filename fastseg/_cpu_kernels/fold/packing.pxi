@@ -35,9 +35,9 @@ cdef cnp.ndarray allot_buffers(Packing* packing, FoldJob* job, const Cuts* plan,
     cdef int64_t task
     for task in range(plan.row_tasks):
         rows = max(rows, plan.cuts[task + 1].slot - plan.cuts[task].slot)
-    # A loop reads up to five vectors past the end. With less room than that, the last thread would
-    # take other loops than the rest, and get other bits.
-    packing.buffer_bytes = divide_up(rows * job.data.row_stride + 6 * widest_bytes, 128) * 128
+    # The gap keeps prefetches out of the next thread's buffer. It must also hold the five vectors
+    # that a loop reads past the end, or the last thread would take other loops, and get other bits.
+    packing.buffer_bytes = divide_up(rows * job.data.row_stride + BYTES_AHEAD, 128) * 128
     cdef cnp.ndarray memory = new_scratch(threads * packing.buffer_bytes)
     packing.buffers = aligned(memory)
     job.data_end = packing.buffers + threads * packing.buffer_bytes

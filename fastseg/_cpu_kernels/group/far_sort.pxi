@@ -15,6 +15,7 @@ cdef enum:
     MOST_MEMBERS_OF_SHORT_SEGMENT = 32
     MEMBERS_PER_BUCKET = 32768
     LEAST_BUCKETS = 16
+    FIRST_BYTES = 1024  # of a later task's records, that are prefetched at once
 
 
 cdef struct FarSortJob:
@@ -68,7 +69,7 @@ cdef void sort_bucket_task(void* shared, int64_t bucket, int _thread) noexcept n
     memset(cursors + first, 0, (stop - first) * sizeof(int64_t))
     for task in range(buckets.tasks):
         records = records_of(buckets, task, bucket)
-        prefetch_span(records.first + records.bytes_ahead, min(8 * records.count, BYTES_AHEAD))
+        prefetch_span(records.first + records.bytes_ahead, min(8 * records.count, FIRST_BYTES))
         count_ids_by(<const int32_t*>records.first, 2, records.count, 0, cursors)
     for segment in range(first, stop):
         cursors[segment], slot = slot, slot + cursors[segment]

@@ -86,7 +86,7 @@ cdef void place_by_labels(
     bint streams, bint is_far,
 ) noexcept nogil:
     """Each size of row, or range of sizes, gets a copy of the loop whose moves need no branch."""
-    if streams:
+    if streams:  # which fetches for itself
         place_batches(rows, row_bytes, labels, size, cursors, True, 0, False)
     elif row_bytes == 1:
         place_batches(rows, 1, labels, size, cursors, False, 0, True)

@@ -21,7 +21,7 @@ cdef inline PackedRows rows_from(const Window* window, int64_t slot) noexcept no
     cdef int64_t stride = window.row_stride
     cdef const FoldJob* job = window.job
     cdef const char* first = window.data + slot * stride
-    # From the shared cache, prefetching costs short segments more than it saves.
+    # Prefetching pays from memory. From the shared cache it pays only for long segments.
     cdef bint are_long = job.slots >= ROWS_PER_BATCH * job.runs.segments
     cdef bint is_near = bytes_of(&job.data, job.data.rows) <= 2 * core_cache_bytes
     cdef bint fetches = job.reads_apart or (are_long and not is_near)
