@@ -121,8 +121,9 @@ class Grouping:
                 recipe, data, self.size, segments, is_tallied, is_simple, keeps_order
             ):
                 return backend.scatter(recipe, data, self.ids, rows, out, weights, side)
-        elif backend is CPU and self.ids is not None and weights is None and side is None:
-            if not is_kept and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
+        elif backend is CPU and self.ids is not None and not is_kept:
+            is_plain = weights is None and side is None
+            if is_plain and cpu.scatter_sorted(recipe, data, self.ids, rows, out):
                 return False
         runs, fault = self._keep("order", self._order)
         if rows is not None:
