@@ -265,7 +265,6 @@ def scatter_sorted(recipe, cnp.ndarray data, cnp.ndarray ids, cnp.ndarray rows, 
     if not (job.walks or prefers_batches(&block, members, segments, gathers, divides)):
         return False
     fold.runs = Runs(NULL, members, 1, ids_of(None), indices)
-    fold.slots = members
     # With AVX-512, data beyond the cache gets 64-byte loops, which have no walk, as if in one run.
     prepare_fold(fold, loops, <tuple>recipe, data, out, None, None, members, job.walks)
     if not (loops.scatter_running and fold.is_plain and has_packed_rows(&fold.out)):

@@ -14,18 +14,14 @@ cdef struct PackedRows:
     int64_t stride
     int64_t columns
     const char* limit
-    bint fetches
+    bint fetches  # which pays only beyond the cache
 
 
 cdef inline PackedRows rows_from(const Window* window, int64_t slot) noexcept nogil:
     cdef int64_t stride = window.row_stride
     cdef const FoldJob* job = window.job
     cdef const char* first = window.data + slot * stride
-    # Prefetching pays from memory. From the shared cache it pays only for long segments.
-    cdef bint are_long = job.slots >= ROWS_PER_BATCH * job.runs.segments
-    cdef bint is_near = bytes_of(&job.data, job.data.rows) <= 2 * core_cache_bytes
-    cdef bint fetches = job.reads_apart or (are_long and not is_near)
-    return PackedRows(first, stride, window.width, job.data_end, fetches)
+    return PackedRows(first, stride, window.width, job.data_end, job.reads_apart)
 
 
 cdef inline void fold_packed_rows(
